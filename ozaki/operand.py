@@ -1,0 +1,72 @@
+"""What a product is made of: stacks of matrices seen through strides, and what happens to the result."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+Triangle: TypeAlias = Literal["upper", "lower"]
+Activation: TypeAlias = Literal["relu", "gelu"]
+
+
+def on_gpu(array: object) -> bool:
+    # Whoever holds a CuPy array has imported CuPy, so there is no need to import it here.
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+class Stack:
+    """An array read as a stack of matrices, without copying it.
+
+    The first `batch_ndim` axes number the matrices, the next `row_ndim` the rows and the rest the
+    columns, each group in C order. A group may be empty, and then has size 1. The columns of *both*
+    factors of a product run along k, so C = AB takes the stacks of A and of Bᵀ.
+    """
+
+    __slots__ = ("array", "batch_ndim", "batch_shape", "columns", "conjugate", "dtype", "row_ndim", "rows")
+
+    def __init__(self, array: Array, batch_ndim: int = 0, row_ndim: int = 1, conjugate: bool = False) -> None:
+        shape = array.shape
+        self.array = array
+        self.batch_ndim = batch_ndim
+        self.row_ndim = row_ndim
+        self.dtype: np.dtype[Any] = array.dtype
+        self.conjugate = conjugate and self.dtype.kind == "c"
+        self.batch_shape: tuple[int, ...] = shape[:batch_ndim]
+        self.rows: int = math.prod(shape[batch_ndim : batch_ndim + row_ndim])
+        self.columns: int = math.prod(shape[batch_ndim + row_ndim :])
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.batch_shape)
+
+    def transposed(self) -> Stack:
+        batch, split, ndim = self.batch_ndim, self.batch_ndim + self.row_ndim, self.array.ndim
+        axes = (*range(batch), *range(split, ndim), *range(batch, split))
+        return Stack(self.array.transpose(axes), batch, ndim - split, self.conjugate)
+
+    def holding(self, array: Array) -> Stack:
+        """The same grouping of axes over another array."""
+        return Stack(array, self.batch_ndim, self.row_ndim, self.conjugate)
+
+
+@dataclass(frozen=True, slots=True)
+class Epilogue:
+    """out = activation((alpha·product + beta·addend) + bias), each step rounded to the result's type.
+
+    `addend` and `bias` have the result's shape and type, if need be through strides of zero.
+    """
+
+    alpha: complex = 1.0
+    beta: complex = 0.0
+    addend: Stack | None = None
+    bias: Stack | None = None
+    activation: Activation | None = None
+
+
+PLAIN = Epilogue()
