@@ -1,0 +1,1 @@
+"""What users call: thin fronts on the one product routine."""
