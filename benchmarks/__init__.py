@@ -1,0 +1,1 @@
+"""Times `ozaki` against native cuBLAS and checks each result: `python -m benchmarks`."""

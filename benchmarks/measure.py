@@ -1,0 +1,67 @@
+"""Measures a job against its native call: what ran, its error, its time and the time of each stage."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ozaki
+from benchmarks.case import Case, Row, Settings
+from benchmarks.check import check
+from benchmarks.job import Job
+from validation.device import Array, Device
+from validation.timing import sustained
+
+
+def against_native(
+    name: str,
+    build: Callable[[Device], Job],
+    settings: Settings,
+    goal: float | None = None,
+    beside: str | None = None,
+    **options: Any,
+) -> Case:
+    def measure(device: Device) -> Iterator[Row]:
+        job = build(device)
+        ours = functools.partial(job.ours, **options)
+        yield {"flops": job.flops, "multiply_adds": job.multiply_adds, "options": options}
+        outcome = run_and_check(job, job.native(), device, **options)
+        yield outcome
+        yield {"native_seconds": sustained(job.native, device, settings.seconds)}
+        seconds = sustained(ours, device, settings.seconds)
+        yield {"seconds": seconds}
+        if outcome["method"] != "native" or outcome["int8_gemms"]:
+            yield {"stages": stage_seconds(ours, device, min(20, 1 + int(settings.seconds / 10 / seconds)))}
+
+    return Case(name, measure, goal, beside)
+
+
+def run_and_check(job: Job, native: Array, device: Device, **options: Any) -> Row:
+    with ozaki.record() as log:
+        result = job.ours(**options)
+    report = log[0]
+    outcome = {
+        "method": report.method,
+        "int8_gemms": report.int8_gemms,
+        "bits": report.bits,
+        "native_entries": report.native_entries,
+        "workspace": report.workspace,
+        "reason": report.reason,
+    }
+    if report.workspace > options.get("workspace", report.workspace):
+        outcome["failure"] = f"used {report.workspace} bytes of workspace, over the cap"
+    accuracy = options.get("accuracy", report.accuracy)
+    return outcome | check(job, result, native, device, accuracy, report.native_entries)
+
+
+def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) -> dict[str, float]:
+    """The mean time of each stage's kernels. Timing them slows the call, so it is a run of its own."""
+    if not device.is_gpu:
+        return {}
+    from ozaki.cuda.launch import timed_stages
+
+    with timed_stages() as seconds:
+        for _ in range(count):
+            call()
+    return {stage: total / count for stage, total in seconds.items()}

@@ -1,0 +1,1 @@
+"""Checks every promise of `ozaki` against mpmath: `python -m validation`."""

@@ -1,0 +1,37 @@
+"""Markdown tables and JSON files."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import numpy as np
+
+
+def table_row(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def table_head(titles: Collection[str]) -> str:
+    return table_row(titles) + "\n" + table_row(["---"] * len(titles))
+
+
+def write_json(path: Path, content: object) -> None:
+    """Replaces the file in one step, so that a run cut short leaves the last complete version."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".part")
+    draft.write_text(json.dumps(_strict(content), indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
+def _strict(value: object) -> object:
+    """Plain Python values. JSON has no Inf or NaN, so they become null."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
