@@ -1,0 +1,174 @@
+"""A contraction's shapes, checked and put in an order of pairwise products. No array is touched here."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ozaki.api.arrays import Shape
+from ozaki.api.subscripts import Labels
+
+
+class Operand(NamedTuple):
+    """The view of an operand that has each label once, and at its full size."""
+
+    dropped: tuple[int, ...]  # axes of size 1 that broadcast, or that are summed alone
+    diagonals: tuple[tuple[int, int], ...]  # taken in turn; each puts its axis last
+    labels: Labels
+
+
+class Step(NamedTuple):
+    """One product. Tensors are numbered as they appear: the operands, then each step's result."""
+
+    left: int
+    right: int
+    labels: Labels
+
+
+class Groups(NamedTuple):
+    """The labels of one product, by the part they play."""
+
+    batch: Labels
+    rows: Labels
+    columns: Labels
+    inner: Labels
+
+
+class Network(NamedTuple):
+    operands: tuple[Operand, ...]
+    steps: tuple[Step, ...]
+    output: Labels
+    sizes: dict[str, int]
+
+    def shape_of(self, labels: Labels) -> Shape:
+        return tuple(map(self.sizes.__getitem__, labels))
+
+    def products(self) -> Iterator[tuple[int, ...]]:
+        """The batch, m, n and k of each step."""
+        tensors = [operand.labels for operand in self.operands] + [step.labels for step in self.steps]
+        for step in self.steps:
+            groups = grouped(tensors[step.left], tensors[step.right], step.labels, True)
+            yield tuple(math.prod(self.shape_of(group)) for group in groups)
+
+
+@functools.lru_cache(maxsize=1024)
+def grouped(left: Labels, right: Labels, result: Labels, left_is_larger: bool) -> Groups:
+    """Kept labels go in the result's order and summed ones in the larger operand's.
+
+    That is memory order for the usual layouts. Strides play no part, so no layout can change the bits.
+    """
+    return Groups(
+        batch=tuple(x for x in result if x in left and x in right),
+        rows=tuple(x for x in result if x not in right),
+        columns=tuple(x for x in result if x not in left),
+        inner=tuple(
+            x for x in (left if left_is_larger else right) if x in left and x in right and x not in result
+        ),
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...], optimize: Hashable) -> Network:
+    sizes = _sizes(terms, shapes)
+    uses = Counter(label for term in (*terms, output) for label in set(term))
+    operands = tuple(_operand(term, shape, sizes, uses) for term, shape in zip(terms, shapes, strict=True))
+    tensors = [operand.labels for operand in operands]
+    waiting = list(range(len(tensors)))
+    steps = []
+    for positions in _path(tensors, output, sizes, optimize):
+        left, *others = (waiting[position] for position in sorted(positions))
+        for right in others:
+            waiting = [tensor for tensor in waiting if tensor not in (left, right)]
+            labels = output
+            if waiting:
+                needed = set(output).union(*(tensors[tensor] for tensor in waiting))
+                kept = tuple(x for x in dict.fromkeys(tensors[left] + tensors[right]) if x in needed)
+                groups = grouped(tensors[left], tensors[right], kept, True)
+                labels = groups.batch + groups.rows + groups.columns
+            steps.append(Step(left, right, labels))
+            left = len(tensors)
+            tensors.append(labels)
+        waiting = [tensor for tensor in waiting if tensor != left] + [left]
+    if len(waiting) != 1:
+        raise ValueError(f"the path {optimize} does not contract all {len(terms)} operands")
+    return Network(operands, tuple(steps), output, sizes)
+
+
+def hashable(optimize: Any) -> Hashable:
+    """`einsum`'s `optimize` with its lists as tuples."""
+    return tuple(map(hashable, optimize)) if isinstance(optimize, list | tuple) else optimize
+
+
+def _sizes(terms: Sequence[Labels], shapes: Sequence[Shape]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        own: dict[str, int] = {}
+        for label, size in zip(term, shape, strict=True):
+            if own.setdefault(label, size) != size:
+                raise ValueError(f"no diagonal over {label!r} in shape {shape}: its sizes differ")
+            known = sizes.get(label, 1)
+            if known != size and 1 not in (known, size):
+                name = "an axis under '...'" if label.startswith(".") else repr(label)
+                raise ValueError(
+                    f"cannot contract shapes {' and '.join(map(str, shapes))}: "
+                    f"{name} has sizes {known} and {size}"
+                )
+            sizes[label] = size if known == 1 else known
+    return sizes
+
+
+def _operand(term: Labels, shape: Shape, sizes: dict[str, int], uses: Counter[str]) -> Operand:
+    dropped = tuple(
+        axis
+        for axis, label in enumerate(term)
+        if shape[axis] == 1 and (sizes[label] != 1 or uses[label] == 1)
+    )
+    labels = [label for axis, label in enumerate(term) if axis not in dropped]
+    diagonals = []
+    for label in term:
+        while labels.count(label) > 1:
+            first = labels.index(label)
+            second = labels.index(label, first + 1)
+            diagonals.append((first, second))
+            del labels[second], labels[first]
+            labels.append(label)
+    return Operand(dropped, tuple(diagonals), tuple(labels))
+
+
+def _path(terms: Sequence[Labels], output: Labels, sizes: dict[str, int], optimize: Any) -> Sequence[Shape]:
+    """NumPy's form of a path: positions in a list that loses each step's operands and gains its result."""
+    if optimize is False or optimize is None or (optimize is True and len(terms) < 3):
+        return [tuple(range(len(terms)))]
+    limit = None
+    if isinstance(optimize, tuple):
+        if optimize[:1] == ("einsum_path",):
+            return _checked_path(optimize[1:], len(terms))
+        if not (len(optimize) == 2 and isinstance(optimize[0], str)):
+            return _checked_path(optimize, len(terms))
+        optimize, limit = optimize[0], int(optimize[1])
+
+    import opt_einsum
+
+    symbols = {label: opt_einsum.get_symbol(number) for number, label in enumerate(sizes)}
+    *inputs, result = ("".join(symbols[label] for label in term) for term in (*terms, output))
+    shapes = [tuple(max(sizes[label], 1) for label in term) for term in terms]
+    if isinstance(optimize, str):
+        try:
+            opt_einsum.paths.get_path_fn(optimize)
+        except KeyError:
+            raise ValueError(
+                f'optimize must be True, False, a path or a strategy such as "greedy", not {optimize!r}'
+            ) from None
+    equation = f"{','.join(inputs)}->{result}"
+    return opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=optimize, memory_limit=limit)[0]
+
+
+def _checked_path(path: Sequence[Any], count: int) -> Sequence[Shape]:
+    for step in path:
+        if not (isinstance(step, tuple) and step and len(set(step) & set(range(count))) == len(step)):
+            raise ValueError(f"the path's step {step} must name different operands, of the {count} left")
+        count -= len(step) - 1
+    return path
