@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from validation.device import Device
+from validation.output import Row
 
-Row: TypeAlias = dict[str, Any]  # as saved in the JSON file
 Column: TypeAlias = Callable[[Row], str]
 
 

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from benchmarks.case import Row
 from benchmarks.job import Job
 from validation.device import Array, Device
+from validation.output import Row
 from validation.promises import Accuracy, Entry, Promise, Sizes, relative_errors
 
 

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import tables
-from benchmarks.case import Row, Settings
+from benchmarks.case import Settings
 from benchmarks.run import run, select
 from benchmarks.suites import SUITES
 from validation.device import NoGpuError
+from validation.output import Row
 
 
 def make_parser() -> argparse.ArgumentParser:

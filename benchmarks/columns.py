@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from benchmarks.case import Column, Row
+from benchmarks.case import Column
+from validation.output import Row
 
 STAGES = ("measure", "prove", "encode", "multiply", "decode", "repair")
 

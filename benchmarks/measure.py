@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import ozaki
-from benchmarks.case import Case, Row, Settings
+from benchmarks.case import Case, Settings
 from benchmarks.check import check
 from benchmarks.job import Job
 from validation.device import Array, Device
+from validation.output import Row
 from validation.timing import sustained
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.case import Row
 from benchmarks.columns import tflops
+from validation.output import Row
 
 BARS = (  # label, suite, the time it shows, colour
     ("cuBLAS emulation", "peers", "seconds", "#e69f00"),

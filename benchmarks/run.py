@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import functools
-import sys
 import time
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import tables
-from benchmarks.case import Case, Row, Settings
+from benchmarks.case import Case, Settings
 from benchmarks.columns import tflops
 from benchmarks.suites import SUITES
-from benchmarks.worker import Worker
 from validation import cublas
-from validation.device import Device, NoGpuError, gpu
-from validation.output import write_json
-
-PATIENCE = 90  # seconds for one step of a case, compiling the kernels included
-
-Task = Callable[[Device], Iterator[Row]]
+from validation.device import Device, NoGpuError
+from validation.output import Row, write_json
+from validation.worker import PATIENCE, GpuTask, Worker, on_gpu
 
 
 def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
@@ -32,7 +26,7 @@ def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
 
 
 def run(chosen: Mapping[str, Sequence[Case]], settings: Settings, json_path: Path | None) -> list[Row]:
-    worker = Worker(_on_gpu, PATIENCE + 4 * settings.seconds)
+    worker = Worker(on_gpu, PATIENCE + 4 * settings.seconds)
     try:
         machine = worker.run(_describe)
         if "card" not in machine:
@@ -52,7 +46,9 @@ def run(chosen: Mapping[str, Sequence[Case]], settings: Settings, json_path: Pat
         worker.close()
 
 
-def _run_suite(worker: Worker[Task], suite: str, cases: Sequence[Case], settings: Settings) -> Iterator[Row]:
+def _run_suite(
+    worker: Worker[GpuTask], suite: str, cases: Sequence[Case], settings: Settings
+) -> Iterator[Row]:
     done: dict[str | None, Row] = {}
     for case in cases:
         start = time.perf_counter()
@@ -66,23 +62,6 @@ def _run_suite(worker: Worker[Task], suite: str, cases: Sequence[Case], settings
 
 
 # The rest runs in the worker.
-
-_gpu = functools.cache(gpu)
-
-
-def _on_gpu(task: Task) -> Iterator[Row]:
-    try:
-        device = _gpu()
-    except NoGpuError as error:
-        yield {"failure": str(error)}
-        return
-    try:
-        yield from task(device)
-    except Exception as error:
-        traceback.print_exc(limit=-3, file=sys.stderr)
-        yield {"failure": repr(error)}
-    device.synchronize()  # raises if the failure has ruined this process for CUDA
-    device.release_memory()
 
 
 def _describe(device: Device) -> Iterator[Row]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from benchmarks.case import Row
 from benchmarks.suites import SUITES
-from validation.output import table_head, table_row
+from validation.output import Row, table_head, table_row
 
 
 def caption(machine: Row, settings: Row) -> str:

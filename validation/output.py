@@ -6,8 +6,11 @@ import json
 import math
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
+
+Row: TypeAlias = dict[str, Any]  # results, as saved in a JSON file
 
 
 def table_row(cells: Iterable[str]) -> str:

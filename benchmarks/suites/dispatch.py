@@ -10,10 +10,11 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from benchmarks.case import Case, Column, Row, Settings, Suite
+from benchmarks.case import Case, Column, Settings, Suite
 from benchmarks.job import random_matmul_job
 from benchmarks.measure import run_and_check, stage_seconds
 from validation.device import Device
+from validation.output import Row
 from validation.timing import seconds_per_call
 
 # The ranges of m, n, k and the batch. A square product takes its m for all three.

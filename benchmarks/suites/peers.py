@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks import columns
-from benchmarks.case import Case, Row, Settings, Suite
+from benchmarks.case import Case, Settings, Suite
 from benchmarks.check import check
 from benchmarks.job import Job
 from benchmarks.suites.shapes import products
 from validation.cublas import Cublas, EmulatingCublas
 from validation.device import Device
+from validation.output import Row
 from validation.timing import sustained
 
 INT8_SIZES = (4096, 8192, 16384)

@@ -1,4 +1,4 @@
-"""Runs cases in a process of their own.
+"""Runs GPU work in a process of its own.
 
 After an illegal access CUDA refuses every later call in the process, and a deadlocked kernel never
 returns. Either costs one row here: the worker is replaced, and the next one carries on.
@@ -6,15 +6,20 @@ returns. Either costs one row here: the worker is replaced, and the next one car
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
-from benchmarks.case import Row
+from validation.device import Device, NoGpuError, gpu
+from validation.output import Row
 
+GpuTask: TypeAlias = Callable[[Device], Iterator[Row]]
 Task = TypeVar("Task")
+
+PATIENCE = 120  # seconds for one step of a task, compiling the kernels included
 
 
 class Worker(Generic[Task]):
@@ -25,7 +30,7 @@ class Worker(Generic[Task]):
 
     def __init__(self, perform: Callable[[Task], Iterator[Row]], patience: float) -> None:
         self._perform = perform
-        self._patience = patience
+        self.patience = patience
         self._process: Any = None
 
     def run(self, task: Task) -> Row:
@@ -34,7 +39,7 @@ class Worker(Generic[Task]):
         self._pipe.send(task)
         row: Row = {}
         try:
-            while self._pipe.poll(self._patience):
+            while self._pipe.poll(self.patience):
                 if (piece := self._pipe.recv()) is None:
                     if row.pop("fatal", False):
                         self.close()
@@ -42,7 +47,7 @@ class Worker(Generic[Task]):
                 if "failure" in row:  # the first is the cause of the rest
                     piece.pop("failure", None)
                 row |= piece
-            problem = f"no answer in {self._patience:g} s"
+            problem = f"no answer in {self.patience:g} s"
         except (EOFError, ConnectionError):
             problem = "the process died"
         self.close()
@@ -73,3 +78,22 @@ def _serve(perform: Callable[[Any], Iterator[Row]], pipe: Connection) -> None:
             traceback.print_exc()
             pipe.send({"failure": repr(error), "fatal": True})
         pipe.send(None)
+
+
+_gpu = functools.cache(gpu)
+
+
+def on_gpu(task: GpuTask) -> Iterator[Row]:
+    """For a worker to perform. An ordinary error is reported without costing a new process."""
+    try:
+        device = _gpu()
+    except NoGpuError as error:
+        yield {"failure": str(error)}
+        return
+    try:
+        yield from task(device)
+    except Exception as error:
+        traceback.print_exc(limit=-3)
+        yield {"failure": repr(error)}
+    device.synchronize()  # raises if CUDA is lost to this process
+    device.release_memory()
