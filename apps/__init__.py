@@ -1,0 +1,1 @@
+"""Scientific programs built on ozaki's public interface."""

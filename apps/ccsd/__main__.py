@@ -1,0 +1,5 @@
+import sys
+
+from apps.ccsd.cli import main
+
+sys.exit(main())

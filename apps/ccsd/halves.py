@@ -1,0 +1,34 @@
+"""Splits matrices into their symmetric and antisymmetric halves: the ladder's only pass between products."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from apps.common.device import Array, namespace
+
+TILE = 32  # as in halves.cu
+
+
+def split_halves(x: Array, p: np.ndarray, q: np.ndarray) -> Array:
+    """halves[±, n, c ≥ d] = x[p[n],c,q[n],d] ± x[p[n],d,q[n],c]."""
+    xp = namespace(x)
+    _, size, columns, _ = x.shape
+    if xp is np:
+        c, d = np.tril_indices(size)
+        matrices = x[p, :, q]
+        entries, mirrored = matrices[:, c, d], matrices[:, d, c]
+        return np.stack([entries + mirrored, entries - mirrored])
+
+    halves = xp.empty((2, len(p), size * (size + 1) // 2))
+    starts = xp.asarray((p.astype(np.int64) * size * columns + q) * size)
+    tiles = -(-size // TILE)
+    arguments = (xp.ascontiguousarray(x), starts, np.int64(columns * size), np.int64(size), halves)
+    _kernel(xp)((tiles, tiles, len(p)), (TILE, 4), arguments)
+    return halves
+
+
+@functools.cache
+def _kernel(cupy: Any) -> Any:
+    return cupy.RawKernel(Path(__file__).with_suffix(".cu").read_text(), "split_halves")

@@ -1,0 +1,5 @@
+import sys
+
+from apps.epsilon.cli import main
+
+sys.exit(main())
