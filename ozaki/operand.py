@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,45 @@ def on_gpu(array: object) -> bool:
     return cupy is not None and isinstance(array, cupy.ndarray)
 
 
+class Shape(NamedTuple):
+    """The sizes of a batch of products. A factor's batch axis has the result's size, or 1."""
+
+    m: int
+    n: int
+    k: int
+    batch: tuple[int, ...] = ()
+    factor_batches: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return math.prod(self.batch)
+
+    @property
+    def factor_counts(self) -> tuple[int, int]:
+        return math.prod(self.factor_batches[0]), math.prod(self.factor_batches[1])
+
+
+class Window(NamedTuple):
+    """Part of a stack: the same rows and columns of a run of consecutive matrices."""
+
+    first: int
+    batch_shape: tuple[int, ...]
+    rows: range
+    columns: range
+
+    @property
+    def matrices(self) -> range:
+        return range(self.first, self.first + math.prod(self.batch_shape))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return math.prod(self.batch_shape), len(self.rows), len(self.columns)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(slice(each.start, each.stop) for each in (self.matrices, self.rows, self.columns))
+
+
 class Stack:
     """An array read as a stack of matrices, without copying it.
 
@@ -29,6 +69,8 @@ class Stack:
     """
 
     __slots__ = ("array", "batch_ndim", "batch_shape", "columns", "conjugate", "dtype", "row_ndim", "rows")
+
+    capacity: float = math.inf  # the most entries that a window may have
 
     def __init__(self, array: Array, batch_ndim: int = 0, row_ndim: int = 1, conjugate: bool = False) -> None:
         shape = array.shape
@@ -44,6 +86,10 @@ class Stack:
     @property
     def count(self) -> int:
         return math.prod(self.batch_shape)
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, self.batch_shape, range(self.rows), range(self.columns))
 
     def transposed(self) -> Stack:
         batch, split, ndim = self.batch_ndim, self.batch_ndim + self.row_ndim, self.array.ndim
@@ -67,6 +113,13 @@ class Epilogue:
     addend: Stack | None = None
     bias: Stack | None = None
     activation: Activation | None = None
+
+    def mapped(self, change: Callable[[Stack], Stack]) -> Epilogue:
+        """The same steps, with `change` applied to the stacks."""
+        if not (self.addend or self.bias):
+            return self
+        addend, bias = (stack and change(stack) for stack in (self.addend, self.bias))
+        return Epilogue(self.alpha, self.beta, addend, bias, self.activation)
 
 
 PLAIN = Epilogue()

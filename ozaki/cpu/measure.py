@@ -1,0 +1,85 @@
+"""Measure: each row's statistics and their maxima. Kernel: measure.cu.
+
+Magnitudes are quantised against the largest entry of their own chunk and summed as integers, so the
+result does not depend on layout or on the order of the sums.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki.cpu import panels
+from ozaki.job import Factor
+from ozaki.operand import Window
+from ozaki.planning.rows import ROW, Summary, spans
+from ozaki.schemes.scheme import CHUNK
+from ozaki.workspace import Buffer, typed
+
+NO_TOP, NO_LOWEST = -(2**20), 2**20
+MAGNITUDE_BITS = 10  # a chunk's largest part lands in [2^10, 2^11)
+SUM_FRACTION, SQUARE_FRACTION = 18, 8  # extra bits kept when chunks are merged
+MARGIN = 2.0**-10  # covers every floating-point rounding of the proof
+
+
+def measure(factor: Factor, window: Window, scratch: Buffer, summaries: Buffer, slot: int) -> None:
+    for strip, _ in panels.strips(window):
+        rows = _rows(panels.parts(factor, strip), panels.shifts(factor, strip))
+        panels.records(factor.rows, factor.stack, strip)[...] = rows
+    summary = typed(summaries, float, (slot + 1, len(Summary._fields)))[slot]
+    np.maximum(summary, _summary(panels.records(factor.rows, factor.stack, window)), out=summary)
+
+
+def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArray[Any]:
+    columns, shortfall = parts.shape[-1], 1 if len(parts) == 1 else 3
+    nonfinite = ~np.isfinite(parts).all(axis=(0, -1))
+    parts[:, nonfinite] = 0
+    starts = np.arange(0, columns, CHUNK)
+    chunk_of = np.arange(columns) // CHUNK
+
+    def by_chunk(values: NDArray[Any]) -> NDArray[np.int64]:
+        return np.add.reduceat(values, starts, axis=-1, dtype=np.int64)
+
+    nonzero = parts != 0
+    fractions, exponents = np.frexp(parts)
+    mantissas = (fractions * 2.0**53).astype(np.int64)
+    lowest = np.where(nonzero, exponents + shifts - 54 + np.frexp(mantissas & -mantissas)[1], NO_LOWEST)
+    tops = np.maximum.reduceat(np.where(nonzero, exponents + shifts - 1, NO_TOP).max(axis=0), starts, axis=-1)
+
+    magnitudes = panels.magnitudes(parts, MAGNITUDE_BITS - tops[..., chunk_of] + shifts)
+    nonzeros, sums = by_chunk(nonzero.any(axis=0)), by_chunk(magnitudes)
+    squares = by_chunk(magnitudes**2) + shortfall * (2 * sums + shortfall * nonzeros)
+    clipped = np.minimum(magnitudes, (sums // np.maximum(nonzeros, 1))[..., chunk_of])
+
+    top = tops.max(axis=-1)
+    gaps = (top[..., None] - tops).astype(np.int64)
+
+    def merged(chunk_sums: NDArray[np.int64], power: int, upwards: bool) -> NDArray[np.float64]:
+        fraction = SUM_FRACTION if power == 1 else SQUARE_FRACTION
+        bits = np.minimum(power * gaps, 62)
+        shifted = ((chunk_sums << fraction) + upwards * ((1 << bits) - 1)) >> bits
+        return shifted.sum(axis=-1) * 2.0 ** -(power * MAGNITUDE_BITS + fraction)
+
+    total = merged(sums + shortfall * nonzeros, 1, True)
+    mean = merged(by_chunk(clipped), 1, False) / np.sqrt(columns)
+    rows = np.zeros(top.shape, ROW)
+    rows["top"], rows["lowest"] = top, lowest.min(axis=(0, -1))
+    rows["norm"] = np.sqrt(merged(squares, 2, True)) * (1 + MARGIN)
+    rows["total"], rows["mean"] = total * (1 + MARGIN), mean * (1 - MARGIN)
+    rows["deviation"] = np.sqrt(merged(by_chunk(clipped**2), 2, True) * (1 + MARGIN) - mean * mean)
+    rows["unit"] = top + np.frexp(total / np.maximum(nonzeros.sum(axis=-1), 1))[1] - 3
+    rows[top == NO_TOP] = 0
+    rows["nonfinite"] = nonfinite
+    return rows
+
+
+def _summary(rows: NDArray[Any]) -> list[float]:
+    some = rows[rows["norm"] > 0]
+    norm, total, mean, deviation = (
+        some[name].astype(float) for name in ("norm", "total", "mean", "deviation")
+    )
+    sizes = rows["nonfinite"], some["top"] - some["lowest"] + 1, spans(some), norm
+    ratios = 1 / norm, 1 / total, 1 / mean, total / norm, norm / mean, total / mean, deviation / mean
+    return [figure.max(initial=0) for figure in (*sizes, *ratios)]

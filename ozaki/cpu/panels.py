@@ -1,0 +1,69 @@
+"""How the twin's stages read factors and their per-row records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki import layout
+from ozaki.job import Factor
+from ozaki.operand import Stack, Window
+from ozaki.planning.rows import ROW
+from ozaki.planning.tiling import row_windows
+from ozaki.workspace import Buffer, typed
+
+STRIP_ENTRIES = 2**14  # worked on at once, so that NumPy's temporaries stay small and in cache
+
+
+def strips(window: Window) -> Iterator[tuple[Window, tuple[slice, ...]]]:
+    """A few rows of a window at a time, each with its matrices' and rows' place within the window."""
+    count, rows, columns = window.shape
+    for part in row_windows(count, rows, columns, max(STRIP_ENTRIES // columns, 1)):
+        place = part.slices[:2]
+        yield (
+            Window(window.first + part.first, part.batch_shape, window.rows[place[1]], window.columns),
+            place,
+        )
+
+
+def values(stack: Stack, window: Window) -> NDArray[Any]:
+    entries = layout.read(stack, window)
+    return entries.conj() if stack.conjugate else entries
+
+
+def parts(factor: Factor, window: Window) -> NDArray[np.float64]:
+    """The real and, if any, imaginary parts: part × matrix × row × column."""
+    entries = values(factor.stack, window)
+    return np.array([entries.real, entries.imag] if entries.dtype.kind == "c" else [entries], dtype=float)
+
+
+def shifts(factor: Factor, window: Window) -> NDArray[np.int32] | int:
+    if factor.shifts is None:
+        return 0
+    return typed(factor.shifts, np.int32, (factor.stack.columns,))[window.slices[2]]
+
+
+def records(buffer: Buffer, stack: Stack, window: Window, dtype: np.dtype[Any] = ROW) -> NDArray[Any]:
+    return typed(buffer, dtype, (stack.count, stack.rows))[window.slices[:2]]
+
+
+def spread(array: NDArray[Any], window: Window, out: Window) -> NDArray[Any]:
+    """An array with one item for each of a factor's matrices, repeated for each matrix of the result."""
+    rest = array.shape[1:]
+    return np.broadcast_to(array.reshape(window.batch_shape + rest), out.batch_shape + rest).reshape(
+        -1, *rest
+    )
+
+
+def within(window: Window, outer: Window) -> tuple[slice, ...]:
+    pairs = zip(window.slices, outer.slices, strict=True)
+    return tuple(slice(inner.start - around.start, inner.stop - around.start) for inner, around in pairs)
+
+
+def magnitudes(parts: NDArray[np.float64], exponent: NDArray[Any]) -> NDArray[np.int64]:
+    """Each modulus times 2^exponent, short by less than 1 (real) or 3 (complex) while below 2048."""
+    floors = np.minimum(np.ldexp(np.abs(parts), exponent), 2047).astype(np.int64)
+    return floors[0] if len(floors) == 1 else np.sqrt(floors[0] ** 2 + floors[1] ** 2).astype(np.int64)

@@ -1,0 +1,97 @@
+"""Compiles the kernels with NVRTC, which needs no GPU, and keeps the results on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, TypeAlias
+
+Macros: TypeAlias = tuple[tuple[str, object], ...]
+
+KERNELS = Path(__file__).parent / "kernels"
+# The twin's bits need unfused arithmetic, and residue.cuh needs subnormals.
+FLAGS = ("--std=c++17", "--fmad=false", "--ftz=false")
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+def cubin(kernel: str, macros: Macros, architecture: str) -> bytes:
+    """kernels/<kernel>.cu as machine code. A damaged or unwritable cache only costs time."""
+    key = hashlib.sha256(repr((_sources_digest(), nvrtc_version(), FLAGS, macros)).encode()).hexdigest()
+    name = f"{kernel}-{architecture}-{key[:32]}.bin"
+    with contextlib.suppress(OSError, RuntimeError):  # RuntimeError: there is no home directory
+        stored = (cache_directory() / name).read_bytes()
+        if hashlib.sha256(stored[_DIGEST_SIZE:]).digest() == stored[:_DIGEST_SIZE]:
+            return stored[_DIGEST_SIZE:]
+    binary, _ = build(kernel, macros, architecture)
+    with contextlib.suppress(OSError, RuntimeError):
+        _store(cache_directory() / name, hashlib.sha256(binary).digest() + binary)
+    return binary
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("OZAKI_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ozaki"
+
+
+def _store(path: Path, content: bytes) -> None:
+    """Other processes see the whole file or none of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as private:
+        draft = Path(private) / path.name
+        draft.write_bytes(content)
+        draft.replace(path)
+
+
+def build(kernel: str, macros: Macros, architecture: str, flags: tuple[str, ...] = ()) -> tuple[bytes, str]:
+    """The machine code and the compiler's log."""
+    from cuda.bindings import nvrtc
+
+    source = "".join(f"#define {name} {value}\n" for name, value in macros) + f'#include "{kernel}.cu"\n'
+    files = _sources()
+    names = [name.encode() for name in files]
+    program = _checked(
+        nvrtc.nvrtcCreateProgram(source.encode(), b"variant.cu", len(files), list(files.values()), names)
+    )
+    try:
+        options = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *FLAGS, *flags)]
+        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+        _checked(nvrtc.nvrtcGetProgramLog(program, log))
+        text = log.rstrip(b"\0").decode(errors="replace")
+        if failed:
+            major, minor = nvrtc_version()
+            raise RuntimeError(f"NVRTC {major}.{minor} cannot compile {kernel}.cu for {architecture}: {text}")
+        binary = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(nvrtc.nvrtcGetCUBIN(program, binary))
+        return binary, text
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@functools.cache
+def nvrtc_version() -> tuple[int, int]:
+    from cuda.bindings import nvrtc
+
+    _, major, minor = nvrtc.nvrtcVersion()
+    return major, minor
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    if outcome[0]:
+        raise RuntimeError(f"NVRTC failed: {outcome[0].name}")
+    return outcome[-1]
+
+
+@functools.cache
+def _sources() -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted(KERNELS.glob("*.cu*"))}
+
+
+@functools.cache
+def _sources_digest() -> str:
+    return hashlib.sha256(repr(_sources()).encode()).hexdigest()

@@ -1,0 +1,164 @@
+// Decode: rebuild each entry's integer from its sums, round it once and store it. Twin: cpu/decode.py.
+//
+// Macros:
+//   SUMS, DIAGONALS, DIGIT_BITS  planes in each diagonal of digits, diagonals, and the bits between them
+//   WORDS                        32-bit words that hold the whole integer
+//   LIMBS                        16-bit limbs in P, the product of the moduli; 0 if the sums are wide
+//   WEIGHTS, PRODUCT             the tables below
+//   FUSED                        whether alpha and beta, being powers of two, go in before the rounding
+#include "integer.cuh"
+#include "result.cuh"
+#include "sums.cuh"
+
+constexpr int THREADS = 256, SIDE = GROUP;
+constexpr int OWNED = 4;  // a thread takes columns c, c + 8, c + 16 and c + 24 of a row
+constexpr int ROW_THREADS = SIDE / OWNED;
+
+#if LIMBS
+// The Chinese remainder theorem: the integer is Σ residue·weight - qP. The weights are cut into 16-bit
+// limbs so that one dp2a handles two residues, and one more limb, weight / P, gives q.
+struct Diagonal {
+    using Entry = u8;
+    using Value = Integer<(LIMBS + 1) / 2>;
+    static constexpr int QUADS = (SUMS + 3) / 4;
+    u32 residues[OWNED][QUADS];
+
+    static __device__ __forceinline__ int place(int c) { return c % 8 / 2 * 16 + c / 32 * 8 + c % 2 * 4; }
+
+    __device__ __forceinline__ Diagonal(const u8* first, i64 plane_stride) {
+        u32 loaded[4 * QUADS] = {};
+#pragma unroll
+        for (int s = 0; s < SUMS; ++s) loaded[s] = __ldcs(reinterpret_cast<const u32*>(first + s * plane_stride));
+        // From four entries of one plane in a word to four planes of one entry.
+#pragma unroll
+        for (int quad = 0; quad < QUADS; ++quad) {
+            const u32* w = loaded + 4 * quad;
+#pragma unroll
+            for (int i = 0; i < OWNED; ++i) {
+                const u32 zip = i < 2 ? 0x5140 : 0x7362;
+                residues[i][quad] = __byte_perm(__byte_perm(w[0], w[1], zip), __byte_perm(w[2], w[3], zip),
+                                                i % 2 ? 0x7632 : 0x5410);
+            }
+        }
+    }
+
+    __device__ __forceinline__ void values(int part, Value (&out)[OWNED]) const {
+        constexpr u32 weights[PARTS][LIMBS + 1][2 * QUADS] = {WEIGHTS};
+        constexpr int product[LIMBS] = {PRODUCT};
+        const auto weighted = [&](int limb, int i, u32 sum) {
+#pragma unroll
+            for (int pair = 0; pair < 2 * QUADS; ++pair) {
+                const u32 weight = weights[part][limb][pair], bytes = residues[i][pair / 2];
+                if (weight) sum = pair % 2 ? __dp2a_hi(weight, bytes, sum) : __dp2a_lo(weight, bytes, sum);
+            }
+            return sum;
+        };
+        int quotient[OWNED], carry[OWNED] = {};
+#pragma unroll
+        for (int i = 0; i < OWNED; ++i) quotient[i] = weighted(LIMBS, i, 1 << 15) >> 16;
+#pragma unroll
+        for (int limb = 0; limb < LIMBS; ++limb) {
+#pragma unroll
+            for (int i = 0; i < OWNED; ++i) {
+                const int sum = weighted(limb, i, carry[i] - quotient[i] * product[limb]);
+                u32& word = out[i].word[limb / 2];
+                word = limb % 2 ? __byte_perm(word, sum, 0x5410) : sum;
+                carry[i] = sum >> 16;
+            }
+        }
+    }
+};
+#else
+// Wide sums need only be added with their signs.
+struct Diagonal {
+    using Entry = i64;
+    using Value = Integer<2>;
+    i64 sums[OWNED][SUMS];
+
+    static __device__ __forceinline__ int place(int c) { return c; }
+
+    __device__ __forceinline__ Diagonal(const i64* first, i64 plane_stride) {
+#pragma unroll
+        for (int i = 0; i < OWNED * SUMS; ++i) sums[i / SUMS][i % SUMS] = first[i % SUMS * plane_stride + i / SUMS * 8];
+    }
+
+    __device__ __forceinline__ void values(int part, Value (&out)[OWNED]) const {
+        constexpr int weights[PARTS][SUMS] = {WEIGHTS};
+#pragma unroll
+        for (int i = 0; i < OWNED; ++i) {
+            i64 value = 0;
+#pragma unroll
+            for (int s = 0; s < SUMS; ++s) value += weights[part][s] * sums[i][s];
+            out[i] = {u32(value), u32(value >> 32)};
+        }
+    }
+};
+#endif
+
+__device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&integers)[PARTS], int exponent) {
+    const Target& target = entry.target;
+    Result value = FUSED ? entry.addend() : Result{};
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) {
+        Real& x = value.part[part];
+        if (!FUSED) {
+            x = rounded<Real>(integers[part], exponent);
+            continue;
+        }
+        const double y = target.beta[0] < 0 ? -x : x;
+        integers[part].negate_if(target.alpha[0] < 0);
+        const int beta_exponent = target.addend.data ? ilogb(target.beta[0]) : 0;
+        x = isfinite(y) ? rounded_sum<Real>(integers[part], exponent + ilogb(target.alpha[0]), y, beta_exponent) : y;
+    }
+    return FUSED ? value : entry.combined(value);
+}
+
+extern "C" __global__ __launch_bounds__(THREADS) void decode(const __grid_constant__ Target target, Sums sums,
+                                                             Scaling left_scaling, Scaling right_scaling,
+                                                             i64 lowest_bit) {
+    __shared__ Line lines[2 * SIDE];
+    __shared__ int exponents[2 * SIDE];
+    const u32 down = ceil_div(sums.rows, SIDE), across = sums.groups;
+    const u32 matrix = blockIdx.x / (down * across), group = blockIdx.x % across;
+    const u32 first_row = blockIdx.x / across % down * SIDE;
+    const i64 above_diagonal = target.lead + group * SIDE - first_row;
+    if (!PLAIN && target.triangle * above_diagonal < 0) return;
+
+    if (threadIdx.x < 2 * SIDE) {
+        const bool is_row = threadIdx.x < SIDE;
+        Row measured = {};
+        lines[threadIdx.x] = is_row ? row_line(target, matrix, first_row + threadIdx.x, measured)
+                                    : column_line(target, matrix, group * SIDE + threadIdx.x - SIDE, measured);
+        exponents[threadIdx.x] =
+            is_row ? lowest_bit - left_scaling.exponent(measured) : -right_scaling.exponent(measured);
+    }
+    __syncthreads();
+
+    const int column = threadIdx.x % ROW_THREADS / 8 * 32 + threadIdx.x % 8;
+#pragma unroll 1
+    for (int row = threadIdx.x / ROW_THREADS; row < SIDE && lines[row].inside; row += THREADS / ROW_THREADS) {
+        Integer<WORDS> integers[OWNED][PARTS] = {};
+#pragma unroll 1
+        for (int d = DIAGONALS - 1; d >= 0; --d) {
+            const auto* first = sums.at<Diagonal::Entry>(matrix, d * SUMS, group, first_row + row);
+            const Diagonal diagonal(first + Diagonal::place(column), sums.plane_stride());
+#pragma unroll
+            for (int part = 0; part < PARTS; ++part) {
+                Diagonal::Value values[OWNED];
+                diagonal.values(part, values);
+#pragma unroll
+                for (int i = 0; i < OWNED; ++i) {
+                    integers[i][part] = integers[i][part].shifted<DIGIT_BITS, WORDS>();
+                    integers[i][part].add(values[i]);
+                }
+            }
+        }
+#pragma unroll(WORDS > 8 ? 1 : OWNED)
+        for (int i = 0; i < OWNED; ++i) {
+            const int line = SIDE + column + 8 * i;
+            const Entry entry = {target, lines[row], lines[line]};
+            if (entry.wanted() && entry.proved())
+                entry.store(finished(entry, integers[i], exponents[row] + exponents[line]));
+        }
+    }
+}

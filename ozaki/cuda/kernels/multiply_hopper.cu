@@ -1,0 +1,114 @@
+// Multiply on Hopper: every INT8 product of a scheme in one persistent launch. Twin: cpu/multiply.py.
+//
+// A cluster of two blocks computes a 256 x 256 tile, each block 128 rows of it. In a block, one producer
+// thread fills a ring of stages and two consumer warpgroups multiply 64 rows each. The blocks need the
+// same rows of the right factor, so each fetches half and multicasts it to both.
+//
+// Who waits for whom:
+//   full[stage]   consumers wait for the producer's arrival and all the stage's bytes, some sent by the peer;
+//   empty[stage]  the producer waits for every consumer warp of both blocks, as it writes into both.
+#include "hopper.cuh"
+#include "tiles.cuh"
+
+constexpr int CLUSTER = 2, CONSUMERS = 2, STAGES = 4;
+constexpr int ROWS = 64 * CONSUMERS, SIDE = ROWS * CLUSTER;
+constexpr u32 LEFT_BYTES = ROWS * CHUNK, RIGHT_BYTES = SIDE * CHUNK, STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
+
+struct Ring {
+    u32 base, stage = 0, parity = 0;
+
+    __device__ __forceinline__ u32 left() const { return base + stage * STAGE_BYTES; }
+    __device__ __forceinline__ u32 right() const { return left() + LEFT_BYTES; }
+    __device__ __forceinline__ u32 full() const { return base + STAGES * STAGE_BYTES + 16 * stage; }
+    __device__ __forceinline__ u32 empty() const { return full() + 8; }
+    __device__ __forceinline__ void advance() {
+        if (++stage == STAGES) stage = 0, parity ^= 1;
+    }
+};
+
+template <class Work> __device__ __forceinline__ void for_each_tile(const Product& product, Work work) {
+    const u32 count = Tile<SIDE>::count(product);
+    for (u32 index = blockIdx.x / CLUSTER; index < count; index += gridDim.x / CLUSTER) {
+        const Tile<SIDE> tile(product, index);
+        if (tile.wanted) work(tile, Terms(product, tile.plane));
+    }
+}
+
+__device__ __forceinline__ void produce(const Product& product, Ring ring, u32 rank) {
+    bool backwards = false;
+    for_each_tile(product, [&](const Tile<SIDE>& tile, const Terms& terms) {
+        for (int term = 0; term < terms.count; ++term) {
+            const char* left = terms.left(product, term, tile.matrix, tile.row + rank * ROWS);
+            const char* right = terms.right(product, term, tile.matrix, tile.column + rank * ROWS);
+#pragma unroll 1
+            for (int step = 0; step < int(product.chunks); ++step, ring.advance()) {
+                const int chunk = backwards ? product.chunks - 1 - step : step;
+                barrier_wait(ring.empty(), ring.parity ^ 1);
+                barrier_arrive_expecting(ring.full(), STAGE_BYTES);
+                bulk_copy(ring.left(), left + chunk * product.left.chunk_stride, LEFT_BYTES, ring.full(), LEFT_POLICY);
+                bulk_multicast(ring.right() + rank * LEFT_BYTES, right + chunk * product.right.chunk_stride,
+                               LEFT_BYTES, ring.full(), (1 << CLUSTER) - 1, RIGHT_POLICY);
+            }
+        }
+        // The next tile starts with the chunks that this one read last, which are still in L2.
+        backwards ^= SERPENTINE;
+    });
+}
+
+__device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
+    const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
+    const auto release = [&](u32 barrier) {
+        if (lane < CLUSTER) barrier_arrive_at(barrier, lane);
+    };
+    int sums[128];
+    for_each_tile(product, [&](const Tile<SIDE>& tile, const Terms& terms) {
+        const int steps = terms.count * product.chunks;
+        u32 previous = 0;
+        for (int step = 0; step < steps; ++step, ring.advance()) {
+            barrier_wait(ring.full(), ring.parity);
+            const u64 left = matrix_descriptor(ring.left() + consumer * 64 * CHUNK);
+            const u64 right = matrix_descriptor(ring.right());
+            wgmma_begin();
+#pragma unroll
+            for (int byte = 0; byte < CHUNK; byte += 32)
+                wgmma(sums, left + byte / 16, right + byte / 16, step > 0 || byte > 0);
+            wgmma_commit();
+            wgmma_wait<IN_FLIGHT>();
+            if (!IN_FLIGHT) release(ring.empty());
+            else if (step > 0) release(previous);
+            previous = ring.empty();
+        }
+        wgmma_wait<0>();
+        pin(sums);
+        if (IN_FLIGHT) release(previous);
+
+        const Sum sum = terms.sum;
+        const u32 row = tile.row + rank * ROWS + consumer * 64 + warp * 16;
+#pragma unroll
+        for (int group = 0; group < SIDE / GROUP; ++group)
+            store_group(product, sum, tile.matrix, tile.plane, row, tile.column / GROUP + group, sums + 32 * group);
+    });
+}
+
+extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (CONSUMERS + 1), 1) void multiply(
+    const __grid_constant__ Product product) {
+    const Ring ring = {(dynamic_shared_address() + 1023) & ~1023u};  // the swizzle repeats every 1024 bytes
+    if (threadIdx.x < STAGES) {
+        const Ring own = {ring.base, threadIdx.x};
+        barrier_init(own.full(), 1);
+        barrier_init(own.empty(), CLUSTER * CONSUMERS * 4);
+        publish_barriers();
+    }
+    cluster_sync();
+
+    const u32 warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
+    if (warpgroup == CONSUMERS) {
+        release_registers<56>();
+        if (threadIdx.x % 128 == 0) produce(product, ring, cluster_rank());
+        __syncwarp();
+    } else {
+        claim_registers<224>();
+        consume(product, ring, cluster_rank(), warpgroup);
+    }
+    cluster_sync();  // a block must outlive the arrivals that its peer sends it
+}

@@ -1,0 +1,19 @@
+// Remainders by a modulus up to 256, in two full-rate floating-point instructions.
+#pragma once
+#include "view.cuh"
+
+struct Modulus {
+    float inverse;  // rounded up
+    float negated;
+
+    // value mod p for value < 2^23. Such an integer is a subnormal float with the same bits, and
+    // subnormal results are rounded to whole units, so the first product is the exact quotient.
+    __device__ __forceinline__ u32 remainder(u32 value) const {
+        const float units = __uint_as_float(value);
+        return __float_as_uint(__fmaf_rn(__fmul_rz(units, inverse), negated, units));
+    }
+};
+
+__device__ __forceinline__ u32 packed(const u32 (&bytes)[4]) {
+    return __byte_perm(__byte_perm(bytes[0], bytes[1], 0x40), __byte_perm(bytes[2], bytes[3], 0x40), 0x5410);
+}

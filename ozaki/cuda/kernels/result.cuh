@@ -1,0 +1,108 @@
+// What decode and repair share: which of them writes an entry, and the epilogue. Twin: epilogue.py.
+// Macros: RESULT, the result's type; PLAIN, true if the product is stored as it is.
+#pragma once
+#include "rows.cuh"
+
+using Result = RESULT;
+using Real = Result::Real;
+constexpr int PARTS = Result::PARTS;
+
+enum Activation { NO_ACTIVATION, RELU, GELU };
+
+struct Target {
+    View out, addend, bias;  // the last two have null data if absent
+    double alpha[2], beta[2];
+    i64 activation, hermitian;
+    i64 triangle;  // 1 or -1 if only the upper or lower triangle is written
+    i64 lead;      // how far the window's first column is to the right of the diagonal
+    Table<Row> left_rows, right_rows;
+    Axes left_matrix, right_matrix;  // from a matrix of the result to those of its factors
+    const u8* levels;                // the budget level that proves each entry; null if all are proved
+    i64 levels_matrix_stride, levels_row_stride, level;
+};
+
+// A row or a column of a tile of the result. An entry's address is the sum of its two lines' parts.
+struct Line {
+    i64 out, addend, bias, level;
+    int index;
+    bool inside, nonfinite;
+};
+
+__device__ __forceinline__ Line row_line(const Target& target, u32 matrix, u32 row, Row& measured) {
+    const auto address = [&](const View& view) { return view.data ? i64(view.row_address(matrix, row)) : 0; };
+    if (int(row) >= target.out.rows_of(matrix)) return Line{};
+    measured = target.left_rows.at(target.left_matrix.offset(matrix), row);
+    return {i64(target.out.row_address(matrix, row)),
+            PLAIN ? 0 : address(target.addend),
+            PLAIN ? 0 : address(target.bias),
+            matrix * target.levels_matrix_stride + row * target.levels_row_stride,
+            int(row),
+            true,
+            measured.nonfinite != 0};
+}
+
+__device__ __forceinline__ Line column_line(const Target& target, u32 matrix, u32 column, Row& measured) {
+    const auto offset = [&](const View& view) { return view.data ? view.column_offset(matrix, column) : 0; };
+    if (int(column) >= target.out.columns_of(matrix)) return Line{};
+    measured = target.right_rows.at(target.right_matrix.offset(matrix), column);
+    return {target.out.column_offset(matrix, column),
+            PLAIN ? 0 : offset(target.addend),
+            PLAIN ? 0 : offset(target.bias),
+            column,
+            int(target.lead + column),
+            true,
+            measured.nonfinite != 0};
+}
+
+struct Entry {
+    const Target& target;
+    const Line &row, &column;
+
+    __device__ __forceinline__ bool wanted() const {
+        return row.inside && column.inside && (PLAIN || int(target.triangle) * (column.index - row.index) >= 0);
+    }
+
+    __device__ __forceinline__ bool proved() const {
+        if (row.nonfinite || column.nonfinite) return false;
+        return !target.levels || target.levels[row.level + column.level] <= int(target.level);
+    }
+
+    __device__ __forceinline__ Result addend() const {
+        return target.addend.data ? *reinterpret_cast<const Result*>(row.addend + column.addend) : Result{};
+    }
+
+    // alpha·product + beta·addend
+    __device__ __forceinline__ Result combined(Result product) const {
+        if (PLAIN) return product;
+        Result value = times(target.alpha, product);
+        if (target.addend.data) add(value, times(target.beta, addend()));
+        return value;
+    }
+
+    __device__ __forceinline__ void store(Result value) const {
+        if (!PLAIN) {
+            if (target.bias.data) add(value, *reinterpret_cast<const Result*>(row.bias + column.bias));
+            Real& x = value.part[0];
+            if (target.activation == RELU) x = x < 0 ? 0 : x;
+            if (target.activation == GELU) x = Real(0.5) * erfc(x * Real(-0.70710678118654752440)) * x;
+            if (PARTS == 2 && target.hermitian && row.index == column.index) value.part[PARTS - 1] = 0;
+        }
+        *reinterpret_cast<Result*>(row.out + column.out) = value;
+    }
+
+    static __device__ __forceinline__ void add(Result& sum, const Result& term) {
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) sum.part[part] += term.part[part];
+    }
+
+    static __device__ __forceinline__ Result times(const double (&factor)[2], const Result& x) {
+        const Real real = factor[0], imag = factor[1];
+        Result result = x;
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) {
+            if (real != 1) result.part[part] *= real;
+            if (PARTS == 2 && imag != 0) result.part[part] += (part ? imag : -imag) * x.part[PARTS - 1 - part];
+        }
+        return result;
+    }
+};

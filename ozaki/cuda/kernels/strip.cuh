@@ -1,0 +1,73 @@
+// How measure and encode read an operand: a block takes 32 rows by 128 columns, and eight adjacent
+// threads share a row. A warp then touches whole 32-byte sectors whether rows or columns are adjacent.
+// Macros: ELEMENT, the operand's type; BALANCED, whether column t is multiplied by 2^shifts[t].
+#pragma once
+#include "rows.cuh"
+
+using Element = ELEMENT;
+constexpr int PARTS = Element::PARTS;
+constexpr int STRIP_ROWS = 32, CHUNK = 128, SHARERS = 8, OWNED = CHUNK / SHARERS;
+constexpr int THREADS = STRIP_ROWS * SHARERS;
+
+// x · 2^n in two steps, since 2^n itself may be out of range.
+__device__ __forceinline__ double times_power_of_two(double x, int n) {
+    n = max(-2044, min(n, 2044));
+    const int half = n >> 1;
+    return x * __hiloint2double((half + 1023) << 20, 0) * __hiloint2double((n - half + 1023) << 20, 0);
+}
+
+// One thread's share of the block: columns sharer, sharer + 8, ... of one row. Zero outside the matrix.
+struct Strip {
+    u32 matrix, row, chunk, chunks, sharer;
+    Element value[OWNED];
+    const int* shifts;
+
+    __device__ __forceinline__ Strip(const View& view, const int* column_shifts) {
+        __shared__ i64 offsets[CHUNK];
+        __shared__ int chunk_shifts[CHUNK];
+
+        // Consecutive blocks walk along whichever direction is adjacent in memory.
+        const u32 strips = ceil_div(view.rows, STRIP_ROWS);
+        chunks = ceil_div(view.columns, CHUNK);
+        matrix = blockIdx.x / (strips * chunks);
+        const u32 place = blockIdx.x - matrix * strips * chunks;
+        const bool down = view.row_axes.stride[0] == sizeof(Element);
+        const u32 period = down ? strips : chunks, slow = place / period, fast = place - slow * period;
+        chunk = down ? slow : fast;
+        row = (down ? fast : slow) * STRIP_ROWS + threadIdx.x / SHARERS;
+        sharer = threadIdx.x % SHARERS;
+
+        const int columns = view.columns_of(matrix) - int(chunk * CHUNK);
+        if (threadIdx.x < CHUNK) {
+            const u32 column = chunk * CHUNK + threadIdx.x;
+            offsets[threadIdx.x] = view.column_offset(matrix, column);
+            if (BALANCED) {
+                const bool inside = int(threadIdx.x) < columns;
+                chunk_shifts[threadIdx.x] = inside ? column_shifts[view.first_column + column] : 0;
+            }
+        }
+        shifts = chunk_shifts + sharer;
+        const char* start = view.row_address(matrix, row);
+        const int left = int(row) < view.rows_of(matrix) ? columns - int(sharer) : 0;
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < OWNED; ++i) {
+            const auto* address = reinterpret_cast<const Element*>(start + offsets[sharer + i * SHARERS]);
+            value[i] = i * SHARERS < left ? *address : Element{};
+        }
+    }
+
+    __device__ __forceinline__ int shift(int i) const { return BALANCED ? shifts[i * SHARERS] : 0; }
+
+    __device__ __forceinline__ double scaled(int i, int part, int exponent) const {
+        return times_power_of_two(value[i].part[part], exponent + shift(i));
+    }
+
+    // A lower bound of |value| · 2^exponent, short by less than 1 (real) or 3 (complex) below 2048.
+    __device__ __forceinline__ u32 magnitude(int i, int exponent) const {
+        const u32 first = min(__double2uint_rz(fabs(scaled(i, 0, exponent))), 2047u);
+        if (PARTS == 1) return first;
+        const u32 second = min(__double2uint_rz(fabs(scaled(i, PARTS - 1, exponent))), 2047u);
+        return u32(__fsqrt_rn(float(first * first + second * second)));
+    }
+};

@@ -1,0 +1,128 @@
+// What both INT8 GEMM kernels share: the list of tiles, the terms of each, and the two epilogues.
+// Macro: WIDE, whether sums are kept whole or reduced by their modulus.
+#pragma once
+#include "residue.cuh"
+#include "sums.cuh"
+
+constexpr int CHUNK = 128;  // bytes along k in one row of a plane's chunk
+
+// One factor's planes, as encode.cu writes them. A tile may read past the last row; those sums are dropped.
+struct Planes {
+    const char* data;
+    i64 chunk_stride, plane_stride, forms, digits;
+    Axes matrix_axes;  // from a matrix of the result to this factor's planes
+};
+
+// One output plane of each diagonal of digits. Mirrors schemes/scheme.py.
+struct Sum {
+    Modulus modulus;
+    u32 weights, bias;  // 256^i mod p for the bytes of an accumulator, and -2^31 mod p
+    u8 pairs, left_form[2], right_form[2], padding[3];
+};
+
+struct Product {
+    Planes left, right;
+    Sums out;
+    i64 matrices, chunks, accumulate;
+    i64 triangle;  // 1 or -1 if only the upper or lower triangle of a square is wanted
+    i64 lowest_diagonal, sum_count;
+    Sum sums[96];
+};
+
+// A square of SIDE x SIDE entries of one output plane.
+template <int SIDE> struct Tile {
+    u32 matrix, plane, row, column;
+    bool wanted;
+
+    // A triangle is folded into a rectangle: its row r shares a line with its row n - 1 - r.
+    static __device__ __forceinline__ uint2 grid(const Product& product) {
+        const u32 down = ceil_div(product.out.rows, SIDE), across = ceil_div(product.out.groups, SIDE / GROUP);
+        return product.triangle ? make_uint2((down + 1) / 2, down + 1) : make_uint2(down, across);
+    }
+
+    static __device__ __forceinline__ u32 count(const Product& product) {
+        return grid(product).x * grid(product).y * u32(product.out.planes * product.matrices);
+    }
+
+    // Tiles run down bands of a few rows, so that those in flight share their operands in L2.
+    __device__ __forceinline__ Tile(const Product& product, u32 index) {
+        constexpr u32 BAND = BAND_ROWS / SIDE;
+        const u32 down = grid(product).x, across = grid(product).y;
+        const u32 layer = index / (down * across), place = index - layer * down * across;
+        matrix = layer / u32(product.out.planes), plane = layer - matrix * u32(product.out.planes);
+        const u32 band = place / (BAND * across), within = place - band * BAND * across;
+        const u32 height = min(BAND, down - band * BAND), step = within / height;
+        u32 y = band * BAND + within - step * height, x = band % 2 ? across - 1 - step : step;
+        wanted = true;
+        if (product.triangle && x > y) {
+            wanted = across - 2 - y != y;
+            y = across - 2 - y, x = across - 1 - x;
+        }
+        row = (product.triangle > 0 ? x : y) * SIDE, column = (product.triangle > 0 ? y : x) * SIDE;
+    }
+};
+
+// The pairs of planes whose products add up to one output plane.
+struct Terms {
+    const Sum& sum;
+    int diagonal, first_digit, count;
+
+    __device__ __forceinline__ Terms(const Product& product, u32 plane)
+        : sum(product.sums[plane % u32(product.sum_count)]) {
+        diagonal = product.lowest_diagonal + plane / u32(product.sum_count);
+        first_digit = max(0, diagonal - int(product.right.digits) + 1);
+        count = (min(diagonal, int(product.left.digits) - 1) - first_digit + 1) * sum.pairs;
+    }
+
+    __device__ __forceinline__ const char* left(const Product& product, int term, u32 matrix, u32 row) const {
+        return start(product.left, first_digit + term / sum.pairs, sum.left_form[term % sum.pairs], matrix, row);
+    }
+    __device__ __forceinline__ const char* right(const Product& product, int term, u32 matrix, u32 row) const {
+        const int digit = diagonal - first_digit - term / sum.pairs;
+        return start(product.right, digit, sum.right_form[term % sum.pairs], matrix, row);
+    }
+
+    static __device__ __forceinline__ const char* start(const Planes& planes, int digit, int form, u32 matrix,
+                                                        u32 row) {
+        const i64 plane = digit * planes.forms + form;
+        return planes.data + planes.matrix_axes.offset(matrix) + plane * planes.plane_stride + i64(row) * CHUNK;
+    }
+};
+
+// A warp stores 16 rows by 64 columns. fragments[4j + 2r + e] is the entry in row lane / 4 + 8r and
+// column 8j + 2(lane mod 4) + e, as both kinds of tensor-core instruction leave it.
+__device__ __forceinline__ void store_group(const Product& product, const Sum& sum, u32 matrix, u32 plane,
+                                            u32 first_row, u32 group, const int* fragments) {
+    const u32 lane = threadIdx.x % 32, t = lane % 4;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+        const u32 row = first_row + lane / 4 + 8 * r;
+        if (row >= product.out.rows || group >= product.out.groups) continue;
+        const int* entries = fragments + 2 * r;
+        if (WIDE) {
+            longlong2* target = reinterpret_cast<longlong2*>(product.out.at<i64>(matrix, plane, group, row)) + t;
+#pragma unroll
+            for (int j = 0; j < 8; ++j) {
+                const longlong2 old = product.accumulate ? target[4 * j] : make_longlong2(0, 0);
+                target[4 * j] = make_longlong2(old.x + entries[4 * j], old.y + entries[4 * j + 1]);
+            }
+            continue;
+        }
+        uint4* target = reinterpret_cast<uint4*>(product.out.at<u8>(matrix, plane, group, row)) + t;
+        const auto reduced = [&](int word, u32 old) {
+            u32 bytes[4];
+#pragma unroll
+            for (int b = 0; b < 4; ++b) {
+                const u32 entry = entries[16 * (word / 2) + 4 * b + word % 2] ^ 1u << 31;
+                bytes[b] = sum.modulus.remainder(__dp4a(entry, sum.weights, sum.bias + (old >> 8 * b & 255)));
+            }
+            return packed(bytes);
+        };
+        if (product.accumulate) {
+            const uint4 old = *target;
+            *target = make_uint4(reduced(0, old.x), reduced(1, old.y), reduced(2, old.z), reduced(3, old.w));
+        } else {
+            __stcs(target, make_uint4(reduced(0, 0), reduced(1, 0), reduced(2, 0), reduced(3, 0)));
+        }
+    }
+}

@@ -1,0 +1,66 @@
+// Number types, and strided stacks of matrices as the kernels see them. Mirrors cuda/view.py.
+#pragma once
+
+using u8 = unsigned char;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+template <class Part, int COUNT> struct alignas(sizeof(Part) * COUNT) Number {
+    using Real = Part;
+    static constexpr int PARTS = COUNT;
+    Part part[COUNT];
+};
+using float32 = Number<float, 1>;
+using float64 = Number<double, 1>;
+using complex64 = Number<float, 2>;
+using complex128 = Number<double, 2>;
+
+__device__ __forceinline__ u32 ceil_div(u32 count, u32 group) { return (count + group - 1) / group; }
+
+// Several array axes that together act as one index, fastest first.
+struct Axes {
+    i64 count, size[6], stride[6];
+
+    __device__ __forceinline__ i64 offset(u32 index) const {
+        i64 sum = 0;
+        int axis = 0;
+#pragma unroll 1
+        for (; axis + 1 < int(count); ++axis) {
+            const u32 outer = index / u32(size[axis]);
+            sum += (index - outer * u32(size[axis])) * stride[axis];
+            index = outer;
+        }
+        return sum + index * stride[axis];
+    }
+};
+
+// One matrix of a group whose shapes differ.
+struct Member {
+    char* data;
+    i64 rows, columns, row_stride, column_stride;
+};
+
+// A window of `matrices` x `rows` x `columns` entries. Indices count from its corner, strides are in bytes.
+struct View {
+    char* data;
+    const Member* members;  // if set, these replace `data` and the axes
+    i64 conjugate, first_matrix, first_row, first_column, matrices, rows, columns;
+    Axes matrix_axes, row_axes, column_axes;
+
+    __device__ __forceinline__ int rows_of(u32 matrix) const {
+        return members ? min(rows, members[first_matrix + matrix].rows - first_row) : rows;
+    }
+    __device__ __forceinline__ int columns_of(u32 matrix) const {
+        return members ? min(columns, members[first_matrix + matrix].columns - first_column) : columns;
+    }
+    __device__ __forceinline__ char* row_address(u32 matrix, u32 row) const {
+        matrix += first_matrix, row += first_row;
+        if (members) return members[matrix].data + row * members[matrix].row_stride;
+        return data + matrix_axes.offset(matrix) + row_axes.offset(row);
+    }
+    __device__ __forceinline__ i64 column_offset(u32 matrix, u32 column) const {
+        column += first_column;
+        return members ? column * members[first_matrix + matrix].column_stride : column_axes.offset(column);
+    }
+};

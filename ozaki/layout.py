@@ -1,0 +1,81 @@
+"""Strides: merging axes, and reaching a window of a stack in host memory."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki.operand import Stack, Window
+
+Axes: TypeAlias = tuple[tuple[int, int], ...]  # (size, stride), fastest first
+
+
+def merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> Axes:
+    """The fewest axes that walk the same addresses in the same order."""
+    axes: list[tuple[int, int]] = []
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if axes and stride == axes[-1][0] * axes[-1][1]:
+            axes[-1] = axes[-1][0] * size, axes[-1][1]
+        elif size != 1:
+            axes.append((size, stride))
+    return tuple(axes) or ((1, 0),)
+
+
+@functools.lru_cache(maxsize=4096)
+def _groups(shape: tuple[int, ...], strides: tuple[int, ...], batch: int, split: int) -> tuple[Axes, ...]:
+    return tuple(
+        merged(shape[part], strides[part]) for part in (slice(batch), slice(batch, split), slice(split, None))
+    )
+
+
+def groups(stack: Stack) -> tuple[Axes, ...]:
+    """The merged axes of the matrices, of the rows and of the columns."""
+    return _groups(
+        stack.array.shape, stack.array.strides, stack.batch_ndim, stack.batch_ndim + stack.row_ndim
+    )
+
+
+def is_flat(stack: Stack) -> bool:
+    """Whether the stack reshapes to three axes without a copy."""
+    return sum(map(len, groups(stack))) == 3
+
+
+def read(stack: Stack, window: Window) -> NDArray[Any]:
+    """A window of a host stack as matrices × rows × columns: a view if there is one, else a copy."""
+    sizes = stack.count, stack.rows, stack.columns
+    if is_flat(stack) or window.shape == sizes:
+        return stack.array.reshape(sizes)[window.slices]
+    return stack.array[_index(stack, window)]
+
+
+def write(stack: Stack, window: Window, values: NDArray[Any], where: Any = True) -> None:
+    if is_flat(stack):
+        np.copyto(read(stack, window), values, where=where)
+    elif where is True and window.shape == (stack.count, stack.rows, stack.columns):
+        stack.array[...] = values.reshape(stack.array.shape)
+    else:
+        index = _index(stack, window)
+        stack.array[index] = np.where(where, values, stack.array[index])
+
+
+def _index(stack: Stack, window: Window) -> tuple[NDArray[np.intp], ...]:
+    shape, split = stack.array.shape, stack.batch_ndim + stack.row_ndim
+    shapes = shape[: stack.batch_ndim], shape[stack.batch_ndim : split], shape[split:]
+    flat = np.ix_(*(np.arange(each.start, each.stop) for each in window.slices))
+    return tuple(
+        axis.reshape(index.shape)
+        for index, group in zip(flat, shapes, strict=True)
+        if group
+        for axis in np.unravel_index(index.ravel(), group)
+    )
+
+
+def in_triangle(window: Window, triangle: str | None, xp: Any = np) -> Any:
+    """A mask of the window's rows × columns that are to be written, or True for all."""
+    if triangle is None:
+        return True
+    rows, columns = (xp.arange(each.start, each.stop) for each in (window.rows, window.columns))
+    return rows[:, None] <= columns if triangle == "upper" else rows[:, None] >= columns

@@ -1,0 +1,250 @@
+"""ADP: the cheapest budget that provably keeps the promise, with the cheapest proof that shows it.
+
+In order of cost: maxima over rows; each entry against the rows' moments; the same after balancing;
+each entry against an INT8 product of magnitudes. What the best budget leaves is repaired, unless
+multiplying everything natively is cheaper.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ozaki import pipeline
+from ozaki.job import FEW_REPAIRS, REPAIR_TILE, Job, Native, Plan, Trial
+from ozaki.planning import budgets, dispatch, proof
+from ozaki.planning.balance import balance
+from ozaki.planning.proof import Promise
+from ozaki.planning.rows import Summary
+from ozaki.schemes.scheme import Budget
+from ozaki.settings import Settings
+
+# Costs are counted in full-size real INT8 products.
+TILE_REPAIR = 180  # to repair every tile
+NATIVE_ENTRY = 27  # to compute every entry natively; it makes fewer repairs cheaper within a tile too
+FURTHER_PROOF = 2  # about what the product of magnitudes costs, with its encoding and its verdict
+
+EXACT = "nothing is rounded but the result"
+
+
+class Rival(NamedTuple):
+    """The native product, where the choice is left to the cost model."""
+
+    card: dispatch.Profile
+    work: dispatch.Work
+
+    def beats(self, budget: Budget, repair: float = 0) -> bool:
+        card, work = self
+        native = dispatch.native_seconds(card, work)
+        extra = repair * max(dispatch.gemm_seconds(card, work), 1.5 * native / TILE_REPAIR)
+        return native < dispatch.emulated_seconds(card, work, budget.scheme) + extra
+
+
+def plan(job: Job, promise: Promise, settings: Settings, rival: Rival | None, wait: bool) -> Plan | Native:
+    """Measure the factors and decide. Without `wait`, which needs a number of bits, nothing is read back."""
+    pipeline.measure(job, (job.left, job.right), wait)
+    if promise.accuracy == "exact":
+        return _exact(job, promise)
+    if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
+        return _fixed_point(job, promise, settings.max_bits, wait)
+    return _Search(job, promise, settings, rival).run()
+
+
+def plan_without_repairs(job: Job, promise: Promise, settings: Settings) -> Plan | None:
+    """The plan for data so well-behaved that maxima over rows settle everything."""
+    pipeline.measure(job, (job.left, job.right))
+    left, right = _summaries(job)
+    if left.nonfinite or right.nonfinite:
+        return None
+    if promise.accuracy == "exact":
+        budget = budgets.exact(promise, left, right)
+        return budget and Plan(budget, EXACT, 1.0)
+    if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
+        fixed = _fixed_point(job, promise, settings.max_bits, wait=True)
+        return fixed if isinstance(fixed, Plan) else None
+    search = _Search(job, promise, settings, None)
+    best = search.by_maxima()
+    return best if search.settled(best) else None
+
+
+def _summaries(job: Job) -> tuple[Summary, Summary]:
+    assert job.left.summary
+    assert job.right.summary
+    return job.left.summary, job.right.summary
+
+
+def nonfinite_entries(job: Job) -> int:
+    """How many entries of the result have an Inf or NaN in their row or column."""
+    if all(factor.summary and not factor.summary.nonfinite for factor in (job.left, job.right)):
+        return 0
+    rows, columns = (
+        np.sum(pipeline.rows_of(job, side)["nonfinite"] == 0, axis=-1) for side in (job.left, job.right)
+    )
+    return job.entries - int(np.sum(rows * (rows + 1) // 2 if job.triangle else rows * columns))
+
+
+def _exact(job: Job, promise: Promise) -> Plan:
+    budget = budgets.exact(promise, *_summaries(job))
+    if (budget is None or budget.scheme.gemms > 1.5 * budgets.ordinary(promise).gemms) and balance(job):
+        budget = budgets.exact(promise, *_summaries(job))
+    if budget is None:
+        width = max(side.width for side in _summaries(job))
+        raise ValueError(
+            f'accuracy="exact" takes rows and columns that span up to {budgets.WIDEST_EXACT} bits from the '
+            f"highest set bit to the lowest, and one here spans {width:.0f}"
+        )
+    return Plan(budget, EXACT, 1.0, nonfinite_entries(job))
+
+
+def _fixed_point(job: Job, promise: Promise, max_bits: int | None, wait: bool) -> Plan | Native:
+    assert isinstance(promise.accuracy, int)
+    if max_bits is not None and max_bits < promise.accuracy:
+        return Native(f"{promise.accuracy} bits are more than max_bits={max_bits}", unproved=True)
+    if not wait:
+        return Plan(
+            budgets.fixed_point(promise),
+            "enough moduli for any data; entries that meet an Inf or NaN are not counted",
+            failing=None,
+        )
+    left, right = _summaries(job)
+    budget = budgets.fixed_point(promise, (left.norm, right.norm))
+    return Plan(budget, "enough moduli for these rows' norms", failing=nonfinite_entries(job))
+
+
+class _Search:
+    """Tries ever dearer proofs, until the best plan so far is too cheap for the next one to pay."""
+
+    def __init__(self, job: Job, promise: Promise, settings: Settings, rival: Rival | None) -> None:
+        self.job, self.promise, self.max_bits, self.rival = job, promise, settings.max_bits, rival
+        self.avoid_repairs = settings.fallback != "native"
+        self.ordinary = budgets.ordinary(promise).gemms
+        self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
+        self.cheap_enough = self.ordinary + FURTHER_PROOF * (1 + any(job.kinds))
+        self.nonfinite = nonfinite_entries(job)
+
+    def run(self) -> Plan | Native:
+        job = self.job
+        if self.nonfinite == job.entries:
+            return Native("every entry meets an Inf or NaN", unproved=True)
+        best = self.by_maxima()
+        proof_gemms = 0
+        if self.promise.accuracy == "entrywise" and not self.settled(best):
+            best = self._better(best, self._by_entries(magnitudes=False))
+            if not self.settled(best) and balance(job):
+                best = self.by_maxima()
+                best = best and best._replace(reason=f"{best.reason}, after balancing along k")
+            if not self.settled(best) and self._could_win():
+                proof_gemms = 1
+                best = self._better(best, self._by_entries(magnitudes=True))
+
+        if best is None:
+            within = "that could beat native" if self.max_bits is None else f"within max_bits={self.max_bits}"
+            return Native(f"no budget {within} proves the promise", True, proof_gemms)
+        unproved = bool(best.failing)
+        if best.failing and best.failing - self.nonfinite > job.entries / 2:
+            return Native(f"{best.failing} of {job.entries} entries cannot be proved", True, proof_gemms)
+        if self.rival and self.rival.beats(best.budget, best.repair):
+            needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
+            return Native(
+                f"native should be faster than the {needs} that this data needs", unproved, proof_gemms
+            )
+        return best._replace(proof_gemms=proof_gemms)
+
+    def _cost(self, plan: Plan) -> tuple[bool, float]:
+        return self.avoid_repairs and plan.trial is not None, plan.budget.scheme.gemms + plan.repair
+
+    def _better(self, first: Plan | None, second: Plan | None) -> Plan | None:
+        return min(filter(None, (first, second)), key=self._cost, default=None)
+
+    def settled(self, plan: Plan | None) -> bool:
+        return plan is not None and self._cost(plan) <= (False, self.cheap_enough + self._nonfinite_repair())
+
+    def _could_win(self) -> bool:
+        """Whether the ordinary budget would still beat native after one more product."""
+        ladder = budgets.ladder(self.promise, *_summaries(self.job), self.max_bits)
+        usual = next((budget for budget in ladder if budget.scheme.gemms >= self.ordinary), None)
+        return usual is None or not (self.rival and self.rival.beats(usual, FURTHER_PROOF))
+
+    def _nonfinite_repair(self) -> float:
+        return self.parts * TILE_REPAIR * min(REPAIR_TILE * self.nonfinite / self.job.entries, 1)
+
+    def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
+        """`used` is the most of the tolerance that an entry takes."""
+        bound = (
+            None
+            if isinstance(self.promise.accuracy, int)
+            else 1 + used * (4 * math.sqrt(self.promise.least_k) - 1)
+        )
+        return Plan(budget, reason, bound, self.nonfinite, self._nonfinite_repair())
+
+    def by_maxima(self) -> Plan | None:
+        promise, (left, right) = self.promise, _summaries(self.job)
+        for budget in self._prepared_budgets():
+            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
+                return self._plan(budget, "the prepared planes are proved to suffice", used)
+        # Rounding nothing is taken whenever it costs no more than ordinary data does.
+        exact = self._exact_plan(left, right)
+        if exact and exact.budget.scheme.gemms <= self.ordinary:
+            return exact
+        for budget in budgets.ladder(promise, left, right, self.max_bits):
+            if exact and budget.scheme.gemms >= exact.budget.scheme.gemms:
+                break
+            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
+                return self._plan(budget, "proved from row and column statistics", used)
+        return exact
+
+    def _prepared_budgets(self) -> list[Budget]:
+        job = self.job
+        if self.max_bits is not None:
+            return []
+        made_for = [factor.budget for factor in (job.left, job.right) if factor.budget]
+        alike = [(each, budgets.of_kinds(each, job.kinds)) for each in made_for]
+        return [
+            new for old, new in alike if old.left == new.left and new.scheme.method == self.promise.method
+        ]
+
+    def _exact_plan(self, left: Summary, right: Summary) -> Plan | None:
+        if max(left.width, right.width) > (self.max_bits or math.inf) or left.width + right.width > 240:
+            return None
+        budget = budgets.exact(self.promise, left, right)
+        return budget and self._plan(budget, "the factors are exact in this many bits", 0)
+
+    def _by_entries(self, magnitudes: bool) -> Plan | None:
+        job, promise = self.job, self.promise
+        ladder = list(budgets.ladder(promise, *_summaries(job), self.max_bits))[: proof.LEVELS - 1]
+        if not ladder:
+            return None
+        left, right = (pipeline.rows_of(job, factor) for factor in (job.left, job.right))
+        if not magnitudes and _typical_spread(left) * _typical_spread(right) > 0.9:
+            return None
+        trial = Trial(
+            job.workspace.upload(proof.row_terms(promise, left, [budget.left.room for budget in ladder])),
+            job.workspace.upload(proof.row_terms(promise, right, [budget.right.room for budget in ladder])),
+            proof.level_factors(promise, ladder),
+            magnitudes,
+        )
+        tallies, levels = pipeline.prove(job, trial)
+        reason = "proved entry by entry from " + (
+            "a product of magnitudes" if magnitudes else "row statistics"
+        )
+        reason += ", after balancing along k" * (job.left.shifts is not None)
+        plans = []
+        for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
+            plan = self._plan(budget, reason, 1)
+            if failing > self.nonfinite:
+                repair = (
+                    dots * TILE_REPAIR * REPAIR_TILE**2 / FEW_REPAIRS + failing * NATIVE_ENTRY
+                ) / job.entries
+                plan = plan._replace(
+                    failing=failing, repair=self.parts * repair, trial=trial, level=level, levels=levels
+                )
+            plans.append(plan)
+        return min(plans, key=self._cost)
+
+
+def _typical_spread(rows: np.ndarray) -> float:
+    """The median of deviation over mean. The moments prove nothing for two rows whose product passes 1."""
+    some = rows[rows["norm"] > 0]
+    return float(np.median(some["deviation"] / some["mean"])) if some.size else 0.0

@@ -1,0 +1,108 @@
+"""The budgets worth considering for a promise, from the summaries of the two factors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+
+from ozaki.planning.proof import Promise, worst_case
+from ozaki.planning.rows import Summary
+from ozaki.schemes import ozaki1, ozaki2
+from ozaki.schemes.scheme import CHUNK, Budget, Kinds, Scaling, Scheme
+
+WIDEST_EXACT = 940  # bits from a row's highest set bit to its lowest; scaled, it must still be a float64
+
+
+@functools.lru_cache(maxsize=1024)
+def ordinary(promise: Promise) -> Scheme:
+    """The scheme that well-scaled data takes."""
+    bits = promise.accuracy if isinstance(promise.accuracy, int) else promise.precision
+    if promise.accuracy == "exact":
+        bits += 24
+    if promise.method == "ozaki1":
+        if promise.accuracy == "exact":
+            return ozaki1.rectangle(bits, bits, promise.kinds).scheme
+        return ozaki1.triangle(ozaki1.slices_for(bits + 6), promise.kinds).scheme
+    size = 4.0**bits * (0.5 if promise.accuracy in ("entrywise", "normwise") else promise.k / 8)
+    count = min(ozaki2.moduli_for(size, promise.kinds), ozaki2.most_moduli(promise.kinds))
+    return ozaki2.scheme(count, promise.kinds)
+
+
+def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None) -> Iterator[Budget]:
+    """Budgets in rising order, from one below which nothing could be proved."""
+    if promise.method == "ozaki1":
+        least = promise.accuracy if isinstance(promise.accuracy, int) else promise.precision - 8
+        for slices in range(ozaki1.slices_for(least), ozaki1.MOST_SLICES + 1):
+            if max_bits is None or ozaki1.bits_kept(slices) <= max_bits:
+                yield ozaki1.triangle(slices, promise.kinds)
+        return
+    spans = max(left.span, 1), max(right.span, 1)
+    limits = _largest_room(left, max_bits), _largest_room(right, max_bits)
+    hopeless = 2.0 ** (promise.precision - 5)
+    first = ozaki2.moduli_for(min(spans[0], hopeless) * min(spans[1], hopeless), promise.kinds)
+    least_left, least_right = min(spans[0], promise.least_room), min(spans[1], promise.least_room)
+    for count in range(first, ozaki2.most_moduli(promise.kinds) + 1):
+        budget = ozaki2.shared_out(count, promise.kinds, spans, limits)
+        if budget.left.room >= least_left and budget.right.room >= least_right:
+            yield budget
+
+
+def _largest_room(side: Summary, max_bits: int | None) -> float:
+    if max_bits is None or not side.norm or side.width <= max_bits:
+        return math.inf
+    return 0.999 * 2.0 ** min(max_bits, 1000) / side.inverse_norm
+
+
+def exact(promise: Promise, left: Summary, right: Summary) -> Budget | None:
+    """The budget under which nothing is rounded or dropped, if the rows are narrow enough for one."""
+    if max(left.width, right.width) > WIDEST_EXACT:
+        return None
+    if promise.method == "ozaki1":
+        return ozaki1.rectangle(left.width, right.width, promise.kinds)
+    a, b = max(left.span, 1), max(right.span, 1)
+    return ozaki2.holding(Scaling(a, True), Scaling(b, True), a * b, promise.k, promise.kinds)
+
+
+def fixed_point(promise: Promise, norms: tuple[float, float] = (math.inf, math.inf)) -> Budget:
+    """Ozaki-II for a number of bits. Known row norms may save moduli, and never change the result."""
+    assert isinstance(promise.accuracy, int)
+    scalings, size = [], 1.0
+    for is_complex, norm in zip(promise.kinds, norms, strict=True):
+        # In a long complex product, the products of rounding errors could use up the promise's slack.
+        spare = is_complex and max(promise.k, CHUNK) > 2 ** (promise.accuracy - 2)
+        room = 2.0 ** (promise.accuracy - 1 + spare)
+        root = math.sqrt(promise.k * (1 + is_complex))
+        scalings.append(Scaling(room, False))
+        size *= min(2 * room * root, room * norm + root / 2)
+    return ozaki2.holding(scalings[0], scalings[1], size, promise.k, promise.kinds)
+
+
+def for_any_partner(promise: Promise, own: Summary) -> Budget | None:
+    """What to encode a prepared factor for: a partner like itself, or a somewhat harder one."""
+    if promise.accuracy == "exact":
+        return exact(promise, own, own._replace(span=max(own.span * 2**8, 2.0 ** (promise.precision + 36))))
+    if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
+        return fixed_point(promise)
+    usual = ordinary(promise).gemms
+    never_exact = own._replace(span=math.inf, width=math.inf)
+    rising = [
+        budget for budget in ladder(promise, never_exact, never_exact, None) if budget.scheme.gemms >= usual
+    ]
+    return next((budget for budget in rising[:3] if worst_case(promise, budget, own, own) <= 1), rising[0])
+
+
+def of_kinds(budget: Budget, kinds: Kinds) -> Budget:
+    """The evenly shared budget of the same size, for factors of other kinds."""
+    if budget.scheme.method == "ozaki1":
+        return ozaki1.triangle(budget.scheme.left.digits, kinds)
+    count = len({each.modulus for each in budget.scheme.sums})
+    return ozaki2.shared_out(count, kinds, (math.inf, math.inf), (math.inf, math.inf))
+
+
+def bits_kept(scaling: Scaling, side: Summary | None) -> int:
+    """The most bits that any row keeps, counted from its largest entry."""
+    if side is None:
+        return math.frexp(scaling.room)[1]
+    room = scaling.room * side.inverse_norm if scaling.by_norm else scaling.room
+    return min(math.frexp(room)[1], int(side.width))

@@ -1,0 +1,132 @@
+"""The cost model behind method="auto": native, Ozaki-I or Ozaki-II, and for host arrays, CPU or GPU.
+
+Estimates follow from the shape and a fixed profile of the card, never from timings.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from ozaki.operand import Shape
+from ozaki.planning import budgets
+from ozaki.planning.proof import Promise
+from ozaki.planning.tiling import padded
+from ozaki.schemes.scheme import CHUNK, Kinds, Scheme
+
+
+class Profile(NamedTuple):
+    """What a card sustains: operations or bytes per second."""
+
+    fp64: float
+    fp32: float
+    int8: float
+    bandwidth: float
+    multiprocessors: int
+
+
+# Sustained operations per multiprocessor and peak-clock cycle: FP64, FP32, INT8. Hopper's are measured;
+# the others are NVIDIA's peak figures, scaled by what the same kind of kernel reaches on Hopper.
+_RATES = {
+    (8, 0): (115, 115, 2600),
+    (8, 6): (3.6, 150, 1400),
+    (8, 9): (3.6, 150, 1400),
+    (9, 0): (205, 185, 5400),
+    (10, 0): (115, 200, 2800),
+    (10, 3): (3.6, 200, 90),
+    (12, 0): (3.6, 150, 1400),
+}
+
+CALL_SECONDS = 200e-6  # the host's work, the launches and the one wait of an emulated call
+NATIVE_CALL_SECONDS = 10e-6
+TILE_OVERHEAD = 380  # the columns of k that could be multiplied while a tile is stored
+HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 4e11, 2e10, 1.5e10, 5e-4
+
+
+def profile(
+    capability: tuple[int, int], multiprocessors: int, clock: float, peak_bandwidth: float
+) -> Profile:
+    known = max((each for each in _RATES if each <= capability), default=(8, 0))
+    fp64, fp32, int8 = (rate * multiprocessors * clock for rate in _RATES[known])
+    return Profile(fp64, fp32, int8, 0.75 * peak_bandwidth, multiprocessors)
+
+
+H200 = profile((9, 0), 132, 1.98e9, 4.8e12)
+
+
+class Work(NamedTuple):
+    """A product, as far as its cost goes."""
+
+    shape: Shape
+    kinds: Kinds
+    precision: int
+    share: float = 1.0  # of the result that is computed
+    prepared: tuple[bool, bool] = (False, False)
+
+    @property
+    def real_bytes(self) -> int:
+        return 8 if self.precision == 53 else 4
+
+    @property
+    def flops(self) -> float:
+        shape = self.shape
+        return (8 if any(self.kinds) else 2) * shape.count * shape.m * shape.n * shape.k * self.share
+
+    @property
+    def bytes(self) -> float:
+        shape, (left, right) = self.shape, self.shape.factor_counts
+        parts = (left * shape.m * (1 + self.kinds[0]) + right * shape.n * (1 + self.kinds[1])) * shape.k
+        return self.real_bytes * (parts + shape.count * shape.m * shape.n * (1 + any(self.kinds)))
+
+
+def native_seconds(card: Profile, work: Work) -> float:
+    rate = card.fp64 if work.precision == 53 else card.fp32
+    return NATIVE_CALL_SECONDS + max(work.flops / rate, work.bytes / card.bandwidth)
+
+
+def gemm_seconds(card: Profile, work: Work) -> float:
+    """One INT8 product of the whole batch."""
+    shape = work.shape
+    entries = shape.count * padded(shape.m, 256) * padded(shape.n, 256) * work.share
+    return 2 * entries * (padded(shape.k, CHUNK) + TILE_OVERHEAD) / card.int8
+
+
+@functools.lru_cache(maxsize=4096)
+def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
+    shape = work.shape
+    tiles = shape.count * scheme.planes * -(-shape.m // 256) * -(-shape.n // 256) * work.share
+    waves = tiles / (card.multiprocessors / 2)
+    multiply = scheme.gemms * gemm_seconds(card, work) * -(-waves // 1) / waves
+
+    moved, fp64_steps = 0.0, 0.0
+    sides = zip((shape.m, shape.n), shape.factor_counts, work.kinds, (scheme.left, scheme.right), strict=True)
+    for (rows, count, is_complex, encoding), prepared in zip(sides, work.prepared, strict=True):
+        if not prepared:
+            entries = count * padded(rows, 32) * padded(shape.k, CHUNK) * work.share
+            moved += entries * (2 * work.real_bytes * (1 + is_complex) + encoding.planes)
+            fp64_steps += entries * (1 + is_complex) * 6 * encoding.digits
+    sum_bytes = scheme.planes * (16 if scheme.wide else 2)
+    moved += (
+        shape.count * shape.m * shape.n * work.share * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
+    )
+    return CALL_SECONDS + multiply + max(moved / card.bandwidth, 2 * fp64_steps / card.fp64)
+
+
+@functools.lru_cache(maxsize=4096)
+def choose(card: Profile, work: Work, accuracy: str | int, native_allowed: bool) -> tuple[str, str]:
+    """The method that should be fastest on well-scaled data, and the reason in words."""
+    seconds = {"native": native_seconds(card, work)} if native_allowed else {}
+    for method in ("ozaki2", "ozaki1"):
+        promise = Promise(method, accuracy, work.precision, work.kinds, work.shape.k, work.shape.k)
+        seconds[method] = emulated_seconds(card, work, budgets.ordinary(promise))
+    best = min(seconds, key=seconds.__getitem__)
+    estimates = ", ".join(f"{method} {1e3 * time:.3g} ms" for method, time in seconds.items())
+    return best, f"{best} should be fastest: {estimates}"
+
+
+def worth_a_gpu(card: Profile, work: Work, emulated: bool) -> bool:
+    """Whether host arrays are multiplied sooner on `card`, copies included, than on the CPU."""
+    on_cpu = max(work.flops / HOST_FLOPS, work.bytes / HOST_BANDWIDTH) * (50 if emulated else 1)
+    scheme = budgets.ordinary(Promise("ozaki2", "normwise", work.precision, work.kinds, 1, 1))
+    on_gpu = min(native_seconds(card, work), emulated_seconds(card, work, scheme))
+    return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu

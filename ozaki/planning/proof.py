@@ -1,0 +1,120 @@
+"""The inequality that decides whether a budget keeps a promise. docs/accuracy.md derives it.
+
+Entry (i, j) is proved when
+
+    factor_a · size_i · weight_j  +  factor_b · size_j · weight_i  ≤  floor_ij,
+
+where the left side bounds the error over the promised tolerance, and `floor` bounds from below what
+the promise multiplies that tolerance by. A term is dropped when its row rounds exactly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki.planning.rows import NORM_EXCESS, TOTAL_EXCESS, Summary, spans
+from ozaki.schemes import ozaki1
+from ozaki.schemes.scheme import Budget, Kinds
+
+LEVELS = 32  # of a ladder of budgets; the last means that none proves the entry
+TERMS = np.dtype(
+    [*((name, "f4") for name in ("size", "weight", "mean", "deviation", "unit")), ("exact_from", "i4")]
+)
+
+# Covers the product of the two rounding errors, and the rounding of this inequality itself.
+SLACK = 1 + 2**-7
+
+
+class Promise(NamedTuple):
+    """What is to be proved, for one scheme."""
+
+    method: str
+    accuracy: str | int
+    precision: int  # bits in the result type's significand
+    kinds: Kinds
+    k: int
+    least_k: int  # below k only in a group of products
+
+    @property
+    def tolerance(self) -> float:
+        """The error allowed before the final rounding, as a multiple of the floor."""
+        if isinstance(self.accuracy, int):
+            return 2.0 ** (2 - self.accuracy)
+        return (4 * math.sqrt(self.least_k) - 1) * 2.0**-self.precision
+
+    @property
+    def least_room(self) -> float:
+        """Under Ozaki-II, with less room than this the rounding errors would outgrow `SLACK`."""
+        return 2.0**14 * math.sqrt(self.k)
+
+    @property
+    def least_weight(self) -> float:
+        """A row weighs its 1-norm, but at least this many times its 2-norm.
+
+        Worst-case errors go with the 1-norm and typical ones with the 2-norm, so the default's larger
+        figure keeps its rms error at native's level on rows with a few large entries.
+        """
+        return math.sqrt(self.k) * (0.5 if self.accuracy == "entrywise" else 1 / 16)
+
+    def factors(self, budget: Budget) -> tuple[float, float]:
+        per_tolerance = SLACK / self.tolerance
+        if self.method == "ozaki1":
+            half = ozaki1.triangle_error(budget.scheme) * per_tolerance / 2
+            return half, half
+        left, right = (math.sqrt(2) if is_complex else 1 for is_complex in self.kinds)
+        return left * per_tolerance / budget.left.room, right * per_tolerance / budget.right.room
+
+
+def worst_case(promise: Promise, budget: Budget, left: Summary, right: Summary) -> float:
+    """The most of its tolerance that any entry can use, from the maxima over rows alone."""
+    if not (left.norm and right.norm):
+        return 0.0
+    factor_a, factor_b = promise.factors(budget)
+    if promise.method == "ozaki2":
+        factor_a *= left.span > budget.left.room
+        factor_b *= right.span > budget.right.room
+    (size_a, weight_a), (size_b, weight_b) = _per_floor(promise, left), _per_floor(promise, right)
+    error = factor_a * size_a * weight_b + factor_b * size_b * weight_a
+    kept = 1 - left.deviation_per_mean * right.deviation_per_mean if promise.accuracy == "entrywise" else 1
+    return error / kept if kept > 2**-20 else math.inf if error else 0.0
+
+
+def _per_floor(promise: Promise, side: Summary) -> tuple[float, float]:
+    """The largest size and weight of a row, each over that row's share of the floor."""
+    if promise.accuracy == "entrywise":
+        one, norm, total = side.inverse_mean, side.norm_per_mean, side.total_per_mean
+    elif promise.accuracy == "normwise":
+        one, norm, total = NORM_EXCESS * side.inverse_norm, NORM_EXCESS, NORM_EXCESS * side.total_per_norm
+    else:  # a number of bits, which needs a proof only under Ozaki-I
+        one = norm = total = math.sqrt(TOTAL_EXCESS * side.inverse_total)
+    if promise.method == "ozaki1":
+        return one, promise.k * one
+    return norm, max(total, promise.least_weight * norm)
+
+
+def row_terms(promise: Promise, rows: NDArray[np.void], rooms: Sequence[float]) -> NDArray[np.void]:
+    """One factor's rows as the entrywise inequality needs them, for a ladder with these rooms."""
+    terms = np.empty(rows.shape, TERMS)
+    terms["mean"], terms["deviation"] = rows["mean"], rows["deviation"]
+    terms["unit"] = np.ldexp(np.float32(1), rows["unit"] - rows["top"])
+    if promise.method == "ozaki1":
+        terms["size"] = rows["norm"] > 0
+        terms["weight"] = terms["size"] * promise.k
+        terms["exact_from"] = LEVELS  # the dropped pairs remain
+    else:
+        terms["size"] = rows["norm"]
+        terms["weight"] = np.maximum(rows["total"], rows["norm"] * promise.least_weight)
+        terms["exact_from"] = np.searchsorted(rooms, spans(rows))
+    nonfinite = rows["nonfinite"] != 0
+    terms["size"][nonfinite], terms["exact_from"][nonfinite] = np.nan, LEVELS
+    return terms
+
+
+def level_factors(promise: Promise, ladder: Sequence[Budget]) -> NDArray[np.float32]:
+    """`factors` for each level, kept clear of underflow."""
+    return np.maximum([promise.factors(budget) for budget in ladder], 2.0**-80).astype(np.float32)

@@ -1,0 +1,55 @@
+"""What measuring tells about each row of an operand, and about all of them together."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki.schemes.scheme import Scaling
+
+# A row of zeros, or one with an Inf or NaN, has zero in every field but the last.
+ROW = np.dtype(
+    [
+        (
+            "top",
+            "i4",
+        ),  # the exponent of the largest real or imaginary part; floats below are in units of 2^top
+        ("lowest", "i4"),  # the exponent of the lowest set bit
+        ("norm", "f4"),  # ≥ the 2-norm
+        ("total", "f4"),  # ≥ the 1-norm
+        ("mean", "f4"),  # ≤ √k times the mean of the clipped magnitudes
+        ("deviation", "f4"),  # ≥ √k times their standard deviation
+        ("unit", "i4"),  # the exponent of one step of the proof's magnitude bytes
+        ("nonfinite", "i4"),
+    ]
+)
+NORM_EXCESS, TOTAL_EXCESS = 1.0625, 1.5  # `norm` and `total` are at most this many times the truth
+
+
+class Summary(NamedTuple):
+    """The largest value of each figure over the finite, nonzero rows; zero if there are none."""
+
+    nonfinite: float  # 1 if any row holds an Inf or NaN
+    width: float  # bits from the highest set one to the lowest
+    span: float  # the room in which a row rounds exactly
+    norm: float
+    inverse_norm: float
+    inverse_total: float
+    inverse_mean: float
+    total_per_norm: float
+    norm_per_mean: float
+    total_per_mean: float
+    deviation_per_mean: float
+
+
+def spans(rows: NDArray[np.void]) -> NDArray[np.float64]:
+    return np.ldexp(rows["norm"].astype(float), np.minimum(rows["top"] - rows["lowest"], 1000))
+
+
+def scale_exponents(rows: NDArray[np.void], scaling: Scaling) -> NDArray[np.int64]:
+    """For each row, the largest s with 2ˢ · size ≤ room."""
+    size = np.where(scaling.by_norm & (rows["norm"] > 0), rows["norm"], 1).astype(float)
+    # The floor of the logarithm of a quotient is the exponent field of the difference of the bit patterns.
+    return ((np.float64(scaling.room).view(np.int64) - size.view(np.int64)) >> 52) - rows["top"]

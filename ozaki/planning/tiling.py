@@ -1,0 +1,171 @@
+"""Cutting a product into blocks that fit the scratch memory. No cut changes a bit of the result."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ozaki.operand import Shape, Triangle, Window
+from ozaki.schemes.scheme import CHUNK
+
+STRIP = 32  # planes are padded to this many rows
+GRANULE = 64  # blocks start on multiples of this, and sums are padded to this many columns
+OVERREAD = 256 * CHUNK  # a tile may read this far past the last plane
+MOST_ENTRIES = 2**36  # in one block, padding included; it keeps launches within 32-bit grids
+
+
+def padded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+class Footprint(NamedTuple):
+    """What a block costs: bytes for each entry of its three matrices, and how many entries each may have."""
+
+    left: int
+    right: int
+    out: int
+    longest_k: int = 2**62
+    limits: tuple[float, float, float] = (math.inf, math.inf, math.inf)
+    shared: bool = False  # whether a block on the diagonal needs the left planes only
+
+    def plus(self, other: Footprint) -> Footprint:
+        a, b, c = map(min, self.limits, other.limits)
+        sizes = self.left + other.left, self.right + other.right, self.out + other.out
+        return Footprint(*sizes, min(self.longest_k, other.longest_k), (a, b, c))
+
+
+class Block(NamedTuple):
+    left: Window
+    right: Window
+    out: Window
+
+
+class Tiling(NamedTuple):
+    shape: Shape
+    box: tuple[int, ...]  # a block's extent along each batch axis
+    rows: int
+    columns: int
+    depth: int
+
+    def buffers(self, footprint: Footprint) -> tuple[int, int, int]:
+        """Bytes of the left planes, the right planes and the sums."""
+        left, right = (math.prod(map(min, self.box, side)) for side in self.shape.factor_batches)
+        if footprint.shared and self.rows == self.shape.m:
+            right = 0
+        return (
+            planes_bytes(left * footprint.left, self.rows, self.depth),
+            planes_bytes(right * footprint.right, self.columns, self.depth),
+            padded(math.prod(self.box) * footprint.out * self.rows * padded(self.columns, GRANULE), 512),
+        )
+
+    def blocks(self, triangle: Triangle | None = None) -> Iterator[Block]:
+        """Each block once, with all of k. Neighbours share a factor, which then need not be encoded again."""
+        shape, k = self.shape, range(self.shape.k)
+        for corner, box in boxes(shape.batch, self.box):
+            left, right, out = (
+                _matrices(batch, corner, box) for batch in (*shape.factor_batches, shape.batch)
+            )
+            columns = list(pieces(shape.n, self.columns))
+            for rows in pieces(shape.m, self.rows):
+                for each in columns:
+                    lead = each.start - rows.start
+                    if not triangle or (lead >= 0 if triangle == "upper" else lead <= 0):
+                        yield Block(Window(*left, rows, k), Window(*right, each, k), Window(*out, rows, each))
+                columns.reverse()
+
+
+def planes_bytes(planes: int, rows: int, depth: int) -> int:
+    return planes and planes * padded(rows, STRIP) * padded(depth, CHUNK) + OVERREAD
+
+
+def pieces(size: int, step: int) -> Iterator[range]:
+    return (range(start, min(start + step, size)) for start in range(0, size, step))
+
+
+def boxes(batch: tuple[int, ...], box: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    for ranges in itertools.product(*map(pieces, batch, box)):
+        yield tuple(each.start for each in ranges), tuple(map(len, ranges))
+
+
+def _matrices(
+    batch: tuple[int, ...], corner: tuple[int, ...], box: tuple[int, ...]
+) -> tuple[int, tuple[int, ...]]:
+    first = 0
+    for size, index in zip(batch, corner, strict=True):
+        first = first * size + min(index, size - 1)
+    return first, tuple(map(min, batch, box))
+
+
+def row_windows(count: int, rows: int, columns: int, most_rows: int) -> Iterator[Window]:
+    """Windows of whole rows that cover a stack."""
+    for matrices in pieces(count, max(most_rows // rows, 1)):
+        for each in pieces(rows, most_rows):
+            yield Window(matrices.start, (len(matrices),), each, range(columns))
+
+
+def smallest(shape: Shape) -> Tiling:
+    return Tiling(
+        shape, (1,) * len(shape.batch), min(shape.m, GRANULE), min(shape.n, GRANULE), min(shape.k, CHUNK)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def fitting(shape: Shape, footprint: Footprint, room: int, square: bool) -> Tiling:
+    """The tiling that moves the fewest bytes within `room`, which must hold the `smallest` one."""
+
+    def fits(tiling: Tiling) -> bool:
+        left, right = (math.prod(map(min, tiling.box, side)) for side in shape.factor_batches)
+        count, rows, columns = math.prod(tiling.box), tiling.rows, tiling.columns
+        entries = left * rows * shape.k, right * columns * shape.k, count * rows * columns
+        return (
+            sum(tiling.buffers(footprint)) <= room
+            and all(each <= limit for each, limit in zip(entries, footprint.limits, strict=True))
+            and count * padded(rows, 256) * padded(columns, 256) * footprint.out <= MOST_ENTRIES
+        )
+
+    def traffic(tiling: Tiling) -> float:
+        down, across, deep = (
+            -(-a // b) for a, b in zip((shape.m, shape.n, shape.k), tiling[2:], strict=True)
+        )
+        left = shape.m * shape.k * (8 + footprint.left) * (across if deep > 1 else 1)
+        right = shape.n * shape.k * (8 + footprint.right) * (down if deep * across > 1 else 1)
+        launches = (
+            down * across * deep * 2e8
+        )  # what a card could have moved in the time of a block's launches
+        return left + right + shape.m * shape.n * footprint.out * 2 * deep + launches
+
+    depths = [depth for depth in _sizes(shape.k, CHUNK) if depth <= footprint.longest_k]
+    for box in _boxes_by_size(shape.batch):
+        if fits(whole := Tiling(shape, box, shape.m, shape.n, depths[0])):
+            return whole
+    ones = (1,) * len(shape.batch)
+    candidates = (
+        next(filter(fits, (Tiling(shape, ones, rows, columns, depth) for depth in depths)), None)
+        for rows in _sizes(shape.m, GRANULE)
+        for columns in ([rows] if square else _sizes(shape.n, GRANULE))
+        if fits(Tiling(shape, ones, rows, columns, depths[-1]))
+    )
+    return min(filter(None, candidates), key=traffic)
+
+
+def _sizes(size: int, granule: int) -> list[int]:
+    """Falling block sizes that cut `size` about evenly, down to one granule."""
+    sizes, parts = [size], 1
+    while sizes[-1] > granule:
+        parts = max(parts + 1, parts * 4 // 3)
+        even = -(-size // parts)
+        step = padded(even, 256 if even > 512 else granule)
+        if step < sizes[-1]:
+            sizes.append(step)
+    return sizes
+
+
+def _boxes_by_size(batch: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """Boxes that are cut along one axis only, so that each factor's matrices in them are consecutive."""
+    yield batch
+    for axis, size in enumerate(batch):
+        for extent in _sizes(size, 1)[1:]:
+            yield (*(1,) * axis, extent, *batch[axis + 1 :])
