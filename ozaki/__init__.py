@@ -1,8 +1,36 @@
 """FP64 matrix products on INT8 tensor cores, with a proved error bound on every entry."""
 
+from ozaki.api.blas import cgemm, dgemm, dsyrk, sgemm, zgemm, zherk, zsyrk
+from ozaki.api.matmul import explain, grouped_matmul, matmul
+from ozaki.api.patching import patch
+from ozaki.api.prepared import Prepared, prepare
+from ozaki.api.tensors import dot, einsum, tensordot, transpose
 from ozaki.report import FallbackError, FallbackWarning, Report, record
 from ozaki.settings import options
 
 __version__ = "0.1.0"
 
-__all__ = ["FallbackError", "FallbackWarning", "Report", "options", "record"]
+__all__ = [
+    "FallbackError",
+    "FallbackWarning",
+    "Prepared",
+    "Report",
+    "cgemm",
+    "dgemm",
+    "dot",
+    "dsyrk",
+    "einsum",
+    "explain",
+    "grouped_matmul",
+    "matmul",
+    "options",
+    "patch",
+    "prepare",
+    "record",
+    "sgemm",
+    "tensordot",
+    "transpose",
+    "zgemm",
+    "zherk",
+    "zsyrk",
+]
