@@ -31,13 +31,15 @@ class Job:
 
     @property
     def multiply_adds(self) -> int:
+        """Of the full-size product, which is what a report counts its INT8 GEMMs in."""
         letters = self.subscripts.split("->")[0].replace(",", "")
         lengths = dict(zip(letters, self.operands[0].shape + self.operands[1].shape, strict=True))
-        return math.prod(lengths.values()) // (2 if self.upper_only else 1)
+        return math.prod(lengths.values())
 
     @property
     def flops(self) -> int:
-        return (8 if self.operands[0].dtype.kind == "c" else 2) * self.multiply_adds
+        full = (8 if self.operands[0].dtype.kind == "c" else 2) * self.multiply_adds
+        return full // 2 if self.upper_only else full
 
     def factors(self, index: tuple[int, ...], device: Device) -> list[np.ndarray]:
         """The two vectors, on the host, whose dot product is that entry of the result."""

@@ -16,15 +16,15 @@ from validation.output import Row
 COLOURS = {"blas": "#000000", "ozaki2": "#0072b2", "ozaki1": "#009e73", "cuBLAS": "#e69f00"}
 MARKERS = {"entrywise": "o", "normwise": "s", "exact": "*"}
 ERROR_AXIS = "rms error / u·|A||B|"
-AGAINST_PHI = {
-    NATIVE.label: "-",
-    "ozaki2 entrywise": "o-",
-    "ozaki1 entrywise": ".-",
-    "ozaki2 normwise": "s:",
-    "ozaki2 55 bits": "--",
-    "ozaki2 exact": "*-.",
-    "cuBLAS automatic": "x-",
-    "cuBLAS 55 bits": "--",
+AGAINST_PHI = {  # format, colour, width
+    "ozaki2 entrywise": ("o-", COLOURS["ozaki2"], 3.5),
+    "ozaki1 entrywise": ("-", COLOURS["ozaki1"], 1.2),
+    "ozaki2 normwise": ("s:", "#56b4e9", 1.2),
+    "ozaki2 55 bits": ("--", "#56b4e9", 1.2),
+    "ozaki2 exact": (":", "#cc79a7", 1.8),
+    NATIVE.label: ("-", COLOURS["blas"], 1.2),
+    "cuBLAS automatic": ("x-", COLOURS["cuBLAS"], 1.2),
+    "cuBLAS 55 bits": ("--", COLOURS["cuBLAS"], 1.2),
 }
 
 
@@ -67,10 +67,9 @@ def _fixed_bits(record: Row, method: str) -> list[Row]:
 def _against_phi(axes: Axes, records: Sequence[Row]) -> None:
     axes.set(xlabel="φ, the spread of the exponents", ylabel=ERROR_AXIS, yscale="log", ylim=(1e-2, 1e6))
     phis = [record["phi"] for record in records]
-    for label, style in AGAINST_PHI.items():
+    for label, (style, colour, width) in AGAINST_PHI.items():
         if results := [record["results"][label] for record in records if label in record["results"]]:
-            colour = COLOURS[results[0]["method"]]
-            axes.plot(phis, list(map(_rms, results)), style, color=colour, label=label, markersize=4)
+            axes.plot(phis, list(map(_rms, results)), style, color=colour, linewidth=width, label=label)
 
 
 def _against_bits(axes: Axes, records: Sequence[Row]) -> None:
@@ -103,4 +102,12 @@ def _speed_against_error(axes: Axes, records: Sequence[Row]) -> None:
                 axes.annotate(result["accuracy"], point(result), (2, 4), textcoords="offset points", size=7)
     for label, result in record["results"].items():
         if result["method"] in COLOURS and (marker := MARKERS.get(result["accuracy"])):
-            axes.plot(*point(result), marker, color=COLOURS[result["method"]], label=label, markersize=8)
+            fill = "full" if marker == "o" else "none"  # normwise often lands on the default
+            axes.plot(
+                *point(result),
+                marker,
+                color=COLOURS[result["method"]],
+                label=label,
+                markersize=8,
+                fillstyle=fill,
+            )

@@ -1,0 +1,164 @@
+"""`python -m validation` passes the library, and fails one that has been tampered with."""
+
+import json
+
+import numpy as np
+import pytest
+
+import ozaki
+from validation import plans, plots
+from validation.cli import main
+from validation.device import NoGpuError
+
+
+@pytest.fixture
+def validate(tmp_path, monkeypatch):
+    """Runs a smaller quick plan, and gives its exit status and the labels of the broken results."""
+    size = plans.Size(m=12, n=11, k=64, sample_side=5)
+    for name in ("QUICK", "QUICK_ON_GPU"):
+        monkeypatch.setattr(plans, name, plans.Plan(size, timed=size))
+
+    def run(*arguments, device="cpu"):
+        status = main(["--device", device, "--out", str(tmp_path), "--processes", "1", *map(str, arguments)])
+        trials = json.loads((tmp_path / "results.json").read_text(encoding="utf-8"))["trials"]
+        return status, {label for t in trials for label, result in t["results"].items() if "broken" in result}
+
+    return run
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr(plots, "draw_all", lambda results, folder: None)
+
+
+@pytest.fixture
+def tamper(monkeypatch, no_plots):
+    """Lets `spoil(c, a, b)` change Ozaki-II's products at one accuracy."""
+
+    def install(accuracy, spoil):
+        honest = ozaki.matmul
+
+        def matmul(a, b, **options):
+            c = honest(a, b, **options)
+            if (options["method"], options["accuracy"]) == ("ozaki2", accuracy):
+                spoil(c, a, b)
+            return c
+
+        monkeypatch.setattr(ozaki, "matmul", matmul)
+
+    return install
+
+
+def test_the_library_passes_and_everything_is_written(validate, device, tmp_path, capsys):
+    only = ("--only", "real phi 0.5", "--only", "complex Inf")
+    assert validate(*only, "--processes", 2, device=device) == (0, set())
+    printed = capsys.readouterr()
+    assert "| real phi 0.5 |" in printed.out
+    assert "Every promise was kept" in printed.out
+    assert "[4/4" in printed.err
+    written = {path.name for path in tmp_path.glob("*.png")}
+    assert written == {"error-vs-phi.png", "error-vs-bits.png", "speed-vs-error.png"}
+
+
+@pytest.mark.parametrize("accuracy", ["entrywise", "normwise", "exact", 32, 55])
+@pytest.mark.parametrize("index", [(0, 0), (11, 10), (6, 7)])
+def test_one_wrong_entry_is_found_wherever_it_is(validate, tamper, accuracy, index):
+    def spoil(c, a, b):
+        c[index] += 1e-6 if accuracy == 32 else 1e-11
+
+    tamper(accuracy, spoil)
+    label = f"ozaki2 {accuracy}" + " bits" * isinstance(accuracy, int)
+    assert validate("--only", "real normal") == (1, {label})
+
+
+def test_exact_is_held_to_the_last_bit(validate, tamper):
+    tamper("exact", lambda c, a, b: np.nextafter(c.imag, np.inf, out=c.imag))
+    assert validate("--only", "complex normal") == (1, {"ozaki2 exact"})
+
+
+def test_errors_inside_the_bound_can_still_break_the_rms_limit(validate, tamper, capsys):
+    tamper("entrywise", lambda c, a, b: np.add(c, 4 * 2.0**-53 * (abs(a) @ abs(b)), out=c))
+    assert validate("--only", "real normal") == (1, {"ozaki2 entrywise"})
+    assert "the rms error is" in capsys.readouterr().out
+
+
+def test_a_lost_nan_is_found(validate, tamper):
+    tamper("entrywise", lambda c, a, b: np.nan_to_num(c[6, 7:8], copy=False))
+    assert validate("--only", "real Inf and NaN") == (1, {"ozaki2 entrywise"})
+
+
+@pytest.mark.parametrize(("family", "status"), [("real Demmel, b = 64", 1), ("real Demmel, b = 500", 0)])
+def test_exact_may_refuse_only_very_wide_spans(validate, tamper, family, status):
+    def refuse(c, a, b):
+        raise ValueError("too wide")
+
+    tamper("exact", refuse)
+    assert validate("--only", family)[0] == status
+
+
+def test_saved_results_print_the_same_and_keep_their_status(validate, tamper, tmp_path, capsys):
+    tamper("entrywise", lambda c, a, b: c.fill(np.nan))
+    validate("--only", "real normal")
+    first = capsys.readouterr().out
+    assert validate("--load", tmp_path / "results.json") == (1, {"ozaki2 entrywise"})
+    assert capsys.readouterr().out == first
+
+
+@pytest.mark.parametrize("types", [("f8", "f8"), (">f8", "c16"), ("f4", "f4"), ("i4", "f8")])
+def test_own_pair(validate, no_plots, device, tmp_path, capsys, types):
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "a.npy", (100 * rng.standard_normal((40, 5))).astype(types[0]).T)
+    np.save(tmp_path / "b.npy", rng.standard_normal((40, 600)).astype(types[1]))
+    assert validate(tmp_path / "a.npy", tmp_path / "b.npy", device=device) == (0, set())
+    assert "about as accurate as native" in capsys.readouterr().out
+
+
+def write_archive(path):
+    with path.open("wb") as file:
+        np.savez(file, a=np.eye(3))
+
+
+def write_truncated(path):
+    np.save(path, np.eye(3))
+    path.write_bytes(path.read_bytes()[:-8])
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: None, "cannot read"),
+        (lambda path: path.mkdir(), "cannot read"),
+        (lambda path: path.write_text(""), "saved by numpy.save"),
+        (lambda path: path.write_text("1,2,3\n4,5,6\n"), "saved by numpy.save"),
+        (write_archive, "saved by numpy.save"),
+        (write_truncated, "saved by numpy.save"),
+        (lambda path: np.save(path, np.full((3, 3), None)), "saved by numpy.save"),
+        (lambda path: np.save(path, np.full((3, 3), "x")), "use float32"),
+        (lambda path: np.save(path, np.ones(3)), "not shape (3,)"),
+        (lambda path: np.save(path, np.ones((0, 3))), "not shape (0, 3)"),
+        (lambda path: np.save(path, np.ones((3, 2))), "of shape (3, 2), by"),
+    ],
+)
+def test_a_bad_file_gets_one_line(validate, tmp_path, capsys, write, message):
+    write(tmp_path / "a.npy")
+    np.save(tmp_path / "b.npy", np.eye(3))
+    with pytest.raises(SystemExit, match="2"):
+        validate(tmp_path / "a.npy", tmp_path / "b.npy")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert "a.npy" in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--full"], "needs a CUDA GPU"), (["a.npy"], "two files"), (["--only", "nothing"], "no trial has")],
+)
+def test_a_bad_command_gets_one_line(validate, monkeypatch, capsys, arguments, message):
+    def no_gpu():
+        raise NoGpuError("none here")
+
+    monkeypatch.setattr("validation.cli.gpu", no_gpu)
+    with pytest.raises(SystemExit, match="2"):
+        validate(*arguments, device="auto")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
