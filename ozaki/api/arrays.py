@@ -156,6 +156,11 @@ def as_output(out: Any, gpu: Gpu) -> Array:
     return np.asarray(out)
 
 
+def can_receive(out: Array | None, shape: Shape, dtype: DType) -> bool:
+    """Whether the product routine can write its result straight to `out`."""
+    return out is not None and out.shape == shape and out.dtype == dtype and is_aligned(out)
+
+
 def wrong_output_shape(given: Shape, needed: Shape) -> ValueError:
     return ValueError(f"out has shape {given}, but the result has shape {needed}")
 

@@ -212,6 +212,8 @@ def _rank_k(
             out[...] = addend  # for the other triangle
     a = arrays.as_factor(a, dtype)
     a = arrays.completing(a, a, dtype, gpu)
+    if beta == 1 and (alpha == 0 or a.size == 0):
+        hermitian = False  # the BLAS returns at once, and leaves even an imaginary diagonal as it was
     rows = a.T if trans else a
     left = Stack(rows, conjugate=hermitian and trans == 2)
     right = Stack(rows, conjugate=hermitian and trans == 0)
@@ -235,6 +237,9 @@ def _flag(name: str, value: Any, allowed: tuple[int, ...]) -> int:
 
 def _scalar(name: str, value: Any, dtype: DType) -> complex:
     number = arrays.as_number(name, value)
+    if dtype is _S or dtype is _C:
+        with np.errstate(all="ignore"):
+            number = complex(np.complex64(number))  # what rounds to zero must read nothing, as zero does
     if not number.imag:
         return float(number.real)
     if dtype.kind == "c":

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from ozaki import product, report
+from ozaki import grouped, product, report
 from ozaki.api import arrays, foreign
 from ozaki.api.arrays import EMULATED, DType, Gpu, Shape
 from ozaki.api.prepared import Prepared, Side, as_stack
@@ -103,7 +103,7 @@ def _multiply_pairs(settings: Settings, *operands: Array) -> list[Array]:
         lefts.append(Stack(a))
         rights.append(Stack(b.T))
         outs.append(Stack(arrays.empty((a.shape[0], b.shape[1]), dtype, gpu)))
-    product.multiply_group(lefts, rights, outs, settings)
+    grouped.multiply_group(lefts, rights, outs, settings)
     return [out.array for out in outs]
 
 
@@ -119,13 +119,10 @@ class _Layout(NamedTuple):
     def shape(self) -> Shape:
         return self.batch + self.rows + self.columns
 
-    def filling(self, shape: Shape) -> _Layout:
-        """The layout that fills an `out` of `shape`: as in NumPy, it may broadcast the batch further."""
-        split = len(shape) - len(self.rows + self.columns)
-        wider = self._replace(batch=shape[: max(split, 0)])
-        if wider.shape != shape or not _broadcasts(self.batch, wider.batch):
-            raise arrays.wrong_output_shape(shape, self.shape)
-        return wider
+    def fills(self, shape: Shape) -> bool:
+        """Whether an `out` of `shape` will do: as in NumPy, it may broadcast the batch further."""
+        split = max(len(shape) - len(self.rows + self.columns), 0)
+        return shape[split:] == self.rows + self.columns and _broadcasts(self.batch, shape[:split])
 
     def unemulated_report(self, dtype: DType, gpu: Gpu, settings: Settings) -> Report:
         sizes = math.prod(self.rows), math.prod(self.columns), self.k
@@ -183,7 +180,7 @@ def _matmul(a: Any, b: Any, out: Any, bias: Any, activation: Activation | None, 
         return _multiply(a, b, out, bias, activation, arrays.gpu_of(like_a, like_b, out, bias), settings)
 
     foreign.check_output(out)
-    _check_bias(_layout(tuple(a.shape), tuple(b.shape)).shape if out is None else out.shape, bias)
+    _check_bias(_layout(tuple(a.shape), tuple(b.shape)).shape, bias)
     if library := foreign.unemulated_library(like_a, like_b):
         result = _epilogue_in(library, library.matmul(_values(a), _values(b)), bias, activation)
         return result if out is None else foreign.assign(out, result)
@@ -219,12 +216,10 @@ def _multiply(
     """`matmul` on NumPy arrays, CuPy arrays and prepared operands, with the result on `gpu`."""
     layout = _layout(a.shape, b.shape)
     dtype = product_type = np.promote_types(a.dtype, b.dtype)
-    target = None
-    if out is not None:
-        target = arrays.as_output(out, gpu)
-        if target.shape != layout.shape:
-            layout = layout.filling(target.shape)
     shape = layout.shape
+    target = None if out is None else arrays.as_output(out, gpu)
+    if target is not None and target.shape != shape and not layout.fills(target.shape):
+        raise arrays.wrong_output_shape(target.shape, shape)
     if bias is not None:
         _check_bias(shape, bias)
         if not _is_python_number(bias):
@@ -240,8 +235,7 @@ def _multiply(
         if report.wanted():
             report.publish(layout.unemulated_report(product_type, gpu, settings))
     else:
-        direct = target is not None and target.dtype == dtype and arrays.is_aligned(target)
-        result = target if direct else arrays.empty(shape, dtype, gpu)
+        result = target if arrays.can_receive(target, shape, dtype) else arrays.empty(shape, dtype, gpu)
         split = len(layout.batch), len(layout.rows)
         epilogue = PLAIN if activation is None else Epilogue(activation=activation)
         if bias is not None:
@@ -284,7 +278,7 @@ def _is_python_number(value: object) -> bool:
 def _check_bias(shape: Shape, bias: Any) -> None:
     bias_shape = tuple(bias.shape if hasattr(bias, "shape") else np.shape(bias))
     if not _broadcasts(bias_shape, shape):
-        raise ValueError(f"a bias of shape {bias_shape} does not broadcast to the result's {tuple(shape)}")
+        raise ValueError(f"a bias of shape {bias_shape} does not broadcast to the product's {shape}")
 
 
 def _check_cast(dtype: DType, out: Array) -> None:

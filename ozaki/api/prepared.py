@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeAlias, Unpack
 
-from ozaki import product
+from ozaki import prepared as encoding
 from ozaki.api import foreign
 from ozaki.api.arrays import EMULATED, DType, Shape, as_array, cast, empty, gpu_of, moved, using
 from ozaki.operand import Array, Stack
@@ -19,7 +19,9 @@ class Prepared:
     __slots__ = ("_specimen", "_stack", "dtype", "shape", "side")
     __array_ufunc__ = None  # NumPy would otherwise take this for a scalar object
 
-    def __init__(self, side: Side, shape: Shape, dtype: DType, stack: Stack | None, specimen: Any) -> None:
+    def __init__(
+        self, side: Side, shape: Shape, dtype: DType, stack: encoding.Prepared | None, specimen: Any
+    ) -> None:
         self.side = side
         self.shape = shape
         self.dtype = dtype
@@ -63,7 +65,7 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
 
     def encode(array: Array, _: None) -> Array:
         array = cast(array, array.dtype.newbyteorder("="))
-        stacks.append(product.prepare(as_stack(array, side, max(array.ndim - 2, 0)), settings))
+        stacks.append(encoding.prepare(as_stack(array, side, max(array.ndim - 2, 0)), settings))
         return empty((1,), array.dtype, gpu_of(array))
 
     specimen = foreign.call(encode, [x])
@@ -76,7 +78,7 @@ def as_stack(operand: Array | Prepared, side: Side, batch_ndim: int) -> Stack:
         stack = operand._stack
         assert stack is not None
         missing = batch_ndim - stack.batch_ndim
-        return product.with_batch_ndim(stack, batch_ndim) if missing else stack
+        return stack.with_batch_ndim(batch_ndim) if missing else stack
     row_ndim = 1 if operand.ndim > 1 else 0
     missing = batch_ndim + row_ndim + 1 - operand.ndim
     operand = _along_k(operand, side)

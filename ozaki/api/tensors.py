@@ -178,7 +178,7 @@ def _contract_arrays(
     if dtype in EMULATED and (
         planned.steps or alpha == 0 or _must_round_once(planned, dtype, beta, settings)
     ):
-        if target is not None and target.dtype == dtype and arrays.is_aligned(target):
+        if arrays.can_receive(target, shape, dtype):
             result = target
         else:
             result = target.astype(dtype) if target is not None and beta else arrays.empty(shape, dtype, gpu)

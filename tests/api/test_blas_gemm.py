@@ -92,6 +92,11 @@ def test_single_precision_routines_round_their_operands_first():
         assert ozaki.dgemm(1, a, np.ones(2)) == 2.0**-30
 
 
+def test_a_beta_that_rounds_to_zero_in_single_precision_reads_nothing():
+    call = 1, [[2]], [[3]], 1e-60, [[np.nan]]
+    assert_equal(ozaki.sgemm(*call), blas.sgemm(*call))
+
+
 def test_unaligned_operands_and_c():
     a = np.zeros(8 * 9 + 1, "uint8")[1:].view("float64").reshape(3, 3).T
     a[...] = integers(0, (3, 3))

@@ -61,6 +61,13 @@ def test_odd_calls_agree_with_scipy(name, call):
     assert_equal(getattr(ozaki, name)(*call, method="ozaki2", fallback="raise"), getattr(blas, name)(*call))
 
 
+@pytest.mark.parametrize("beta", [1, 2])
+@pytest.mark.parametrize(("alpha", "k"), [(0, 3), (1, 0)])
+def test_zherk_with_nothing_to_add_treats_the_diagonal_as_scipy_does(alpha, k, beta):
+    call = alpha, np.ones((2, k), complex), beta, np.full((2, 2), 1 + 1j)
+    assert_equal(ozaki.zherk(*call), blas.zherk(*call))
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [

@@ -179,9 +179,9 @@ def test_a_bad_call_names_its_cause_and_leaves_out_alone(changes, error, message
 def test_explain_gives_the_report_of_matmul_and_publishes_nothing(method, device, xp):
     a, b = xp.asarray(normal(0, (3, 1, 8, 40))), xp.asarray(normal(1, (2, 40, 6)))
     with ozaki.record() as log:
-        explained = ozaki.explain(a, b, method=method)
+        explained = ozaki.explain(a, b, method=method, device=device)
         assert log == []
-        ozaki.matmul(a, b, method=method)
+        ozaki.matmul(a, b, method=method, device=device)
     assert (explained.shape, explained.batch, explained.device) == ((8, 6, 40), 6, device)
     for field in ("method", "shape", "batch", "dtype", "int8_gemms", "bits", "native_entries", "reason"):
         assert getattr(explained, field) == getattr(log[0], field)
