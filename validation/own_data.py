@@ -59,7 +59,7 @@ def advice(record: Row, on_gpu: bool) -> list[str]:
     if "rms" in (default := results["ozaki2 entrywise"]):
         proved = 1 - default["native_entries"] / entries
         lines.append(f"The default accuracy emulates {proved:.2%} of the entries: {default['reason']}.")
-        if proved < 0.99:
+        if proved < 0.99 and results["ozaki2 normwise"].get("native_entries") == 0:
             lines.append('If the tiny entries of your data are noise, accuracy="normwise" needs no fallback.')
 
     limit = rms_limit(results[NATIVE.label]["rms"])
@@ -80,5 +80,9 @@ def advice(record: Row, on_gpu: bool) -> list[str]:
         lines.append(
             f"The {'fastest' if on_gpu else 'cheapest emulated'} setting that is about as accurate as native "
             f"on the entries sampled is method={best['method']!r}, accuracy={best['accuracy']!r}."
+        )
+    if best and not on_gpu:
+        lines.append(
+            f"It takes {best['int8_gemms']} INT8 GEMMs. Run this on your GPU to see if that beats native."
         )
     return lines
