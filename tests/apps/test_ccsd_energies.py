@@ -79,6 +79,7 @@ def test_dipole_matches_pyscf(device):
     assert ccsd(WATER, "--device", device, "--dipole")["dipole"] == pytest.approx(expected, abs=1e-6, rel=0)
 
 
+@pytest.mark.filterwarnings("ignore:Basis may be available")
 @pytest.mark.parametrize(
     ("atoms", "basis", "charge", "ecp", "frozen"),
     [
