@@ -71,7 +71,7 @@ def _chosen_gpu(device: str) -> int | None:
         return int(device.partition(":")[2] or 0)
     if device != "auto" or availability.broken():
         raise _UnusableGpu(missing)
-    print(f"GPU: none ({missing.rstrip('.')})")
+    print(f"GPU: none usable ({missing.rstrip('.')})")
     return None
 
 

@@ -20,7 +20,6 @@ Place: TypeAlias = tuple[str, str]  # a module or class, and the name of an attr
 
 BLAS_FUNCTIONS = ("dgemm", "zgemm", "sgemm", "cgemm", "dsyrk", "zsyrk", "zherk")
 _EMULATED_TYPES = "fdFD"
-_TRANSPOSITIONS = {"N": 0, "T": 1, "C": 2}
 
 
 def _scipy_blas(name: str, /, *args: Any, **kwargs: Any) -> Array:
@@ -28,7 +27,6 @@ def _scipy_blas(name: str, /, *args: Any, **kwargs: Any) -> Array:
 
 
 def _pyscf_gemm(
-    name: str,
     dtype: type,
     /,
     trans_a: str,
@@ -45,17 +43,19 @@ def _pyscf_gemm(
     offsetb: int = 0,
     offsetc: int = 0,
 ) -> Array:
-    """PySCF's in-place GEMM on blocks of row-major arrays, as the column-major Cᵀ = op(B)ᵀ op(A)ᵀ."""
+    """PySCF's in-place GEMM on blocks of row-major arrays."""
     if 0 in (m, n, k) or not all(x.size and x.dtype == dtype and x.flags.c_contiguous for x in (a, b, c)):
         return NotImplemented
-    op_a, op_b = _TRANSPOSITIONS[trans_a.upper()], _TRANSPOSITIONS[trans_b.upper()]
-    left = _block(b, (n, k) if op_b else (k, n), offsetb).T
-    right = _block(a, (k, m) if op_a else (m, k), offseta).T
-    target = _block(c, (m, n), offsetc).T
-    result = getattr(ozaki, name)(alpha, left, right, beta, target, op_b, op_a, overwrite_c=1)
-    if not np.may_share_memory(result, target):  # a block narrower than c is not overwritten in place
-        target[...] = result
+    left, right = _factor(a, trans_a, (m, k), offseta), _factor(b, trans_b, (k, n), offsetb)
+    ozaki.einsum("mk,kn->mn", left, right, out=_block(c, (m, n), offsetc), alpha=alpha, beta=beta)
     return c
+
+
+def _factor(array: Array, trans: str, shape: tuple[int, int], offset: int) -> Array:
+    if trans in "Nn":
+        return _block(array, shape, offset)
+    transposed = _block(array, shape[::-1], offset).T
+    return transposed.conj() if trans in "Cc" else transposed
 
 
 def _block(array: Array, shape: tuple[int, int], offset: int) -> Array:
@@ -113,8 +113,8 @@ ROUTES: dict[str, dict[Place, Route]] = {
         for name in BLAS_FUNCTIONS
     },
     "pyscf.lib": {
-        ("pyscf.lib.numpy_helper", "_dgemm"): functools.partial(_pyscf_gemm, "dgemm", np.float64),
-        ("pyscf.lib.numpy_helper", "_zgemm"): functools.partial(_pyscf_gemm, "zgemm", np.complex128),
+        ("pyscf.lib.numpy_helper", "_dgemm"): functools.partial(_pyscf_gemm, np.float64),
+        ("pyscf.lib.numpy_helper", "_zgemm"): functools.partial(_pyscf_gemm, np.complex128),
         ("pyscf.lib.numpy_helper", "_numpy_einsum"): _pyscf_einsum,
     },
     "cupy": {
