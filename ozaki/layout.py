@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.operand import Stack, Window
+from ozaki.operand import Array, Stack, Window, on_gpu
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]  # (size, stride), fastest first
 
@@ -41,6 +41,21 @@ def groups(stack: Stack) -> tuple[Axes, ...]:
 def is_flat(stack: Stack) -> bool:
     """Whether the stack reshapes to three axes without a copy."""
     return sum(map(len, groups(stack))) == 3
+
+
+def may_overlap(first: Array, second: Array) -> bool:
+    if not (on_gpu(first) and on_gpu(second)):
+        return not (on_gpu(first) or on_gpu(second)) and np.may_share_memory(first, second)
+    # CuPy's own test misses arrays that reach the same memory through different owners.
+    (low, high), (other_low, other_high) = (_reach(x.shape, x.strides, x.itemsize) for x in (first, second))
+    return low - other_high < second.data.ptr - first.data.ptr < high - other_low
+
+
+@functools.lru_cache(maxsize=4096)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """The offsets of an array's first byte, and of the one after its last."""
+    ends = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + itemsize
 
 
 def read(stack: Stack, window: Window) -> NDArray[Any]:

@@ -31,7 +31,8 @@ class Place(NamedTuple):
 
 def place(arrays: Iterable[Array], work: dispatch.Work, settings: Settings, emulated: bool) -> Place:
     """Device arrays decide; for host arrays `device` does. `emulated` says that the BLAS will not do."""
-    indices = {array.device.id for array in (*arrays, settings.workspace) if on_gpu(array)}
+    given: tuple[Array, ...] = (*arrays, settings.workspace)
+    indices = {array.device.id for array in given if on_gpu(array)}
     if len(indices) > 1:
         raise ValueError(f"the arrays are on GPUs {sorted(indices)}: move them to one")
     if indices:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ozaki import decision, epilogue, layout, pipeline, placement, report
 from ozaki.job import Factor, Job, Native, Plan, Target
-from ozaki.operand import PLAIN, Array, Epilogue, Shape, Stack, Triangle, on_gpu
+from ozaki.operand import PLAIN, Epilogue, Shape, Stack, Triangle, on_gpu
 from ozaki.placement import Place
 from ozaki.planning.dispatch import Work
 from ozaki.prepared import Prepared
@@ -32,7 +32,7 @@ def multiply(
 ) -> None:
     """out[b, i, j] = steps(Σₜ left[b, i, t] · right[b, j, t]).
 
-    A factor's batch axes have the size of `out`'s, or 1. With a `triangle`, both factors hold the same
+    The factors' batch axes broadcast to `out`'s. With a `triangle`, both factors hold the same
     array and the rest of `out` is left alone. Nothing is written before the last chance of an error.
     """
     may_be_native = decision.native_allowed(settings, out.dtype)
@@ -135,21 +135,11 @@ def _rows_are_adjacent(out: Stack) -> bool:
     return 0 < abs(rows[0][1]) < abs(columns[0][1])
 
 
-def _overlap(first: Array, second: Array) -> bool:
-    if not on_gpu(first):
-        return not on_gpu(second) and np.may_share_memory(first, second)
-    return (
-        on_gpu(second)
-        and first.device.id == second.device.id
-        and sys.modules["cupy"].may_share_memory(first, second)
-    )
-
-
 def _clear_of(out: Stack, left: Stack, right: Stack, steps: Epilogue) -> tuple[Stack, Stack, Epilogue]:
     """Copy the inputs that writing to `out` would change before they are read."""
 
     def safe(stack: Stack) -> Stack:
-        return stack.holding(stack.array.copy()) if _overlap(stack.array, out.array) else stack
+        return stack.holding(stack.array.copy()) if layout.may_overlap(stack.array, out.array) else stack
 
     addend = steps.addend if steps.addend is None or steps.addend.array is out.array else safe(steps.addend)
     if steps.bias or addend is not steps.addend:

@@ -80,7 +80,7 @@ class Workspace:
     def check(self) -> None:
         if self.cap is not None and self.least > self.cap:
             raise ValueError(
-                f"a workspace of {self.cap} bytes is too small: this product needs at least {self.least} bytes"
+                f"a workspace of {self.cap} bytes is too small: at least {self.least} bytes are needed"
             )
 
     def _allocate(self, size: int) -> tuple[Any, Buffer]:

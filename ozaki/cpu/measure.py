@@ -20,6 +20,7 @@ from ozaki.workspace import Buffer, typed
 
 NO_TOP, NO_LOWEST = -(2**20), 2**20
 MAGNITUDE_BITS = 10  # a chunk's largest part lands in [2^10, 2^11)
+CLIP_EIGHTHS = 13  # of the chunk's mean nonzero magnitude: the moments bound is best there on normal data
 SUM_FRACTION, SQUARE_FRACTION = 18, 8  # extra bits kept when chunks are merged
 MARGIN = 2.0**-10  # covers every floating-point rounding of the proof
 
@@ -51,7 +52,7 @@ def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArra
     magnitudes = panels.magnitudes(parts, MAGNITUDE_BITS - tops[..., chunk_of] + shifts)
     nonzeros, sums = by_chunk(nonzero.any(axis=0)), by_chunk(magnitudes)
     squares = by_chunk(magnitudes**2) + shortfall * (2 * sums + shortfall * nonzeros)
-    clipped = np.minimum(magnitudes, (sums // np.maximum(nonzeros, 1))[..., chunk_of])
+    clipped = np.minimum(magnitudes, (CLIP_EIGHTHS * sums // np.maximum(8 * nonzeros, 1))[..., chunk_of])
 
     top = tops.max(axis=-1)
     gaps = (top[..., None] - tops).astype(np.int64)

@@ -36,7 +36,7 @@ def proved(job: Job, block: Block, target: Target) -> NDArray[np.bool_]:
 
 
 def optional(stack: Stack | None, window: Window) -> NDArray[Any] | None:
-    return stack and layout.read(stack, window)
+    return None if stack is None else layout.read(stack, window)
 
 
 def store(target: Target, window: Window, values: NDArray[Any], where: NDArray[np.bool_]) -> None:

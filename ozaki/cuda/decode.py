@@ -13,9 +13,9 @@ from ozaki.workspace import Buffer
 
 
 def decode(job: Job, budget: Budget, block: Block, sums: Buffer, target: Target) -> None:
-    scheme = budget.scheme
+    scheme, plain = budget.scheme, target.epilogue == PLAIN and not (job.triangle or target.levels)
     launch(
-        variants.decode(job.dtype, scheme, target.epilogue == PLAIN and not job.triangle, target.fused),
+        variants.decode(job.dtype, scheme, plain, target.fused),
         "decode",
         view.tiles(block.out, GRANULE, GRANULE),
         256,

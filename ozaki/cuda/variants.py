@@ -21,6 +21,7 @@ TUNING = {
     "RIGHT_POLICY": "EVICT_NORMAL",
     "SERPENTINE": 1,
     "IN_FLIGHT": 1,
+    "LAG": 0,
 }
 
 

@@ -25,6 +25,7 @@ from ozaki.settings import Settings
 TILE_REPAIR = 180  # to repair every tile
 NATIVE_ENTRY = 27  # to compute every entry natively; it makes fewer repairs cheaper within a tile too
 FURTHER_PROOF = 2  # about what the product of magnitudes costs, with its encoding and its verdict
+NEAR_MISS = 1.2  # maxima come from different rows; where they fail by less, each entry's own will pass
 
 EXACT = "nothing is rounded but the result"
 
@@ -123,6 +124,7 @@ class _Search:
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
         self.cheap_enough = self.ordinary + FURTHER_PROOF * (1 + any(job.kinds))
         self.nonfinite = nonfinite_entries(job)
+        self.near_miss = False
 
     def run(self) -> Plan | Native:
         job = self.job
@@ -130,7 +132,7 @@ class _Search:
             return Native("every entry meets an Inf or NaN", unproved=True)
         best = self.by_maxima()
         proof_gemms = 0
-        if self.promise.accuracy == "entrywise" and not self.settled(best):
+        if self.promise.accuracy == "entrywise" and (self.near_miss or not self.settled(best)):
             best = self._better(best, self._by_entries(magnitudes=False))
             if not self.settled(best) and balance(job):
                 best = self.by_maxima()
@@ -193,6 +195,7 @@ class _Search:
                 break
             if (used := proof.worst_case(promise, budget, left, right)) <= 1:
                 return self._plan(budget, "proved from row and column statistics", used)
+            self.near_miss |= used < NEAR_MISS and budget.scheme.gemms == self.ordinary
         return exact
 
     def _prepared_budgets(self) -> list[Budget]:

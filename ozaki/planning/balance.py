@@ -25,7 +25,10 @@ def balance(job: Job) -> bool:
     if not used.any() or left[used].max() + right[used].max() - (left + right)[used].max() < WORTH_MEASURING:
         return False
 
-    shifts = np.where(used, np.trunc((right - left) / 2), 0).astype(np.int32)
+    # Where one side is all zeros, or hidden by an Inf or NaN, the other is brought to the usual level.
+    usual = int(np.median((left + right)[used]))
+    left, right = np.where(left > _EMPTY, left, usual - right), np.where(right > _EMPTY, right, usual - left)
+    shifts = np.trunc((right - left) / 2).astype(np.int32)
     mark = workspace.mark()
     factors = job.left, job.right
     balanced = [

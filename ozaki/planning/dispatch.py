@@ -124,8 +124,11 @@ def choose(card: Profile, work: Work, accuracy: str | int, native_allowed: bool)
     return best, f"{best} should be fastest: {estimates}"
 
 
+@functools.lru_cache(maxsize=4096)
 def worth_a_gpu(card: Profile, work: Work, emulated: bool) -> bool:
     """Whether host arrays are multiplied sooner on `card`, copies included, than on the CPU."""
+    if not work.flops:
+        return False
     on_cpu = max(work.flops / HOST_FLOPS, work.bytes / HOST_BANDWIDTH) * (50 if emulated else 1)
     scheme = budgets.ordinary(Promise("ozaki2", "normwise", work.precision, work.kinds, 1, 1))
     on_gpu = min(native_seconds(card, work), emulated_seconds(card, work, scheme))

@@ -12,7 +12,7 @@ from ozaki.operand import Shape, Triangle, Window
 from ozaki.schemes.scheme import CHUNK
 
 STRIP = 32  # planes are padded to this many rows
-GRANULE = 64  # blocks start on multiples of this, and sums are padded to this many columns
+GRANULE = 64  # blocks start on multiples of this, and sums are padded to it
 OVERREAD = 256 * CHUNK  # a tile may read this far past the last plane
 MOST_ENTRIES = 2**36  # in one block, padding included; it keeps launches within 32-bit grids
 
@@ -58,7 +58,7 @@ class Tiling(NamedTuple):
         return (
             planes_bytes(left * footprint.left, self.rows, self.depth),
             planes_bytes(right * footprint.right, self.columns, self.depth),
-            padded(math.prod(self.box) * footprint.out * self.rows * padded(self.columns, GRANULE), 512),
+            math.prod(self.box) * footprint.out * padded(self.rows, GRANULE) * padded(self.columns, GRANULE),
         )
 
     def blocks(self, triangle: Triangle | None = None) -> Iterator[Block]:

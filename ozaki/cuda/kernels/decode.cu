@@ -25,10 +25,10 @@ struct Diagonal {
 
     static __device__ __forceinline__ int place(int c) { return c % 8 / 2 * 16 + c / 32 * 8 + c % 2 * 4; }
 
-    __device__ __forceinline__ Diagonal(const u8* first, i64 plane_stride) {
+    __device__ __forceinline__ Diagonal(const u8* first) {
         u32 loaded[4 * QUADS] = {};
 #pragma unroll
-        for (int s = 0; s < SUMS; ++s) loaded[s] = __ldcs(reinterpret_cast<const u32*>(first + s * plane_stride));
+        for (int s = 0; s < SUMS; ++s) loaded[s] = __ldcs(reinterpret_cast<const u32*>(first + s * PLANE_STRIDE));
         // From four entries of one plane in a word to four planes of one entry.
 #pragma unroll
         for (int quad = 0; quad < QUADS; ++quad) {
@@ -77,9 +77,9 @@ struct Diagonal {
 
     static __device__ __forceinline__ int place(int c) { return c; }
 
-    __device__ __forceinline__ Diagonal(const i64* first, i64 plane_stride) {
+    __device__ __forceinline__ Diagonal(const i64* first) {
 #pragma unroll
-        for (int i = 0; i < OWNED * SUMS; ++i) sums[i / SUMS][i % SUMS] = first[i % SUMS * plane_stride + i / SUMS * 8];
+        for (int i = 0; i < OWNED * SUMS; ++i) sums[i / SUMS][i % SUMS] = first[i % SUMS * PLANE_STRIDE + i / SUMS * 8];
     }
 
     __device__ __forceinline__ void values(int part, Value (&out)[OWNED]) const {
@@ -95,7 +95,8 @@ struct Diagonal {
 };
 #endif
 
-__device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&integers)[PARTS], int exponent) {
+__device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&integers)[PARTS]) {
+    const int exponent = entry.row.exponent + entry.column.exponent;
     const Target& target = entry.target;
     Result value = FUSED ? entry.addend() : Result{};
 #pragma unroll
@@ -117,7 +118,6 @@ extern "C" __global__ __launch_bounds__(THREADS) void decode(const __grid_consta
                                                              Scaling left_scaling, Scaling right_scaling,
                                                              i64 lowest_bit) {
     __shared__ Line lines[2 * SIDE];
-    __shared__ int exponents[2 * SIDE];
     const u32 down = ceil_div(sums.rows, SIDE), across = sums.groups;
     const u32 matrix = blockIdx.x / (down * across), group = blockIdx.x % across;
     const u32 first_row = blockIdx.x / across % down * SIDE;
@@ -127,21 +127,22 @@ extern "C" __global__ __launch_bounds__(THREADS) void decode(const __grid_consta
     if (threadIdx.x < 2 * SIDE) {
         const bool is_row = threadIdx.x < SIDE;
         Row measured = {};
-        lines[threadIdx.x] = is_row ? row_line(target, matrix, first_row + threadIdx.x, measured)
-                                    : column_line(target, matrix, group * SIDE + threadIdx.x - SIDE, measured);
-        exponents[threadIdx.x] =
-            is_row ? lowest_bit - left_scaling.exponent(measured) : -right_scaling.exponent(measured);
+        Line line = is_row ? row_line(target, matrix, first_row + threadIdx.x, measured)
+                           : column_line(target, matrix, group * SIDE + threadIdx.x - SIDE, measured);
+        line.exponent = is_row ? lowest_bit - left_scaling.exponent(measured) : -right_scaling.exponent(measured);
+        lines[threadIdx.x] = line;
     }
     __syncthreads();
 
+    const int rows = min(u32(SIDE), u32(sums.rows) - first_row);
     const int column = threadIdx.x % ROW_THREADS / 8 * 32 + threadIdx.x % 8;
 #pragma unroll 1
-    for (int row = threadIdx.x / ROW_THREADS; row < SIDE && lines[row].inside; row += THREADS / ROW_THREADS) {
+    for (int row = threadIdx.x / ROW_THREADS; row < rows; row += THREADS / ROW_THREADS) {
         Integer<WORDS> integers[OWNED][PARTS] = {};
 #pragma unroll 1
         for (int d = DIAGONALS - 1; d >= 0; --d) {
             const auto* first = sums.at<Diagonal::Entry>(matrix, d * SUMS, group, first_row + row);
-            const Diagonal diagonal(first + Diagonal::place(column), sums.plane_stride());
+            const Diagonal diagonal(first + Diagonal::place(column));
 #pragma unroll
             for (int part = 0; part < PARTS; ++part) {
                 Diagonal::Value values[OWNED];
@@ -153,12 +154,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void decode(const __grid_consta
                 }
             }
         }
+        const Line own_row = lines[row];
 #pragma unroll(WORDS > 8 ? 1 : OWNED)
         for (int i = 0; i < OWNED; ++i) {
-            const int line = SIDE + column + 8 * i;
-            const Entry entry = {target, lines[row], lines[line]};
-            if (entry.wanted() && entry.proved())
-                entry.store(finished(entry, integers[i], exponents[row] + exponents[line]));
+            const Line own_column = lines[SIDE + column + 8 * i];
+            const Entry entry = {target, own_row, own_column};
+            if (entry.decoded()) entry.store(finished(entry, integers[i]));
         }
     }
 }

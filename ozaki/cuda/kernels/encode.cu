@@ -8,6 +8,9 @@
 #include "residue.cuh"
 #include "strip.cuh"
 
+// Blocks on a multiprocessor, which limits the registers.
+constexpr int ENCODE_BLOCKS = DIGIT_BITS || BALANCED ? 1 : WORDS > 2 ? 2 / PARTS : 4 / PARTS;
+
 // A plane holds (a·Re + b·Im) mod p. Byte i of a part counts a·256^i or b·256^i, reduced mod p.
 struct Form {
     u32 weights[PARTS][WORDS];
@@ -62,7 +65,7 @@ __device__ __forceinline__ double take_digit(double& integer) {
     return carry ? -digit : digit;
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void encode(const __grid_constant__ View view,
+extern "C" __global__ __launch_bounds__(THREADS, ENCODE_BLOCKS) void encode(const __grid_constant__ View view,
                                                              const int* shifts, Table<Row> rows,
                                                              Scaling scaling, i64 digits, i64 form_count,
                                                              uint4* planes) {
@@ -70,12 +73,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void encode(const __grid_consta
     const int exponent = strip.row < view.rows ? scaling.exponent(rows.at(strip.matrix, strip.row)) : 0;
     Destination destination(view, strip, planes, digits * form_count);
 
+    const double imaginary_sign = __hiloint2double(0x3ff00000 | u32(view.conjugate) << 31, 0);
     double rest[OWNED][PARTS];
 #pragma unroll
     for (int i = 0; i < OWNED * PARTS; ++i) {
-        const double x = strip.scaled(i / PARTS, i % PARTS, exponent);
-        const double signed_x = i % PARTS && view.conjugate ? -x : x;
-        rest[i / PARTS][i % PARTS] = DIGIT_BITS ? rint(signed_x) : signed_x;
+        const double x = strip.scaled(i / PARTS, i % PARTS, exponent) * (i % PARTS ? imaginary_sign : 1);
+        rest[i / PARTS][i % PARTS] = DIGIT_BITS ? rint(x) : x;
     }
 
 #pragma unroll 1

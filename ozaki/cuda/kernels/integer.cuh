@@ -41,36 +41,44 @@ template <int SIZE> struct Integer {
     }
 };
 
-// x · 2^exponent, rounded once to nearest even. Subnormal results and overflow included.
-template <class Real, int SIZE> __device__ __forceinline__ Real rounded(Integer<SIZE> x, int exponent) {
-    constexpr int PRECISION = sizeof(Real) == 8 ? 53 : 24, LARGEST = sizeof(Real) == 8 ? 1023 : 127;
-    const bool negative = x.sign();
-    x.negate_if(negative);
+template <class Real> struct Format;
+template <> struct Format<double> {
+    static constexpr int PRECISION = 53, LARGEST = 1023;
+    static __device__ __forceinline__ double power_of_two(int n) { return __hiloint2double((n + LARGEST) << 20, 0); }
+};
+template <> struct Format<float> {
+    static constexpr int PRECISION = 24, LARGEST = 127;
+    static __device__ __forceinline__ float power_of_two(int n) { return __uint_as_float((n + LARGEST) << 23); }
+};
 
-    u32 high = 0, middle = 0, low = 0, sticky = 0, passed = 0;
+// head · 2^exponent for a head of 63 bits or zero, where 2^exponent itself is out of range.
+template <class Real> __device__ __noinline__ Real rounded_far_out(i64 head, int exponent) {
+    constexpr int LAST_PLACE = 2 - Format<Real>::LARGEST - Format<Real>::PRECISION;
+    const int lost = LAST_PLACE - exponent;
+    if (lost <= 63 - Format<Real>::PRECISION) return ldexp(Real(head), exponent);
+    const u64 size = head < 0 ? -u64(head) : head;
+    const u64 units = lost > 63 ? 0 : (size + (1ull << (lost - 1)) - 1 + (size >> lost & 1)) >> lost;
+    return ldexp(head < 0 ? -Real(units) : Real(units), LAST_PLACE);
+}
+
+// x · 2^exponent, rounded once to nearest even. Subnormal results and overflow included.
+template <class Real, int SIZE> __device__ __forceinline__ Real rounded(const Integer<SIZE>& x, int exponent) {
+    // The three words from the highest one that is more than a repeated sign.
+    u32 high = x.word[0], middle = 0, low = 0, sticky = 0, passed = 0;
     int top = 0;
 #pragma unroll
-    for (int w = 0; w < SIZE; ++w) {
+    for (int w = 1; w < SIZE; ++w) {
         passed |= x.at(w - 3);
-        if (w == 0 || x.word[w]) high = x.word[w], middle = x.at(w - 1), low = x.at(w - 2), sticky = passed, top = w;
+        if (int(x.word[w]) != int(x.word[w - 1]) >> 31)
+            high = x.word[w], middle = x.word[w - 1], low = x.at(w - 2), sticky = passed, top = w;
     }
-    const int zeros = __clz(high | 1);
-    u64 head = u64(__funnelshift_l(middle, high, zeros)) << 32 | __funnelshift_l(low, middle, zeros);
-    head |= (sticky | low << zeros) != 0;
-    exponent += 32 * top + 31 - zeros;
-
-    if (exponent <= -LARGEST) {
-        const int lost = min(1 - LARGEST - exponent, 63);
-        head = head >> lost | (head << (64 - lost) != 0);
-        exponent = 1 - LARGEST;
-    }
-    const u64 kept = head >> (64 - PRECISION);
-    const bool up = (head << PRECISION | (kept & 1)) > 1ull << 63;
-    u64 bits = (u64(exponent + LARGEST - 1) << (PRECISION - 1)) + kept + up;
-    if (exponent > LARGEST) bits = u64(2 * LARGEST + 1) << (PRECISION - 1);
-    if (!high) bits = 0;
-    bits |= u64(negative) << (8 * sizeof(Real) - 1);
-    return sizeof(Real) == 8 ? Real(__longlong_as_double(bits)) : Real(__uint_as_float(u32(bits)));
+    // Their leading 64 bits, the last one sticky, round as x does.
+    const int spare = __clz(high ^ int(high) >> 31) - 1;
+    const u32 tail = __funnelshift_l(low, middle, spare) | min(sticky | low << spare, 1u);
+    const i64 head = u64(__funnelshift_l(middle, high, spare)) << 32 | tail;
+    exponent += 32 * top - 32 - spare;
+    if (abs(exponent) >= Format<Real>::LARGEST) return rounded_far_out<Real>(head, exponent);
+    return Real(head) * Format<Real>::power_of_two(exponent);
 }
 
 // x · 2^exponent + y · 2^y_exponent, rounded once, for a finite y.

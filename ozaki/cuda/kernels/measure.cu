@@ -4,8 +4,10 @@
 // integers, so the result does not depend on layout or on the order of the sums.
 #include "strip.cuh"
 
+constexpr int MEASURE_BLOCKS = BALANCED ? 1 : 4 / PARTS;  // on a multiprocessor, which limits the registers
 constexpr int NO_TOP = -(1 << 20), NO_LOWEST = 1 << 20;
 constexpr int MAGNITUDE_BITS = 10;  // a chunk's largest part lands in [2^10, 2^11)
+constexpr u32 CLIP_EIGHTHS = 13;    // of the chunk's mean nonzero magnitude
 constexpr u32 SHORTFALL = PARTS == 1 ? 1 : 3;
 constexpr int SUM_FRACTION = 18, SQUARE_FRACTION = 8;  // extra bits kept when chunks are merged
 constexpr double MARGIN = 1.0 / 1024;                  // covers every floating-point rounding of the proof
@@ -27,34 +29,36 @@ template <int LANES> __device__ __forceinline__ int max_across(int value) {
     return across<LANES>(value, [](int a, int b) { return max(a, b); });
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void measure_chunks(const __grid_constant__ View view,
+__device__ __forceinline__ u64 magnitude_bits(double x) {
+    return u64(__double2hiint(x) & 0x7fffffff) << 32 | u32(__double2loint(x));
+}
+
+extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ View view,
                                                                      const int* shifts, Chunk* chunks) {
     const Strip strip(view, shifts);
 
-    int top = NO_TOP, lowest = NO_LOWEST;
-    u32 nonzeros = 0, widest_field = 0;
+    int lowest = NO_LOWEST;
+    u32 nonzeros = 0, highest_word = 0;
 #pragma unroll
     for (int i = 0; i < OWNED; ++i) {
-        bool any = false;
+        u32 any = 0;
 #pragma unroll
         for (int part = 0; part < PARTS; ++part) {
-            const double x = strip.value[i].part[part];
-            const u32 high = __double2hiint(x) & 0x7fffffff, low = __double2loint(x), field = high >> 20;
-            const bool nonzero = (high | low) != 0;
-            const int trailing = __clz(__brev(low ? low : high | 1 << 20)) + (low ? 0 : 32);
-            if (nonzero) lowest = min(lowest, int(max(field, 1u)) - 1075 + trailing + strip.shift(i));
-            if (field) top = max(top, int(field) - 1023 + strip.shift(i));
-            widest_field = max(widest_field, field);
-            any |= nonzero;
+            const u64 bits = magnitude_bits(strip.value[i].part[part]), trailing = ~bits & (bits - 1);
+            const int place = max(int(bits >> 52), 1) + __popc(u32(trailing)) + __popc(trailing >> 32 & 0xfffff);
+            lowest = min(lowest, bits ? place + strip.shift(i) : NO_LOWEST);
+            highest_word = max(highest_word, u32(bits >> 32));
+            any |= u32(bits >> 32) | u32(bits);
         }
-        nonzeros += any;
+        nonzeros += min(any, 1u);
     }
-    // Subnormals can be the largest only if there is nothing else, or if shifts lift them.
-    if (nonzeros && (BALANCED || top == NO_TOP)) {
+    // The highest word tells the largest exponent, unless there are shifts or nothing but subnormals.
+    int top = highest_word >> 20 && !BALANCED ? int(highest_word >> 20) - 1023 : NO_TOP;
+    if (nonzeros && top == NO_TOP) {
 #pragma unroll
         for (int i = 0; i < OWNED * PARTS; ++i) {
-            const i64 bits = __double_as_longlong(strip.value[i / PARTS].part[i % PARTS]) & ~(1ull << 63);
-            if (bits && bits >> 52 == 0) top = max(top, -1011 - __clzll(bits) + strip.shift(i / PARTS));
+            const double x = strip.value[i / PARTS].part[i % PARTS];
+            if (x != 0 && isfinite(x)) top = max(top, ilogb(x) + strip.shift(i / PARTS));
         }
     }
     top = max_across<SHARERS>(top);
@@ -69,7 +73,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void measure_chunks(const __gri
     sum = sum_across<SHARERS>(sum);
     nonzeros = sum_across<SHARERS>(nonzeros);
 
-    const u32 clip = sum / max(nonzeros, 1u);
+    const u32 clip = CLIP_EIGHTHS * sum / max(8 * nonzeros, 1u);
     u32 clipped_sum = 0, clipped_squares = 0;
 #pragma unroll
     for (int i = 0; i < OWNED; ++i) {
@@ -79,8 +83,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void measure_chunks(const __gri
     }
 
     const Chunk chunk = {top,
-                         -max_across<SHARERS>(-lowest),
-                         max_across<SHARERS>(widest_field) == 2047,
+                         -max_across<SHARERS>(-lowest) - 1075,
+                         max_across<SHARERS>(highest_word >> 20) == 2047,
                          nonzeros,
                          sum + SHORTFALL * nonzeros,
                          sum_across<SHARERS>(squares) + SHORTFALL * (2 * sum + SHORTFALL * nonzeros),

@@ -26,17 +26,30 @@ struct Ring {
     }
 };
 
-template <class Work> __device__ __forceinline__ void for_each_tile(const Product& product, Work work) {
-    const u32 count = Tile<SIDE>::count(product);
-    for (u32 index = blockIdx.x / CLUSTER; index < count; index += gridDim.x / CLUSTER) {
-        const Tile<SIDE> tile(product, index);
-        if (tile.wanted) work(tile, Terms(product, tile.plane));
+// This cluster's share of the tiles, one after another.
+struct Schedule {
+    const Product& product;
+    u32 count, index;
+    Tile<SIDE> tile;
+
+    __device__ __forceinline__ explicit Schedule(const Product& product)
+        : product(product), count(Tile<SIDE>::count(product)), index(blockIdx.x / CLUSTER), tile(product, index) {
+        if (!tile.wanted) advance();
     }
-}
+    __device__ __forceinline__ bool done() const { return index >= count; }
+    __device__ __forceinline__ void advance() {
+        do {
+            index += gridDim.x / CLUSTER;
+            tile = Tile<SIDE>(product, index);
+        } while (!tile.wanted && !done());
+    }
+};
 
 __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 rank) {
     bool backwards = false;
-    for_each_tile(product, [&](const Tile<SIDE>& tile, const Terms& terms) {
+    for (Schedule schedule(product); !schedule.done(); schedule.advance()) {
+        const Tile<SIDE>& tile = schedule.tile;
+        const Terms terms(product, tile.plane);
         for (int term = 0; term < terms.count; ++term) {
             const char* left = terms.left(product, term, tile.matrix, tile.row + rank * ROWS);
             const char* right = terms.right(product, term, tile.matrix, tile.column + rank * ROWS);
@@ -52,7 +65,7 @@ __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 r
         }
         // The next tile starts with the chunks that this one read last, which are still in L2.
         backwards ^= SERPENTINE;
-    });
+    }
 }
 
 __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
@@ -61,8 +74,10 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
         if (lane < CLUSTER) barrier_arrive_at(barrier, lane);
     };
     int sums[128];
-    for_each_tile(product, [&](const Tile<SIDE>& tile, const Terms& terms) {
-        const int steps = terms.count * product.chunks;
+    Schedule schedule(product);
+    int steps = Terms(product, schedule.tile.plane).count * product.chunks;
+    if (LAG && consumer && !schedule.done()) barrier_wait(Ring{ring.base, u32(min(LAG, steps - 1))}.full(), 0), __nanosleep(150 * LAG);
+    while (!schedule.done()) {
         u32 previous = 0;
         for (int step = 0; step < steps; ++step, ring.advance()) {
             barrier_wait(ring.full(), ring.parity);
@@ -78,16 +93,20 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
             else if (step > 0) release(previous);
             previous = ring.empty();
         }
+        // The divisions that place the next tile are done while the last multiplications run.
+        const Tile<SIDE> tile = schedule.tile;
+        const Sum sum = Terms(product, tile.plane).sum;
+        schedule.advance();
+        steps = Terms(product, schedule.tile.plane).count * product.chunks;
         wgmma_wait<0>();
         pin(sums);
         if (IN_FLIGHT) release(previous);
 
-        const Sum sum = terms.sum;
         const u32 row = tile.row + rank * ROWS + consumer * 64 + warp * 16;
 #pragma unroll
         for (int group = 0; group < SIDE / GROUP; ++group)
             store_group(product, sum, tile.matrix, tile.plane, row, tile.column / GROUP + group, sums + 32 * group);
-    });
+    }
 }
 
 extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (CONSUMERS + 1), 1) void multiply(

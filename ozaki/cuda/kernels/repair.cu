@@ -73,7 +73,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void repair(const __grid_consta
         Row measured;
         const Line line = is_row ? row_line(target, matrix, index, measured) : column_line(target, matrix, index, measured);
         lines[threadIdx.x] = line;
-        starts[threadIdx.x] = !line.inside ? nullptr
+        starts[threadIdx.x] = line.state == OUTSIDE ? nullptr
                               : is_row     ? left.row_address(target.left_matrix.offset(matrix), index)
                                            : right.row_address(target.right_matrix.offset(matrix), index);
     }
@@ -85,7 +85,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void repair(const __grid_consta
     for (int i = 0; i < 4; ++i) {
         const int row = y + i / 2 * HALF, column = x + i % 2 * HALF;
         const Entry entry = {target, lines[row], lines[SIDE + column]};
-        failing[i] = entry.wanted() && !entry.proved();
+        failing[i] = entry.repaired();
         const int slot = failing[i] ? atomicAdd(&listed, 1) : FEW;
         if (slot < FEW) list[slot] = row * SIDE + column;
     }

@@ -1,5 +1,5 @@
 // What decode and repair share: which of them writes an entry, and the epilogue. Twin: epilogue.py.
-// Macros: RESULT, the result's type; PLAIN, true if the product is stored as it is.
+// Macros: RESULT, the result's type; PLAIN, true if there is no epilogue, triangle or level to heed.
 #pragma once
 #include "rows.cuh"
 
@@ -21,50 +21,46 @@ struct Target {
     i64 levels_matrix_stride, levels_row_stride, level;
 };
 
-// A row or a column of a tile of the result. An entry's address is the sum of its two lines' parts.
-struct Line {
-    i64 out, addend, bias, level;
+enum State { FINITE, NONFINITE, OUTSIDE };
+
+// A row or a column of a tile of the result. What an entry needs is the sum of its two lines' parts.
+struct alignas(16) Line {
+    i64 out;
+    int state, exponent;
+    i64 addend, bias, level;
     int index;
-    bool inside, nonfinite;
 };
 
 __device__ __forceinline__ Line row_line(const Target& target, u32 matrix, u32 row, Row& measured) {
-    const auto address = [&](const View& view) { return view.data ? i64(view.row_address(matrix, row)) : 0; };
-    if (int(row) >= target.out.rows_of(matrix)) return Line{};
+    const auto address = [&](const View& view) { return !PLAIN && view.data ? i64(view.row_address(matrix, row)) : 0; };
+    if (int(row) >= target.out.rows_of(matrix)) return {0, OUTSIDE};
     measured = target.left_rows.at(target.left_matrix.offset(matrix), row);
-    return {i64(target.out.row_address(matrix, row)),
-            PLAIN ? 0 : address(target.addend),
-            PLAIN ? 0 : address(target.bias),
-            matrix * target.levels_matrix_stride + row * target.levels_row_stride,
-            int(row),
-            true,
-            measured.nonfinite != 0};
+    const i64 level = PLAIN ? 0 : matrix * target.levels_matrix_stride + row * target.levels_row_stride;
+    const i64 out = i64(target.out.row_address(matrix, row));
+    return {out, measured.nonfinite, 0, address(target.addend), address(target.bias), level, int(row)};
 }
 
 __device__ __forceinline__ Line column_line(const Target& target, u32 matrix, u32 column, Row& measured) {
-    const auto offset = [&](const View& view) { return view.data ? view.column_offset(matrix, column) : 0; };
-    if (int(column) >= target.out.columns_of(matrix)) return Line{};
+    const auto offset = [&](const View& view) { return !PLAIN && view.data ? view.column_offset(matrix, column) : 0; };
+    if (int(column) >= target.out.columns_of(matrix)) return {0, OUTSIDE};
     measured = target.right_rows.at(target.right_matrix.offset(matrix), column);
-    return {target.out.column_offset(matrix, column),
-            PLAIN ? 0 : offset(target.addend),
-            PLAIN ? 0 : offset(target.bias),
-            column,
-            int(target.lead + column),
-            true,
-            measured.nonfinite != 0};
+    const i64 out = target.out.column_offset(matrix, column);
+    return {out, measured.nonfinite, 0, offset(target.addend), offset(target.bias), column, int(target.lead + column)};
 }
 
 struct Entry {
     const Target& target;
     const Line &row, &column;
 
-    __device__ __forceinline__ bool wanted() const {
-        return row.inside && column.inside && (PLAIN || int(target.triangle) * (column.index - row.index) >= 0);
+    __device__ __forceinline__ bool in_triangle() const {
+        return PLAIN || int(target.triangle) * (column.index - row.index) >= 0;
     }
-
-    __device__ __forceinline__ bool proved() const {
-        if (row.nonfinite || column.nonfinite) return false;
-        return !target.levels || target.levels[row.level + column.level] <= int(target.level);
+    __device__ __forceinline__ bool decoded() const {
+        if ((row.state | column.state) != FINITE || !in_triangle()) return false;
+        return PLAIN || !target.levels || target.levels[row.level + column.level] <= int(target.level);
+    }
+    __device__ __forceinline__ bool repaired() const {
+        return (row.state | column.state) < OUTSIDE && in_triangle() && !decoded();
     }
 
     __device__ __forceinline__ Result addend() const {

@@ -16,9 +16,10 @@ __device__ __forceinline__ double times_power_of_two(double x, int n) {
     return x * __hiloint2double((half + 1023) << 20, 0) * __hiloint2double((n - half + 1023) << 20, 0);
 }
 
-// One thread's share of the block: columns sharer, sharer + 8, ... of one row. Zero outside the matrix.
+// One thread's share of the block: columns sharer, sharer + 8, ... of one row. Columns past the end are
+// zero, and rows past the end repeat the last.
 struct Strip {
-    u32 matrix, row, chunk, chunks, sharer;
+    u32 matrix = 0, row, chunk, chunks, sharer;
     Element value[OWNED];
     const int* shifts;
 
@@ -29,31 +30,37 @@ struct Strip {
         // Consecutive blocks walk along whichever direction is adjacent in memory.
         const u32 strips = ceil_div(view.rows, STRIP_ROWS);
         chunks = ceil_div(view.columns, CHUNK);
-        matrix = blockIdx.x / (strips * chunks);
+        if (view.matrices > 1) matrix = blockIdx.x / (strips * chunks);
         const u32 place = blockIdx.x - matrix * strips * chunks;
         const bool down = view.row_axes.stride[0] == sizeof(Element);
         const u32 period = down ? strips : chunks, slow = place / period, fast = place - slow * period;
         chunk = down ? slow : fast;
         row = (down ? fast : slow) * STRIP_ROWS + threadIdx.x / SHARERS;
         sharer = threadIdx.x % SHARERS;
+        shifts = chunk_shifts + sharer;
 
-        const int columns = view.columns_of(matrix) - int(chunk * CHUNK);
-        if (threadIdx.x < CHUNK) {
+        const int columns = view.rows_of(matrix) > 0 ? view.columns_of(matrix) - int(chunk * CHUNK) : 0;
+        const char* start = view.row_address(matrix, min(int(row), view.rows_of(matrix) - 1));
+        if (!BALANCED && !view.members && view.column_axes.count == 1 && columns >= CHUNK) {
+            const i64 stride = view.column_axes.stride[0];
+            start += (view.first_column + chunk * CHUNK + sharer) * stride;
+#pragma unroll
+            for (int i = 0; i < OWNED; ++i, start += SHARERS * stride) value[i] = *reinterpret_cast<const Element*>(start);
+            return;
+        }
+
+        if (int(threadIdx.x) < min(columns, CHUNK)) {
             const u32 column = chunk * CHUNK + threadIdx.x;
             offsets[threadIdx.x] = view.column_offset(matrix, column);
-            if (BALANCED) {
-                const bool inside = int(threadIdx.x) < columns;
-                chunk_shifts[threadIdx.x] = inside ? column_shifts[view.first_column + column] : 0;
-            }
+            if (BALANCED) chunk_shifts[threadIdx.x] = column_shifts[view.first_column + column];
+        } else if (threadIdx.x < CHUNK) {
+            offsets[threadIdx.x] = chunk_shifts[threadIdx.x] = 0;
         }
-        shifts = chunk_shifts + sharer;
-        const char* start = view.row_address(matrix, row);
-        const int left = int(row) < view.rows_of(matrix) ? columns - int(sharer) : 0;
         __syncthreads();
 #pragma unroll
         for (int i = 0; i < OWNED; ++i) {
             const auto* address = reinterpret_cast<const Element*>(start + offsets[sharer + i * SHARERS]);
-            value[i] = i * SHARERS < left ? *address : Element{};
+            value[i] = i * SHARERS < columns - int(sharer) ? *address : Element{};
         }
     }
 
@@ -68,6 +75,8 @@ struct Strip {
         const u32 first = min(__double2uint_rz(fabs(scaled(i, 0, exponent))), 2047u);
         if (PARTS == 1) return first;
         const u32 second = min(__double2uint_rz(fabs(scaled(i, PARTS - 1, exponent))), 2047u);
-        return u32(__fsqrt_rn(float(first * first + second * second)));
+        const u32 square = first * first + second * second;
+        const u32 root = __float2uint_rn(square * rsqrtf(square + 0.25f));  // the floor of the root, or one more
+        return root - (root * root > square);
     }
 };

@@ -1,0 +1,68 @@
+"""The cost model, on profiles of cards that need not be present."""
+
+import numpy as np
+import pytest
+from oracle import pair
+
+import ozaki
+from ozaki.operand import Shape
+from ozaki.planning import dispatch
+
+RTX_4090 = dispatch.profile((8, 9), 128, 2.52e9, 1.008e12)
+
+
+def chosen(card, m, n, k, is_complex=False, accuracy="entrywise", precision=53):
+    work = dispatch.Work(Shape(m, n, k), (is_complex, is_complex), precision)
+    method, reason = dispatch.choose(card, work, accuracy, accuracy != "exact")
+    assert reason.startswith(method)
+    return method
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_complex", "method"),
+    [
+        ((1024, 1024, 1024), False, "native"),
+        ((4096, 4096, 4096), False, "ozaki2"),
+        ((16384, 16384, 128), False, "native"),
+        ((2048, 2048, 65536), False, "ozaki2"),
+        ((16384, 16, 16384), False, "native"),
+        ((512, 512, 512), True, "native"),
+        ((2048, 2048, 2048), True, "ozaki2"),
+    ],
+)
+def test_hopper_emulates_only_large_products(shape, is_complex, method):
+    assert chosen(dispatch.H200, *shape, is_complex) == method
+
+
+def test_weak_fp64_makes_emulation_pay_much_sooner():
+    assert RTX_4090.fp32 > 40 * RTX_4090.fp64
+    for shape in (1024, 1024, 1024), (16384, 16384, 128), (16384, 128, 16384):
+        assert chosen(RTX_4090, *shape) == "ozaki2"
+    assert chosen(RTX_4090, 64, 64, 64) == "native"
+    assert chosen(RTX_4090, 16384, 1, 16384) == "native"
+    assert chosen(RTX_4090, 1024, 1024, 1024, precision=24) == "native"
+
+
+def test_slices_win_only_at_few_bits():
+    assert chosen(dispatch.H200, 8192, 8192, 65536, accuracy=8) == "ozaki1"
+    assert chosen(dispatch.H200, 8192, 8192, 65536, accuracy=32) == "ozaki2"
+
+
+def test_exact_is_never_native():
+    assert chosen(dispatch.H200, 8, 8, 8, accuracy="exact") != "native"
+
+
+def test_small_host_products_stay_on_the_cpu():
+    with ozaki.record() as log:
+        ozaki.matmul(*pair(1, 100, 100, 100))
+    assert (log[0].device, log[0].method, log[0].native_entries) == ("cpu", "native", 10000)
+    assert "copies" in log[0].reason
+    large = dispatch.Work(Shape(8192, 8192, 8192), (False, False), 53)
+    assert dispatch.worth_a_gpu(dispatch.H200, large, emulated=False)
+
+
+def test_more_bits_than_the_type_holds_are_never_native():
+    a, b = pair(2, 5, 5, 5, np.float32)
+    assert ozaki.explain(a, b, accuracy=25, device="cpu").method != "native"
+    with pytest.raises(ValueError, match="float32 holds 24 bits"):
+        ozaki.matmul(a, b, accuracy=25, method="native")

@@ -1,0 +1,124 @@
+"""Streams, threads, graphs and the memory pool."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from oracle import emulated, pair
+
+import ozaki
+
+pytestmark = pytest.mark.gpu
+
+
+def test_work_waits_for_input_on_the_callers_stream(cupy):
+    a, b = pair(1, 200, 200, 200)
+    expected, _ = emulated(np, a, b)
+    with cupy.cuda.Stream(non_blocking=True):
+        source, right, late = cupy.asarray(a), cupy.asarray(b), cupy.zeros(a.shape)
+        ozaki.matmul(source, right, method="ozaki2")  # compiles
+        busy = cupy.ones(2**25)
+        for _ in range(50):
+            busy += 1
+        late[...] = source
+        np.testing.assert_array_equal(
+            ozaki.matmul(late, right, method="ozaki2", fallback="raise").get(), expected
+        )
+
+
+def test_threads_share_neither_options_nor_scratch(cupy):
+    a, b = pair(2, 150, 140, 130)
+    accuracies = ["entrywise", "normwise", "exact", 20, 21, 32, 33, 50]
+
+    def work(accuracy):
+        with cupy.cuda.Stream(non_blocking=True), ozaki.options(accuracy=accuracy):
+            return [emulated(cupy, a, b)[0] for _ in range(10)]
+
+    with ThreadPoolExecutor(8) as pool:
+        for accuracy, results in zip(accuracies, pool.map(work, accuracies), strict=True):
+            expected, _ = emulated(np, a, b, accuracy=accuracy)
+            assert all((each == expected).all() for each in results)
+
+
+@pytest.mark.parametrize("size", [2**20, 2**24])
+def test_a_captured_graph_replays_on_new_data(cupy, size):
+    first, second = pair(3, 200, 150, 300), pair(4, 200, 150, 300, phi=2)
+    second[0][7, 3] = np.inf
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        (a, b), out = map(cupy.asarray, first), cupy.empty((200, 150))
+        options = {"method": "ozaki2", "accuracy": 50, "workspace": cupy.empty(size, "uint8")}
+        stream.begin_capture()
+        ozaki.matmul(a, b, out, **options)
+        graph = stream.end_capture()
+        others = [cupy.full(2**power, 7.0) for power in range(6, 21)]
+        for left, right in first, second:
+            a.set(left), b.set(right)
+            graph.launch(stream)
+            np.testing.assert_array_equal(
+                out.get(), emulated(np, left, right, accuracy=50, fallback="native")[0]
+            )
+        assert all((each == 7).all() for each in others)
+
+
+def test_a_product_that_must_wait_refuses_capture(cupy):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        (a, b), out = map(cupy.asarray, pair(5, 20, 20, 20)), cupy.empty((20, 20))
+        ozaki.matmul(a, b, out, method="ozaki2")
+        stream.begin_capture()
+        try:
+            with pytest.raises(RuntimeError, match="CUDA graph"):
+                ozaki.matmul(a, b, out, method="ozaki2")
+        finally:
+            stream.end_capture()
+
+
+@pytest.mark.parametrize("phi", [0.5, 2])
+def test_the_reported_workspace_is_the_pools_peak(cupy, monkeypatch, phi):
+    a, b = map(cupy.asarray, pair(6, 300, 200, 400, phi=phi))
+    out, pool, allocate, seen = cupy.empty((300, 200)), cupy.get_default_memory_pool(), cupy.cuda.alloc, []
+    monkeypatch.setattr(cupy.cuda, "alloc", lambda size: (allocate(size), seen.append(pool.used_bytes()))[0])
+    before = pool.used_bytes()
+    with ozaki.record() as log:
+        ozaki.matmul(a, b, out, method="ozaki2")
+    assert log[0].workspace == max(seen) - before
+    assert pool.used_bytes() == before
+
+
+def test_a_full_pool_means_smaller_blocks_and_then_a_clean_error(cupy):
+    left, right = pair(7, 500, 500, 500)
+    expected, report = emulated(cupy, left, right)
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        a, b, out = cupy.asarray(left), cupy.asarray(right), cupy.zeros((500, 500))
+        pool.set_limit(pool.total_bytes() + 200_000)
+        with pytest.raises(MemoryError):
+            ozaki.matmul(a, b, out, method="ozaki2")
+        assert not out.get().any()
+        pool.set_limit(pool.used_bytes() + report.workspace // 3)
+        ozaki.matmul(a, b, out, method="ozaki2", fallback="raise")
+    np.testing.assert_array_equal(out.get(), expected)
+
+
+def test_a_card_without_a_kernel_goes_native_and_says_why(cupy, monkeypatch):
+    from ozaki.cuda import device
+
+    monkeypatch.setattr(device.current(), "capability", (7, 5))
+    a, b = pair(8, 20, 20, 20)
+    c, report = emulated(cupy, a, b, fallback="native")
+    assert report.method == "native"
+    assert "no INT8 kernel" in report.reason
+    np.testing.assert_allclose(c, a @ b, rtol=0, atol=1e-13)
+
+
+def test_later_processes_compile_nothing(tmp_path):
+    script = (
+        "import numpy, ozaki; a = numpy.ones((9, 9)) / 3; ozaki.matmul(a, a, method='ozaki2', device='cuda')"
+    )
+    environment = {**os.environ, "OZAKI_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    racers = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(2)]
+    assert [racer.wait() for racer in racers] == [0, 0]
+    no_compiler = "from ozaki.cuda import compiler; compiler.build = None; "
+    subprocess.run([sys.executable, "-c", no_compiler + script], env=environment, check=True)

@@ -1,0 +1,109 @@
+"""The GPU against its NumPy twin, bit for bit."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from oracle import emulated, host, pair, sample
+
+import ozaki
+from ozaki import pipeline, placement
+from ozaki.job import Factor, Job
+from ozaki.operand import Shape, Stack
+from ozaki.planning.dispatch import Work
+from ozaki.settings import Settings
+
+pytestmark = pytest.mark.gpu
+
+
+def measured(array, shifts):
+    shape = Shape(len(array), 1, array.shape[1])
+    where = placement.place([array], Work(shape, (False, False), 53), Settings(device="cpu"), True)
+    with where.workspace(None) as workspace:
+        factor = Factor(Stack(array), shifts=None if shifts is None else workspace.upload(shifts))
+        job = Job(factor, factor, shape, array.dtype, None, where.stages, workspace, shape.k)
+        pipeline.measure(job, [factor])
+        return pipeline.rows_of(job, factor).tolist(), factor.summary
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128, np.float32, np.complex64])
+@pytest.mark.parametrize("balanced", [False, True])
+def test_measure(cupy, dtype, balanced):
+    rng, info = np.random.default_rng(1), np.finfo(dtype)
+    a = sample(rng, (45, 4500), dtype, phi=2)
+    a[0], a[1, 7], a[2, 4499], a[3, 130:], a[4] = 0, np.inf, np.nan, 0, np.round(a[4])
+    a[5] *= info.smallest_subnormal * 100
+    a[6] *= info.smallest_normal
+    a[7, 9] = info.max / 2**41
+    a[8] *= rng.random(4500) < 0.01
+    shifts = rng.integers(-40, 40, 4500, np.int32) if balanced else None
+    expected = measured(a, shifts)
+    for order in "CF":
+        assert measured(cupy.asarray(a, order=order), shifts) == expected
+
+
+def assert_same(cupy, a, b, **options):
+    (expected, twin), (c, report) = emulated(np, a, b, **options), emulated(cupy, a, b, **options)
+    assert dataclasses.replace(report, device="cpu", workspace=twin.workspace) == twin
+    assert np.sum(c != expected) <= report.native_entries
+    assert report.method != "native"
+    return c, expected
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (129, 257, 127), (300, 65, 900), (2, 3, 140001)])
+def test_ragged_sizes(cupy, any_gemm, dtype, m, n, k):
+    assert_same(cupy, *pair(2, m, n, k, dtype))
+
+
+@pytest.mark.parametrize("dtype", [float, complex, np.float32])
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "ozaki1"}, {"accuracy": "exact"}, {"accuracy": "normwise"}, {"accuracy": 32}]
+)
+def test_every_kind_of_plan(cupy, any_gemm, dtype, options):
+    assert_same(cupy, *pair(3, 70, 90, 300, dtype, phi=2), **options)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_the_same_entries_are_repaired(cupy, dtype):
+    a, b = pair(4, 200, 150, 600, dtype, phi=2)
+    a[70, :2] *= 1e200
+    b[:2, 20:70] = 0
+    c, expected = assert_same(cupy, a, b, fallback="native")
+    assert emulated(np, a, b, fallback="native")[1].native_entries > 0
+    assert (abs(c - expected) <= 1e-13 * (abs(a) @ abs(b))).all()
+
+
+def test_alpha_and_beta(cupy):
+    a, b = pair(5, 40, 70, 100, complex)
+    c = sample(np.random.default_rng(6), (40, 70), complex)
+    with ozaki.options(method="ozaki2", fallback="raise", device="cpu"):
+        results = [
+            host(ozaki.zgemm(0.3 - 1.1j, *map(xp.asarray, (a, b)), 1 + 0.7j, xp.asarray(c)))
+            for xp in (np, cupy)
+        ]
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("n", [250, 520, 770])
+@pytest.mark.parametrize("lower", [0, 1])
+def test_triangles_of_several_tiles(cupy, any_gemm, n, lower):
+    a = sample(np.random.default_rng(7), (n, 40))
+    with ozaki.options(method="ozaki2", fallback="raise", device="cpu"):
+        np.testing.assert_array_equal(
+            *(host(ozaki.dsyrk(1, xp.asarray(a), lower=lower)) for xp in (np, cupy))
+        )
+
+
+def test_tensors_with_more_axes_than_the_kernels_take(cupy):
+    rng = np.random.default_rng(8)
+    a, b = sample(rng, (2,) * 9), sample(rng, (2,) * 3)
+    with ozaki.options(method="ozaki2", fallback="raise", device="cpu"):
+        results = []
+        for xp in np, cupy:
+            out = xp.empty((2,) * 10).T
+            results.append(
+                host(ozaki.einsum("hgfedcbaz,zij->abcdefghij", xp.asarray(a), xp.asarray(b), out=out))
+            )
+    np.testing.assert_array_equal(*results)
+    np.testing.assert_allclose(results[1], np.einsum("hgfedcbaz,zij->abcdefghij", a, b), rtol=0, atol=1e-14)
