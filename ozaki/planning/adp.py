@@ -87,9 +87,13 @@ def nonfinite_entries(job: Job) -> int:
 
 
 def _exact(job: Job, promise: Promise) -> Plan:
-    budget = budgets.exact(promise, *_summaries(job))
+    budget, factors = budgets.exact(promise, *_summaries(job)), (job.left, job.right)
     if (budget is None or budget.scheme.gemms > 1.5 * budgets.ordinary(promise).gemms) and balance(job):
-        budget = budgets.exact(promise, *_summaries(job))
+        balanced = budgets.exact(promise, *_summaries(job))
+        if balanced and (budget is None or balanced.scheme.gemms < budget.scheme.gemms):
+            budget = balanced
+        else:  # smaller norms may come with wider rows
+            job.left, job.right = factors
     if budget is None:
         width = max(side.width for side in _summaries(job))
         raise ValueError(
@@ -124,22 +128,18 @@ class _Search:
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
         self.cheap_enough = self.ordinary + FURTHER_PROOF * (1 + any(job.kinds))
         self.nonfinite = nonfinite_entries(job)
-        self.near_miss = False
+        self.near_miss, self.proof_gemms = False, 0
 
     def run(self) -> Plan | Native:
         job = self.job
         if self.nonfinite == job.entries:
             return Native("every entry meets an Inf or NaN", unproved=True)
         best = self.by_maxima()
-        proof_gemms = 0
         if self.promise.accuracy == "entrywise" and (self.near_miss or not self.settled(best)):
             best = self._better(best, self._by_entries(magnitudes=False))
-            if not self.settled(best) and balance(job):
-                best = self.by_maxima()
-                best = best and best._replace(reason=f"{best.reason}, after balancing along k")
-            if not self.settled(best) and self._could_win():
-                proof_gemms = 1
-                best = self._better(best, self._by_entries(magnitudes=True))
+            if not self.settled(best):
+                best = self._dearer_proofs(best)
+        proof_gemms = self.proof_gemms
 
         if best is None:
             within = "that could beat native" if self.max_bits is None else f"within max_bits={self.max_bits}"
@@ -153,6 +153,17 @@ class _Search:
                 f"native should be faster than the {needs} that this data needs", unproved, proof_gemms
             )
         return best._replace(proof_gemms=proof_gemms)
+
+    def _dearer_proofs(self, best: Plan | None) -> Plan | None:
+        job, factors = self.job, (self.job.left, self.job.right)
+        further = self.by_maxima() if (balanced := balance(job)) else None
+        if not self.settled(further) and self._could_win():
+            self.proof_gemms = 1
+            further = self._better(further, self._by_entries(magnitudes=True))
+        if further is None or self._better(best, further) is best:
+            job.left, job.right = factors
+            return best
+        return further._replace(reason=further.reason + ", after balancing along k" * balanced)
 
     def _cost(self, plan: Plan) -> tuple[bool, float]:
         return self.avoid_repairs and plan.trial is not None, plan.budget.scheme.gemms + plan.repair
@@ -202,7 +213,7 @@ class _Search:
         job = self.job
         if self.max_bits is not None:
             return []
-        made_for = [factor.budget for factor in (job.left, job.right) if factor.budget]
+        made_for = sorted(filter(None, (job.left.budget, job.right.budget)), key=lambda each: each.left)
         alike = [(each, budgets.of_kinds(each, job.kinds)) for each in made_for]
         return [
             new for old, new in alike if old.left == new.left and new.scheme.method == self.promise.method
@@ -232,7 +243,6 @@ class _Search:
         reason = "proved entry by entry from " + (
             "a product of magnitudes" if magnitudes else "row statistics"
         )
-        reason += ", after balancing along k" * (job.left.shifts is not None)
         plans = []
         for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
             plan = self._plan(budget, reason, 1)

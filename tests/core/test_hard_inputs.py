@@ -190,3 +190,9 @@ def test_one_wild_row_leaves_the_budget_alone(xp):
     c, report = emulated(xp, a, b, fallback="native")
     assert (report.method, report.int8_gemms) == ("ozaki2", 14)
     assert used(c[:8], a[:8], b, factor=90) <= 1
+
+
+@pytest.mark.parametrize(("accuracy", "power"), [("exact", 1000), ("entrywise", 200)])
+def test_balancing_is_undone_when_it_widens_the_rows(xp, accuracy, power):
+    a, b = 2.0 ** np.array([[power, -np.inf], [-power, -0.9 * power]]), np.array([[2.0**-120, 0], [1, 1]])
+    check(*emulated(xp, a, b, accuracy=accuracy), a, b)

@@ -78,3 +78,10 @@ def test_a_group_shares_its_launches_on_the_gpu(xp, calls):
     for (a, b), c, report in zip(pairs, results, log, strict=True):
         assert (report.method, report.shape) == ("ozaki2", (*c.shape, len(b)))
         check(host(c), report, a, b)
+
+
+def test_two_prepared_factors_give_the_same_bits_in_any_layout(xp, calls):
+    left = ozaki.prepare(xp.asarray(pair(0, 8, 8, 256, phi=0)[0]), "left")
+    right = ozaki.prepare(xp.asarray(pair(9, 8, 8, 256, phi=0.85)[1]), "right")
+    results = (host(ozaki.matmul(left, right, xp.empty((8, 8), order=order))) for order in "CF")
+    np.testing.assert_array_equal(*results)
