@@ -32,6 +32,7 @@ class Factor:
 
     stack: Stack
     rows: Buffer = None  # a planning.rows.ROW for each row
+    host_rows: Any = None  # the same as a NumPy array, once someone has asked
     summary: Summary | None = None
     shifts: Buffer = None  # if balanced, an int32 for each column: it counts 2^shift times
     planes: Planes | None = None  # if prepared

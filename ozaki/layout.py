@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ozaki.operand import Array, Stack, Window, on_gpu
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]  # (size, stride), fastest first
+Layout: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # shape, strides, type
 
 
 def merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> Axes:
@@ -47,15 +48,22 @@ def may_overlap(first: Array, second: Array) -> bool:
     if not (on_gpu(first) and on_gpu(second)):
         return not (on_gpu(first) or on_gpu(second)) and np.may_share_memory(first, second)
     # CuPy's own test misses arrays that reach the same memory through different owners.
-    (low, high), (other_low, other_high) = (_reach(x.shape, x.strides, x.itemsize) for x in (first, second))
-    return low - other_high < second.data.ptr - first.data.ptr < high - other_low
+    return second.data.ptr - first.data.ptr in overlapping(
+        (first.shape, first.strides, first.dtype), (second.shape, second.strides, second.dtype)
+    )
 
 
 @functools.lru_cache(maxsize=4096)
-def _reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+def overlapping(first: Layout, second: Layout) -> range:
+    """The distances from the first array's address to the second's at which they may share bytes."""
+    (low, high), (other_low, other_high) = _reach(*first), _reach(*second)
+    return range(low - other_high + 1, high - other_low)
+
+
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
     """The offsets of an array's first byte, and of the one after its last."""
     ends = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + itemsize
+    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + dtype.itemsize
 
 
 def read(stack: Stack, window: Window) -> NDArray[Any]:

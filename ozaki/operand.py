@@ -96,6 +96,15 @@ class Stack:
         axes = (*range(batch), *range(split, ndim), *range(batch, split))
         return Stack(self.array.transpose(axes), batch, ndim - split, self.conjugate)
 
+    def sampled(self, rows: int) -> Stack:
+        """At least about so many rows, evenly spaced."""
+        index, excess = [slice(None)] * self.batch_ndim, self.rows // rows
+        for size in self.array.shape[self.batch_ndim : self.batch_ndim + self.row_ndim]:
+            step = max(min(size, excess), 1)
+            index.append(slice(None, None, step))
+            excess //= step
+        return self.holding(self.array[tuple(index)])
+
     def holding(self, array: Array) -> Stack:
         """The same grouping of axes over another array."""
         return Stack(array, self.batch_ndim, self.row_ndim, self.conjugate)

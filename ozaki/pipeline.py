@@ -63,7 +63,10 @@ def _measure_rows(job: Job, factor: Factor, summaries: Buffer, slot: int) -> Non
 
 def rows_of(job: Job, factor: Factor) -> NDArray[Any]:
     """A measured factor's rows on the host, shaped batch × rows."""
-    return job.workspace.download(factor.rows, ROW, (*factor.stack.batch_shape, factor.stack.rows))
+    if factor.host_rows is None:
+        shape = (*factor.stack.batch_shape, factor.stack.rows)
+        factor.host_rows = job.workspace.download(factor.rows, ROW, shape)
+    return factor.host_rows
 
 
 def allocate(job: Job, footprints: Sequence[Footprint]) -> tuple[Tiling, list[list[Buffer]]]:

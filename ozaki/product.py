@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ozaki import decision, epilogue, layout, pipeline, placement, report
+from ozaki import decision, epilogue, layout, pipeline, placement, report, shortcuts
 from ozaki.job import Factor, Job, Native, Plan, Target
 from ozaki.operand import PLAIN, Epilogue, Shape, Stack, Triangle, on_gpu
 from ozaki.placement import Place
@@ -35,7 +35,11 @@ def multiply(
     The factors' batch axes broadcast to `out`'s. With a `triangle`, both factors hold the same
     array and the rest of `out` is left alone. Nothing is written before the last chance of an error.
     """
+    call = None if triangle else shortcuts.describe(left, right, out, settings, steps)
+    if call and shortcuts.repeat(call, left, right, out, steps):
+        return
     may_be_native = decision.native_allowed(settings, out.dtype)
+    given, gemm = (left, right), None
     asked = shape = shape_of(left, right)
     hermitian = triangle is not None and left.conjugate != right.conjugate
     if (steps.addend is None) != (steps.beta == 0):
@@ -68,8 +72,12 @@ def multiply(
             else:
                 workspace.room(0)
                 workspace.check()
-                job.stages.native(job, target)
+                gemm = job.stages.native(job, target)
             workspace.finish()
+    if call and gemm and given in ((left, right), (right, left)) and _by_shape_alone(outcome, workspace):
+        shortcuts.remember(
+            call, gemm, left is not given[0], decision.report_of(outcome, job, asked, settings)
+        )
     if report.wanted():
         report.publish(decision.report_of(outcome, job, asked, settings))
 
@@ -128,6 +136,11 @@ def _job(
         return Factor(workspace.readable(stack, is_factor=True))
 
     return Job(factor(left), factor(right), shape, dtype, triangle, where.stages, workspace, shape.k)
+
+
+def _by_shape_alone(outcome: Plan | Native, workspace: Workspace) -> bool:
+    """Whether the product went native with no look at the data, and with nothing to warn of."""
+    return isinstance(outcome, Native) and not outcome.unproved and not workspace.peak
 
 
 def _rows_are_adjacent(out: Stack) -> bool:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+Gemm: TypeAlias = Callable[[complex, int, int, complex, int], None]  # alpha, a, b, beta, c
 
 PLAIN, TRANSPOSED, ADJOINT = 0, 1, 2
 _PREFIXES = {"f": "S", "d": "D", "F": "C", "D": "Z"}
@@ -45,9 +49,8 @@ def _routine(name: str, dtype: str = "") -> Any:
 
 
 def _call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
-    import cupy
-
-    handle, stream = cupy.cuda.device.get_cublas_handle(), cupy.cuda.get_current_stream().ptr
+    cuda = sys.modules["cupy"].cuda
+    handle, stream = cuda.device.get_cublas_handle(), cuda.get_current_stream().ptr
     if status := _routine("SetStream_v2")(handle, stream) or _routine(name, dtype.char)(handle, *arguments):
         raise RuntimeError(f"cuBLAS's {name} failed with status {status}")
 
@@ -57,21 +60,17 @@ def _scalar(value: complex, dtype: np.dtype[Any]) -> bytes:
     return np.complex64(value).tobytes() if dtype.char in "fF" else struct.pack("2d", value.real, value.imag)
 
 
-def gemm(
-    dtype: np.dtype[Any],
-    sizes: tuple[int, ...],
-    alpha: complex,
-    a: Matrices,
-    b: Matrices,
-    beta: complex,
-    c: Matrices,
-) -> None:
-    """`sizes` are the batch, m, n and k."""
-    start = a.operation, b.operation, *sizes[1:], _scalar(alpha, dtype)
-    if sizes[0] == 1:
-        _call("gemm_v2", dtype, *start, *a[1:3], *b[1:3], _scalar(beta, dtype), *c[1:3])
-    else:
-        _call("gemmStridedBatched", dtype, *start, *a[1:], *b[1:], _scalar(beta, dtype), *c[1:], sizes[0])
+def gemm(dtype: np.dtype[Any], sizes: tuple[int, ...], a: Matrices, b: Matrices, c: Matrices) -> Gemm:
+    """The product of matrices laid out like these. `sizes` are the batch, m, n and k."""
+    start, batch = (a.operation, b.operation, *sizes[1:]), sizes[:1] * (sizes[0] > 1)
+    name = "gemmStridedBatched" if batch else "gemm_v2"
+    a_steps, b_steps, c_steps = (each[2 : 3 + len(batch)] for each in (a, b, c))
+
+    def call(alpha: complex, a_at: int, b_at: int, beta: complex, c_at: int) -> None:
+        factors = _scalar(alpha, dtype), a_at, *a_steps, b_at, *b_steps
+        _call(name, dtype, *start, *factors, _scalar(beta, dtype), c_at, *c_steps, *batch)
+
+    return call
 
 
 def rank_k(

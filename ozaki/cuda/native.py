@@ -16,13 +16,13 @@ from ozaki.operand import Epilogue, Stack, Triangle, Window
 from ozaki.planning import tiling
 
 
-def native(job: Job, target: Target) -> None:
+def native(job: Job, target: Target) -> cublas.Gemm | None:
+    """Returns the cuBLAS call, right factor first, if one call on the arrays in place made the product."""
     left, right, out, steps = job.left.stack, job.right.stack, target.out, target.epilogue
     capacity = min([stack.capacity for stack in (out, steps.addend, steps.bias) if stack])
     limits = left.capacity, right.capacity, capacity
     if min(limits) == np.inf:
-        _multiply(left, right, out, steps, job.triangle, target.hermitian)
-        return
+        return _multiply(left, right, out, steps, job.triangle, target.hermitian)
     left, right, out = map(_flat, (left, right, out))
     steps = steps.mapped(_flat)
     chosen = tiling.fitting(job.shape, tiling.Footprint(0, 0, 0, limits=limits), 0, job.triangle is not None)
@@ -39,6 +39,7 @@ def native(job: Job, target: Target) -> None:
         job.workspace.deliver()
     if out is not target.out:
         target.out.array[...] = out.array.reshape(target.out.array.shape)
+    return None
 
 
 def _flat(stack: Stack) -> Stack:
@@ -57,7 +58,7 @@ def _part(window: Window, stack: Stack) -> Stack:
 
 def _multiply(
     left: Stack, right: Stack, out: Stack, steps: Epilogue, triangle: Triangle | None, hermitian: bool
-) -> None:
+) -> cublas.Gemm | None:
     """cuBLAS is column-major, so it is asked for outᵀ = right · leftᵀ."""
     dtype, batch, result = out.dtype, out.batch_shape, out
     c = _as_is(out, batch, natural=True)
@@ -69,18 +70,18 @@ def _multiply(
         where = layout.in_triangle(out.whole, triangle, cupy) if triangle else None
         cupy.copyto(result.array, steps.addend.array, where=where)
 
-    # The copies, if any, must live until the product is queued.
-    a, a_copy = _operand(right, dtype, batch, natural=False, hermitian=hermitian and bool(triangle))
+    a, a_owner = _operand(right, dtype, batch, natural=False, hermitian=hermitian and bool(triangle))
+    gemm, b_owner = None, left
     if triangle:
         name = "herk" if hermitian else "syrk"
         cublas.rank_k(name, dtype, triangle == "lower", out.rows, left.columns, steps.alpha, a, steps.beta, c)
     else:
-        b, b_copy = _operand(left, dtype, batch, natural=True)
-        cublas.gemm(dtype, (out.count, out.columns, out.rows, left.columns), steps.alpha, a, b, steps.beta, c)
-        del b_copy
-    del a_copy
+        b, b_owner = _operand(left, dtype, batch, natural=True)
+        gemm = cublas.gemm(dtype, (out.count, out.columns, out.rows, left.columns), a, b, c)
+        gemm(steps.alpha, a.address, b.address, steps.beta, c.address)
     if steps.bias or steps.activation or result is not out:
         out.array[...] = epilogue.activated(result.array, steps.bias and steps.bias.array, steps.activation)
+    return gemm if (a_owner, b_owner, result) == (right, left, out) else None
 
 
 def _operand(

@@ -7,13 +7,14 @@ multiplying everything natively is cheaper.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ozaki import pipeline
-from ozaki.job import FEW_REPAIRS, REPAIR_TILE, Job, Native, Plan, Trial
+from ozaki.job import FEW_REPAIRS, REPAIR_TILE, Factor, Job, Native, Plan, Trial
 from ozaki.planning import budgets, dispatch, proof
 from ozaki.planning.balance import balance
 from ozaki.planning.proof import Promise
@@ -26,6 +27,8 @@ TILE_REPAIR = 180  # to repair every tile
 NATIVE_ENTRY = 27  # to compute every entry natively; it makes fewer repairs cheaper within a tile too
 FURTHER_PROOF = 2  # about what the product of magnitudes costs, with its encoding and its verdict
 NEAR_MISS = 1.2  # maxima come from different rows; where they fail by less, each entry's own will pass
+CONCENTRATED = 6  # past this product of the factors' spreads, data is sparse, graded or wild
+SAMPLE_ROWS = 256
 
 EXACT = "nothing is rounded but the result"
 
@@ -122,7 +125,8 @@ class _Search:
     """Tries ever dearer proofs, until the best plan so far is too cheap for the next one to pay."""
 
     def __init__(self, job: Job, promise: Promise, settings: Settings, rival: Rival | None) -> None:
-        self.job, self.promise, self.max_bits, self.rival = job, promise, settings.max_bits, rival
+        self.job, self.promise, self.settings, self.rival = job, promise, settings, rival
+        self.max_bits = settings.max_bits
         self.avoid_repairs = settings.fallback != "native"
         self.ordinary = budgets.ordinary(promise).gemms
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
@@ -136,17 +140,23 @@ class _Search:
             return Native("every entry meets an Inf or NaN", unproved=True)
         best = self.by_maxima()
         if self.promise.accuracy == "entrywise" and (self.near_miss or not self.settled(best)):
-            best = self._better(best, self._by_entries(magnitudes=False))
+            spread = _typical_spread(job, job.left) * _typical_spread(job, job.right)
+            if spread < 0.9:  # from 1 on, the moments prove nothing
+                best = self._better(best, self._by_entries(magnitudes=False))
             if not self.settled(best):
-                best = self._dearer_proofs(best)
-        proof_gemms = self.proof_gemms
+                if spread > CONCENTRATED and self._sample_is_hopeless():
+                    return Native("native should be faster, as a sample of the entries shows", unproved=True)
+                best = self._dearer_proofs(best, may_balance=spread > CONCENTRATED or not self.rival)
+        return self._against_native(best)
 
+    def _against_native(self, best: Plan | None) -> Plan | Native:
+        entries, proof_gemms = self.job.entries, self.proof_gemms
         if best is None:
             within = "that could beat native" if self.max_bits is None else f"within max_bits={self.max_bits}"
             return Native(f"no budget {within} proves the promise", True, proof_gemms)
         unproved = bool(best.failing)
-        if best.failing and best.failing - self.nonfinite > job.entries / 2:
-            return Native(f"{best.failing} of {job.entries} entries cannot be proved", True, proof_gemms)
+        if best.failing and best.failing - self.nonfinite > entries / 2:
+            return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms)
         if self.rival and self.rival.beats(best.budget, best.repair):
             needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
             return Native(
@@ -154,10 +164,33 @@ class _Search:
             )
         return best._replace(proof_gemms=proof_gemms)
 
-    def _dearer_proofs(self, best: Plan | None) -> Plan | None:
+    def _sample_is_hopeless(self) -> bool:
+        """Whether the product of a few rows and columns, planned alone, already loses to native."""
+        job = self.job
+        if not self.rival or self.avoid_repairs or job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2:
+            return False
+        with job.workspace.scope():
+            left, right = (
+                Factor(job.workspace.readable(factor.stack.sampled(SAMPLE_ROWS), is_factor=True))
+                for factor in (job.left, job.right)
+            )
+            shape = job.shape._replace(m=left.stack.rows, n=right.stack.rows)
+            sample = dataclasses.replace(job, left=left, right=right, shape=shape)
+            pipeline.measure(sample, (left, right))
+            search = _Search(sample, self.promise, self.settings, None)
+            best = search._dearer_proofs(search.by_maxima(), may_balance=True)
+        # A sample scatters failures that may really share their tiles, so they get the lowest price.
+        return best is None or self.rival.beats(
+            best.budget, self.parts * TILE_REPAIR * (best.failing or 0) / sample.entries
+        )
+
+    def _dearer_proofs(self, best: Plan | None, may_balance: bool) -> Plan | None:
         job, factors = self.job, (self.job.left, self.job.right)
-        further = self.by_maxima() if (balanced := balance(job)) else None
-        if not self.settled(further) and self._could_win():
+        if not self._could_win():
+            return best
+        balanced = may_balance and balance(job)
+        further = self.by_maxima() if balanced else None
+        if not self.settled(further):
             self.proof_gemms = 1
             further = self._better(further, self._by_entries(magnitudes=True))
         if further is None or self._better(best, further) is best:
@@ -231,8 +264,6 @@ class _Search:
         if not ladder:
             return None
         left, right = (pipeline.rows_of(job, factor) for factor in (job.left, job.right))
-        if not magnitudes and _typical_spread(left) * _typical_spread(right) > 0.9:
-            return None
         trial = Trial(
             job.workspace.upload(proof.row_terms(promise, left, [budget.left.room for budget in ladder])),
             job.workspace.upload(proof.row_terms(promise, right, [budget.right.room for budget in ladder])),
@@ -257,7 +288,9 @@ class _Search:
         return min(plans, key=self._cost)
 
 
-def _typical_spread(rows: np.ndarray) -> float:
-    """The median of deviation over mean. The moments prove nothing for two rows whose product passes 1."""
-    some = rows[rows["norm"] > 0]
-    return float(np.median(some["deviation"] / some["mean"])) if some.size else 0.0
+def _typical_spread(job: Job, factor: Factor) -> float:
+    """The median of deviation over mean. A row of which 1/n counts has about √(n − 1)."""
+    rows = pipeline.rows_of(job, factor).ravel()
+    rows = rows[:: max(rows.size // SAMPLE_ROWS, 1)]
+    spreads = np.sort((rows["deviation"] / np.maximum(rows["mean"], 1e-30))[rows["norm"] > 0])
+    return float(spreads[spreads.size // 2]) if spreads.size else 0.0

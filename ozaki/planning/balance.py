@@ -54,5 +54,5 @@ def _tops(job: Job, factor: Factor) -> np.ndarray:
 def _log_norm(job: Job, factor: Factor) -> float:
     """The mean exponent of the rows' norms."""
     rows = pipeline.rows_of(job, factor)
-    rows = rows[rows["norm"] > 0]
-    return int(np.sum(rows["top"] + np.frexp(rows["norm"])[1], dtype=np.int64)) / max(rows.size, 1)
+    total = np.sum(rows["top"] + np.frexp(rows["norm"])[1], dtype=np.int64)  # empty rows add nothing
+    return int(total) / max(int(np.count_nonzero(rows["norm"])), 1)

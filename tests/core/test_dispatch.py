@@ -6,7 +6,7 @@ from oracle import pair
 
 import ozaki
 from ozaki.operand import Shape
-from ozaki.planning import dispatch
+from ozaki.planning import adp, dispatch
 
 RTX_4090 = dispatch.profile((8, 9), 128, 2.52e9, 1.008e12)
 
@@ -66,3 +66,22 @@ def test_more_bits_than_the_type_holds_are_never_native():
     assert ozaki.explain(a, b, accuracy=25, device="cpu").method != "native"
     with pytest.raises(ValueError, match="float32 holds 24 bits"):
         ozaki.matmul(a, b, accuracy=25, method="native")
+
+
+@pytest.mark.parametrize(
+    ("phi", "grading", "method", "reason"),
+    [(8, 0, "native", "a sample"), (2, 0, "ozaki2", "magnitudes"), (0.5, 40, "ozaki2", "balancing")],
+)
+def test_hard_data_is_given_up_early_or_rescued(monkeypatch, phi, grading, method, reason):
+    # The twin plans a small product, against the native time of a large one on an H200.
+    large = adp.Rival(dispatch.H200, dispatch.Work(Shape(8192, 8192, 8192), (False, False), 53))
+    plan = adp.plan
+    monkeypatch.setattr(
+        adp, "plan", lambda job, promise, settings, _, wait: plan(job, promise, settings, large, wait)
+    )
+    a, b = pair(3, 1024, 1024, 1024, phi=phi)
+    grades = np.logspace(-grading, grading, 1024)
+    report = ozaki.explain(a * grades, b / grades[:, None], method="ozaki2", device="cpu")
+    assert report.method == method
+    assert reason in report.reason
+    assert report.int8_gemms <= (0 if method == "native" else 18)

@@ -122,3 +122,17 @@ def test_later_processes_compile_nothing(tmp_path):
     assert [racer.wait() for racer in racers] == [0, 0]
     no_compiler = "from ozaki.cuda import compiler; compiler.build = None; "
     subprocess.run([sys.executable, "-c", no_compiler + script], env=environment, check=True)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, complex])
+def test_a_repeated_native_call_takes_new_data_and_heeds_overlap(cupy, order, dtype):
+    for seed in range(3):
+        a, b = pair(seed, 30, 30, 30, dtype)
+        left, right, out = (cupy.asarray(x, order=order) for x in (a, b, b))
+        with ozaki.record() as log:
+            ozaki.einsum("ik,kj->ij", left, right, out=out, alpha=seed + 1, beta=seed)
+            ozaki.einsum("ik,kj->ij", left, right, out=left)
+        assert [report.method for report in log] == ["native"] * 2
+        np.testing.assert_allclose(out.get(), (seed + 1) * a @ b + seed * b, rtol=0, atol=1e-4)
+        np.testing.assert_allclose(left.get(), a @ b, rtol=0, atol=1e-4)
