@@ -44,6 +44,11 @@ def multiply(
     hermitian = triangle is not None and left.conjugate != right.conjugate
     if (steps.addend is None) != (steps.beta == 0):
         steps = dataclasses.replace(steps, beta=0.0, addend=None)
+    if on_gpu(settings.workspace) and any(
+        stack and layout.may_overlap(stack.array, settings.workspace)
+        for stack in (left, right, out, steps.addend, steps.bias)
+    ):
+        raise ValueError("the workspace buffer overlaps an operand or the result")
     left, right, steps = _clear_of(out, left, right, steps)
     if _rows_are_adjacent(out):  # the stages write fastest along rows
         left, right, out, triangle = right, left, out.transposed(), _OTHER[triangle]

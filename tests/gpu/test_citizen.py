@@ -136,3 +136,10 @@ def test_a_repeated_native_call_takes_new_data_and_heeds_overlap(cupy, order, dt
         assert [report.method for report in log] == ["native"] * 2
         np.testing.assert_allclose(out.get(), (seed + 1) * a @ b + seed * b, rtol=0, atol=1e-4)
         np.testing.assert_allclose(left.get(), a @ b, rtol=0, atol=1e-4)
+
+
+def test_a_workspace_that_overlaps_an_operand_is_refused(cupy):
+    buffer = cupy.ones((400, 400))
+    with pytest.raises(ValueError, match="overlaps"):
+        ozaki.matmul(buffer[:9], cupy.ones((400, 9)), method="ozaki2", workspace=buffer)
+    assert (buffer == 1).all()
