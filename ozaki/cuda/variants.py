@@ -15,14 +15,6 @@ from ozaki.schemes.scheme import Form, Scheme
 
 # Dynamic shared memory: the stages, and for Hopper the barriers and room to align.
 GEMM_SHARED_BYTES = {"multiply_hopper": 4 * 48 * 1024 + 64 + 1024, "multiply_ampere": 3 * 32 * 1024}
-TUNING = {
-    "BAND_ROWS": 2048,
-    "LEFT_POLICY": "EVICT_NORMAL",
-    "RIGHT_POLICY": "EVICT_NORMAL",
-    "SERPENTINE": 1,
-    "IN_FLIGHT": 1,
-    "LAG": 0,
-}
 
 
 class Variant(NamedTuple):
@@ -72,7 +64,7 @@ def encode(
 
 @functools.cache
 def multiply(source: str, wide: bool) -> Variant:
-    return _variant(source, WIDE=wide, **TUNING)
+    return _variant(source, WIDE=wide)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ multiplying everything natively is cheaper.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from ozaki.planning import budgets, dispatch, proof
 from ozaki.planning.balance import balance
 from ozaki.planning.proof import Promise
 from ozaki.planning.rows import Summary
-from ozaki.schemes.scheme import Budget
+from ozaki.schemes.scheme import MAGNITUDES, Budget, Scheme
 from ozaki.settings import Settings
 
 # Costs are counted in full-size real INT8 products.
@@ -44,6 +45,12 @@ class Rival(NamedTuple):
         native = dispatch.native_seconds(card, work)
         extra = repair * max(dispatch.gemm_seconds(card, work), 1.5 * native / TILE_REPAIR)
         return native < dispatch.emulated_seconds(card, work, budget.scheme) + extra
+
+    def leaves_time_for_proof(self, ordinary: Scheme) -> bool:
+        """Whether emulation could still win after a product of magnitudes, and one more."""
+        card, work = self
+        emulation = sum(dispatch.emulated_seconds(card, work, each) for each in (ordinary, MAGNITUDES.scheme))
+        return emulation + dispatch.gemm_seconds(card, work) < dispatch.native_seconds(card, work)
 
 
 def plan(job: Job, promise: Promise, settings: Settings, rival: Rival | None, wait: bool) -> Plan | Native:
@@ -128,9 +135,9 @@ class _Search:
         self.job, self.promise, self.settings, self.rival = job, promise, settings, rival
         self.max_bits = settings.max_bits
         self.avoid_repairs = settings.fallback != "native"
-        self.ordinary = budgets.ordinary(promise).gemms
+        self.ordinary = budgets.ordinary(promise)
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
-        self.cheap_enough = self.ordinary + FURTHER_PROOF * (1 + any(job.kinds))
+        self.cheap_enough = self.ordinary.gemms + FURTHER_PROOF * (1 + any(job.kinds))
         self.nonfinite = nonfinite_entries(job)
         self.near_miss, self.proof_gemms = False, 0
 
@@ -143,7 +150,7 @@ class _Search:
             spread = _typical_spread(job, job.left) * _typical_spread(job, job.right)
             if spread < 0.9:  # from 1 on, the moments prove nothing
                 best = self._better(best, self._by_entries(magnitudes=False))
-            if not self.settled(best):
+            if not self.settled(best) and (not self.rival or self.rival.leaves_time_for_proof(self.ordinary)):
                 if spread > CONCENTRATED and self._sample_is_hopeless():
                     return Native("native should be faster, as a sample of the entries shows", unproved=True)
                 best = self._dearer_proofs(best, may_balance=spread > CONCENTRATED or not self.rival)
@@ -186,8 +193,6 @@ class _Search:
 
     def _dearer_proofs(self, best: Plan | None, may_balance: bool) -> Plan | None:
         job, factors = self.job, (self.job.left, self.job.right)
-        if not self._could_win():
-            return best
         balanced = may_balance and balance(job)
         further = self.by_maxima() if balanced else None
         if not self.settled(further):
@@ -206,12 +211,6 @@ class _Search:
 
     def settled(self, plan: Plan | None) -> bool:
         return plan is not None and self._cost(plan) <= (False, self.cheap_enough + self._nonfinite_repair())
-
-    def _could_win(self) -> bool:
-        """Whether the ordinary budget would still beat native after one more product."""
-        ladder = budgets.ladder(self.promise, *_summaries(self.job), self.max_bits)
-        usual = next((budget for budget in ladder if budget.scheme.gemms >= self.ordinary), None)
-        return usual is None or not (self.rival and self.rival.beats(usual, FURTHER_PROOF))
 
     def _nonfinite_repair(self) -> float:
         return self.parts * TILE_REPAIR * min(REPAIR_TILE * self.nonfinite / self.job.entries, 1)
@@ -232,14 +231,16 @@ class _Search:
                 return self._plan(budget, "the prepared planes are proved to suffice", used)
         # Rounding nothing is taken whenever it costs no more than ordinary data does.
         exact = self._exact_plan(left, right)
-        if exact and exact.budget.scheme.gemms <= self.ordinary:
+        if exact and exact.budget.scheme.gemms <= self.ordinary.gemms:
             return exact
         for budget in budgets.ladder(promise, left, right, self.max_bits):
             if exact and budget.scheme.gemms >= exact.budget.scheme.gemms:
                 break
             if (used := proof.worst_case(promise, budget, left, right)) <= 1:
                 return self._plan(budget, "proved from row and column statistics", used)
-            self.near_miss |= used < NEAR_MISS and budget.scheme.gemms == self.ordinary
+            if used == math.inf:  # no floor, at any budget
+                break
+            self.near_miss |= used < NEAR_MISS and budget.scheme is self.ordinary and not self.rival
         return exact
 
     def _prepared_budgets(self) -> list[Budget]:
@@ -260,7 +261,11 @@ class _Search:
 
     def _by_entries(self, magnitudes: bool) -> Plan | None:
         job, promise = self.job, self.promise
-        ladder = list(budgets.ladder(promise, *_summaries(job), self.max_bits))[: proof.LEVELS - 1]
+        # Levels under the ordinary one seldom pass, and the moments alone are wanted only for a cheap plan.
+        most = math.inf if magnitudes else self.cheap_enough
+        rising = budgets.ladder(promise, *_summaries(job), self.max_bits)
+        worthwhile = itertools.takewhile(lambda budget: budget.scheme.gemms <= most, rising)
+        ladder = [each for each in worthwhile if each.scheme.gemms >= self.ordinary.gemms][: proof.LEVELS - 1]
         if not ladder:
             return None
         left, right = (pipeline.rows_of(job, factor) for factor in (job.left, job.right))
@@ -274,7 +279,7 @@ class _Search:
         reason = "proved entry by entry from " + (
             "a product of magnitudes" if magnitudes else "row statistics"
         )
-        plans = []
+        plans: list[Plan] = []
         for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
             plan = self._plan(budget, reason, 1)
             if failing > self.nonfinite:
@@ -285,6 +290,8 @@ class _Search:
                     failing=failing, repair=self.parts * repair, trial=trial, level=level, levels=levels
                 )
             plans.append(plan)
+            if plan.trial is None:
+                break
         return min(plans, key=self._cost)
 
 

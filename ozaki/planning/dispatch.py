@@ -26,20 +26,22 @@ class Profile(NamedTuple):
 
 
 # Sustained operations per multiprocessor and peak-clock cycle: FP64, FP32, INT8. Hopper's are measured;
-# the others are NVIDIA's peak figures, scaled by what the same kind of kernel reaches on Hopper.
+# the others are estimates from NVIDIA's peak figures.
 _RATES = {
     (8, 0): (115, 115, 2600),
     (8, 6): (3.6, 150, 1400),
     (8, 9): (3.6, 150, 1400),
-    (9, 0): (205, 185, 5400),
+    (9, 0): (208, 195, 5950),
     (10, 0): (115, 200, 2800),
     (10, 3): (3.6, 200, 90),
     (12, 0): (3.6, 150, 1400),
 }
 
-CALL_SECONDS = 200e-6  # the host's work, the launches and the one wait of an emulated call
+CALL_SECONDS = 350e-6  # the host's work, the launches and the one wait of an emulated call
 NATIVE_CALL_SECONDS = 10e-6
-TILE_OVERHEAD = 380  # the columns of k that could be multiplied while a tile is stored
+NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
+UNALIGNED = 0.35  # how much longer cuBLAS takes when odd sizes break its 16-byte loads
+TILE_OVERHEAD = 280  # the columns of k that could be multiplied while a tile is stored
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 4e11, 2e10, 1.5e10, 5e-4
 
 
@@ -48,7 +50,7 @@ def profile(
 ) -> Profile:
     known = max((each for each in _RATES if each <= capability), default=(8, 0))
     fp64, fp32, int8 = (rate * multiprocessors * clock for rate in _RATES[known])
-    return Profile(fp64, fp32, int8, 0.75 * peak_bandwidth, multiprocessors)
+    return Profile(fp64, fp32, int8, 0.78 * peak_bandwidth, multiprocessors)
 
 
 H200 = profile((9, 0), 132, 1.98e9, 4.8e12)
@@ -81,7 +83,13 @@ class Work(NamedTuple):
 
 def native_seconds(card: Profile, work: Work) -> float:
     rate = card.fp64 if work.precision == 53 else card.fp32
-    return NATIVE_CALL_SECONDS + max(work.flops / rate, work.bytes / card.bandwidth)
+    m, n, k = work.shape[:3]
+    padding = padded(m, NATIVE_TILE) / m * padded(n, NATIVE_TILE) / n * (k + NATIVE_TILE_OVERHEAD) / k
+    if not any(work.kinds):
+        padding *= 1 + UNALIGNED * min(k % 2 + (m % 2 + n % 2) / 2, 1)
+    if rate < card.fp32 / 8:  # those corrections are fitted to cards with strong FP64
+        padding = 1
+    return NATIVE_CALL_SECONDS + max(work.flops * padding / rate, work.bytes / card.bandwidth)
 
 
 def gemm_seconds(card: Profile, work: Work) -> float:

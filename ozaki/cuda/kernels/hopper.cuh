@@ -56,22 +56,18 @@ __device__ __forceinline__ void barrier_arrive_at(u32 barrier, u32 rank) {
         : "memory");
 }
 
-// L2 eviction priorities, as createpolicy encodes them.
-constexpr u64 EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000, EVICT_LAST = 0x14F0000000000000;
-
-__device__ __forceinline__ void bulk_copy(u32 target, const void* source, u32 bytes, u32 barrier, u64 policy) {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
-        ::"r"(target), "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
-        : "memory");
+__device__ __forceinline__ void bulk_copy(u32 target, const void* source, u32 bytes, u32 barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 ::"r"(target), "l"(source), "r"(bytes), "r"(barrier)
+                 : "memory");
 }
 
 // The same copy, and the same signal, into every block of the cluster whose bit is set in `blocks`.
 __device__ __forceinline__ void bulk_multicast(u32 target, const void* source, u32 bytes, u32 barrier,
-                                               unsigned short blocks, u64 policy) {
+                                               unsigned short blocks) {
     asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
-        " [%0], [%1], %2, [%3], %4, %5;" ::"r"(target), "l"(source), "r"(bytes), "r"(barrier), "h"(blocks), "l"(policy)
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1], %2, [%3], %4;" ::"r"(target), "l"(source), "r"(bytes), "r"(barrier), "h"(blocks)
         : "memory");
 }
 

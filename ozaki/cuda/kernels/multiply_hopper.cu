@@ -46,7 +46,6 @@ struct Schedule {
 };
 
 __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 rank) {
-    bool backwards = false;
     for (Schedule schedule(product); !schedule.done(); schedule.advance()) {
         const Tile<SIDE>& tile = schedule.tile;
         const Terms terms(product, tile.plane);
@@ -54,17 +53,14 @@ __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 r
             const char* left = terms.left(product, term, tile.matrix, tile.row + rank * ROWS);
             const char* right = terms.right(product, term, tile.matrix, tile.column + rank * ROWS);
 #pragma unroll 1
-            for (int step = 0; step < int(product.chunks); ++step, ring.advance()) {
-                const int chunk = backwards ? product.chunks - 1 - step : step;
+            for (int chunk = 0; chunk < int(product.chunks); ++chunk, ring.advance()) {
                 barrier_wait(ring.empty(), ring.parity ^ 1);
                 barrier_arrive_expecting(ring.full(), STAGE_BYTES);
-                bulk_copy(ring.left(), left + chunk * product.left.chunk_stride, LEFT_BYTES, ring.full(), LEFT_POLICY);
-                bulk_multicast(ring.right() + rank * LEFT_BYTES, right + chunk * product.right.chunk_stride,
-                               LEFT_BYTES, ring.full(), (1 << CLUSTER) - 1, RIGHT_POLICY);
+                bulk_copy(ring.left(), left, LEFT_BYTES, ring.full());
+                bulk_multicast(ring.right() + rank * LEFT_BYTES, right, LEFT_BYTES, ring.full(), (1 << CLUSTER) - 1);
+                left += product.left.chunk_stride, right += product.right.chunk_stride;
             }
         }
-        // The next tile starts with the chunks that this one read last, which are still in L2.
-        backwards ^= SERPENTINE;
     }
 }
 
@@ -76,7 +72,6 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
     int sums[128];
     Schedule schedule(product);
     int steps = Terms(product, schedule.tile.plane).count * product.chunks;
-    if (LAG && consumer && !schedule.done()) barrier_wait(Ring{ring.base, u32(min(LAG, steps - 1))}.full(), 0), __nanosleep(150 * LAG);
     while (!schedule.done()) {
         u32 previous = 0;
         for (int step = 0; step < steps; ++step, ring.advance()) {
@@ -88,9 +83,8 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
             for (int byte = 0; byte < CHUNK; byte += 32)
                 wgmma(sums, left + byte / 16, right + byte / 16, step > 0 || byte > 0);
             wgmma_commit();
-            wgmma_wait<IN_FLIGHT>();
-            if (!IN_FLIGHT) release(ring.empty());
-            else if (step > 0) release(previous);
+            wgmma_wait<1>();
+            if (step > 0) release(previous);
             previous = ring.empty();
         }
         // The divisions that place the next tile are done while the last multiplications run.
@@ -100,7 +94,7 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
         steps = Terms(product, schedule.tile.plane).count * product.chunks;
         wgmma_wait<0>();
         pin(sums);
-        if (IN_FLIGHT) release(previous);
+        release(previous);
 
         const u32 row = tile.row + rank * ROWS + consumer * 64 + warp * 16;
 #pragma unroll

@@ -58,13 +58,16 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_cons
                            (level < b.exact_from ? right_error * factors[level].y : 0) <= floor;
             };
             int level = 0;
+            if (!passes(0)) {
 #pragma unroll
-            for (int step = LEVELS / 2; step > 0; step /= 2)
-                if (!passes(min(level + step, int(trial.level_count)) - 1)) level += step;
+                for (int step = LEVELS / 2; step > 0; step /= 2)
+                    if (!passes(min(level + step, int(trial.level_count)) - 1)) level += step;
+            }
             if (trial.levels) levels[i * trial.levels_row_stride] = level;
             if (level) atomicAdd(&histograms[warp][level], 1);
         }
         __syncwarp();
+        if (!__any_sync(~0u, histograms[warp][lane])) continue;
 
         u32 above = 0;
         for (int level = LEVELS - 1; level > lane; --level) above += histograms[warp][level];

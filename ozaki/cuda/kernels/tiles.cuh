@@ -46,7 +46,7 @@ template <int SIDE> struct Tile {
 
     // Tiles run down bands of a few rows, so that those in flight share their operands in L2.
     __device__ __forceinline__ Tile(const Product& product, u32 index) {
-        constexpr u32 BAND = BAND_ROWS / SIDE;
+        constexpr u32 BAND = 2048 / SIDE;
         const u32 down = grid(product).x, across = grid(product).y;
         const u32 layer = index / (down * across), place = index - layer * down * across;
         matrix = layer / u32(product.out.planes), plane = layer - matrix * u32(product.out.planes);
