@@ -13,6 +13,7 @@ from ozaki.operand import Shape, on_gpu
 from ozaki.placement import Place
 from ozaki.planning import adp, budgets, dispatch
 from ozaki.planning.proof import Promise
+from ozaki.planning.search import Rival
 from ozaki.report import FallbackError, FallbackWarning, Report
 from ozaki.settings import Settings
 
@@ -74,7 +75,7 @@ def decide(
         return Native(reason, unproved=settings.method not in ("auto", "native"))
     check_size(job.shape)
     contest = settings.method == "auto" and may_be_native and where.card
-    rival = adp.Rival(contest.profile, work) if contest else None
+    rival = Rival(contest.profile, work) if contest else None
     outcome = adp.plan(job, promise_of(job, scheme, settings), settings, rival, _may_wait(settings))
     if isinstance(outcome, Native):
         return outcome

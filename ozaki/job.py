@@ -55,6 +55,12 @@ class Job:
         return self.left.stack.dtype.kind == "c", self.right.stack.dtype.kind == "c"
 
     @property
+    def summaries(self) -> tuple[Summary, Summary]:
+        assert self.left.summary
+        assert self.right.summary
+        return self.left.summary, self.right.summary
+
+    @property
     def entries(self) -> int:
         shape = self.shape
         return shape.count * (shape.m * (shape.m + 1) // 2 if self.triangle else shape.m * shape.n)

@@ -69,6 +69,14 @@ def rows_of(job: Job, factor: Factor) -> NDArray[Any]:
     return factor.host_rows
 
 
+def nonfinite_entries(job: Job) -> int:
+    """How many entries of the result have an Inf or NaN in their row or column."""
+    if all(factor.summary and not factor.summary.nonfinite for factor in (job.left, job.right)):
+        return 0
+    rows, columns = (np.sum(rows_of(job, side)["nonfinite"] == 0, axis=-1) for side in (job.left, job.right))
+    return job.entries - int(np.sum(rows * (rows + 1) // 2 if job.triangle else rows * columns))
+
+
 def allocate(job: Job, footprints: Sequence[Footprint]) -> tuple[Tiling, list[list[Buffer]]]:
     """One tiling for several uses at once, and each use's left, right and result buffers."""
     workspace = job.workspace

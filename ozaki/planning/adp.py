@@ -1,56 +1,16 @@
-"""ADP: the cheapest budget that provably keeps the promise, with the cheapest proof that shows it.
-
-In order of cost: maxima over rows; each entry against the rows' moments; the same after balancing;
-each entry against an INT8 product of magnitudes. What the best budget leaves is repaired, unless
-multiplying everything natively is cheaper.
-"""
+"""ADP: measures the factors, and picks the budget that the promised accuracy needs."""
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
-import math
-from typing import NamedTuple
-
-import numpy as np
-
 from ozaki import pipeline
-from ozaki.job import FEW_REPAIRS, REPAIR_TILE, Factor, Job, Native, Plan, Trial
-from ozaki.planning import budgets, dispatch, proof
+from ozaki.job import Job, Native, Plan
+from ozaki.planning import budgets
 from ozaki.planning.balance import balance
 from ozaki.planning.proof import Promise
-from ozaki.planning.rows import Summary
-from ozaki.schemes.scheme import MAGNITUDES, Budget, Scheme
+from ozaki.planning.search import Rival, Search
 from ozaki.settings import Settings
 
-# Costs are counted in full-size real INT8 products.
-TILE_REPAIR = 180  # to repair every tile
-NATIVE_ENTRY = 27  # to compute every entry natively; it makes fewer repairs cheaper within a tile too
-FURTHER_PROOF = 2  # about what the product of magnitudes costs, with its encoding and its verdict
-NEAR_MISS = 1.2  # maxima come from different rows; where they fail by less, each entry's own will pass
-CONCENTRATED = 6  # past this product of the factors' spreads, data is sparse, graded or wild
-SAMPLE_ROWS = 256
-
 EXACT = "nothing is rounded but the result"
-
-
-class Rival(NamedTuple):
-    """The native product, where the choice is left to the cost model."""
-
-    card: dispatch.Profile
-    work: dispatch.Work
-
-    def beats(self, budget: Budget, repair: float = 0) -> bool:
-        card, work = self
-        native = dispatch.native_seconds(card, work)
-        extra = repair * max(dispatch.gemm_seconds(card, work), 1.5 * native / TILE_REPAIR)
-        return native < dispatch.emulated_seconds(card, work, budget.scheme) + extra
-
-    def leaves_time_for_proof(self, ordinary: Scheme) -> bool:
-        """Whether emulation could still win after a product of magnitudes, and one more."""
-        card, work = self
-        emulation = sum(dispatch.emulated_seconds(card, work, each) for each in (ordinary, MAGNITUDES.scheme))
-        return emulation + dispatch.gemm_seconds(card, work) < dispatch.native_seconds(card, work)
 
 
 def plan(job: Job, promise: Promise, settings: Settings, rival: Rival | None, wait: bool) -> Plan | Native:
@@ -60,13 +20,13 @@ def plan(job: Job, promise: Promise, settings: Settings, rival: Rival | None, wa
         return _exact(job, promise)
     if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
         return _fixed_point(job, promise, settings.max_bits, wait)
-    return _Search(job, promise, settings, rival).run()
+    return Search(job, promise, settings, rival).run()
 
 
 def plan_without_repairs(job: Job, promise: Promise, settings: Settings) -> Plan | None:
     """The plan for data so well-behaved that maxima over rows settle everything."""
     pipeline.measure(job, (job.left, job.right))
-    left, right = _summaries(job)
+    left, right = job.summaries
     if left.nonfinite or right.nonfinite:
         return None
     if promise.accuracy == "exact":
@@ -75,42 +35,26 @@ def plan_without_repairs(job: Job, promise: Promise, settings: Settings) -> Plan
     if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
         fixed = _fixed_point(job, promise, settings.max_bits, wait=True)
         return fixed if isinstance(fixed, Plan) else None
-    search = _Search(job, promise, settings, None)
+    search = Search(job, promise, settings, None)
     best = search.by_maxima()
     return best if search.settled(best) else None
 
 
-def _summaries(job: Job) -> tuple[Summary, Summary]:
-    assert job.left.summary
-    assert job.right.summary
-    return job.left.summary, job.right.summary
-
-
-def nonfinite_entries(job: Job) -> int:
-    """How many entries of the result have an Inf or NaN in their row or column."""
-    if all(factor.summary and not factor.summary.nonfinite for factor in (job.left, job.right)):
-        return 0
-    rows, columns = (
-        np.sum(pipeline.rows_of(job, side)["nonfinite"] == 0, axis=-1) for side in (job.left, job.right)
-    )
-    return job.entries - int(np.sum(rows * (rows + 1) // 2 if job.triangle else rows * columns))
-
-
 def _exact(job: Job, promise: Promise) -> Plan:
-    budget, factors = budgets.exact(promise, *_summaries(job)), (job.left, job.right)
+    budget, factors = budgets.exact(promise, *job.summaries), (job.left, job.right)
     if (budget is None or budget.scheme.gemms > 1.5 * budgets.ordinary(promise).gemms) and balance(job):
-        balanced = budgets.exact(promise, *_summaries(job))
+        balanced = budgets.exact(promise, *job.summaries)
         if balanced and (budget is None or balanced.scheme.gemms < budget.scheme.gemms):
             budget = balanced
         else:  # smaller norms may come with wider rows
             job.left, job.right = factors
     if budget is None:
-        width = max(side.width for side in _summaries(job))
+        width = max(side.width for side in job.summaries)
         raise ValueError(
             f'accuracy="exact" takes rows and columns that span up to {budgets.WIDEST_EXACT} bits from the '
             f"highest set bit to the lowest, and one here spans {width:.0f}"
         )
-    return Plan(budget, EXACT, 1.0, nonfinite_entries(job))
+    return Plan(budget, EXACT, 1.0, pipeline.nonfinite_entries(job))
 
 
 def _fixed_point(job: Job, promise: Promise, max_bits: int | None, wait: bool) -> Plan | Native:
@@ -123,181 +67,6 @@ def _fixed_point(job: Job, promise: Promise, max_bits: int | None, wait: bool) -
             "enough moduli for any data; entries that meet an Inf or NaN are not counted",
             failing=None,
         )
-    left, right = _summaries(job)
+    left, right = job.summaries
     budget = budgets.fixed_point(promise, (left.norm, right.norm))
-    return Plan(budget, "enough moduli for these rows' norms", failing=nonfinite_entries(job))
-
-
-class _Search:
-    """Tries ever dearer proofs, until the best plan so far is too cheap for the next one to pay."""
-
-    def __init__(self, job: Job, promise: Promise, settings: Settings, rival: Rival | None) -> None:
-        self.job, self.promise, self.settings, self.rival = job, promise, settings, rival
-        self.max_bits = settings.max_bits
-        self.avoid_repairs = settings.fallback != "native"
-        self.ordinary = budgets.ordinary(promise)
-        self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
-        self.cheap_enough = self.ordinary.gemms + FURTHER_PROOF * (1 + any(job.kinds))
-        self.nonfinite = nonfinite_entries(job)
-        self.near_miss, self.proof_gemms = False, 0
-
-    def run(self) -> Plan | Native:
-        job = self.job
-        if self.nonfinite == job.entries:
-            return Native("every entry meets an Inf or NaN", unproved=True)
-        best = self.by_maxima()
-        if self.promise.accuracy == "entrywise" and (self.near_miss or not self.settled(best)):
-            spread = _typical_spread(job, job.left) * _typical_spread(job, job.right)
-            if spread < 0.9:  # from 1 on, the moments prove nothing
-                best = self._better(best, self._by_entries(magnitudes=False))
-            if not self.settled(best) and (not self.rival or self.rival.leaves_time_for_proof(self.ordinary)):
-                if spread > CONCENTRATED and self._sample_is_hopeless():
-                    return Native("native should be faster, as a sample of the entries shows", unproved=True)
-                best = self._dearer_proofs(best, may_balance=spread > CONCENTRATED or not self.rival)
-        return self._against_native(best)
-
-    def _against_native(self, best: Plan | None) -> Plan | Native:
-        entries, proof_gemms = self.job.entries, self.proof_gemms
-        if best is None:
-            within = "that could beat native" if self.max_bits is None else f"within max_bits={self.max_bits}"
-            return Native(f"no budget {within} proves the promise", True, proof_gemms)
-        unproved = bool(best.failing)
-        if best.failing and best.failing - self.nonfinite > entries / 2:
-            return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms)
-        if self.rival and self.rival.beats(best.budget, best.repair):
-            needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
-            return Native(
-                f"native should be faster than the {needs} that this data needs", unproved, proof_gemms
-            )
-        return best._replace(proof_gemms=proof_gemms)
-
-    def _sample_is_hopeless(self) -> bool:
-        """Whether the product of a few rows and columns, planned alone, already loses to native."""
-        job = self.job
-        if not self.rival or self.avoid_repairs or job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2:
-            return False
-        with job.workspace.scope():
-            left, right = (
-                Factor(job.workspace.readable(factor.stack.sampled(SAMPLE_ROWS), is_factor=True))
-                for factor in (job.left, job.right)
-            )
-            shape = job.shape._replace(m=left.stack.rows, n=right.stack.rows)
-            sample = dataclasses.replace(job, left=left, right=right, shape=shape)
-            pipeline.measure(sample, (left, right))
-            search = _Search(sample, self.promise, self.settings, None)
-            best = search._dearer_proofs(search.by_maxima(), may_balance=True)
-        # A sample scatters failures that may really share their tiles, so they get the lowest price.
-        return best is None or self.rival.beats(
-            best.budget, self.parts * TILE_REPAIR * (best.failing or 0) / sample.entries
-        )
-
-    def _dearer_proofs(self, best: Plan | None, may_balance: bool) -> Plan | None:
-        job, factors = self.job, (self.job.left, self.job.right)
-        balanced = may_balance and balance(job)
-        further = self.by_maxima() if balanced else None
-        if not self.settled(further):
-            self.proof_gemms = 1
-            further = self._better(further, self._by_entries(magnitudes=True))
-        if further is None or self._better(best, further) is best:
-            job.left, job.right = factors
-            return best
-        return further._replace(reason=further.reason + ", after balancing along k" * balanced)
-
-    def _cost(self, plan: Plan) -> tuple[bool, float]:
-        return self.avoid_repairs and plan.trial is not None, plan.budget.scheme.gemms + plan.repair
-
-    def _better(self, first: Plan | None, second: Plan | None) -> Plan | None:
-        return min(filter(None, (first, second)), key=self._cost, default=None)
-
-    def settled(self, plan: Plan | None) -> bool:
-        return plan is not None and self._cost(plan) <= (False, self.cheap_enough + self._nonfinite_repair())
-
-    def _nonfinite_repair(self) -> float:
-        return self.parts * TILE_REPAIR * min(REPAIR_TILE * self.nonfinite / self.job.entries, 1)
-
-    def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
-        """`used` is the most of the tolerance that an entry takes."""
-        bound = (
-            None
-            if isinstance(self.promise.accuracy, int)
-            else 1 + used * (4 * math.sqrt(self.promise.least_k) - 1)
-        )
-        return Plan(budget, reason, bound, self.nonfinite, self._nonfinite_repair())
-
-    def by_maxima(self) -> Plan | None:
-        promise, (left, right) = self.promise, _summaries(self.job)
-        for budget in self._prepared_budgets():
-            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
-                return self._plan(budget, "the prepared planes are proved to suffice", used)
-        # Rounding nothing is taken whenever it costs no more than ordinary data does.
-        exact = self._exact_plan(left, right)
-        if exact and exact.budget.scheme.gemms <= self.ordinary.gemms:
-            return exact
-        for budget in budgets.ladder(promise, left, right, self.max_bits):
-            if exact and budget.scheme.gemms >= exact.budget.scheme.gemms:
-                break
-            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
-                return self._plan(budget, "proved from row and column statistics", used)
-            if used == math.inf:  # no floor, at any budget
-                break
-            self.near_miss |= used < NEAR_MISS and budget.scheme is self.ordinary and not self.rival
-        return exact
-
-    def _prepared_budgets(self) -> list[Budget]:
-        job = self.job
-        if self.max_bits is not None:
-            return []
-        made_for = sorted(filter(None, (job.left.budget, job.right.budget)), key=lambda each: each.left)
-        alike = [(each, budgets.of_kinds(each, job.kinds)) for each in made_for]
-        return [
-            new for old, new in alike if old.left == new.left and new.scheme.method == self.promise.method
-        ]
-
-    def _exact_plan(self, left: Summary, right: Summary) -> Plan | None:
-        if max(left.width, right.width) > (self.max_bits or math.inf) or left.width + right.width > 240:
-            return None
-        budget = budgets.exact(self.promise, left, right)
-        return budget and self._plan(budget, "the factors are exact in this many bits", 0)
-
-    def _by_entries(self, magnitudes: bool) -> Plan | None:
-        job, promise = self.job, self.promise
-        # Levels under the ordinary one seldom pass, and the moments alone are wanted only for a cheap plan.
-        most = math.inf if magnitudes else self.cheap_enough
-        rising = budgets.ladder(promise, *_summaries(job), self.max_bits)
-        worthwhile = itertools.takewhile(lambda budget: budget.scheme.gemms <= most, rising)
-        ladder = [each for each in worthwhile if each.scheme.gemms >= self.ordinary.gemms][: proof.LEVELS - 1]
-        if not ladder:
-            return None
-        left, right = (pipeline.rows_of(job, factor) for factor in (job.left, job.right))
-        trial = Trial(
-            job.workspace.upload(proof.row_terms(promise, left, [budget.left.room for budget in ladder])),
-            job.workspace.upload(proof.row_terms(promise, right, [budget.right.room for budget in ladder])),
-            proof.level_factors(promise, ladder),
-            magnitudes,
-        )
-        tallies, levels = pipeline.prove(job, trial)
-        reason = "proved entry by entry from " + (
-            "a product of magnitudes" if magnitudes else "row statistics"
-        )
-        plans: list[Plan] = []
-        for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
-            plan = self._plan(budget, reason, 1)
-            if failing > self.nonfinite:
-                repair = (
-                    dots * TILE_REPAIR * REPAIR_TILE**2 / FEW_REPAIRS + failing * NATIVE_ENTRY
-                ) / job.entries
-                plan = plan._replace(
-                    failing=failing, repair=self.parts * repair, trial=trial, level=level, levels=levels
-                )
-            plans.append(plan)
-            if plan.trial is None:
-                break
-        return min(plans, key=self._cost)
-
-
-def _typical_spread(job: Job, factor: Factor) -> float:
-    """The median of deviation over mean. A row of which 1/n counts has about √(n − 1)."""
-    rows = pipeline.rows_of(job, factor).ravel()
-    rows = rows[:: max(rows.size // SAMPLE_ROWS, 1)]
-    spreads = np.sort((rows["deviation"] / np.maximum(rows["mean"], 1e-30))[rows["norm"] > 0])
-    return float(spreads[spreads.size // 2]) if spreads.size else 0.0
+    return Plan(budget, "enough moduli for these rows' norms", failing=pipeline.nonfinite_entries(job))

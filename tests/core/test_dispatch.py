@@ -6,7 +6,7 @@ from oracle import pair
 
 import ozaki
 from ozaki.operand import Shape
-from ozaki.planning import adp, dispatch
+from ozaki.planning import adp, dispatch, search
 
 RTX_4090 = dispatch.profile((8, 9), 128, 2.52e9, 1.008e12)
 
@@ -68,20 +68,30 @@ def test_more_bits_than_the_type_holds_are_never_native():
         ozaki.matmul(a, b, accuracy=25, method="native")
 
 
+def race_against_h200(monkeypatch, shape):
+    """Makes the twin plan a small product as if it were one of this shape, under method="auto"."""
+    rival, plan = search.Rival(dispatch.H200, dispatch.Work(shape, (False, False), 53)), adp.plan
+    monkeypatch.setattr(
+        adp, "plan", lambda job, promise, settings, _, wait: plan(job, promise, settings, rival, wait)
+    )
+
+
 @pytest.mark.parametrize(
     ("phi", "grading", "method", "reason"),
     [(8, 0, "native", "a sample"), (2, 0, "ozaki2", "magnitudes"), (0.5, 40, "ozaki2", "balancing")],
 )
 def test_hard_data_is_given_up_early_or_rescued(monkeypatch, phi, grading, method, reason):
-    # The twin plans a small product, against the native time of a large one on an H200.
-    large = adp.Rival(dispatch.H200, dispatch.Work(Shape(8192, 8192, 8192), (False, False), 53))
-    plan = adp.plan
-    monkeypatch.setattr(
-        adp, "plan", lambda job, promise, settings, _, wait: plan(job, promise, settings, large, wait)
-    )
+    race_against_h200(monkeypatch, Shape(8192, 8192, 8192))
     a, b = pair(3, 1024, 1024, 1024, phi=phi)
     grades = np.logspace(-grading, grading, 1024)
     report = ozaki.explain(a * grades, b / grades[:, None], method="ozaki2", device="cpu")
     assert report.method == method
     assert reason in report.reason
     assert report.int8_gemms <= (0 if method == "native" else 18)
+
+
+def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(monkeypatch):
+    race_against_h200(monkeypatch, Shape(16384, 16384, 1024))
+    with ozaki.record() as log:
+        ozaki.matmul(*pair(4, 50, 50, 1024, phi=3), method="ozaki2", fallback="raise", device="cpu")
+    assert (log[0].method, log[0].int8_gemms) == ("native", 0)
