@@ -11,6 +11,7 @@ import numpy as np
 from ozaki.operand import Epilogue, Shape, Stack, Triangle, Window
 from ozaki.planning.rows import Summary
 from ozaki.schemes.scheme import Budget, Encoding, Kinds, Scaling
+from ozaki.schemes.strassen import Link
 from ozaki.workspace import Buffer, Workspace
 
 REPAIR_TILE = 32  # repair looks at squares of this side
@@ -24,6 +25,7 @@ class Planes(NamedTuple):
     window: Window
     encoding: Encoding
     scaling: Scaling
+    links: tuple[Link, ...] = ()  # if the planes are the operands of Strassen's products
 
 
 @dataclass(slots=True)

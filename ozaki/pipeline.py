@@ -20,6 +20,7 @@ from ozaki.planning import tiling
 from ozaki.planning.proof import LEVELS
 from ozaki.planning.rows import ROW, Summary
 from ozaki.planning.tiling import Block, Footprint, Tiling
+from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK, MAGNITUDES, Budget, Encoding, Scaling, Scheme
 from ozaki.workspace import ALIGNMENT, Buffer
 
@@ -98,13 +99,15 @@ def allocate(job: Job, footprints: Sequence[Footprint]) -> tuple[Tiling, list[li
 
 def _footprint(job: Job, budget: Budget) -> Footprint:
     scheme = budget.scheme
+    prepared = _prepared(job.left, scheme.left, budget.left), _prepared(job.right, scheme.right, budget.right)
     return Footprint(
-        left=0 if _prepared(job.left, scheme.left, budget.left) else scheme.left.planes,
-        right=0 if _prepared(job.right, scheme.right, budget.right) else scheme.right.planes,
+        left=0 if prepared[0] else scheme.left.planes,
+        right=0 if prepared[1] else scheme.right.planes,
         out=scheme.planes * (8 if scheme.wide else 1),
         longest_k=scheme.longest_k,
         limits=(job.left.stack.capacity, job.right.stack.capacity, math.inf),
         shared=_shared_scheme(job, budget) is not None,
+        may_halve=not (job.triangle or any(prepared)) and job.stages.can_halve(scheme),
     )
 
 
@@ -124,12 +127,12 @@ def _shared_scheme(job: Job, budget: Budget) -> Scheme | None:
 class Multiplier:
     """Encodes and multiplies one block at a time, in buffers that all blocks share."""
 
-    def __init__(self, job: Job, budget: Budget, depth: int, buffers: Sequence[Buffer]) -> None:
-        self.job, self.budget, self.depth = job, budget, depth
+    def __init__(self, job: Job, budget: Budget, chosen: Tiling, buffers: Sequence[Buffer]) -> None:
+        self.job, self.budget, self.depth = job, budget, chosen.depth
         *self.buffers, self.sums = buffers
         self.sides = (
-            (job.left, budget.scheme.left, budget.left),
-            (job.right, budget.scheme.right, budget.right),
+            (job.left, budget.scheme.left, budget.left, strassen.LEFT if chosen.halved else ()),
+            (job.right, budget.scheme.right, budget.right, strassen.RIGHT if chosen.halved else ()),
         )
         self.latest: list[Planes | None] = [None, None]
 
@@ -149,12 +152,12 @@ class Multiplier:
         return self.sums
 
     def _encoded(self, side: int, window: Window) -> Planes:
-        factor, encoding, scaling = self.sides[side]
+        factor, encoding, scaling, links = self.sides[side]
         if prepared := _prepared(factor, encoding, scaling):
             return prepared
         planes = self.latest[side]
         if planes is None or planes.window != window:
-            planes = self.latest[side] = Planes(self.buffers[side], window, encoding, scaling)
+            planes = self.latest[side] = Planes(self.buffers[side], window, encoding, scaling, links)
             self.job.stages.encode(factor, planes)
         return planes
 
@@ -171,7 +174,7 @@ def prove(job: Job, trial: Trial) -> tuple[NDArray[np.int64], Levels | None]:
     with workspace.scope():
         if trial.magnitudes:
             chosen, (buffers,) = allocate(job, [_footprint(job, MAGNITUDES)])
-            multiplier = Multiplier(job, MAGNITUDES, chosen.depth, buffers)
+            multiplier = Multiplier(job, MAGNITUDES, chosen, buffers)
         else:
             chosen = tiling.fitting(shape, ONE_BYTE_EACH, 2**32, job.triangle is not None)
         for block in chosen.blocks(job.triangle):
@@ -196,8 +199,8 @@ def emulate(job: Job, plan: Plan, target: Target) -> None:
     chosen, buffers = allocate_for(
         job, plan, min(each.capacity for each in (target.out, steps.addend, steps.bias) if each)
     )
-    multiplier = Multiplier(job, budget, chosen.depth, buffers[0])
-    prover = Multiplier(job, MAGNITUDES, chosen.depth, buffers[2]) if len(buffers) > 2 else None
+    multiplier = Multiplier(job, budget, chosen, buffers[0])
+    prover = Multiplier(job, MAGNITUDES, chosen, buffers[2]) if len(buffers) > 2 else None
     target = target._replace(levels=plan.levels, level=plan.level)
     for block in chosen.blocks(job.triangle):
         if retrial:

@@ -21,6 +21,11 @@ def stored_sums(scheme: Scheme, out: Window, buffer: Buffer) -> NDArray[Any]:
     return typed(buffer, np.int64 if scheme.wide else np.uint8, (scheme.planes, *out.shape))
 
 
+def can_halve(scheme: Scheme) -> bool:
+    """Strassen's algorithm would give the same sums."""
+    return False
+
+
 def multiply(
     scheme: Scheme, left: Planes, right: Planes, block: Block, sums: Buffer, triangle: Triangle | None
 ) -> None:

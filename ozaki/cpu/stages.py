@@ -3,11 +3,11 @@
 from ozaki.cpu.decode import decode
 from ozaki.cpu.encode import encode
 from ozaki.cpu.measure import measure
-from ozaki.cpu.multiply import multiply
+from ozaki.cpu.multiply import can_halve, multiply
 from ozaki.cpu.native import native
 from ozaki.cpu.prove import prove
 from ozaki.cpu.repair import repair
 
 DEVICE = "cpu"
 
-__all__ = ["DEVICE", "decode", "encode", "measure", "multiply", "native", "prove", "repair"]
+__all__ = ["DEVICE", "can_halve", "decode", "encode", "measure", "multiply", "native", "prove", "repair"]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ozaki.cuda import compiler, variants
 from ozaki.cuda.variants import Variant
-from ozaki.schemes import ozaki1, ozaki2
+from ozaki.schemes import ozaki1, ozaki2, strassen
 
 # The shared memory that one block may have, in KiB.
 SHARED_LIMITS = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90a": 227, "sm_100": 227, "sm_120": 99}
@@ -32,6 +32,8 @@ def _variants(architecture: str) -> Iterator[Variant]:
     yield variants.PROVE
     if hopper:
         slices, bands = ozaki1.triangle(4, (True, True)).scheme, ozaki2.scheme(27, (False, False), (2, 2))
+        yield variants.multiply("multiply_hopper", False, halved=True)
+        yield variants.encode(real, False, usual.left.family, 2, 0, strassen.LEFT)
         yield variants.measure(single_complex, True)
         yield variants.encode(single_complex, True, slices.left.family, 1, slices.digit_bits)
         yield variants.encode(real, False, bands.left.family, 3, bands.digit_bits)

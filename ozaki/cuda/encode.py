@@ -5,22 +5,22 @@ from __future__ import annotations
 from ozaki.cuda import variants, view
 from ozaki.cuda.launch import launch
 from ozaki.job import Factor, Planes
-from ozaki.planning.tiling import STRIP
+from ozaki.planning.tiling import STRIP, stored_shape
+from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK
 
 
 def encode(factor: Factor, planes: Planes) -> None:
-    stack, window, encoding = factor.stack, planes.window, planes.encoding
-    words = -(-(encoding.digit_bits or planes.scaling.integer_bits) // 32)
+    stack, window, encoding, links = factor.stack, planes.window, planes.encoding, planes.links
+    bits = encoding.digit_bits or planes.scaling.integer_bits + strassen.EXTRA_BITS * bool(links)
     variant = variants.encode(
-        stack.dtype, factor.shifts is not None, encoding.family, words, encoding.digit_bits
+        stack.dtype, factor.shifts is not None, encoding.family, -(-bits // 32), encoding.digit_bits, links
     )
     source = view.view(stack, window), factor.shifts or 0, view.table(factor.rows, stack, window)
-    blocks = view.tiles(window, STRIP, CHUNK)
-    if encoding.family:
-        scaling = view.scaling(planes.scaling)
-        launch(
-            variant, "encode", blocks, 256, *source, scaling, encoding.digits, encoding.forms, planes.buffer
-        )
-    else:
+    _, rows, columns = stored_shape(len(window.rows), len(window.columns), bool(links))
+    blocks = len(window.matrices) * (rows // STRIP) * (columns // CHUNK)
+    if not encoding.family:
         launch(variant, "encode_magnitudes", blocks, 256, *source, planes.buffer)
+        return
+    sizes = rows if links else encoding.digits, encoding.forms
+    launch(variant, variant.source, blocks, 256, *source, view.scaling(planes.scaling), *sizes, planes.buffer)

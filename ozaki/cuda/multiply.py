@@ -9,7 +9,7 @@ from ozaki.cuda import device, variants, view
 from ozaki.cuda.launch import integers, launch
 from ozaki.job import Planes
 from ozaki.operand import Triangle, Window
-from ozaki.planning.tiling import STRIP, Block, padded
+from ozaki.planning.tiling import TILE, Block, stored_shape
 from ozaki.schemes.scheme import CHUNK, Scheme
 from ozaki.workspace import Buffer
 
@@ -17,24 +17,33 @@ MOST_SUMS = 96
 _SUM = struct.Struct("2f2I5B3x")
 
 
+def can_halve(scheme: Scheme) -> bool:
+    """Whether the kernel takes Strassen's operands. Each sum must be one product, reduced by a modulus."""
+    return not scheme.wide and scheme.gemms == len(scheme.sums) and device.current().gemm == "multiply_hopper"
+
+
 def multiply(
     scheme: Scheme, left: Planes, right: Planes, block: Block, sums: Buffer, triangle: Triangle | None
 ) -> None:
     """Add the products over the block's part of k to the sums; the first part starts them afresh."""
     card, out, depth = device.current(), block.out, block.left.columns
+    halved = bool(left.links)
+    chunks = stored_shape(1, len(depth), halved)[2] // CHUNK
     product = (
         _planes(left, block.left, out)
         + _planes(right, block.right, out)
         + view.sums(sums, scheme.planes, out)
-        + integers(len(out.matrices), -(-len(depth) // CHUNK), depth.start > 0, view.triangle_sign(triangle))
+        + integers(len(out.matrices), chunks, depth.start > 0, view.triangle_sign(triangle))
         + _sums(scheme)
     )
     if card.gemm == "multiply_hopper":
-        clusters = min(scheme.planes * _tiles(out, 256, triangle), card.profile.multiprocessors // 2)
+        clusters = min(
+            scheme.planes * _tiles(out, TILE * (1 + halved), triangle), card.profile.multiprocessors // 2
+        )
         blocks, threads = 2 * clusters, 384
     else:
         blocks, threads = scheme.planes * _tiles(out, 128, triangle), 128
-    launch(variants.multiply(card.gemm, scheme.wide), "multiply", blocks, threads, product)
+    launch(variants.multiply(card.gemm, scheme.wide, halved), "multiply", blocks, threads, product)
 
 
 def _tiles(out: Window, side: int, triangle: Triangle | None) -> int:
@@ -45,9 +54,9 @@ def _tiles(out: Window, side: int, triangle: Triangle | None) -> int:
 
 def _planes(planes: Planes, window: Window, out: Window) -> bytes:
     stored, encoding = planes.window, planes.encoding
-    chunk_stride = padded(len(stored.rows), STRIP) * CHUNK
-    plane_stride = chunk_stride * -(-len(stored.columns) // CHUNK)
-    matrix_stride = plane_stride * encoding.planes
+    operands, rows, columns = stored_shape(len(stored.rows), len(stored.columns), bool(planes.links))
+    chunk_stride, plane_stride = rows * CHUNK, rows * columns
+    matrix_stride = plane_stride * operands * encoding.planes
     start = (
         planes.buffer
         + (window.first - stored.first) * matrix_stride
@@ -55,7 +64,7 @@ def _planes(planes: Planes, window: Window, out: Window) -> bytes:
         + (window.rows.start - stored.rows.start) * CHUNK
     )
     matrices = view.matrix_axes(window.batch_shape, out.batch_shape, matrix_stride)
-    return integers(start, chunk_stride, plane_stride, encoding.forms, encoding.digits) + matrices
+    return integers(start, chunk_stride, plane_stride, encoding.forms, operands * encoding.digits) + matrices
 
 
 @functools.cache

@@ -11,6 +11,7 @@ import numpy as np
 
 from ozaki.cuda.compiler import Macros
 from ozaki.job import FEW_REPAIRS, REPAIR_TILE
+from ozaki.schemes import strassen
 from ozaki.schemes.scheme import Form, Scheme
 
 # Dynamic shared memory: the stages, and for Hopper the barriers and room to align.
@@ -28,6 +29,10 @@ def _variant(source: str, **macros: object) -> Variant:
 
 def _listed(numbers: Iterable[object]) -> str:
     return ",".join(map(str, numbers))
+
+
+def _table(rows: Iterable[Iterable[int]]) -> str:
+    return _listed(f"{{{_listed(map(int, row))}}}" for row in rows)
 
 
 def inverse(modulus: int) -> float:
@@ -48,7 +53,12 @@ def measure(element: np.dtype[Any], balanced: bool) -> Variant:
 
 @functools.cache
 def encode(
-    element: np.dtype[Any], balanced: bool, family: tuple[Form, ...], words: int, digit_bits: int
+    element: np.dtype[Any],
+    balanced: bool,
+    family: tuple[Form, ...],
+    words: int,
+    digit_bits: int,
+    links: tuple[strassen.Link, ...] = (),
 ) -> Variant:
     def row(form: Form) -> str:
         p, shares = form.modulus, form[1:] if element.kind == "c" else form[1:2]
@@ -57,14 +67,15 @@ def encode(
         return f"{{{{{_listed(weights)}}},{bias},{{{inverse(p).hex()}f,{-p}}}}}"
 
     forms = _listed(map(row, family)) or "{}"
-    return _variant(
-        "encode", ELEMENT=element.name, BALANCED=balanced, WORDS=words, DIGIT_BITS=digit_bits, FORMS=forms
-    )
+    macros = {"ELEMENT": element.name, "BALANCED": balanced, "WORDS": words, "FORMS": forms}
+    if links:
+        return _variant("encode_halves", **macros, LINKS=_table(links))
+    return _variant("encode", **macros, DIGIT_BITS=digit_bits)
 
 
 @functools.cache
-def multiply(source: str, wide: bool) -> Variant:
-    return _variant(source, WIDE=wide)
+def multiply(source: str, wide: bool, halved: bool = False) -> Variant:
+    return _variant(source, WIDE=wide, STRASSEN=halved, STRASSEN_STEPS=_table(strassen.STEPS))
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ozaki.operand import Shape
 from ozaki.planning import budgets
 from ozaki.planning.proof import Promise
-from ozaki.planning.tiling import padded
+from ozaki.planning.tiling import TILE, TILE_OVERHEAD, padded
 from ozaki.schemes.scheme import CHUNK, Kinds, Scheme
 
 
@@ -41,7 +41,6 @@ CALL_SECONDS = 350e-6  # the host's work, the launches and the one wait of an em
 NATIVE_CALL_SECONDS = 10e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
 UNALIGNED = 0.35  # how much longer cuBLAS takes when odd sizes break its 16-byte loads
-TILE_OVERHEAD = 280  # the columns of k that could be multiplied while a tile is stored
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 4e11, 2e10, 1.5e10, 5e-4
 
 
@@ -95,14 +94,14 @@ def native_seconds(card: Profile, work: Work) -> float:
 def gemm_seconds(card: Profile, work: Work) -> float:
     """One INT8 product of the whole batch."""
     shape = work.shape
-    entries = shape.count * padded(shape.m, 256) * padded(shape.n, 256) * work.share
+    entries = shape.count * padded(shape.m, TILE) * padded(shape.n, TILE) * work.share
     return 2 * entries * (padded(shape.k, CHUNK) + TILE_OVERHEAD) / card.int8
 
 
 @functools.lru_cache(maxsize=4096)
 def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
     shape = work.shape
-    tiles = shape.count * scheme.planes * -(-shape.m // 256) * -(-shape.n // 256) * work.share
+    tiles = shape.count * scheme.planes * -(-shape.m // TILE) * -(-shape.n // TILE) * work.share
     waves = tiles / (card.multiprocessors / 2)
     multiply = scheme.gemms * gemm_seconds(card, work) * -(-waves // 1) / waves
 

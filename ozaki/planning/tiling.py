@@ -9,12 +9,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ozaki.operand import Shape, Triangle, Window
+from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK
 
 STRIP = 32  # planes are padded to this many rows
 GRANULE = 64  # blocks start on multiples of this, and sums are padded to it
-OVERREAD = 256 * CHUNK  # a tile may read this far past the last plane
+TILE = 256  # the side of the largest tile of an INT8 product
+TILE_OVERHEAD = 280  # the columns of k that could be multiplied while a tile is stored
+OVERREAD = TILE * CHUNK  # a tile may read this far past the last plane
 MOST_ENTRIES = 2**36  # in one block, padding included; it keeps launches within 32-bit grids
+MULTIPLY_ADDS_PER_BYTE = 250  # that Hopper does in the time it takes to move one
+LAUNCH_BYTES = 2e8  # what a card could move in the time of a block's launches
+STRASSEN_GAIN = 0.05  # the share of the time that Strassen must save to be worth its memory
 
 
 def padded(size: int, multiple: int) -> int:
@@ -30,6 +36,7 @@ class Footprint(NamedTuple):
     longest_k: int = 2**62
     limits: tuple[float, float, float] = (math.inf, math.inf, math.inf)
     shared: bool = False  # whether a block on the diagonal needs the left planes only
+    may_halve: bool = False  # whether the stages can take a level of Strassen's algorithm
 
     def plus(self, other: Footprint) -> Footprint:
         a, b, c = map(min, self.limits, other.limits)
@@ -49,6 +56,7 @@ class Tiling(NamedTuple):
     rows: int
     columns: int
     depth: int
+    halved: bool = False  # whether each block goes through Strassen's algorithm
 
     def buffers(self, footprint: Footprint) -> tuple[int, int, int]:
         """Bytes of the left planes, the right planes and the sums."""
@@ -56,8 +64,8 @@ class Tiling(NamedTuple):
         if footprint.shared and self.rows == self.shape.m:
             right = 0
         return (
-            planes_bytes(left * footprint.left, self.rows, self.depth),
-            planes_bytes(right * footprint.right, self.columns, self.depth),
+            planes_bytes(left * footprint.left, self.rows, self.depth, self.halved),
+            planes_bytes(right * footprint.right, self.columns, self.depth, self.halved),
             math.prod(self.box) * footprint.out * padded(self.rows, GRANULE) * padded(self.columns, GRANULE),
         )
 
@@ -77,8 +85,15 @@ class Tiling(NamedTuple):
                 columns.reverse()
 
 
-def planes_bytes(planes: int, rows: int, depth: int) -> int:
-    return planes and planes * padded(rows, STRIP) * padded(depth, CHUNK) + OVERREAD
+def stored_shape(rows: int, depth: int, halved: bool) -> tuple[int, int, int]:
+    """How many matrices a plane is stored as, and their rows and columns."""
+    if halved:
+        return strassen.PRODUCTS, padded(rows, 2 * TILE) // 2, padded(depth, 2 * CHUNK) // 2
+    return 1, padded(rows, STRIP), padded(depth, CHUNK)
+
+
+def planes_bytes(planes: int, rows: int, depth: int, halved: bool = False) -> int:
+    return planes and planes * math.prod(stored_shape(rows, depth, halved)) + OVERREAD
 
 
 def pieces(size: int, step: int) -> Iterator[range]:
@@ -114,8 +129,18 @@ def smallest(shape: Shape) -> Tiling:
 
 @functools.lru_cache(maxsize=1024)
 def fitting(shape: Shape, footprint: Footprint, room: int, square: bool) -> Tiling:
-    """The tiling that moves the fewest bytes within `room`, which must hold the `smallest` one."""
+    """The quickest tiling within `room`, which must hold the `smallest` one."""
+    plain = _least_traffic(shape, footprint, room, square, halved=False)
+    assert plain
+    halved = footprint.may_halve and _least_traffic(shape, footprint, room, square, halved=True)
+    if halved and _cost(halved, footprint) < (1 - STRASSEN_GAIN) * _cost(plain, footprint):
+        return halved
+    return plain
 
+
+def _least_traffic(
+    shape: Shape, footprint: Footprint, room: int, square: bool, halved: bool
+) -> Tiling | None:
     def fits(tiling: Tiling) -> bool:
         left, right = (math.prod(map(min, tiling.box, side)) for side in shape.factor_batches)
         count, rows, columns = math.prod(tiling.box), tiling.rows, tiling.columns
@@ -123,32 +148,52 @@ def fitting(shape: Shape, footprint: Footprint, room: int, square: bool) -> Tili
         return (
             sum(tiling.buffers(footprint)) <= room
             and all(each <= limit for each, limit in zip(entries, footprint.limits, strict=True))
-            and count * padded(rows, 256) * padded(columns, 256) * footprint.out <= MOST_ENTRIES
+            and count * padded(rows, TILE) * padded(columns, TILE) * footprint.out <= MOST_ENTRIES
         )
 
-    def traffic(tiling: Tiling) -> float:
-        down, across, deep = (
-            -(-a // b) for a, b in zip((shape.m, shape.n, shape.k), tiling[2:], strict=True)
-        )
-        left = shape.m * shape.k * (8 + footprint.left) * (across if deep > 1 else 1)
-        right = shape.n * shape.k * (8 + footprint.right) * (down if deep * across > 1 else 1)
-        launches = (
-            down * across * deep * 2e8
-        )  # what a card could have moved in the time of a block's launches
-        return left + right + shape.m * shape.n * footprint.out * 2 * deep + launches
-
-    depths = [depth for depth in _sizes(shape.k, CHUNK) if depth <= footprint.longest_k]
+    # Strassen's kernel cannot add to earlier sums, so it takes all of k at once.
+    depths = [
+        depth for depth in ([shape.k] if halved else _sizes(shape.k, CHUNK)) if depth <= footprint.longest_k
+    ]
+    if not depths:
+        return None
     for box in _boxes_by_size(shape.batch):
-        if fits(whole := Tiling(shape, box, shape.m, shape.n, depths[0])):
+        if fits(whole := Tiling(shape, box, shape.m, shape.n, depths[0], halved)):
             return whole
     ones = (1,) * len(shape.batch)
     candidates = (
-        next(filter(fits, (Tiling(shape, ones, rows, columns, depth) for depth in depths)), None)
+        next(filter(fits, (Tiling(shape, ones, rows, columns, depth, halved) for depth in depths)), None)
         for rows in _sizes(shape.m, GRANULE)
         for columns in ([rows] if square else _sizes(shape.n, GRANULE))
-        if fits(Tiling(shape, ones, rows, columns, depths[-1]))
+        if fits(Tiling(shape, ones, rows, columns, depths[-1], halved))
     )
-    return min(filter(None, candidates), key=traffic)
+    return min(filter(None, candidates), key=lambda tiling: _traffic(tiling, footprint), default=None)
+
+
+def _traffic(tiling: Tiling, footprint: Footprint) -> float:
+    """The bytes that one product of the batch moves."""
+    shape, growth = tiling.shape, strassen.PRODUCTS / 4 if tiling.halved else 1
+    down, across, deep = (
+        -(-shape.m // tiling.rows),
+        -(-shape.n // tiling.columns),
+        -(-shape.k // tiling.depth),
+    )
+    left = shape.m * shape.k * (8 + growth * footprint.left) * (across if deep > 1 else 1)
+    right = shape.n * shape.k * (8 + growth * footprint.right) * (down if deep * across > 1 else 1)
+    launches = down * across * deep * LAUNCH_BYTES
+    return left + right + shape.m * shape.n * footprint.out * 2 * deep + launches
+
+
+def _cost(tiling: Tiling, footprint: Footprint) -> float:
+    """The traffic, and the multiplications as the bytes that could be moved meanwhile."""
+    shape, span = tiling.shape, TILE * (1 + tiling.halved)
+    down, across = (
+        sum(-(-len(piece) // span) for piece in pieces(size, step))
+        for size, step in ((shape.m, tiling.rows), (shape.n, tiling.columns))
+    )
+    products, _, depth = stored_shape(tiling.rows, shape.k, tiling.halved)
+    multiply_adds = footprint.out * products * down * across * TILE**2 * (depth + TILE_OVERHEAD)
+    return _traffic(tiling, footprint) + multiply_adds / MULTIPLY_ADDS_PER_BYTE
 
 
 def _sizes(size: int, granule: int) -> list[int]:
@@ -157,7 +202,7 @@ def _sizes(size: int, granule: int) -> list[int]:
     while sizes[-1] > granule:
         parts = max(parts + 1, parts * 4 // 3)
         even = -(-size // parts)
-        step = padded(even, 256 if even > 512 else granule)
+        step = padded(even, TILE if even > 2 * TILE else granule)
         if step < sizes[-1]:
             sizes.append(step)
     return sizes

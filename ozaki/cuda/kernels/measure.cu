@@ -35,7 +35,7 @@ __device__ __forceinline__ u64 magnitude_bits(double x) {
 
 extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ View view,
                                                                      const int* shifts, Chunk* chunks) {
-    const Strip strip(view, shifts);
+    const Strip strip(view, Place(view), shifts);
 
     int lowest = NO_LOWEST;
     u32 nonzeros = 0, highest_word = 0;

@@ -64,44 +64,101 @@ __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 r
     }
 }
 
-__device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
-    const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
-    const auto release = [&](u32 barrier) {
-        if (lane < CLUSTER) barrier_arrive_at(barrier, lane);
-    };
+// One warpgroup's 64 rows of a tile.
+struct Accumulator {
+    Ring ring;
+    u32 consumer, last_stage;
     int sums[128];
-    Schedule schedule(product);
-    int steps = Terms(product, schedule.tile.plane).count * product.chunks;
-    while (!schedule.done()) {
-        u32 previous = 0;
-        for (int step = 0; step < steps; ++step, ring.advance()) {
+
+    __device__ __forceinline__ void release_last_stage() const {
+        if (threadIdx.x % 32 < CLUSTER) barrier_arrive_at(last_stage, threadIdx.x % 32);
+    }
+
+    // Returns with the last multiplications still running.
+    __device__ __forceinline__ void multiply(int chunks, bool fresh) {
+        for (int chunk = 0; chunk < chunks; ++chunk, ring.advance()) {
             barrier_wait(ring.full(), ring.parity);
             const u64 left = matrix_descriptor(ring.left() + consumer * 64 * CHUNK);
             const u64 right = matrix_descriptor(ring.right());
             wgmma_begin();
 #pragma unroll
             for (int byte = 0; byte < CHUNK; byte += 32)
-                wgmma(sums, left + byte / 16, right + byte / 16, step > 0 || byte > 0);
+                wgmma(sums, left + byte / 16, right + byte / 16, !fresh || chunk > 0 || byte > 0);
             wgmma_commit();
             wgmma_wait<1>();
-            if (step > 0) release(previous);
-            previous = ring.empty();
+            if (chunk > 0) release_last_stage();
+            last_stage = ring.empty();
         }
+    }
+
+    __device__ __forceinline__ void finish() {
+        wgmma_wait<0>();
+        pin(sums);
+        release_last_stage();
+    }
+
+    __device__ __forceinline__ u32 warp_row(u32 rank) const {
+        return rank * ROWS + consumer * 64 + threadIdx.x / 32 % 4 * 16;
+    }
+};
+
+#if !STRASSEN
+__device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
+    Accumulator accumulator = {ring, consumer};
+    Schedule schedule(product);
+    int chunks = Terms(product, schedule.tile.plane).count * product.chunks;
+    while (!schedule.done()) {
+        accumulator.multiply(chunks, true);
         // The divisions that place the next tile are done while the last multiplications run.
         const Tile<SIDE> tile = schedule.tile;
         const Sum sum = Terms(product, tile.plane).sum;
         schedule.advance();
-        steps = Terms(product, schedule.tile.plane).count * product.chunks;
-        wgmma_wait<0>();
-        pin(sums);
-        release(previous);
+        chunks = Terms(product, schedule.tile.plane).count * product.chunks;
+        accumulator.finish();
 
-        const u32 row = tile.row + rank * ROWS + consumer * 64 + warp * 16;
+        const u32 row = tile.row + accumulator.warp_row(rank);
 #pragma unroll
         for (int group = 0; group < SIDE / GROUP; ++group)
-            store_group(product, sum, tile.matrix, tile.plane, row, tile.column / GROUP + group, sums + 32 * group);
+            store_group(product, sum, tile.matrix, tile.plane, row, tile.column / GROUP + group,
+                        accumulator.sums + 32 * group);
     }
 }
+#else
+// Mirrors schemes/strassen.py. The slots below FIRST are the quadrants.
+enum Slot { FIRST = 4, SECOND };
+struct Step {
+    int fresh, addend, target;
+};
+__constant__ Step steps[] = {STRASSEN_STEPS};
+
+// Seven products make a tile of each quadrant. Their partial sums wait in registers, as residues.
+__device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
+    Accumulator accumulator = {ring, consumer};
+    uint4 first[2 * SIDE / GROUP] = {}, second[2 * SIDE / GROUP] = {};
+    const uint2 grid = Tile<SIDE>::grid(product);
+    for (Schedule schedule(product); !schedule.done(); schedule.advance()) {
+        const Tile<SIDE>& tile = schedule.tile;
+#pragma unroll 1
+        for (const Step& step : steps) {
+            accumulator.multiply(product.chunks, step.fresh);
+            const Sum sum = Terms(product, tile.plane).sum;
+            const u32 first_row = step.target / 2 * grid.x * SIDE + tile.row + accumulator.warp_row(rank);
+            const u32 first_group = (step.target % 2 * grid.y * SIDE + tile.column) / GROUP;
+            accumulator.finish();
+#pragma unroll
+            for (int i = 0; i < 2 * SIDE / GROUP; ++i) {
+                const uint4 addend = step.addend == FIRST ? first[i] : step.addend == SECOND ? second[i] : uint4{};
+                const uint4 total = residues(sum, accumulator.sums + 32 * (i / 2), i % 2, addend);
+                const u32 row = first_row + threadIdx.x % 32 / 4 + 8 * (i % 2), group = first_group + i / 2;
+                if (step.target == FIRST) first[i] = total;
+                if (step.target == SECOND) second[i] = total;
+                if (step.target < FIRST && row < product.out.rows && group < product.out.groups)
+                    __stcs(product.out.piece(tile.matrix, tile.plane, group, row), total);
+            }
+        }
+    }
+}
+#endif
 
 extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (CONSUMERS + 1), 1) void multiply(
     const __grid_constant__ Product product) {

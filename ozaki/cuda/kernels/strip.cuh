@@ -16,20 +16,15 @@ __device__ __forceinline__ double times_power_of_two(double x, int n) {
     return x * __hiloint2double((half + 1023) << 20, 0) * __hiloint2double((n - half + 1023) << 20, 0);
 }
 
-// One thread's share of the block: columns sharer, sharer + 8, ... of one row. Columns past the end are
-// zero, and rows past the end repeat the last.
-struct Strip {
-    u32 matrix = 0, row, chunk, chunks, sharer;
-    Element value[OWNED];
-    const int* shifts;
+// Where a thread stands when blocks cover the first `rows` by `columns` of each matrix.
+struct Place {
+    u32 matrix = 0, strips, chunks, row, chunk, sharer;
 
-    __device__ __forceinline__ Strip(const View& view, const int* column_shifts) {
-        __shared__ i64 offsets[CHUNK];
-        __shared__ int chunk_shifts[CHUNK];
+    __device__ __forceinline__ explicit Place(const View& view) : Place(view, view.rows, view.columns) {}
 
+    __device__ __forceinline__ Place(const View& view, u32 rows, u32 columns)
+        : strips(ceil_div(rows, STRIP_ROWS)), chunks(ceil_div(columns, CHUNK)) {
         // Consecutive blocks walk along whichever direction is adjacent in memory.
-        const u32 strips = ceil_div(view.rows, STRIP_ROWS);
-        chunks = ceil_div(view.columns, CHUNK);
         if (view.matrices > 1) matrix = blockIdx.x / (strips * chunks);
         const u32 place = blockIdx.x - matrix * strips * chunks;
         const bool down = view.row_axes.stride[0] == sizeof(Element);
@@ -37,6 +32,18 @@ struct Strip {
         chunk = down ? slow : fast;
         row = (down ? fast : slow) * STRIP_ROWS + threadIdx.x / SHARERS;
         sharer = threadIdx.x % SHARERS;
+    }
+};
+
+// One thread's share of the block: columns sharer, sharer + 8, ... of one row. Columns past the end are
+// zero, and rows past the end repeat the last.
+struct Strip : Place {
+    Element value[OWNED];
+    const int* shifts;
+
+    __device__ __forceinline__ Strip(const View& view, const Place& place, const int* column_shifts) : Place(place) {
+        __shared__ i64 offsets[CHUNK];
+        __shared__ int chunk_shifts[CHUNK];
         shifts = chunk_shifts + sharer;
 
         const int columns = view.rows_of(matrix) > 0 ? view.columns_of(matrix) - int(chunk * CHUNK) : 0;
@@ -49,6 +56,7 @@ struct Strip {
             return;
         }
 
+        __syncthreads();  // an earlier strip may still be reading the tables
         if (int(threadIdx.x) < min(columns, CHUNK)) {
             const u32 column = chunk * CHUNK + threadIdx.x;
             offsets[threadIdx.x] = view.column_offset(matrix, column);

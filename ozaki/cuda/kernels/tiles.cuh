@@ -1,5 +1,6 @@
 // What both INT8 GEMM kernels share: the list of tiles, the terms of each, and the two epilogues.
-// Macro: WIDE, whether sums are kept whole or reduced by their modulus.
+// Macros: WIDE, whether sums are kept whole or reduced by their modulus; STRASSEN, whether the planes are
+// the operands of Strassen's products, so that a tile stands for the same tile of all four quadrants.
 #pragma once
 #include "residue.cuh"
 #include "sums.cuh"
@@ -36,7 +37,8 @@ template <int SIDE> struct Tile {
 
     // A triangle is folded into a rectangle: its row r shares a line with its row n - 1 - r.
     static __device__ __forceinline__ uint2 grid(const Product& product) {
-        const u32 down = ceil_div(product.out.rows, SIDE), across = ceil_div(product.out.groups, SIDE / GROUP);
+        constexpr u32 SPAN = STRASSEN ? 2 * SIDE : SIDE;
+        const u32 down = ceil_div(product.out.rows, SPAN), across = ceil_div(product.out.groups, SPAN / GROUP);
         return product.triangle ? make_uint2((down + 1) / 2, down + 1) : make_uint2(down, across);
     }
 
@@ -72,12 +74,15 @@ struct Terms {
         diagonal = product.lowest_diagonal + plane / u32(product.sum_count);
         first_digit = max(0, diagonal - int(product.right.digits) + 1);
         count = (min(diagonal, int(product.left.digits) - 1) - first_digit + 1) * sum.pairs;
+        if (STRASSEN) count = product.left.digits;  // its operands are stored as digits are
     }
 
     __device__ __forceinline__ const char* left(const Product& product, int term, u32 matrix, u32 row) const {
+        if (STRASSEN) return start(product.left, term, sum.left_form[0], matrix, row);
         return start(product.left, first_digit + term / sum.pairs, sum.left_form[term % sum.pairs], matrix, row);
     }
     __device__ __forceinline__ const char* right(const Product& product, int term, u32 matrix, u32 row) const {
+        if (STRASSEN) return start(product.right, term, sum.right_form[0], matrix, row);
         const int digit = diagonal - first_digit - term / sum.pairs;
         return start(product.right, digit, sum.right_form[term % sum.pairs], matrix, row);
     }
@@ -89,8 +94,23 @@ struct Terms {
     }
 };
 
-// A warp stores 16 rows by 64 columns. fragments[4j + 2r + e] is the entry in row lane / 4 + 8r and
+// A warp holds 16 rows by 64 columns. fragments[4j + 2r + e] is the entry in row lane / 4 + 8r and
 // column 8j + 2(lane mod 4) + e, as both kinds of tensor-core instruction leave it.
+//
+// This gives a thread's 16 entries of row r, plus the bytes of `addend`, as residues in sums.cuh's order.
+__device__ __forceinline__ uint4 residues(const Sum& sum, const int* fragments, int r, uint4 addend) {
+    const auto reduced = [&](int word, u32 old) {
+        u32 bytes[4];
+#pragma unroll
+        for (int b = 0; b < 4; ++b) {
+            const u32 entry = fragments[16 * (word / 2) + 4 * b + 2 * r + word % 2] ^ 1u << 31;
+            bytes[b] = sum.modulus.remainder(__dp4a(entry, sum.weights, sum.bias + (old >> 8 * b & 255)));
+        }
+        return packed(bytes);
+    };
+    return make_uint4(reduced(0, addend.x), reduced(1, addend.y), reduced(2, addend.z), reduced(3, addend.w));
+}
+
 __device__ __forceinline__ void store_group(const Product& product, const Sum& sum, u32 matrix, u32 plane,
                                             u32 first_row, u32 group, const int* fragments) {
     const u32 lane = threadIdx.x % 32, t = lane % 4;
@@ -98,8 +118,8 @@ __device__ __forceinline__ void store_group(const Product& product, const Sum& s
     for (int r = 0; r < 2; ++r) {
         const u32 row = first_row + lane / 4 + 8 * r;
         if (row >= product.out.rows || group >= product.out.groups) continue;
-        const int* entries = fragments + 2 * r;
         if (WIDE) {
+            const int* entries = fragments + 2 * r;
             longlong2* target = reinterpret_cast<longlong2*>(product.out.at<i64>(matrix, plane, group, row)) + t;
 #pragma unroll
             for (int j = 0; j < 8; ++j) {
@@ -108,21 +128,11 @@ __device__ __forceinline__ void store_group(const Product& product, const Sum& s
             }
             continue;
         }
-        uint4* target = reinterpret_cast<uint4*>(product.out.at<u8>(matrix, plane, group, row)) + t;
-        const auto reduced = [&](int word, u32 old) {
-            u32 bytes[4];
-#pragma unroll
-            for (int b = 0; b < 4; ++b) {
-                const u32 entry = entries[16 * (word / 2) + 4 * b + word % 2] ^ 1u << 31;
-                bytes[b] = sum.modulus.remainder(__dp4a(entry, sum.weights, sum.bias + (old >> 8 * b & 255)));
-            }
-            return packed(bytes);
-        };
+        uint4* target = product.out.piece(matrix, plane, group, row);
         if (product.accumulate) {
-            const uint4 old = *target;
-            *target = make_uint4(reduced(0, old.x), reduced(1, old.y), reduced(2, old.z), reduced(3, old.w));
+            *target = residues(sum, fragments, r, *target);
         } else {
-            __stcs(target, make_uint4(reduced(0, 0), reduced(1, 0), reduced(2, 0), reduced(3, 0)));
+            __stcs(target, residues(sum, fragments, r, uint4{}));
         }
     }
 }

@@ -1,0 +1,79 @@
+// How integers become planes of bytes.
+//
+// A plane is stored as [chunk of 128 columns][row][128 bytes], with the 16-byte pieces of row r
+// permuted by r mod 8. That is the tensor cores' swizzled layout, so a tile is one contiguous copy.
+// The order of the columns within a chunk is ours to choose, as both factors get the same one.
+//
+// Macros: WORDS, 32-bit words in a digit; FORMS, the table below.
+#pragma once
+#include "integer.cuh"
+#include "residue.cuh"
+#include "strip.cuh"
+
+// A plane holds (a·Re + b·Im) mod p. Byte i of a part counts a·256^i or b·256^i, reduced mod p.
+struct Form {
+    u32 weights[PARTS][WORDS];
+    u32 bias;  // undoes the offset that made the words unsigned, and adds 128
+    Modulus modulus;
+};
+__constant__ Form forms[] = {FORMS};
+
+using Digit = Integer<WORDS>;  // plus OFFSET, which makes its words unsigned
+constexpr u32 OFFSET = 1u << 31;  // in the highest word
+
+// A thread's 16 bytes in each of a matrix's `count` planes.
+struct Destination {
+    uint4* first;
+    i64 plane_stride;
+
+    __device__ __forceinline__ Destination(const Place& place, uint4* planes, i64 count) {
+        const i64 pitch = place.strips * STRIP_ROWS;
+        plane_stride = place.chunks * pitch * SHARERS;
+        first = planes + place.matrix * count * plane_stride + (place.chunk * pitch + place.row) * SHARERS +
+                (place.sharer ^ place.row % 8);
+    }
+
+    template <class Byte> static __device__ __forceinline__ void write(uint4* target, u32 flip, Byte byte) {
+        u32 words[4];
+#pragma unroll
+        for (int w = 0; w < 4; ++w)
+            words[w] = packed({byte(4 * w), byte(4 * w + 1), byte(4 * w + 2), byte(4 * w + 3)}) ^ flip;
+        __stcs(target, make_uint4(words[0], words[1], words[2], words[3]));
+    }
+
+    // The planes of one digit, or of the operand of one of Strassen's products.
+    __device__ __forceinline__ void write_forms(int number, int form_count, const Digit (&digits)[OWNED][PARTS]) const {
+        uint4* target = first + number * form_count * plane_stride;
+#pragma unroll 1
+        for (int f = 0; f < form_count; ++f, target += plane_stride) {
+            const Form form = forms[f];
+            write(target, 0x80808080, [&](int i) {
+                u32 sum = form.bias;
+#pragma unroll
+                for (int w = 0; w < PARTS * WORDS; ++w)
+                    sum = __dp4a(digits[i][w / WORDS].word[w % WORDS], form.weights[w / WORDS][w % WORDS], sum);
+                return form.modulus.remainder(sum);
+            });
+        }
+    }
+};
+
+__device__ __forceinline__ Integer<WORDS> nearest_integer(double x) {
+    int shift = 0;
+    if (WORDS > 2) {
+        shift = max((__double2hiint(x) >> 20 & 0x7ff) - 1023 - 61, 0);
+        x = __hiloint2double(__double2hiint(x) - (shift << 20), __double2loint(x));
+    }
+    const i64 head = WORDS == 1 ? __double2int_rn(x) : __double2ll_rn(x);
+    Integer<WORDS> integer;
+#pragma unroll
+    for (int w = 0; w < WORDS; ++w) {
+        const int below = 32 * w - shift;
+        integer.word[w] = below >= 0 ? u32(head >> min(below, 63)) : below > -32 ? u32(head) << -below : 0;
+    }
+    return integer;
+}
+
+__device__ __forceinline__ double unit_with_sign(bool negative) {
+    return __hiloint2double(0x3ff00000 | u32(negative) << 31, 0);
+}
