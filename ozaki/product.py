@@ -29,15 +29,16 @@ def multiply(
     settings: Settings,
     steps: Epilogue = PLAIN,
     triangle: Triangle | None = None,
-) -> None:
+) -> shortcuts.Shortcut | None:
     """out[b, i, j] = steps(Σₜ left[b, i, t] · right[b, j, t]).
 
     The factors' batch axes broadcast to `out`'s. With a `triangle`, both factors hold the same
     array and the rest of `out` is left alone. Nothing is written before the last chance of an error.
+    Returns the way to repeat the product, if that is one cuBLAS call whatever the data.
     """
     call = None if triangle else shortcuts.describe(left, right, out, settings, steps)
-    if call and shortcuts.repeat(call, left, right, out, steps):
-        return
+    if shortcut := call and shortcuts.repeat(call, left, right, out, steps):
+        return shortcut
     may_be_native = decision.native_allowed(settings, out.dtype)
     given, gemm = (left, right), None
     asked = shape = shape_of(left, right)
@@ -80,11 +81,12 @@ def multiply(
                 gemm = job.stages.native(job, target)
             workspace.finish()
     if call and gemm and given in ((left, right), (right, left)) and _by_shape_alone(outcome, workspace):
-        shortcuts.remember(
+        shortcut = shortcuts.remember(
             call, gemm, left is not given[0], decision.report_of(outcome, job, asked, settings)
         )
     if report.wanted():
         report.publish(decision.report_of(outcome, job, asked, settings))
+    return shortcut
 
 
 def explain(left: Stack, right: Stack, dtype: np.dtype[Any], settings: Settings) -> Report:

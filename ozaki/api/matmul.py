@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from ozaki import grouped, product, report
+from ozaki import grouped, product, report, shortcuts
 from ozaki.api import arrays, foreign
 from ozaki.api.arrays import EMULATED, DType, Gpu, Shape
 from ozaki.api.prepared import Prepared, Side, as_stack
@@ -37,7 +37,9 @@ def matmul(
     settings = resolve(options)
     if activation is not None and activation not in ("relu", "gelu"):
         raise ValueError(f'activation must be None, "relu" or "gelu", not {activation!r}')
-    return _matmul(a, b, out, bias, activation, settings)
+    plain = out is None and bias is None and activation is None
+    result = shortcuts.repeat_matmul(a, b, settings) if plain else None
+    return _matmul(a, b, out, bias, activation, settings) if result is None else result
 
 
 def explain(a: Any, b: Any, **options: Unpack[Options]) -> Report:
@@ -244,7 +246,9 @@ def _multiply(
                 bias = xp.broadcast_to(arrays.cast(xp.asarray(bias), dtype), shape)
             epilogue = Epilogue(bias=Stack(bias, *split), activation=activation)
         left, right = _stacks(a, b, layout, dtype, gpu)
-        product.multiply(left, right, Stack(result, *split), settings, epilogue)
+        shortcut = product.multiply(left, right, Stack(result, *split), settings, epilogue)
+        if shortcut and out is None and _is_view(left, a) and _is_view(right, b):
+            shortcuts.remember_matmul(a, b, settings, shortcut)
 
     if target is None:
         return result if shape else arrays.scalar_if_0d(result)
@@ -268,6 +272,10 @@ def _stacks(a: Any, b: Any, layout: _Layout, dtype: DType, gpu: Gpu) -> tuple[St
     # A conversion would lose an encoding, so it falls on the operand that has none.
     left, right = as_stack(a, "left", batch_ndim), as_stack(b, "right", batch_ndim)
     return (left, completed(right, left)) if isinstance(a, Prepared) else (completed(left, right), right)
+
+
+def _is_view(stack: Stack, operand: Any) -> bool:
+    return on_gpu(operand) and stack.array.data.ptr == operand.data.ptr
 
 
 def _is_python_number(value: object) -> bool:

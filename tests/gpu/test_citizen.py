@@ -1,5 +1,6 @@
 """Streams, threads, graphs and the memory pool."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import emulated, pair
+from oracle import emulated, pair, sample
 
 import ozaki
 
@@ -136,6 +137,23 @@ def test_a_repeated_native_call_takes_new_data_and_heeds_overlap(cupy, order, dt
         assert [report.method for report in log] == ["native"] * 2
         np.testing.assert_allclose(out.get(), (seed + 1) * a @ b + seed * b, rtol=0, atol=1e-4)
         np.testing.assert_allclose(left.get(), a @ b, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((9, 9), (9, 9)), ((9,), (9, 5)), ((9,), (9,)), ((3, 4, 9), (9, 5)), ((4, 9), (2, 9, 1))],
+)
+def test_a_repeated_matmul_heeds_layout_type_and_options(cupy, left, right):
+    rng = np.random.default_rng(9)
+    for dtype, order, method in itertools.product(
+        [float, int, complex], "CF", ["auto", "auto", "ozaki2"] * 2
+    ):
+        a, b = (9 * sample(rng, left, np.result_type(dtype, float))).astype(dtype), sample(rng, right)
+        with ozaki.record() as log:
+            c = ozaki.matmul(cupy.asarray(a, order=order), cupy.asarray(b), method=method)
+        assert [report.method for report in log] == [method.replace("auto", "native")]
+        assert (c.shape, c.dtype) == ((a @ b).shape, (a @ b).dtype)
+        np.testing.assert_allclose(c.get(), a @ b, rtol=0, atol=1e-12)
 
 
 def test_a_workspace_that_overlaps_an_operand_is_refused(cupy):
