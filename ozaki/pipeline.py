@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,13 @@ SURE_ROOM = 2**26  # the smallest block of any scheme fits in this
 ONE_BYTE_EACH = Footprint(left=0, right=0, out=1)
 
 
-def measure(job: Job, factors: Sequence[Factor], wait: bool = True) -> None:
-    """Fill in the rows of those factors that lack them and, at the price of one wait, their summaries."""
+def measure(
+    job: Job, factors: Sequence[Factor], wait: bool = True, meanwhile: Callable[[], None] | None = None
+) -> None:
+    """Fill in the rows of those factors that lack them and, at the price of one wait, their summaries.
+
+    `meanwhile` may queue work for a GPU to do during that wait.
+    """
     workspace = job.workspace
     fresh = [factor for factor in factors if factor.rows is None]
     if not fresh:
@@ -43,7 +48,7 @@ def measure(job: Job, factors: Sequence[Factor], wait: bool = True) -> None:
     for slot, factor in enumerate(distinct):
         _measure_rows(job, factor, summaries, slot)
     if wait:
-        figures = workspace.download(summaries, float, (len(distinct), len(Summary._fields)))
+        figures = workspace.download(summaries, float, (len(distinct), len(Summary._fields)), meanwhile)
         for factor, each in zip(distinct, figures.tolist(), strict=True):
             factor.summary = Summary._make(each)
     if mirrored:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
@@ -97,7 +97,10 @@ class Workspace:
         typed(buffer, array.dtype, array.shape)[...] = array
         return buffer
 
-    def download(self, buffer: Buffer, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    def download(
+        self, buffer: Buffer, dtype: Any, shape: tuple[int, ...], meanwhile: Callable[[], None] | None = None
+    ) -> NDArray[Any]:
+        """A copy on the host. If that takes a wait, `meanwhile` queues work for the GPU to go on with."""
         return typed(buffer, dtype, shape).copy()
 
     def readable(self, stack: Stack, is_factor: bool) -> Stack:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import cupy
@@ -65,16 +66,27 @@ class DeviceWorkspace(Workspace):
         runtime.memcpyAsync(buffer, array.ctypes.data, array.nbytes, runtime.memcpyHostToDevice, _stream())
         return buffer
 
-    def download(self, buffer: Buffer, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    def download(
+        self, buffer: Buffer, dtype: Any, shape: tuple[int, ...], meanwhile: Callable[[], None] | None = None
+    ) -> NDArray[Any]:
         stream = cupy.cuda.get_current_stream()
         if stream.is_capturing():
             raise RuntimeError(
                 'only a product with method="ozaki2", a number of bits as accuracy and a device buffer as '
                 "workspace can be captured in a CUDA graph: any other waits for the GPU"
             )
-        array = np.empty(shape, dtype)
-        runtime.memcpyAsync(array.ctypes.data, buffer, array.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
-        stream.synchronize()
+        array = landing = np.empty(shape, dtype)
+        if meanwhile:  # a copy to pageable memory would itself wait
+            pinned = cupy.cuda.alloc_pinned_memory(array.nbytes)
+            landing = np.frombuffer(pinned, dtype, array.size).reshape(shape)
+        runtime.memcpyAsync(landing.ctypes.data, buffer, array.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
+        landed = stream.record()
+        try:
+            if meanwhile:
+                meanwhile()
+        finally:
+            landed.synchronize()
+        array[...] = landing
         return array
 
     def readable(self, stack: Stack, is_factor: bool) -> Stack:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ozaki import pipeline
 from ozaki.job import Job, Native, Plan
-from ozaki.planning import budgets
+from ozaki.planning import budgets, head_start
 from ozaki.planning.balance import balance
 from ozaki.planning.proof import Promise
 from ozaki.planning.search import Rival, Search
@@ -15,7 +15,7 @@ EXACT = "nothing is rounded but the result"
 
 def plan(job: Job, promise: Promise, settings: Settings, rival: Rival | None, wait: bool) -> Plan | Native:
     """Measure the factors and decide. Without `wait`, which needs a number of bits, nothing is read back."""
-    pipeline.measure(job, (job.left, job.right), wait)
+    pipeline.measure(job, (job.left, job.right), wait, lambda: head_start.encode(job, promise))
     if promise.accuracy == "exact":
         return _exact(job, promise)
     if isinstance(promise.accuracy, int) and promise.method == "ozaki2":

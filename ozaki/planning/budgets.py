@@ -29,6 +29,16 @@ def ordinary(promise: Promise) -> Scheme:
     return ozaki2.scheme(count, promise.kinds)
 
 
+@functools.lru_cache(maxsize=1024)
+def likeliest(promise: Promise) -> Budget | None:
+    """The Ozaki-II budget that well-scaled data takes, where it does not depend on the data."""
+    if promise.method != "ozaki2" or promise.accuracy == "exact":
+        return None
+    if isinstance(promise.accuracy, int):
+        return fixed_point(promise)
+    return _evenly_shared(ordinary(promise), promise.kinds)
+
+
 def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None) -> Iterator[Budget]:
     """Budgets in rising order, from one below which nothing could be proved."""
     if promise.method == "ozaki1":
@@ -96,7 +106,11 @@ def of_kinds(budget: Budget, kinds: Kinds) -> Budget:
     """The evenly shared budget of the same size, for factors of other kinds."""
     if budget.scheme.method == "ozaki1":
         return ozaki1.triangle(budget.scheme.left.digits, kinds)
-    count = len({each.modulus for each in budget.scheme.sums})
+    return _evenly_shared(budget.scheme, kinds)
+
+
+def _evenly_shared(like: Scheme, kinds: Kinds) -> Budget:
+    count = len({each.modulus for each in like.sums})
     return ozaki2.shared_out(count, kinds, (math.inf, math.inf), (math.inf, math.inf))
 
 

@@ -9,7 +9,7 @@ import functools
 from typing import NamedTuple
 
 from ozaki.operand import Shape
-from ozaki.planning import budgets
+from ozaki.planning import budgets, head_start
 from ozaki.planning.proof import Promise
 from ozaki.planning.tiling import TILE, TILE_OVERHEAD, padded
 from ozaki.schemes.scheme import CHUNK, Kinds, Scheme
@@ -37,7 +37,9 @@ _RATES = {
     (12, 0): (3.6, 150, 1400),
 }
 
-CALL_SECONDS = 350e-6  # the host's work, the launches and the one wait of an emulated call
+HOST_WORK_SECONDS = 550e-6  # no emulated call is shorter
+IDLE_SECONDS = 350e-6  # how long the GPU waits for the host in one
+HEAD_START_SECONDS = 220e-6  # the part of that which encoding ahead can fill
 NATIVE_CALL_SECONDS = 10e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
 UNALIGNED = 0.35  # how much longer cuBLAS takes when odd sizes break its 16-byte loads
@@ -105,18 +107,23 @@ def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
     waves = tiles / (card.multiprocessors / 2)
     multiply = scheme.gemms * gemm_seconds(card, work) * -(-waves // 1) / waves
 
-    moved, fp64_steps = 0.0, 0.0
+    moved, fp64_steps, planes = 0.0, 0.0, 0.0
     sides = zip((shape.m, shape.n), shape.factor_counts, work.kinds, (scheme.left, scheme.right), strict=True)
     for (rows, count, is_complex, encoding), prepared in zip(sides, work.prepared, strict=True):
         if not prepared:
             entries = count * padded(rows, 32) * padded(shape.k, CHUNK) * work.share
             moved += entries * (2 * work.real_bytes * (1 + is_complex) + encoding.planes)
+            planes += entries * encoding.planes
             fp64_steps += entries * (1 + is_complex) * 6 * encoding.digits
     sum_bytes = scheme.planes * (16 if scheme.wide else 2)
     moved += (
         shape.count * shape.m * shape.n * work.share * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
     )
-    return CALL_SECONDS + multiply + max(moved / card.bandwidth, 2 * fp64_steps / card.fp64)
+    idle = IDLE_SECONDS
+    if scheme.method == "ozaki2" and planes <= head_start.MOST_BYTES and not any(work.prepared):
+        idle -= min(HEAD_START_SECONDS, 1.5 * planes / card.bandwidth)  # encode reads half as much again
+    busy = multiply + max(moved / card.bandwidth, 2 * fp64_steps / card.fp64)
+    return max(idle + busy, HOST_WORK_SECONDS)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ import pytest
 from oracle import emulated, host, pair, sample
 
 import ozaki
-from ozaki.planning import tiling
+from ozaki.planning import head_start, tiling
 
 pytestmark = pytest.mark.gpu
 
@@ -24,6 +24,7 @@ def always_halved(monkeypatch):
         multiply(scheme, left, *rest)
 
     monkeypatch.setattr(stages, "multiply", watched)
+    monkeypatch.setattr(head_start, "MOST_BYTES", 0)
     monkeypatch.setattr(tiling, "STRASSEN_GAIN", -np.inf)
     monkeypatch.setattr(tiling, "fitting", tiling.fitting.__wrapped__)
     yield

@@ -74,6 +74,19 @@ def test_the_same_entries_are_repaired(cupy, dtype):
     assert (abs(c - expected) <= 1e-13 * (abs(a) @ abs(b))).all()
 
 
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize(("phi", "encodes"), [(None, 2), (1.2, 4)])
+def test_planes_encoded_before_the_plan_are_used_only_if_they_match(cupy, monkeypatch, dtype, phi, encodes):
+    from ozaki.cuda import stages
+
+    encode, families = stages.encode, []
+    monkeypatch.setattr(
+        stages, "encode", lambda f, planes: (families.append(planes.encoding.family), encode(f, planes))
+    )
+    assert_same(cupy, *pair(9, 70, 90, 300, dtype, phi))
+    assert sum(map(bool, families)) == encodes  # the proof's planes have no family
+
+
 def test_alpha_and_beta(cupy):
     a, b = pair(5, 40, 70, 100, complex)
     c = sample(np.random.default_rng(6), (40, 70), complex)
