@@ -13,7 +13,7 @@ from ozaki.operand import Shape, on_gpu
 from ozaki.placement import Place
 from ozaki.planning import adp, budgets, dispatch
 from ozaki.planning.proof import Promise
-from ozaki.planning.search import Rival
+from ozaki.planning.rival import Rival
 from ozaki.report import FallbackError, FallbackWarning, Report
 from ozaki.settings import Settings
 

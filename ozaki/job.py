@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -66,6 +68,17 @@ class Job:
     def entries(self) -> int:
         shape = self.shape
         return shape.count * (shape.m * (shape.m + 1) // 2 if self.triangle else shape.m * shape.n)
+
+    @contextmanager
+    def sampled(self, rows: int) -> Iterator[Job]:
+        """The product of about so many rows of each factor. Its buffers last as long as the block."""
+        with self.workspace.scope():
+            left, right = (
+                Factor(self.workspace.readable(factor.stack.sampled(rows), is_factor=True))
+                for factor in (self.left, self.right)
+            )
+            shape = self.shape._replace(m=left.stack.rows, n=right.stack.rows)
+            yield replace(self, left=left, right=right, shape=shape)
 
 
 class Levels(NamedTuple):

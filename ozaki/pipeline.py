@@ -79,8 +79,14 @@ def nonfinite_entries(job: Job) -> int:
     """How many entries of the result have an Inf or NaN in their row or column."""
     if all(factor.summary and not factor.summary.nonfinite for factor in (job.left, job.right)):
         return 0
-    rows, columns = (np.sum(rows_of(job, side)["nonfinite"] == 0, axis=-1) for side in (job.left, job.right))
+    rows, columns = _finite_rows(job, job.left), _finite_rows(job, job.right)
     return job.entries - int(np.sum(rows * (rows + 1) // 2 if job.triangle else rows * columns))
+
+
+def _finite_rows(job: Job, factor: Factor) -> NDArray[np.int64]:
+    if factor.summary and not factor.summary.nonfinite:
+        return np.full(factor.stack.batch_shape, factor.stack.rows, np.int64)
+    return np.sum(rows_of(job, factor)["nonfinite"] == 0, axis=-1)
 
 
 def allocate(job: Job, footprints: Sequence[Footprint]) -> tuple[Tiling, list[list[Buffer]]]:

@@ -29,7 +29,7 @@ SHAPES_PER_FAMILY = 22
 MOST_FLOPS, MOST_BYTES = 1.2e12, 2**31  # keeps the sweep short; emulation wins clearly beyond these
 METHODS = ("auto", "native", "ozaki2", "ozaki1")
 RIVALS = ("cublas", "ozaki2", "ozaki1")
-ROUNDS = 3
+ROUNDS = 5
 SLACK_FACTOR, SLACK_SECONDS = 1.05, 20e-6
 
 

@@ -75,18 +75,20 @@ class DeviceWorkspace(Workspace):
                 'only a product with method="ozaki2", a number of bits as accuracy and a device buffer as '
                 "workspace can be captured in a CUDA graph: any other waits for the GPU"
             )
-        array = landing = np.empty(shape, dtype)
-        if meanwhile:  # a copy to pageable memory would itself wait
-            pinned = cupy.cuda.alloc_pinned_memory(array.nbytes)
-            landing = np.frombuffer(pinned, dtype, array.size).reshape(shape)
-        runtime.memcpyAsync(landing.ctypes.data, buffer, array.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
+        array = np.empty(shape, dtype)
+        if meanwhile is None:
+            _copy_to_host(array, buffer, stream)
+            stream.synchronize()
+            return array
+        # A copy to pageable memory would itself wait.
+        pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(array.nbytes), dtype, array.size)
+        _copy_to_host(pinned, buffer, stream)
         landed = stream.record()
         try:
-            if meanwhile:
-                meanwhile()
+            meanwhile()
         finally:
             landed.synchronize()
-        array[...] = landing
+        array[...] = pinned.reshape(shape)
         return array
 
     def readable(self, stack: Stack, is_factor: bool) -> Stack:
@@ -140,6 +142,10 @@ class DeviceWorkspace(Workspace):
 
     def _slots(self, stack: Stack, entries: int) -> list[Slot]:
         return [Slot(self.take(entries * stack.dtype.itemsize), now()) for _ in range(2)]
+
+
+def _copy_to_host(array: NDArray[Any], buffer: Buffer, stream: Any) -> None:
+    runtime.memcpyAsync(array.ctypes.data, buffer, array.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
 
 
 def _stream() -> int:

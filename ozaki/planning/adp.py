@@ -7,14 +7,18 @@ from ozaki.job import Job, Native, Plan
 from ozaki.planning import budgets, head_start
 from ozaki.planning.balance import balance
 from ozaki.planning.proof import Promise
-from ozaki.planning.search import Rival, Search
+from ozaki.planning.rival import Rival
+from ozaki.planning.search import HOPELESS, Search
 from ozaki.settings import Settings
 
 EXACT = "nothing is rounded but the result"
+GLANCE_ROWS = 64
 
 
 def plan(job: Job, promise: Promise, settings: Settings, rival: Rival | None, wait: bool) -> Plan | Native:
     """Measure the factors and decide. Without `wait`, which needs a number of bits, nothing is read back."""
+    if rival and _loses_at_a_glance(job, promise, settings, rival):
+        return Native(HOPELESS)
     pipeline.measure(job, (job.left, job.right), wait, lambda: head_start.encode(job, promise))
     if promise.accuracy == "exact":
         return _exact(job, promise)
@@ -38,6 +42,17 @@ def plan_without_repairs(job: Job, promise: Promise, settings: Settings) -> Plan
     search = Search(job, promise, settings, None)
     best = search.by_maxima()
     return best if search.settled(best) else None
+
+
+def _loses_at_a_glance(job: Job, promise: Promise, settings: Settings, rival: Rival) -> bool:
+    """Whether a few rows of factors that are slow to measure already send the product to native."""
+    if promise.accuracy != "entrywise" or settings.fallback != "native" or not rival.is_worth_a_glance():
+        return False
+    if max(job.shape.m, job.shape.n) < 8 * GLANCE_ROWS:
+        return False
+    with job.sampled(GLANCE_ROWS) as sample:
+        pipeline.measure(sample, (sample.left, sample.right))
+        return isinstance(Search(sample, promise, settings, rival).run(), Native)
 
 
 def _exact(job: Job, promise: Promise) -> Plan:

@@ -14,36 +14,44 @@ _EMPTY = -(2**20)
 
 def balance(job: Job) -> bool:
     """Replace the job's factors by balanced ones, measured, if that makes their norms smaller."""
+    mark, factors = job.workspace.mark(), (job.left, job.right)
+    balanced = shifted(job)
+    if not balanced:
+        return False
+    pipeline.measure(job, balanced)
+    gain = sum(_log_norm(job, old) - _log_norm(job, new) for old, new in zip(factors, balanced, strict=True))
+    if gain < WORTH_KEEPING:
+        job.workspace.release(mark)
+        return False
+    job.left, job.right = balanced
+    return True
+
+
+def shifted(job: Job) -> list[Factor]:
+    """The balanced factors, not yet measured; none if their largest entries already meet along k."""
     if job.triangle:
-        return False  # the factors are the same matrix
-    workspace = job.workspace
+        return []  # the factors are the same matrix
+    workspace, factors = job.workspace, (job.left, job.right)
     with workspace.scope():
-        columns = [Factor(factor.stack.transposed()) for factor in (job.left, job.right)]
+        columns = [Factor(factor.stack.transposed()) for factor in factors]
         pipeline.measure(job, columns, wait=False)
         left, right = (_tops(job, factor).reshape(-1, job.shape.k).max(axis=0) for factor in columns)
     used = (left > _EMPTY) & (right > _EMPTY)
     if not used.any() or left[used].max() + right[used].max() - (left + right)[used].max() < WORTH_MEASURING:
-        return False
+        return []
 
-    # Where one side is all zeros, or hidden by an Inf or NaN, the other is brought to the usual level.
-    usual = int(np.median((left + right)[used]))
-    left, right = np.where(left > _EMPTY, left, usual - right), np.where(right > _EMPTY, right, usual - left)
+    if not used.all():
+        # Where one side is all zeros, or hidden by an Inf or NaN, the other is brought to the usual level.
+        usual = int(np.median((left + right)[used]))
+        left, right = (
+            np.where(left > _EMPTY, left, usual - right),
+            np.where(right > _EMPTY, right, usual - left),
+        )
     shifts = np.trunc((right - left) / 2).astype(np.int32)
-    mark = workspace.mark()
-    factors = job.left, job.right
-    balanced = [
+    return [
         Factor(old.stack, shifts=workspace.upload(d))
         for old, d in zip(factors, (shifts, -shifts), strict=True)
     ]
-    pipeline.measure(job, balanced)
-    if (
-        sum(_log_norm(job, old) - _log_norm(job, new) for old, new in zip(factors, balanced, strict=True))
-        < WORTH_KEEPING
-    ):
-        workspace.release(mark)
-        return False
-    job.left, job.right = balanced
-    return True
 
 
 def _tops(job: Job, factor: Factor) -> np.ndarray:

@@ -31,18 +31,19 @@ _RATES = {
     (8, 0): (115, 115, 2600),
     (8, 6): (3.6, 150, 1400),
     (8, 9): (3.6, 150, 1400),
-    (9, 0): (208, 195, 5950),
+    (9, 0): (208, 195, 6200),
     (10, 0): (115, 200, 2800),
     (10, 3): (3.6, 200, 90),
     (12, 0): (3.6, 150, 1400),
 }
 
-HOST_WORK_SECONDS = 550e-6  # no emulated call is shorter
-IDLE_SECONDS = 350e-6  # how long the GPU waits for the host in one
-HEAD_START_SECONDS = 220e-6  # the part of that which encoding ahead can fill
+HOST_WORK_SECONDS = 600e-6  # no emulated call is shorter
+IDLE_SECONDS = 320e-6  # how long the GPU waits for the host in one
+HEAD_START_SECONDS = 250e-6  # the part of that which encoding ahead can fill
 NATIVE_CALL_SECONDS = 10e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
-UNALIGNED = 0.35  # how much longer cuBLAS takes when odd sizes break its 16-byte loads
+# How much longer cuBLAS takes on real data with an odd n or k, and on complex data with an odd n.
+ODD_REAL, ODD_COMPLEX = 0.33, 0.15
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 4e11, 2e10, 1.5e10, 5e-4
 
 
@@ -51,7 +52,7 @@ def profile(
 ) -> Profile:
     known = max((each for each in _RATES if each <= capability), default=(8, 0))
     fp64, fp32, int8 = (rate * multiprocessors * clock for rate in _RATES[known])
-    return Profile(fp64, fp32, int8, 0.78 * peak_bandwidth, multiprocessors)
+    return Profile(fp64, fp32, int8, 0.76 * peak_bandwidth, multiprocessors)
 
 
 H200 = profile((9, 0), 132, 1.98e9, 4.8e12)
@@ -76,18 +77,22 @@ class Work(NamedTuple):
         return (8 if any(self.kinds) else 2) * shape.count * shape.m * shape.n * shape.k * self.share
 
     @property
-    def bytes(self) -> float:
+    def factor_bytes(self) -> float:
         shape, (left, right) = self.shape, self.shape.factor_counts
-        parts = (left * shape.m * (1 + self.kinds[0]) + right * shape.n * (1 + self.kinds[1])) * shape.k
-        return self.real_bytes * (parts + shape.count * shape.m * shape.n * (1 + any(self.kinds)))
+        rows = left * shape.m * (1 + self.kinds[0]) + right * shape.n * (1 + self.kinds[1])
+        return self.real_bytes * rows * shape.k
+
+    @property
+    def bytes(self) -> float:
+        shape = self.shape
+        return self.factor_bytes + self.real_bytes * shape.count * shape.m * shape.n * (1 + any(self.kinds))
 
 
 def native_seconds(card: Profile, work: Work) -> float:
     rate = card.fp64 if work.precision == 53 else card.fp32
     m, n, k = work.shape[:3]
     padding = padded(m, NATIVE_TILE) / m * padded(n, NATIVE_TILE) / n * (k + NATIVE_TILE_OVERHEAD) / k
-    if not any(work.kinds):
-        padding *= 1 + UNALIGNED * min(k % 2 + (m % 2 + n % 2) / 2, 1)
+    padding *= 1 + (ODD_COMPLEX * (n % 2) if any(work.kinds) else ODD_REAL * (n % 2 or k % 2))
     if rate < card.fp32 / 8:  # those corrections are fitted to cards with strong FP64
         padding = 1
     return NATIVE_CALL_SECONDS + max(work.flops * padding / rate, work.bytes / card.bandwidth)
@@ -115,7 +120,7 @@ def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
             moved += entries * (2 * work.real_bytes * (1 + is_complex) + encoding.planes)
             planes += entries * encoding.planes
             fp64_steps += entries * (1 + is_complex) * 6 * encoding.digits
-    sum_bytes = scheme.planes * (16 if scheme.wide else 2)
+    sum_bytes = scheme.planes * (16 if scheme.wide else 1.6)  # residues are stored while the next tile runs
     moved += (
         shape.count * shape.m * shape.n * work.share * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
     )

@@ -13,7 +13,10 @@ from ozaki.planning import budgets, tiling
 from ozaki.planning.proof import Promise
 
 # Encoding this much takes about as long as planning does, so a wrong guess costs no time.
-MOST_BYTES = 2**29
+MOST_BYTES = 3 * 2**28
+SURE_BYTES = (
+    3 * 2**29
+)  # a number of bits cannot be guessed wrongly; past this the gain is too small to matter
 
 
 def encode(job: Job, promise: Promise) -> None:
@@ -29,7 +32,7 @@ def encode(job: Job, promise: Promise) -> None:
         tiling.planes_bytes(factor.stack.count * encoding.planes, factor.stack.rows, job.shape.k)
         for factor, encoding, _ in sides
     ]
-    if sum(sizes) > MOST_BYTES:
+    if sum(sizes) > (SURE_BYTES if isinstance(promise.accuracy, int) else MOST_BYTES):
         return
     mark = workspace.mark()
     try:

@@ -12,10 +12,7 @@ from ozaki.schemes.scheme import Scaling
 # A row of zeros, or one with an Inf or NaN, has zero in every field but the last.
 ROW = np.dtype(
     [
-        (
-            "top",
-            "i4",
-        ),  # the exponent of the largest real or imaginary part; floats below are in units of 2^top
+        ("top", "i4"),  # the exponent of the largest part; the floats below are in units of 2^top
         ("lowest", "i4"),  # the exponent of the lowest set bit
         ("norm", "f4"),  # ≥ the 2-norm
         ("total", "f4"),  # ≥ the 1-norm

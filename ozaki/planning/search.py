@@ -7,48 +7,32 @@ unless multiplying everything natively is cheaper.
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from ozaki import pipeline
 from ozaki.job import FEW_REPAIRS, REPAIR_TILE, Factor, Job, Native, Plan, Trial
-from ozaki.planning import budgets, dispatch, proof
-from ozaki.planning.balance import balance
+from ozaki.planning import budgets, proof
+from ozaki.planning.balance import balance, shifted
 from ozaki.planning.proof import Promise
+from ozaki.planning.rival import TILE_REPAIR, Rival
 from ozaki.planning.rows import Summary
-from ozaki.schemes.scheme import MAGNITUDES, Budget, Scheme
+from ozaki.schemes.scheme import Budget
 from ozaki.settings import Settings
 
 # Costs are counted in full-size real INT8 products.
-TILE_REPAIR = 180  # to repair every tile
 NATIVE_ENTRY = 27  # to compute every entry natively; it makes fewer repairs cheaper within a tile too
 FURTHER_PROOF = 2  # about what the product of magnitudes costs, with its encoding and its verdict
 NEAR_MISS = 1.2  # maxima come from different rows; where they fail by less, each entry's own will pass
-CONCENTRATED = 6  # past this product of the factors' spreads, data is sparse, graded or wild
+
+# Limits on the product of the factors' spreads.
+MOMENTS_REACH = 0.9  # from 1 on, the moments prove nothing
+CONCENTRATED = 6  # past this, data is sparse, graded or wild
+
 SAMPLE_ROWS = 256
-
-
-class Rival(NamedTuple):
-    """The native product, where the choice is left to the cost model."""
-
-    card: dispatch.Profile
-    work: dispatch.Work
-
-    def beats(self, budget: Budget, repair: float = 0) -> bool:
-        card, work = self
-        native = dispatch.native_seconds(card, work)
-        extra = repair * max(dispatch.gemm_seconds(card, work), 1.5 * native / TILE_REPAIR)
-        return native < dispatch.emulated_seconds(card, work, budget.scheme) + extra
-
-    def leaves_time_for_proof(self, ordinary: Scheme) -> bool:
-        """Whether emulation could still win after a product of magnitudes, and one more."""
-        card, work = self
-        emulation = sum(dispatch.emulated_seconds(card, work, each) for each in (ordinary, MAGNITUDES.scheme))
-        return emulation + dispatch.gemm_seconds(card, work) < dispatch.native_seconds(card, work)
+HOPELESS = "native should be faster, as a sample of the entries shows"
 
 
 class Search:
@@ -68,19 +52,30 @@ class Search:
         job = self.job
         if self.nonfinite == job.entries:
             return Native("every entry meets an Inf or NaN", unproved=True)
-        best = self.by_maxima()
-        if self.promise.accuracy == "entrywise" and (self.near_miss or not self.settled(best)):
-            spread = _typical_spread(job, job.left) * _typical_spread(job, job.right)
-            if spread < 0.9:  # from 1 on, the moments prove nothing
-                best = self._better(best, self._by_entries(magnitudes=False))
-            if not self.settled(best):
-                if self.rival and not self.rival.leaves_time_for_proof(self.ordinary):
-                    if best is None or self.rival.beats(best.budget, best.repair):
-                        return Native("native should be faster than the further proof that this data needs")
-                    return self._against_native(best)
-                if spread > CONCENTRATED and self._sample_is_hopeless():
-                    return Native("native should be faster, as a sample of the entries shows", unproved=True)
-                best = self._dearer_proofs(best, may_balance=spread > CONCENTRATED or not self.rival)
+        best, rival = self.by_maxima(), self.rival
+        if self.promise.accuracy != "entrywise" or (self.settled(best) and not self.near_miss):
+            return self._against_native(best)
+        if rival and not rival.leaves_time(self.ordinary, magnitudes=False):
+            return self._without_further_proof(best, rival)
+        spread = _spread(job, job.left, job.right)
+        if spread < MOMENTS_REACH:
+            best = self._better(best, self._by_entries(magnitudes=False))
+        if self.settled(best):
+            return self._against_native(best)
+        if rival and not rival.leaves_time(self.ordinary, magnitudes=True):
+            return self._without_further_proof(best, rival)
+        concentrated = spread > CONCENTRATED
+        if (
+            rival
+            and (concentrated or rival.is_worth_a_sample())
+            and self._sample_is_hopeless(rival, concentrated)
+        ):
+            return Native(HOPELESS, unproved=True)
+        return self._against_native(self._dearer_proofs(best, may_balance=concentrated or not rival))
+
+    def _without_further_proof(self, best: Plan | None, rival: Rival) -> Plan | Native:
+        if best is None or rival.beats(best.budget, best.repair):
+            return Native("native should be faster than the further proof that this data needs")
         return self._against_native(best)
 
     def _against_native(self, best: Plan | None) -> Plan | Native:
@@ -98,23 +93,21 @@ class Search:
             )
         return best._replace(proof_gemms=proof_gemms)
 
-    def _sample_is_hopeless(self) -> bool:
+    def _sample_is_hopeless(self, rival: Rival, concentrated: bool) -> bool:
         """Whether the product of a few rows and columns, planned alone, already loses to native."""
         job = self.job
-        if not self.rival or self.avoid_repairs or job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2:
+        if self.avoid_repairs or job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2:
             return False
-        with job.workspace.scope():
-            left, right = (
-                Factor(job.workspace.readable(factor.stack.sampled(SAMPLE_ROWS), is_factor=True))
-                for factor in (job.left, job.right)
-            )
-            shape = job.shape._replace(m=left.stack.rows, n=right.stack.rows)
-            sample = dataclasses.replace(job, left=left, right=right, shape=shape)
-            pipeline.measure(sample, (left, right))
+        with job.sampled(SAMPLE_ROWS) as sample:
+            if not rival.leaves_time(self.ordinary, magnitudes=True, concentrated=concentrated):
+                balanced = shifted(sample)  # the only hope
+                pipeline.measure(sample, balanced, wait=False)
+                return not balanced or _spread(sample, *balanced) > CONCENTRATED
+            pipeline.measure(sample, (sample.left, sample.right))
             search = Search(sample, self.promise, self.settings, None)
-            best = search._dearer_proofs(search.by_maxima(), may_balance=True)
+            best = search._dearer_proofs(search.by_maxima(), may_balance=concentrated)
         # A sample scatters failures that may really share their tiles, so they get the lowest price.
-        return best is None or self.rival.beats(
+        return best is None or rival.beats(
             best.budget, self.parts * TILE_REPAIR * (best.failing or 0) / sample.entries
         )
 
@@ -220,6 +213,10 @@ class Search:
             if plan.trial is None:
                 break
         return min(plans, key=self._cost)
+
+
+def _spread(job: Job, *factors: Factor) -> float:
+    return math.prod(_typical_spread(job, factor) for factor in factors)
 
 
 def _typical_spread(job: Job, factor: Factor) -> float:

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from oracle import pair
+from oracle import check, emulated, pair
 
 import ozaki
+from ozaki import pipeline
 from ozaki.operand import Shape
-from ozaki.planning import adp, dispatch, search
+from ozaki.planning import adp, dispatch
+from ozaki.planning.rival import Rival
 
 RTX_4090 = dispatch.profile((8, 9), 128, 2.52e9, 1.008e12)
 
@@ -70,21 +72,24 @@ def test_more_bits_than_the_type_holds_are_never_native():
 
 def race_against_h200(monkeypatch, shape):
     """Makes the twin plan a small product as if it were one of this shape, under method="auto"."""
-    rival, plan = search.Rival(dispatch.H200, dispatch.Work(shape, (False, False), 53)), adp.plan
+    rival, plan = Rival(dispatch.H200, dispatch.Work(shape, (False, False), 53)), adp.plan
     monkeypatch.setattr(
         adp, "plan", lambda job, promise, settings, _, wait: plan(job, promise, settings, rival, wait)
     )
 
 
+@pytest.mark.parametrize("size", [8192, 16384])  # only the larger has time to prove a sample
 @pytest.mark.parametrize(
     ("phi", "grading", "method", "reason"),
     [(8, 0, "native", "a sample"), (2, 0, "ozaki2", "magnitudes"), (0.5, 40, "ozaki2", "balancing")],
 )
-def test_hard_data_is_given_up_early_or_rescued(monkeypatch, phi, grading, method, reason):
-    race_against_h200(monkeypatch, Shape(8192, 8192, 8192))
+def test_hard_data_is_given_up_early_or_rescued(monkeypatch, xp, size, phi, grading, method, reason):
+    race_against_h200(monkeypatch, Shape(size, size, size))
     a, b = pair(3, 1024, 1024, 1024, phi=phi)
     grades = np.logspace(-grading, grading, 1024)
-    report = ozaki.explain(a * grades, b / grades[:, None], method="ozaki2", device="cpu")
+    report = ozaki.explain(
+        xp.asarray(a * grades), xp.asarray(b / grades[:, None]), method="ozaki2", device="cpu"
+    )
     assert report.method == method
     assert reason in report.reason
     assert report.int8_gemms <= (0 if method == "native" else 18)
@@ -95,3 +100,19 @@ def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(monkeypa
     with ozaki.record() as log:
         ozaki.matmul(*pair(4, 50, 50, 1024, phi=3), method="ozaki2", fallback="raise", device="cpu")
     assert (log[0].method, log[0].int8_gemms) == ("native", 0)
+
+
+@pytest.mark.parametrize(("phi", "method", "rows_measured"), [(3, "native", 64), (None, "ozaki2", 512)])
+def test_factors_that_are_slow_to_measure_are_sampled_first(monkeypatch, xp, phi, method, rows_measured):
+    race_against_h200(monkeypatch, Shape(768, 8192, 100_000))
+    measure, rows = pipeline.measure, []
+
+    def watched(job, *rest, **options):
+        rows.append(job.shape.n)
+        measure(job, *rest, **options)
+
+    monkeypatch.setattr(pipeline, "measure", watched)
+    a, b = pair(5, 4, 512, 300, phi=phi)
+    c, report = emulated(xp, a, b, fallback="native")
+    assert (report.method, max(rows)) == (method, rows_measured)
+    check(c[:, :8], report, a, b[:, :8])

@@ -24,7 +24,7 @@ def always_halved(monkeypatch):
         multiply(scheme, left, *rest)
 
     monkeypatch.setattr(stages, "multiply", watched)
-    monkeypatch.setattr(head_start, "MOST_BYTES", 0)
+    monkeypatch.setattr(head_start, "encode", lambda *_: None)
     monkeypatch.setattr(tiling, "STRASSEN_GAIN", -np.inf)
     monkeypatch.setattr(tiling, "fitting", tiling.fitting.__wrapped__)
     yield

@@ -2,7 +2,7 @@
 // each level would leave to repair. Twin: cpu/prove.py.
 //
 // A warp takes one repair tile at a time, a lane to a column; in the tallies, a lane stands for a level.
-// Macros: SIDE and FEW, as planning/adp.py prices repairs.
+// Macros: SIDE and FEW, as planning/search.py prices repairs.
 #include "rows.cuh"
 #include "sums.cuh"
 

@@ -3,7 +3,7 @@
 // Each warp looks over one tile, and the block then repairs those that need it. A few entries get a dot
 // product each; more get a product of the whole tile.
 // The factors' windows have all of k, and are never groups.
-// Macros: LEFT and RIGHT, the factors' types; SIDE and FEW, as planning/adp.py prices them.
+// Macros: LEFT and RIGHT, the factors' types; SIDE and FEW, as planning/search.py prices them.
 #include "result.cuh"
 
 constexpr int THREADS = 256, WARPS = THREADS / 32, HALF = SIDE / 2, DEPTH = sizeof(Result) > 8 ? 32 : 64;

@@ -1,0 +1,56 @@
+"""The native product as emulation's rival: which budgets and which proofs still leave a lead over it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ozaki.planning import dispatch
+from ozaki.schemes.scheme import MAGNITUDES, Budget, Scheme
+
+TILE_REPAIR = 180  # the INT8 products that take as long as repairing every tile
+ROW_SECONDS = 60e-9  # the host's work on each row, for a proof entry by entry
+VERDICT_BYTES = 9  # what could be moved while one entry is judged
+SAMPLE_SECONDS = 3e-3  # to try every proof on a sample
+GLANCE_SECONDS = 0.7e-3  # to measure a sample, and find that it is ordinary
+CONCENTRATED_COST = 1.35  # the least that sparse or wild data takes, over ordinary data
+
+
+class Rival(NamedTuple):
+    card: dispatch.Profile
+    work: dispatch.Work
+
+    @property
+    def seconds(self) -> float:
+        return dispatch.native_seconds(*self)
+
+    def beats(self, budget: Budget, repair: float = 0) -> bool:
+        """`repair` is counted in INT8 products."""
+        native = self.seconds
+        extra = repair * max(dispatch.gemm_seconds(*self), 1.5 * native / TILE_REPAIR)
+        return native < dispatch.emulated_seconds(*self, budget.scheme) + extra
+
+    def proof_seconds(self, magnitudes: bool) -> float:
+        """To prove each entry from its rows' statistics, or from a product of magnitudes."""
+        shape = self.work.shape
+        left, right = shape.factor_counts
+        rows = (left * shape.m + right * shape.n) * ROW_SECONDS
+        if magnitudes:
+            return rows + dispatch.emulated_seconds(*self, MAGNITUDES.scheme)
+        return rows + shape.count * shape.m * shape.n * self.work.share * VERDICT_BYTES / self.card.bandwidth
+
+    def leaves_time(self, ordinary: Scheme, magnitudes: bool, concentrated: bool = False) -> bool:
+        """Whether emulation could still win after that proof, and with the budget that would follow it."""
+        emulation = dispatch.emulated_seconds(*self, ordinary)
+        if concentrated:
+            emulation = CONCENTRATED_COST * emulation + SAMPLE_SECONDS
+        emulation += magnitudes * dispatch.gemm_seconds(*self)
+        return emulation + self.proof_seconds(magnitudes) < self.seconds
+
+    def is_worth_a_sample(self) -> bool:
+        """Whether a product of magnitudes made in vain would cost so much that a sample should go first."""
+        return self.proof_seconds(magnitudes=True) > 2 * SAMPLE_SECONDS
+
+    def is_worth_a_glance(self) -> bool:
+        """Whether measuring the factors in vain would."""
+        measuring = self.work.factor_bytes / self.card.bandwidth
+        return measuring > max(2 * GLANCE_SECONDS, 0.05 * self.seconds) and not any(self.work.prepared)
