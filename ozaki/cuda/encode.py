@@ -1,4 +1,4 @@
-"""Encode: launches encode.cu."""
+"""Encode: launches encode.cu or encode_halves.cu."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from ozaki.job import Job, Planes
 from ozaki.planning import budgets, tiling
 from ozaki.planning.proof import Promise
 
-# Encoding this much takes about as long as planning does, so a wrong guess costs no time.
+# Encoding this much takes about as long as planning does, so a wrong guess costs little.
 MOST_BYTES = 3 * 2**28
 SURE_BYTES = (
     3 * 2**29
