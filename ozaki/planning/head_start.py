@@ -14,9 +14,8 @@ from ozaki.planning.proof import Promise
 
 # Encoding this much takes about as long as planning does, so a wrong guess costs little.
 MOST_BYTES = 3 * 2**28
-SURE_BYTES = (
-    3 * 2**29
-)  # a number of bits cannot be guessed wrongly; past this the gain is too small to matter
+# A number of bits cannot be guessed wrongly; past this the gain is too small to matter.
+SURE_BYTES = 3 * 2**29
 
 
 def encode(job: Job, promise: Promise) -> None:
