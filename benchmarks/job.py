@@ -13,9 +13,8 @@ import numpy as np
 import ozaki
 from validation.cublas import Cublas
 from validation.device import Array, Device
-from validation.random_matrices import spread
+from validation.random_matrices import DTYPES, spread
 
-DTYPES = {"real": np.dtype(np.float64), "complex": np.dtype(np.complex128)}
 USUAL_PHI = 0.5
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from ozaki.placement import Place
 from ozaki.planning import adp, budgets, dispatch
 from ozaki.planning.proof import Promise
 from ozaki.planning.rival import Rival
-from ozaki.report import FallbackError, FallbackWarning, Report
+from ozaki.report import FallbackError, FallbackWarning, Report, warn_caller
 from ozaki.settings import Settings
 
 MOST_INDICES = 2**31 - 2**10  # the kernels index rows and columns, padding included, with 32 bits
@@ -105,15 +103,7 @@ def announce_fallback(outcome: Plan | Native, job: Job, settings: Settings) -> N
         message = f"{outcome.failing} of {job.entries} entries cannot be emulated: they {cause} an Inf or NaN"
     if settings.fallback == "raise":
         raise FallbackError(f'{message}; fallback="native" would compute them natively')
-    warnings.warn(message, FallbackWarning, stacklevel=_callers_level())
-
-
-def _callers_level() -> int:
-    """The stack level of the first frame outside this package."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "ozaki":
-        frame, level = frame.f_back, level + 1
-    return level
+    warn_caller(message, FallbackWarning)
 
 
 def report_of(outcome: Plan | Native, job: Job, shape: Shape, settings: Settings) -> Report:

@@ -59,7 +59,7 @@ def _multiply_together(members: list[Member], settings: Settings) -> list[Report
     sizes = [(member.left.rows, member.right.rows, member.left.columns) for member in members]
     m, n, k = map(max, zip(*sizes, strict=True))
     shape, dtype = Shape(m, n, k, batch, (batch, batch)), first.out.dtype
-    work = product.work_of(first.left, first.right, shape, dtype, None)
+    work = product.work_of(first.left, first.right, shape, dtype)
     where = placement.place([first.out.array], work, settings, emulated=True)
     scheme, reason = decision.method(where, work, settings, decision.native_allowed(settings, dtype))
     if scheme == "native":

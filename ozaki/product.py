@@ -29,14 +29,16 @@ def multiply(
     settings: Settings,
     steps: Epilogue = PLAIN,
     triangle: Triangle | None = None,
+    column_major: bool = False,
 ) -> shortcuts.Shortcut | None:
     """out[b, i, j] = steps(Σₜ left[b, i, t] · right[b, j, t]).
 
     The factors' batch axes broadcast to `out`'s. With a `triangle`, both factors hold the same
     array and the rest of `out` is left alone. Nothing is written before the last chance of an error.
+    `column_major` is the order in which the calling function makes a result when it is given no `out`.
     Returns the way to repeat the product, if that is one cuBLAS call whatever the data.
     """
-    call = None if triangle else shortcuts.describe(left, right, out, settings, steps)
+    call = None if triangle else shortcuts.describe(left, right, out, settings, steps, column_major)
     if shortcut := call and shortcuts.repeat(call, left, right, out, steps):
         return shortcut
     may_be_native = decision.native_allowed(settings, out.dtype)
@@ -53,9 +55,9 @@ def multiply(
     left, right, steps = _clear_of(out, left, right, steps)
     if _rows_are_adjacent(out):  # the stages write fastest along rows
         left, right, out, triangle = right, left, out.transposed(), _OTHER[triangle]
-        steps, shape = steps.mapped(Stack.transposed), shape_of(left, right)
+        steps, shape, column_major = steps.mapped(Stack.transposed), shape_of(left, right), not column_major
 
-    work = work_of(left, right, shape, out.dtype, triangle)
+    work = work_of(left, right, shape, out.dtype, triangle, column_major)
     where = placement.place(
         (left.array, right.array, out.array), work, settings, _must_emulate(settings, may_be_native)
     )
@@ -93,7 +95,7 @@ def explain(left: Stack, right: Stack, dtype: np.dtype[Any], settings: Settings)
     """The report that `multiply` would give. The factors are measured and the proof is made."""
     may_be_native = decision.native_allowed(settings, dtype)
     shape = shape_of(left, right)
-    work = work_of(left, right, shape, dtype, None)
+    work = work_of(left, right, shape, dtype)
     where = placement.place((left.array, right.array), work, settings, _must_emulate(settings, may_be_native))
     with where.workspace(settings.workspace) as workspace:
         if 0 in (shape.m, shape.n, shape.k, *shape.batch):
@@ -118,10 +120,17 @@ def shape_of(left: Stack, right: Stack) -> Shape:
     return Shape(left.rows, right.rows, left.columns, batch, batches)
 
 
-def work_of(left: Stack, right: Stack, shape: Shape, dtype: np.dtype[Any], triangle: Triangle | None) -> Work:
+def work_of(
+    left: Stack,
+    right: Stack,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    triangle: Triangle | None = None,
+    column_major: bool = False,
+) -> Work:
     kinds = left.dtype.kind == "c", right.dtype.kind == "c"
     prepared = isinstance(left, Prepared), isinstance(right, Prepared)
-    return Work(shape, kinds, decision.precision(dtype), 0.5 if triangle else 1.0, prepared)
+    return Work(shape, kinds, decision.precision(dtype), 0.5 if triangle else 1.0, prepared, column_major)
 
 
 def _must_emulate(settings: Settings, may_be_native: bool) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -119,3 +121,11 @@ def publish(report: Report) -> None:
     for listener in _listening():
         listener.log.append(report)
     logger.debug("%s", report)
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the first line outside this package, however deep the call has gone."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "ozaki":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -36,7 +36,9 @@ class Shortcut(NamedTuple):
 _known: dict[Hashable, Shortcut] = {}
 
 
-def describe(left: Stack, right: Stack, out: Stack, settings: Settings, steps: Epilogue) -> Call | None:
+def describe(
+    left: Stack, right: Stack, out: Stack, settings: Settings, steps: Epilogue, column_major: bool
+) -> Call | None:
     """All but the addresses and scalars of a product that one cuBLAS call might compute."""
     a, b, c = left.array, right.array, out.array
     if not (on_gpu(c) and type(a) is type(b) is type(c) and type(left) is type(right) is Stack):
@@ -47,12 +49,12 @@ def describe(left: Stack, right: Stack, out: Stack, settings: Settings, steps: E
     gpu = sys.modules["cupy"].cuda.runtime.getDevice()
     if not gpu == a.device.id == b.device.id == c.device.id:
         return None
-    rest = gpu, settings, out.batch_ndim, left.row_ndim, right.row_ndim, left.conjugate, right.conjugate
+    roles = out.batch_ndim, left.row_ndim, right.row_ndim, left.conjugate, right.conjugate
     return (
         (a.shape, a.strides, left.dtype),
         (b.shape, b.strides, right.dtype),
         (c.shape, c.strides, out.dtype),
-        rest,
+        (gpu, settings, column_major, roles),
     )
 
 

@@ -13,10 +13,9 @@ import numpy as np
 from validation.contenders import line_up
 from validation.device import Array, Device
 from validation.families import FAMILIES, Draw, Family, Pair, spread_family
-from validation.random_matrices import spread
+from validation.random_matrices import DTYPES, spread
 from validation.trial import Trial
 
-DTYPES = {"real": np.dtype(np.float64), "complex": np.dtype(np.complex128)}
 FAMILY_BITS = (32, 55)
 SWEPT_BITS = (8, 16, 24, 32, 40, 48, 55, 64, 80, 106)
 TIMED_BITS = (24, 32, 40, 48, 55)

@@ -8,6 +8,8 @@ import numpy as np
 
 from validation.device import Array
 
+DTYPES = {"real": np.dtype(np.float64), "complex": np.dtype(np.complex128)}
+
 
 def spread(rng: Any, shape: tuple[int, ...], phi: float, dtype: Any, xp: Any = np) -> Array:
     """Entries (U(0,1) − ½)·exp(φ·N(0,1)), so φ sets the range of exponents. Complex parts are independent."""

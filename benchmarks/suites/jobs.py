@@ -10,10 +10,11 @@ import numpy as np
 import ozaki
 from benchmarks import columns
 from benchmarks.case import Case, Settings, Suite
-from benchmarks.job import DTYPES, Job, gemm_job, random_array, random_matmul_job
+from benchmarks.job import Job, gemm_job, random_array, random_matmul_job
 from benchmarks.measure import against_native
 from validation.cublas import Cublas
 from validation.device import Device
+from validation.random_matrices import DTYPES
 
 
 def ladder(subscripts: str, occupied: int, virtual: int, device: Device) -> Job:

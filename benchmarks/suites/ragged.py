@@ -7,8 +7,9 @@ import itertools
 
 from benchmarks import columns
 from benchmarks.case import Case, Settings, Suite
-from benchmarks.job import DTYPES, gemm_job
+from benchmarks.job import gemm_job
 from benchmarks.measure import against_native
+from validation.random_matrices import DTYPES
 
 ALIGNED_NEIGHBOURS = {5000: 5120, 7777: 8192, 10001: 10240}
 TRANSPOSED_SIZE = 8192

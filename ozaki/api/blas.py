@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
-from ozaki import product
+from ozaki import product, report
 from ozaki.api import arrays, foreign
 from ozaki.api.arrays import DType, Gpu
 from ozaki.operand import PLAIN, Array, Epilogue, Stack, Triangle, on_gpu
@@ -170,7 +168,7 @@ def _gemm(
         epilogue = Epilogue(alpha, beta, target if addend is out else Stack(addend))
     elif alpha != 1:
         epilogue = Epilogue(alpha)
-    product.multiply(left, right, target, settings, epilogue)
+    product.multiply(left, right, target, settings, epilogue, column_major=True)
     return result
 
 
@@ -262,11 +260,8 @@ def _matrix(name: str, value: Any, dtype: DType) -> Array:
 
 
 def _warn_of_imaginary_part(name: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ozaki."):
-        frame, level = frame.f_back, level + 1
     message = f"Casting complex values to real discards the imaginary part of {name}"
-    warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=level)
+    report.warn_caller(message, np.exceptions.ComplexWarning)
 
 
 def _output(

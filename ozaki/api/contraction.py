@@ -114,6 +114,7 @@ def _multiply(
         target,
         settings,
         Epilogue(alpha, beta, target if beta else None),
+        column_major=bool(rows) and out.labels[-1] == rows[-1],
     )
 
 

@@ -42,7 +42,7 @@ IDLE_SECONDS = 320e-6  # how long the GPU waits for the host in one
 HEAD_START_SECONDS = 250e-6  # the part of that which encoding ahead can fill
 NATIVE_CALL_SECONDS = 10e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
-# How much longer cuBLAS takes on real data with an odd n or k, and on complex data with an odd n.
+# How much longer cuBLAS takes if the result's leading dimension is odd, or for real data if k is.
 ODD_REAL, ODD_COMPLEX = 0.33, 0.15
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 4e11, 2e10, 1.5e10, 5e-4
 
@@ -66,6 +66,7 @@ class Work(NamedTuple):
     precision: int
     share: float = 1.0  # of the result that is computed
     prepared: tuple[bool, bool] = (False, False)
+    column_major: bool = False  # how the result usually lies; an actual `out` must not sway the plan
 
     @property
     def real_bytes(self) -> int:
@@ -92,7 +93,8 @@ def native_seconds(card: Profile, work: Work) -> float:
     rate = card.fp64 if work.precision == 53 else card.fp32
     m, n, k = work.shape[:3]
     padding = padded(m, NATIVE_TILE) / m * padded(n, NATIVE_TILE) / n * (k + NATIVE_TILE_OVERHEAD) / k
-    padding *= 1 + (ODD_COMPLEX * (n % 2) if any(work.kinds) else ODD_REAL * (n % 2 or k % 2))
+    odd = (m if work.column_major else n) % 2
+    padding *= 1 + (ODD_COMPLEX * odd if any(work.kinds) else ODD_REAL * (odd or k % 2))
     if rate < card.fp32 / 8:  # those corrections are fitted to cards with strong FP64
         padding = 1
     return NATIVE_CALL_SECONDS + max(work.flops * padding / rate, work.bytes / card.bandwidth)

@@ -191,7 +191,7 @@ def test_layout_does_not_change_the_bits(device, xp):
 
 def test_the_product_routine_gets_views_not_copies(monkeypatch):
     stacks = []
-    monkeypatch.setattr("ozaki.product.multiply", lambda *call: stacks.extend(call[:3]))
+    monkeypatch.setattr("ozaki.product.multiply", lambda *call, **_: stacks.extend(call[:3]))
     a, b, out = np.ones((20, 20, 20, 20))[::2], np.ones((20, 20, 20, 20)).T, np.ones((20, 10, 20, 20))
     tracemalloc.start()
     ozaki.einsum("ijcd,acbd->aibj", a, b, out=out, beta=1)

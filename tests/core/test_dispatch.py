@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from oracle import check, emulated, pair
+from oracle import check, emulated, pair, sample
 
 import ozaki
-from ozaki import pipeline
+from ozaki import decision, pipeline
 from ozaki.operand import Shape
 from ozaki.planning import adp, dispatch
 from ozaki.planning.rival import Rival
@@ -68,6 +68,69 @@ def test_more_bits_than_the_type_holds_are_never_native():
     assert ozaki.explain(a, b, accuracy=25, device="cpu").method != "native"
     with pytest.raises(ValueError, match="float32 holds 24 bits"):
         ozaki.matmul(a, b, accuracy=25, method="native")
+
+
+# The same product by each route, and whether that route's own result is column-major.
+ROUTES = {
+    "matmul": (lambda a, b, out: ozaki.matmul(a, b, out), False),
+    "einsum": (lambda a, b, out: ozaki.einsum("ik,kj->ij", a, b, out=out), False),
+    "einsum transposed": (lambda a, b, out: ozaki.einsum("ik,kj->ji", a, b, out=out.T), True),
+    "dgemm": (lambda a, b, out: ozaki.dgemm(1, a, b, c=out, overwrite_c=1), True),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(("m", "n"), [(301, 200), (200, 301)])
+def test_the_order_of_out_does_not_sway_the_cost_model(monkeypatch, route, m, n):
+    (call, column_major), estimates, method = ROUTES[route], [], decision.method
+
+    def watched(where, work, *rest):
+        estimates.append(dispatch.native_seconds(dispatch.H200, work))
+        return method(where, work, *rest)
+
+    monkeypatch.setattr(decision, "method", watched)
+    for order in "CF":
+        call(*pair(6, m, n, 400), np.empty((m, n), order=order))
+    even = dispatch.native_seconds(dispatch.H200, dispatch.Work(Shape(302, 200, 400), (False, False), 53))
+    assert estimates[0] == pytest.approx(estimates[1], rel=1e-12)
+    assert (estimates[0] > 1.01 * even) == ((m if column_major else n) == 301)
+
+
+@pytest.mark.gpu
+def test_auto_gives_the_same_bits_for_either_order_of_out():
+    import cupy
+
+    from ozaki.cuda import device
+
+    # Sizes at which an odd leading dimension alone makes emulation win.
+    card = device.current().profile
+    k = next((k for k in range(512, 4096, 2) if chosen(card, 4096, 4095, k) != "native"), None)
+    if k is None or chosen(card, 4095, 4096, k) != "native":
+        pytest.skip("this card's choice does not depend on odd sizes")
+    a, b = map(cupy.asarray, pair(7, 4096, 4095, k))
+    with ozaki.record() as log:
+        ozaki.dgemm(1, a, b)  # a remembered native call, with the layouts of the last one here
+        first, second = (ozaki.matmul(a, b, cupy.empty((4096, 4095), order=order)) for order in "CF")
+    assert [report.method for report in log] == ["native", "ozaki2", "ozaki2"]
+    assert (first == second).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_hard_data_gets_the_same_plan_for_either_order_of_out(seed):
+    rng = np.random.default_rng(seed)
+    m, n, k = rng.integers(20, [90, 90, 600])
+    a, b = (
+        sample(rng, shape, (float, complex)[rng.integers(2)], rng.uniform(0, 3)) for shape in ((m, k), (k, n))
+    )
+    grades = np.logspace(0, seed % 3 * 9, k)
+    outs = [np.empty((m, n), np.result_type(a, b), order) for order in "CF"]
+    with ozaki.record() as log:
+        for out in outs:
+            ozaki.matmul(
+                a * grades, b / grades[:, None], out, method="ozaki2", fallback="raise", device="cpu"
+            )
+    assert log[0].int8_gemms == log[1].int8_gemms > 0
+    np.testing.assert_array_equal(*outs)
 
 
 def race_against_h200(monkeypatch, shape):
