@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
+import random
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -29,7 +31,7 @@ SHAPES_PER_FAMILY = 22
 MOST_FLOPS, MOST_BYTES = 1.2e12, 2**31  # keeps the sweep short; emulation wins clearly beyond these
 METHODS = ("auto", "native", "ozaki2", "ozaki1")
 RIVALS = ("cublas", "ozaki2", "ozaki1")
-ROUNDS = 5
+ROUNDS = 9
 SLACK_FACTOR, SLACK_SECONDS = 1.05, 20e-6
 
 
@@ -87,23 +89,33 @@ def measure(shape: Shape, settings: Settings, device: Device) -> Iterator[Row]:
         if "failure" in outcome:
             yield {"failure": f"{method}: {outcome['failure']}"}
     yield {"methods": outcomes}
+    if "auto" not in calls:
+        return
     rounds = time_in_turns(calls, device, settings.seconds / 70)
-    yield {"rounds": rounds, "times": {name: statistics.median(times) for name, times in rounds.items()}}
+    yield {"rounds": rounds, "times": typical_times(rounds)}
 
 
 def time_in_turns(
     calls: dict[str, Callable[[], object]], device: Device, turn_seconds: float
 ) -> dict[str, list[float]]:
-    """Seconds per call in each round. Taking turns spreads the card's changing clock over all of them."""
+    """Seconds per call in each round. A call inherits the card's clock from the last, so the order varies."""
     once = {name: seconds_per_call(call, device) for name, call in calls.items()}
     hopeless = 2 * min(once.values()) + 200e-6
     rounds: dict[str, list[float]] = {name: [] for name in calls if name == "auto" or once[name] < hopeless}
-    order = list(rounds)
+    shuffler = random.Random(0)
     for _ in range(ROUNDS):
-        for name in order:
+        for name in shuffler.sample(list(rounds), len(rounds)):
             rounds[name].append(seconds_per_call(calls[name], device, math.ceil(turn_seconds / once[name])))
-        order.append(order.pop(0))
     return {name: rounds.get(name, [once[name]]) for name in calls}
+
+
+def typical_times(rounds: dict[str, list[float]]) -> dict[str, float]:
+    """Each is compared with auto round by round, so that a step in the clock between rounds cancels."""
+    auto = rounds["auto"]
+    return {
+        name: statistics.median(auto) * statistics.median(map(operator.truediv, times, auto))
+        for name, times in rounds.items()
+    }
 
 
 def fastest_rival(row: Row) -> str:

@@ -71,6 +71,12 @@ def test_auto_may_lose_five_percent_or_twenty_microseconds(best, auto, close):
     assert f"on {int(close)} of 1 shapes" in dispatch.summary([row])
 
 
+def test_a_step_in_the_clock_is_no_loss_but_a_slower_call_is():
+    auto = [1, 1, 2, 2, 2]
+    rounds = {"auto": auto, "cublas": [1, 1, 1, 2, 2], "ozaki2": [0.9 * time for time in auto]}
+    assert dispatch.typical_times(rounds) == pytest.approx({"auto": 2, "cublas": 2, "ozaki2": 1.8})
+
+
 def test_only_keeps_the_case_that_a_row_is_compared_with():
     chosen = select(SUITES["hard"].cases(Settings()), ["NaN"])
     assert [case.name for case in chosen] == ["clean", "one row of NaN"]
