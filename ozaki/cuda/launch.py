@@ -20,6 +20,7 @@ _MAX_DYNAMIC_SHARED_SIZE = 8  # a CUfunction_attribute
 _timeline: ContextVar[list[tuple[str, Any, Any]] | None] = ContextVar("ozaki_timeline", default=None)
 
 
+@functools.lru_cache(maxsize=4096)
 def integers(*values: int) -> bytes:
     return struct.pack(f"{len(values)}q", *values)
 

@@ -89,6 +89,7 @@ class Work(NamedTuple):
         return self.factor_bytes + self.real_bytes * shape.count * shape.m * shape.n * (1 + any(self.kinds))
 
 
+@functools.lru_cache(maxsize=4096)
 def native_seconds(card: Profile, work: Work) -> float:
     rate = card.fp64 if work.precision == 53 else card.fp32
     m, n, k = work.shape[:3]

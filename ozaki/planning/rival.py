@@ -26,7 +26,7 @@ class Rival(NamedTuple):
     def beats(self, budget: Budget, repair: float = 0) -> bool:
         """`repair` is counted in INT8 products."""
         native = self.seconds
-        extra = repair * max(dispatch.gemm_seconds(*self), 1.5 * native / TILE_REPAIR)
+        extra = repair and repair * max(dispatch.gemm_seconds(*self), 1.5 * native / TILE_REPAIR)
         return native < dispatch.emulated_seconds(*self, budget.scheme) + extra
 
     def proof_seconds(self, magnitudes: bool) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ozaki.operand import Shape, Triangle, Window
@@ -58,6 +58,7 @@ class Tiling(NamedTuple):
     depth: int
     halved: bool = False  # whether each block goes through Strassen's algorithm
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
     def buffers(self, footprint: Footprint) -> tuple[int, int, int]:
         """Bytes of the left planes, the right planes and the sums."""
         left, right = (math.prod(map(min, self.box, side)) for side in self.shape.factor_batches)
@@ -72,6 +73,9 @@ class Tiling(NamedTuple):
     def blocks(self, triangle: Triangle | None = None) -> Iterator[Block]:
         """Each block once, with all of k. Neighbours share a factor, which then need not be encoded again."""
         shape, k = self.shape, range(self.shape.k)
+        if (self.box, self.rows, self.columns) == (shape.batch, shape.m, shape.n):
+            yield _only_block(shape)
+            return
         for corner, box in boxes(shape.batch, self.box):
             left, right, out = (
                 _matrices(batch, corner, box) for batch in (*shape.factor_batches, shape.batch)
@@ -85,6 +89,12 @@ class Tiling(NamedTuple):
                 columns.reverse()
 
 
+@functools.lru_cache(maxsize=1024)
+def _only_block(shape: Shape) -> Block:
+    (left, right), m, n, k = shape.factor_batches, range(shape.m), range(shape.n), range(shape.k)
+    return Block(Window(0, left, m, k), Window(0, right, n, k), Window(0, shape.batch, m, n))
+
+
 def stored_shape(rows: int, depth: int, halved: bool) -> tuple[int, int, int]:
     """How many matrices a plane is stored as, and their rows and columns."""
     if halved:
@@ -96,7 +106,9 @@ def planes_bytes(planes: int, rows: int, depth: int, halved: bool = False) -> in
     return planes and planes * math.prod(stored_shape(rows, depth, halved)) + OVERREAD
 
 
-def pieces(size: int, step: int) -> Iterator[range]:
+def pieces(size: int, step: int) -> Iterable[range]:
+    if 0 < size <= step:
+        return (range(size),)
     return (range(start, min(start + step, size)) for start in range(0, size, step))
 
 

@@ -42,7 +42,7 @@ class Encoding(NamedTuple):
 
     def covers(self, other: Encoding) -> bool:
         """Whether these planes include all of `other`'s."""
-        return self.forms >= other.forms and self._replace(forms=other.forms) == other
+        return self.forms >= other.forms and self.family == other.family and self[2:] == other[2:]
 
 
 class Sum(NamedTuple):
@@ -77,19 +77,19 @@ class Scheme:
     sums: tuple[Sum, ...]
     lowest_diagonal: int = 0  # those below are dropped
 
-    @property
+    @functools.cached_property
     def diagonals(self) -> range:
         return range(self.lowest_diagonal, self.left.digits + self.right.digits - 1)
 
-    @property
+    @functools.cached_property
     def planes(self) -> int:
         return len(self.diagonals) * len(self.sums)
 
-    @property
+    @functools.cached_property
     def wide(self) -> bool:
         return not self.sums[0].modulus
 
-    @property
+    @functools.cached_property
     def digit_bits(self) -> int:
         return max(self.left.digit_bits, self.right.digit_bits)
 
