@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import struct
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -60,13 +59,16 @@ def encode(
     digit_bits: int,
     links: tuple[strassen.Link, ...] = (),
 ) -> Variant:
-    def row(form: Form) -> str:
+    def row(form: Form, following: Form | None) -> str:
         p, shares = form.modulus, form[1:] if element.kind == "c" else form[1:2]
         weights = (byte_weights(p, share << 32 * w) for share in shares for w in range(words))
-        bias = (128 - (sum(shares) << 32 * words - 1)) % p
-        return f"{{{{{_listed(weights)}}},{bias},{{{inverse(p).hex()}f,{-p}}}}}"
+        offset = 1 << 32 * words - 1
+        bias, conjugate_bias = (128 - sum(shares) * offset) % p, 0
+        if following == form.conjugate:
+            conjugate_bias = 2 * form.imag * offset % p + p * 4 * words * 255
+        return f"{{{{{_listed(weights)}}},{bias},{conjugate_bias},{{{inverse(p).hex()}f,{-p}}}}}"
 
-    forms = _listed(map(row, family)) or "{}"
+    forms = _listed(map(row, family, (*family[1:], None))) or "{}"
     macros = {"ELEMENT": element.name, "BALANCED": balanced, "WORDS": words, "FORMS": forms}
     if links:
         return _variant("encode_halves", **macros, LINKS=_table(links))
@@ -78,23 +80,58 @@ def multiply(source: str, wide: bool, halved: bool = False) -> Variant:
     return _variant(source, WIDE=wide, STRASSEN=halved, STRASSEN_STEPS=_table(strassen.STEPS))
 
 
+class Term(NamedTuple):
+    """Mirrors decode.cu."""
+
+    first: int
+    sign: int
+    modulus: int
+
+
+def terms(scheme: Scheme, part: int) -> list[Term]:
+    """The sums that count in a part. Folding only drops weights, so the scheme's capacity still holds."""
+    found: list[Term] = []
+    weights = scheme.weights[part]
+    for index, (each, weight) in enumerate(zip(scheme.sums, weights, strict=True)):
+        if not weight:
+            continue
+        alone = found and found[-1] == Term(index - 1, 0, each.modulus)
+        signs = {scheme.product - weights[index - 1]: -1, weights[index - 1]: 1}
+        if alone and weight in signs and each.modulus < 256:
+            found[-1] = found[-1]._replace(sign=signs[weight])
+        else:
+            found.append(Term(index, 0, each.modulus))
+    return found
+
+
+def _remainder_tables(scheme: Scheme, parts: range) -> dict[str, object]:
+    """What the Chinese remainder theorem needs, in 16-bit limbs. Spare terms have no weight."""
+    limbs = range(-(-scheme.product.bit_length() // 16))
+    chosen = [terms(scheme, part) for part in parts]
+    pairs = -(-max(map(len, chosen)) // 2)
+    weights = np.zeros((len(parts), len(limbs) + 1, 2 * pairs), "<u2")
+    table = np.zeros((len(parts), 2 * pairs, len(Term._fields)), int)
+    for part in parts:
+        for place, term in enumerate(chosen[part]):
+            weight, table[part, place] = scheme.weights[part][term.first], term
+            weights[part, :-1, place] = [weight >> 16 * limb & 0xFFFF for limb in limbs]
+            weights[part, -1, place] = scheme.fractions[part][term.first]
+    return {
+        "LIMBS": len(limbs),
+        "PAIRS": pairs,
+        "TERMS": _listed(table.flat),
+        "WEIGHTS": _listed(weights.view("<u4").flat),
+        "PRODUCT": _listed(scheme.product >> 16 * limb & 0xFFFF for limb in limbs),
+    }
+
+
 @functools.cache
 def decode(result: np.dtype[Any], scheme: Scheme, plain: bool, fused: bool) -> Variant:
     parts = range(2 if result.kind == "c" else 1)
-    limbs = 0 if scheme.wide else -(-scheme.product.bit_length() // 16)
-
-    def limb_rows(part: int) -> list[list[int]]:
-        rows = [[weight >> 16 * limb & 0xFFFF for weight in scheme.weights[part]] for limb in range(limbs)]
-        return [*rows, list(scheme.fractions[part])]
-
-    def in_pairs(row: list[int]) -> tuple[int, ...]:
-        row += [0] * (-len(row) % 4)
-        return struct.unpack(f"<{len(row) // 2}I", struct.pack(f"<{len(row)}H", *row))
-
     if scheme.wide:
-        weights = _listed(weight for part in parts for weight in scheme.weights[part])
+        tables = {"LIMBS": 0, "WEIGHTS": _listed(weight for part in parts for weight in scheme.weights[part])}
     else:
-        weights = _listed(pair for part in parts for row in limb_rows(part) for pair in in_pairs(row))
+        tables = _remainder_tables(scheme, parts)
     return _variant(
         "decode",
         RESULT=result.name,
@@ -104,9 +141,7 @@ def decode(result: np.dtype[Any], scheme: Scheme, plain: bool, fused: bool) -> V
         DIAGONALS=len(scheme.diagonals),
         DIGIT_BITS=scheme.digit_bits,
         WORDS=-(-scheme.result_bits // 32),
-        LIMBS=limbs,
-        WEIGHTS=weights,
-        PRODUCT=_listed(scheme.product >> 16 * limb & 0xFFFF for limb in range(limbs)),
+        **tables,
     )
 
 

@@ -27,6 +27,11 @@ class Form(NamedTuple):
     real: int
     imag: int
 
+    @property
+    def conjugate(self) -> Form:
+        """The form that gives this one's plane from the conjugate number."""
+        return Form(self.modulus, self.real, -self.imag % self.modulus)
+
 
 class Encoding(NamedTuple):
     """The planes of one factor: the first `forms` of `family`, for each digit from the lowest up."""
@@ -157,7 +162,7 @@ class Scheme:
     def mirrored(self) -> Scheme | None:
         """This scheme for A·Aᴴ with both factors read from A's planes, where conjugation permutes them."""
         forms = self.left.family[: self.left.forms]
-        conjugates = [Form(p, real, -imag % p) for p, real, imag in forms]
+        conjugates = [form.conjugate for form in forms]
         if self.left != self.right or not set(conjugates) <= set(forms):
             return None
         sums = tuple(

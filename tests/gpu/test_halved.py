@@ -48,6 +48,8 @@ def test_sums_of_the_largest_entries_keep_their_carries(cupy, accuracy):
     rng = np.random.default_rng(2)
     a, b = (rng.choice([-1, 1], shape) * np.nextafter(2, 0) for shape in ((300, 256), (256, 300)))
     assert_same(cupy, a, b, accuracy=accuracy)
+    if accuracy in (30, 62, 106):
+        assert_same(cupy, a + 1j * a[::-1], b - 1j * b[::-1], accuracy=accuracy)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, complex])

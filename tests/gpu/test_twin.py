@@ -64,6 +64,14 @@ def test_every_kind_of_plan(cupy, any_gemm, dtype, options):
     assert_same(cupy, *pair(3, 70, 90, 300, dtype, phi=2), **options)
 
 
+@pytest.mark.parametrize(("bits", "gemms"), [(8, 6), (50, 28), (75, 47), (106, 71)])
+def test_decode_folds_the_sums_of_every_kind_of_modulus(cupy, bits, gemms):
+    """Large and small ones with a root of −1, then 256, then Karatsuba's; with nearly all pairs of bytes."""
+    a, b = pair(10, 400, 400, 8, complex)
+    assert_same(cupy, a, b, accuracy=bits)
+    assert emulated(cupy, a, b, accuracy=bits)[1].int8_gemms == gemms
+
+
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_the_same_entries_are_repaired(cupy, dtype):
     a, b = pair(4, 200, 150, 600, dtype, phi=2)

@@ -4,7 +4,8 @@
 //   SUMS, DIAGONALS, DIGIT_BITS  planes in each diagonal of digits, diagonals, and the bits between them
 //   WORDS                        32-bit words that hold the whole integer
 //   LIMBS                        16-bit limbs in P, the product of the moduli; 0 if the sums are wide
-//   WEIGHTS, PRODUCT             the tables below
+//   PAIRS                        pairs of terms in each part
+//   TERMS, WEIGHTS, PRODUCT      the tables below
 //   FUSED                        whether alpha and beta, being powers of two, go in before the rounding
 #include "integer.cuh"
 #include "result.cuh"
@@ -13,43 +14,57 @@
 constexpr int THREADS = 256, SIDE = GROUP;
 constexpr int OWNED = 4;  // a thread takes columns c, c + 8, c + 16 and c + 24 of a row
 constexpr int ROW_THREADS = SIDE / OWNED;
+// Blocks on a multiprocessor, or 0 to leave it open. The usual budgets gain from it even with a few spills.
+constexpr int BLOCKS = !LIMBS || WORDS > 4 || FUSED ? 0 : PARTS == 1 ? 5 : SUMS <= 30 ? 4 : 3;
 
 #if LIMBS
+// A residue in one part of the result: that of sum `first`, plus `sign` times that of the next.
+// Two sums of a modulus are folded like this where their weights are equal or opposite.
+struct Term {
+    int first, sign;
+    u32 modulus;
+
+    // For four entries at once. Each byte is congruent to its residue, but need not be below the modulus.
+    __device__ __forceinline__ u32 bytes(const u32 (&sums)[SUMS]) const {
+        if (!sign) return sums[first];
+        const u32 a = sums[first], b = sign > 0 ? sums[first + 1] : modulus * 0x01010101 - sums[first + 1];
+        const u32 sum = a + b;
+        if (modulus <= 128) return sum;
+        // A byte that carries holds at least 255, so it can spare the modulus, and then it carries no more.
+        const u32 carries = ((a & b) | ((a | b) & ~sum)) >> 7 & 0x01010101;
+        return sum - carries * modulus;
+    }
+};
+
 // The Chinese remainder theorem: the integer is Σ residue·weight - qP. The weights are cut into 16-bit
-// limbs so that one dp2a handles two residues, and one more limb, weight / P, gives q.
+// limbs so that one dp2a handles a pair of terms, and one more limb, weight / P, gives q.
 struct Diagonal {
     using Entry = u8;
     using Value = Integer<(LIMBS + 1) / 2>;
-    static constexpr int QUADS = (SUMS + 3) / 4;
-    u32 residues[OWNED][QUADS];
+    u32 sums[SUMS];  // a byte for each entry
 
     static __device__ __forceinline__ int place(int c) { return c % 8 / 2 * 16 + c / 32 * 8 + c % 2 * 4; }
 
     __device__ __forceinline__ Diagonal(const u8* first) {
-        u32 loaded[4 * QUADS] = {};
 #pragma unroll
-        for (int s = 0; s < SUMS; ++s) loaded[s] = __ldcs(reinterpret_cast<const u32*>(first + s * PLANE_STRIDE));
-        // From four entries of one plane in a word to four planes of one entry.
-#pragma unroll
-        for (int quad = 0; quad < QUADS; ++quad) {
-            const u32* w = loaded + 4 * quad;
-#pragma unroll
-            for (int i = 0; i < OWNED; ++i) {
-                const u32 zip = i < 2 ? 0x5140 : 0x7362;
-                residues[i][quad] = __byte_perm(__byte_perm(w[0], w[1], zip), __byte_perm(w[2], w[3], zip),
-                                                i % 2 ? 0x7632 : 0x5410);
-            }
-        }
+        for (int s = 0; s < SUMS; ++s) sums[s] = __ldcs(reinterpret_cast<const u32*>(first + s * PLANE_STRIDE));
     }
 
     __device__ __forceinline__ void values(int part, Value (&out)[OWNED]) const {
-        constexpr u32 weights[PARTS][LIMBS + 1][2 * QUADS] = {WEIGHTS};
+        constexpr Term terms[PARTS][PAIRS][2] = {TERMS};
+        constexpr u32 weights[PARTS][LIMBS + 1][PAIRS] = {WEIGHTS};
         constexpr int product[LIMBS] = {PRODUCT};
+        u32 zipped[PAIRS][OWNED / 2];  // half a word for each entry
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; ++pair) {
+            const u32 x = terms[part][pair][0].bytes(sums), y = terms[part][pair][1].bytes(sums);
+            zipped[pair][0] = __byte_perm(x, y, 0x5140), zipped[pair][1] = __byte_perm(x, y, 0x7362);
+        }
         const auto weighted = [&](int limb, int i, u32 sum) {
 #pragma unroll
-            for (int pair = 0; pair < 2 * QUADS; ++pair) {
-                const u32 weight = weights[part][limb][pair], bytes = residues[i][pair / 2];
-                if (weight) sum = pair % 2 ? __dp2a_hi(weight, bytes, sum) : __dp2a_lo(weight, bytes, sum);
+            for (int pair = 0; pair < PAIRS; ++pair) {
+                const u32 weight = weights[part][limb][pair], bytes = zipped[pair][i / 2];
+                if (weight) sum = i % 2 ? __dp2a_hi(weight, bytes, sum) : __dp2a_lo(weight, bytes, sum);
             }
             return sum;
         };
@@ -114,9 +129,8 @@ __device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&
     return FUSED ? value : entry.combined(value);
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void decode(const __grid_constant__ Target target, Sums sums,
-                                                             Scaling left_scaling, Scaling right_scaling,
-                                                             i64 lowest_bit) {
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void decode(
+    const __grid_constant__ Target target, Sums sums, Scaling left_scaling, Scaling right_scaling, i64 lowest_bit) {
     __shared__ Line lines[2 * SIDE];
     const u32 down = ceil_div(sums.rows, SIDE), across = sums.groups;
     const u32 matrix = blockIdx.x / (down * across), group = blockIdx.x % across;
@@ -149,8 +163,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void decode(const __grid_consta
                 diagonal.values(part, values);
 #pragma unroll
                 for (int i = 0; i < OWNED; ++i) {
-                    integers[i][part] = integers[i][part].shifted<DIGIT_BITS, WORDS>();
-                    integers[i][part].add(values[i]);
+                    Integer<WORDS>& integer = integers[i][part];
+                    integer = DIAGONALS == 1 ? values[i].shifted<0, WORDS>() : integer.shifted<DIGIT_BITS, WORDS>();
+                    if (DIAGONALS > 1) integer.add(values[i]);
                 }
             }
         }

@@ -8,7 +8,9 @@ struct Link {
 };
 __constant__ Link links[] = {LINKS};
 
-extern "C" __global__ __launch_bounds__(THREADS, BALANCED ? 1 : 2 / PARTS) void encode_halves(
+constexpr int BLOCKS = BALANCED || PARTS * WORDS > 4 ? 1 : PARTS * WORDS > 2 ? 2 : 3;  // on a multiprocessor
+
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode_halves(
     const __grid_constant__ View view, const int* shifts, Table<Row> rows, Scaling scaling, i64 half_rows,
     i64 form_count, uint4* planes) {
     constexpr int PRODUCTS = sizeof links / sizeof(Link);

@@ -4,7 +4,7 @@
 // integers, so the result does not depend on layout or on the order of the sums.
 #include "strip.cuh"
 
-constexpr int MEASURE_BLOCKS = BALANCED ? 1 : 4 / PARTS;  // on a multiprocessor, which limits the registers
+constexpr int MEASURE_BLOCKS = BALANCED ? 1 : PARTS == 1 ? 5 : 3;  // on a multiprocessor, which limits the registers
 constexpr int NO_TOP = -(1 << 20), NO_LOWEST = 1 << 20;
 constexpr int MAGNITUDE_BITS = 10;  // a chunk's largest part lands in [2^10, 2^11)
 constexpr u32 CLIP_EIGHTHS = 13;    // of the chunk's mean nonzero magnitude

@@ -10,16 +10,24 @@
 #include "residue.cuh"
 #include "strip.cuh"
 
+using Digit = Integer<WORDS>;  // plus OFFSET, which makes its words unsigned
+constexpr u32 OFFSET = 1u << 31;  // in the highest word
+constexpr u32 CENTRE = 0x80808080;  // flipping these bits takes 128 from each byte
+
 // A plane holds (a·Re + b·Im) mod p. Byte i of a part counts a·256^i or b·256^i, reduced mod p.
 struct Form {
     u32 weights[PARTS][WORDS];
-    u32 bias;  // undoes the offset that made the words unsigned, and adds 128
+    u32 bias;            // undoes the offset, and adds 128
+    u32 conjugate_bias;  // 0, unless the next form is a·Re - b·Im; it also keeps that difference positive
     Modulus modulus;
+
+    __device__ __forceinline__ u32 weighted(const Digit (&parts)[PARTS], int part, u32 sum) const {
+#pragma unroll
+        for (int w = 0; w < WORDS; ++w) sum = __dp4a(parts[part].word[w], weights[part][w], sum);
+        return sum;
+    }
 };
 __constant__ Form forms[] = {FORMS};
-
-using Digit = Integer<WORDS>;  // plus OFFSET, which makes its words unsigned
-constexpr u32 OFFSET = 1u << 31;  // in the highest word
 
 // A thread's 16 bytes in each of a matrix's `count` planes.
 struct Destination {
@@ -47,13 +55,22 @@ struct Destination {
 #pragma unroll 1
         for (int f = 0; f < form_count; ++f, target += plane_stride) {
             const Form form = forms[f];
-            write(target, 0x80808080, [&](int i) {
-                u32 sum = form.bias;
-#pragma unroll
-                for (int w = 0; w < PARTS * WORDS; ++w)
-                    sum = __dp4a(digits[i][w / WORDS].word[w % WORDS], form.weights[w / WORDS][w % WORDS], sum);
-                return form.modulus.remainder(sum);
+            if (PARTS == 1 || !form.conjugate_bias || f + 1 == form_count) {
+                write(target, CENTRE, [&](int i) {
+                    const u32 real = form.weighted(digits[i], 0, form.bias);
+                    return form.modulus.remainder(PARTS == 1 ? real : form.weighted(digits[i], PARTS - 1, real));
+                });
+                continue;
+            }
+            // The two forms of 2M share their weighted parts, which are most of the work.
+            u32 differences[OWNED];
+            write(target, CENTRE, [&](int i) {
+                const u32 real = form.weighted(digits[i], 0, form.bias), imag = form.weighted(digits[i], PARTS - 1, 0);
+                differences[i] = real - imag + form.conjugate_bias;
+                return form.modulus.remainder(real + imag);
             });
+            ++f, target += plane_stride;
+            write(target, CENTRE, [&](int i) { return form.modulus.remainder(differences[i]); });
         }
     }
 };
