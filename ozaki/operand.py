@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -90,6 +90,12 @@ class Stack:
     @property
     def whole(self) -> Window:
         return Window(0, self.batch_shape, range(self.rows), range(self.columns))
+
+    @property
+    def layout(self) -> Hashable:
+        """All but the address and the values."""
+        array = self.array
+        return array.shape, array.strides, self.dtype, self.batch_ndim, self.row_ndim, self.conjugate
 
     def transposed(self) -> Stack:
         batch, split, ndim = self.batch_ndim, self.batch_ndim + self.row_ndim, self.array.ndim

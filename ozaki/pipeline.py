@@ -30,11 +30,15 @@ ONE_BYTE_EACH = Footprint(left=0, right=0, out=1)
 
 
 def measure(
-    job: Job, factors: Sequence[Factor], wait: bool = True, meanwhile: Callable[[], None] | None = None
+    job: Job,
+    factors: Sequence[Factor],
+    wait: bool = True,
+    meanwhile: Callable[[], None] | None = None,
+    name: str | None = None,
 ) -> None:
     """Fill in the rows of those factors that lack them and, at the price of one wait, their summaries.
 
-    `meanwhile` may queue work for a GPU to do during that wait.
+    `meanwhile` may queue work for a GPU to do during that wait. A `name` makes the measuring repeatable.
     """
     workspace = job.workspace
     fresh = [factor for factor in factors if factor.rows is None]
@@ -42,11 +46,18 @@ def measure(
         return
     mirrored = job.triangle and len(fresh) == 2
     distinct = fresh[:1] if mirrored else fresh
-    summaries = workspace.zeros(len(distinct) * 8 * len(Summary._fields))
-    for factor in distinct:
-        factor.rows = workspace.take(factor.stack.count * factor.stack.rows * ROW.itemsize)
-    for slot, factor in enumerate(distinct):
-        _measure_rows(job, factor, summaries, slot)
+
+    def work() -> list[Buffer]:
+        summaries = workspace.zeros(len(distinct) * 8 * len(Summary._fields))
+        for factor in distinct:
+            factor.rows = workspace.take(factor.stack.count * factor.stack.rows * ROW.itemsize)
+        for slot, factor in enumerate(distinct):
+            _measure_rows(job, factor, summaries, slot)
+        return [summaries, *(factor.rows for factor in distinct)]
+
+    summaries, *tables = workspace.repeatable(name, work) if name else work()
+    for factor, rows in zip(distinct, tables, strict=True):
+        factor.rows = rows
     if wait:
         figures = workspace.download(summaries, float, (len(distinct), len(Summary._fields)), meanwhile)
         for factor, each in zip(distinct, figures.tolist(), strict=True):
@@ -206,6 +217,16 @@ def allocate_for(job: Job, plan: Plan, capacity: float) -> tuple[Tiling, list[li
 
 
 def emulate(job: Job, plan: Plan, target: Target) -> None:
+    if plan.failing != 0 or job.left.shifts is not None:
+        _emulate(job, plan, target)
+        return
+    steps = target.epilogue
+    scalars = repr((steps.alpha, steps.beta))  # which tells the zeros apart
+    name = plan.budget, job.left.planes is None, scalars, steps.activation, target.hermitian, target.fused
+    job.workspace.repeatable(name, lambda: _emulate(job, plan, target))
+
+
+def _emulate(job: Job, plan: Plan, target: Target) -> list[Buffer]:
     budget, retrial, stages, steps = plan.budget, plan.retrial, job.stages, target.epilogue
     chosen, buffers = allocate_for(
         job, plan, min(each.capacity for each in (target.out, steps.addend, steps.bias) if each)
@@ -221,3 +242,4 @@ def emulate(job: Job, plan: Plan, target: Target) -> None:
         if plan.failing != 0:
             stages.repair(job, block, target)
         job.workspace.deliver()
+    return []

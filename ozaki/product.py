@@ -73,6 +73,8 @@ def multiply(
             target = Target(
                 workspace.writable(out, triangle), steps, hermitian, _rounds_once(steps, settings)
             )
+            stacks = job.left.stack, job.right.stack, target.out, steps.addend, steps.bias
+            workspace.operands = (settings, triangle), stacks
             outcome = decision.decide(job, where, work, settings, may_be_native)
             decision.announce_fallback(outcome, job, settings)
             if isinstance(outcome, Plan):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ozaki.operand import Stack, Triangle
 
 Buffer: TypeAlias = Any  # bytes in a NumPy array, or the address of bytes on a GPU
+Span: TypeAlias = tuple[Buffer, int, object]  # a buffer, its size, and what keeps it
 
 ALIGNMENT = 512  # that of CuPy's pool, so that the count is the pool's own
 
@@ -27,7 +28,8 @@ class Workspace:
         self.cap = cap
         self.usual = usual  # the most to use when there is no cap
         self.held = self.peak = self.least = 0
-        self._owners: list[Any] = []
+        self._taken: list[Span] = []
+        self.operands: tuple[Hashable, tuple[Stack | None, ...]] | None = None  # see `repeatable`
 
     def __enter__(self) -> Self:
         self._quiet = np.errstate(all="ignore")  # like the BLAS, we give Inf and NaN without a word
@@ -43,22 +45,22 @@ class Workspace:
             return None
         size = -(-size // ALIGNMENT) * ALIGNMENT
         owner, buffer = self._allocate(size)
-        self._owners.append(owner)
+        self._taken.append((buffer, size, owner))
         self.held += size
         self.peak = max(self.peak, self.held)
         return buffer
 
     def owners(self) -> list[object]:
         """Whoever keeps these keeps the buffers taken so far."""
-        return self._owners.copy()
+        return [owner for _, _, owner in self._taken]
 
     def mark(self) -> tuple[int, int]:
-        return self.held, len(self._owners)
+        return self.held, len(self._taken)
 
     def release(self, mark: tuple[int, int] = (0, 0)) -> None:
         """Give back all that was taken since `mark`."""
         self.held, count = mark
-        del self._owners[count:]
+        del self._taken[count:]
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -102,6 +104,14 @@ class Workspace:
     ) -> NDArray[Any]:
         """A copy on the host. If that takes a wait, `meanwhile` queues work for the GPU to go on with."""
         return typed(buffer, dtype, shape).copy()
+
+    def repeatable(self, name: Hashable, work: Callable[[], list[Buffer]]) -> list[Buffer]:
+        """Do `work`, which takes buffers, runs stages and returns the buffers that its caller needs.
+
+        A GPU may play a recording instead. So `work` must depend on nothing but `name` and `operands`,
+        which holds the product's options and stacks, and must take its buffers before it writes a result.
+        """
+        return work()
 
     def readable(self, stack: Stack, is_factor: bool) -> Stack:
         """The stack as the stages can reach it."""

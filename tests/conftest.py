@@ -1,4 +1,5 @@
 import functools
+import sys
 
 import pytest
 
@@ -16,6 +17,13 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def no_recordings():
+    """A recording from an earlier test would bypass whatever this one patches."""
+    if module := sys.modules.get("ozaki.cuda.recording"):
+        module.known.clear()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ozaki.cuda import variants, view
-from ozaki.cuda.launch import launch
+from ozaki.cuda.launch import integers, launch
 from ozaki.cuda.result import packed_target
 from ozaki.job import Job, Target
 from ozaki.operand import PLAIN
@@ -23,5 +23,5 @@ def decode(job: Job, budget: Budget, block: Block, sums: Buffer, target: Target)
         view.sums(sums, scheme.planes, block.out),
         view.scaling(budget.left),
         view.scaling(budget.right),
-        scheme.lowest_diagonal * scheme.digit_bits,
+        integers(scheme.lowest_diagonal * scheme.digit_bits),
     )

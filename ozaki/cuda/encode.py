@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ozaki.cuda import variants, view
-from ozaki.cuda.launch import launch
+from ozaki.cuda.launch import integers, launch
 from ozaki.job import Factor, Planes
 from ozaki.planning.tiling import STRIP, stored_shape
 from ozaki.schemes import strassen
@@ -22,5 +22,5 @@ def encode(factor: Factor, planes: Planes) -> None:
     if not encoding.family:
         launch(variant, "encode_magnitudes", blocks, 256, *source, planes.buffer)
         return
-    sizes = rows if links else encoding.digits, encoding.forms
+    sizes = integers(rows if links else encoding.digits), integers(encoding.forms)
     launch(variant, variant.source, blocks, 256, *source, view.scaling(planes.scaling), *sizes, planes.buffer)

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterator
+from array import array
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
 
 import cupy
-import numpy as np
+from cupy.cuda import driver
 
 from ozaki.cuda import compiler, device
 from ozaki.cuda.variants import GEMM_SHARED_BYTES, Variant
 
+# An int is an address or null, and nothing in the bytes is one: a recording must know which words to move.
+Field: TypeAlias = int | bytes
+Struct: TypeAlias = tuple[Field, ...]
+
 _MAX_DYNAMIC_SHARED_SIZE = 8  # a CUfunction_attribute
 
+listener: ContextVar[Callable[[Launch], None] | None] = ContextVar("ozaki_listener", default=None)
 _timeline: ContextVar[list[tuple[str, Any, Any]] | None] = ContextVar("ozaki_timeline", default=None)
 
 
 @functools.lru_cache(maxsize=4096)
 def integers(*values: int) -> bytes:
     return struct.pack(f"{len(values)}q", *values)
-
-
-@functools.cache
-def _opaque(size: int) -> np.dtype[np.void]:
-    return np.dtype((np.void, size))
 
 
 @functools.cache
@@ -38,25 +39,49 @@ def _module(variant: Variant, index: int) -> Any:
 
 
 @functools.cache
-def _function(variant: Variant, name: str, index: int) -> tuple[Any, int]:
+def _function(variant: Variant, name: str, index: int) -> tuple[int, int]:
     function, shared = _module(variant, index).get_function(name), GEMM_SHARED_BYTES.get(variant.source, 0)
     if shared:
-        cupy.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE, shared)
-    return function, shared
+        driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE, shared)
+    return function.ptr, shared
 
 
-def launch(variant: Variant, name: str, blocks: int, threads: int, *arguments: int | bytes) -> None:
-    """An int is passed as 64 bits, which serves for pointers too, and bytes as a struct by value."""
-    function, shared = _function(variant, name, cupy.cuda.runtime.getDevice())
-    values = tuple([np.frombuffer(x, _opaque(len(x))) if type(x) is bytes else x for x in arguments])
-    timeline = _timeline.get()
-    if timeline is None:
-        function((blocks,), (threads,), values, shared)
-        return
-    stream = cupy.cuda.get_current_stream()
-    start = stream.record(cupy.cuda.Event())
-    function((blocks,), (threads,), values, shared)
-    timeline.append((name.partition("_")[0], start, stream.record(cupy.cuda.Event())))
+class Launch:
+    """A kernel and its arguments, laid out as the driver takes them."""
+
+    def __init__(
+        self, variant: Variant, name: str, blocks: int, threads: int, arguments: list[Struct]
+    ) -> None:
+        function, shared = _function(variant, name, cupy.cuda.runtime.getDevice())
+        self.name, self.kernel = name, (function, blocks, 1, 1, threads, 1, 1, shared)
+        self.words, self.addresses, starts = array("q"), [], []
+        for argument in arguments:
+            starts.append(len(self.words))
+            for field in argument:
+                if isinstance(field, bytes):
+                    self.words.frombytes(field)
+                else:
+                    self.addresses.append(len(self.words))
+                    self.words.append(field)
+        first, _ = self.words.buffer_info()
+        self.pointers = array("Q", [first + 8 * start for start in starts])
+
+    def run(self) -> None:
+        """The driver copies the arguments, so `words` may change as soon as this returns."""
+        stream, timeline = cupy.cuda.get_current_stream(), _timeline.get()
+        start = None if timeline is None else stream.record(cupy.cuda.Event())
+        driver.launchKernel(*self.kernel, stream.ptr, self.pointers.buffer_info()[0], 0)
+        if timeline is not None:
+            timeline.append((self.name.partition("_")[0], start, stream.record(cupy.cuda.Event())))
+
+
+def launch(variant: Variant, name: str, blocks: int, threads: int, *arguments: Field | Struct) -> None:
+    """Each argument is passed by value, in whole 64-bit words."""
+    structs = [each if isinstance(each, tuple) else (each,) for each in arguments]
+    ready = Launch(variant, name, blocks, threads, structs)
+    ready.run()
+    if notify := listener.get():
+        notify(ready)
 
 
 @contextmanager

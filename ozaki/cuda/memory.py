@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable
+from operator import methodcaller
 from typing import Any, Self
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
+from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from ozaki import layout
+from ozaki.cuda import recording
 from ozaki.cuda.courier import Courier, without_repeats
 from ozaki.cuda.device import Card
 from ozaki.cuda.staging import Incoming, IncomingFactor, Outgoing, Slot, now
 from ozaki.cuda.view import MOST_AXES
 from ozaki.operand import Array, Stack, Triangle, on_gpu
 from ozaki.planning.tiling import GRANULE
-from ozaki.workspace import ALIGNMENT, Buffer, Workspace
+from ozaki.workspace import ALIGNMENT, Buffer, Span, Workspace
 
 LARGEST_OUTGOING = 2**29  # smaller blocks of the result start their way home sooner
 STAGING_RESERVE = 2**28  # of a cap, kept clear of slots that are larger than they must be
 
 
 class DeviceWorkspace(Workspace):
+    recording: recording.Recording | None = None  # the one being made
     _courier: Courier | None = None
     _outgoing: Outgoing | None = None
     _stand_in: tuple[Stack, Stack] | None = None
@@ -38,7 +42,7 @@ class DeviceWorkspace(Workspace):
 
     def __enter__(self) -> Self:
         self._callers = runtime.getDevice()
-        if self._callers != self.index:
+        if self._callers != self.index or not driver.ctxGetCurrent():  # a new thread has no context
             runtime.setDevice(self.index)
         return self
 
@@ -52,13 +56,53 @@ class DeviceWorkspace(Workspace):
     def _allocate(self, size: int) -> tuple[Any, Buffer]:
         if self.base is not None and size <= self.spare:
             return None, self.base + self.held
-        memory = cupy.cuda.alloc(size)
+        try:
+            memory = cupy.cuda.alloc(size)
+        except MemoryError:
+            if self.recording:
+                self.recording.spoilt = True
+            raise
+        if self.recording:
+            self.recording.add(methodcaller("take", size))
         return memory, memory.ptr
+
+    def release(self, mark: tuple[int, int] = (0, 0)) -> None:
+        super().release(mark)
+        if self.recording:
+            self.recording.add(methodcaller("release", mark))
 
     def zeros(self, size: int) -> Buffer:
         buffer = self.take(size)
-        runtime.memsetAsync(buffer, 0, size, _stream())
+        self.clear_last(size)
         return buffer
+
+    def clear_last(self, size: int) -> None:
+        runtime.memsetAsync(self._taken[-1][0], 0, size, _stream())
+        if self.recording:
+            self.recording.add(methodcaller("clear_last", size))
+
+    def repeatable(self, name: Hashable, work: Callable[[], list[Buffer]]) -> list[Buffer]:
+        if self._signature is None:
+            return work()
+        return recording.run(self, (self._signature[0], name, self.mark()), work)
+
+    def spans(self) -> list[Span]:
+        """All that a recorded launch may point into."""
+        assert self._signature
+        return self._signature[1] + self._taken
+
+    @functools.cached_property
+    def _signature(self) -> tuple[Hashable, list[Span]] | None:
+        """The operands but for their addresses, and those; None unless they are plain arrays on the GPU."""
+        if self.operands is None or self.cap is not None or self._courier:
+            return None
+        options, stacks = self.operands
+        if any(stack and type(stack) is not Stack for stack in stacks):
+            return None
+        starts = [stack.array.data.ptr if stack else 0 for stack in stacks]
+        layouts = [stack and stack.layout for stack in stacks]
+        # Operands at one address cannot be told apart in a launch.
+        return (self.index, options, *layouts, *map(starts.index, starts)), [(x, 1, None) for x in starts]
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         buffer, array = self.take(array.nbytes), np.ascontiguousarray(array)

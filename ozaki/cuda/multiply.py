@@ -6,7 +6,7 @@ import functools
 import struct
 
 from ozaki.cuda import device, variants, view
-from ozaki.cuda.launch import integers, launch
+from ozaki.cuda.launch import Struct, integers, launch
 from ozaki.job import Planes
 from ozaki.operand import Triangle, Window
 from ozaki.planning.tiling import TILE, Block, stored_shape
@@ -30,11 +30,11 @@ def multiply(
     halved = bool(left.links)
     chunks = stored_shape(1, len(depth), halved)[2] // CHUNK
     product = (
-        _planes(left, block.left, out)
-        + _planes(right, block.right, out)
-        + view.sums(sums, scheme.planes, out)
-        + integers(len(out.matrices), chunks, depth.start > 0, view.triangle_sign(triangle))
-        + _sums(scheme)
+        *_planes(left, block.left, out),
+        *_planes(right, block.right, out),
+        *view.sums(sums, scheme.planes, out),
+        integers(len(out.matrices), chunks, depth.start > 0, view.triangle_sign(triangle)),
+        _sums(scheme),
     )
     if card.gemm == "multiply_hopper":
         clusters = min(
@@ -52,7 +52,7 @@ def _tiles(out: Window, side: int, triangle: Triangle | None) -> int:
     return len(out.matrices) * ((down + 1) // 2) * (down + 1) if triangle else view.tiles(out, side, side)
 
 
-def _planes(planes: Planes, window: Window, out: Window) -> bytes:
+def _planes(planes: Planes, window: Window, out: Window) -> Struct:
     stored, encoding = planes.window, planes.encoding
     operands, rows, columns = stored_shape(len(stored.rows), len(stored.columns), bool(planes.links))
     chunk_stride, plane_stride = rows * CHUNK, rows * columns
@@ -64,7 +64,7 @@ def _planes(planes: Planes, window: Window, out: Window) -> bytes:
         + (window.rows.start - stored.rows.start) * CHUNK
     )
     matrices = view.matrix_axes(window.batch_shape, out.batch_shape, matrix_stride)
-    return integers(start, chunk_stride, plane_stride, encoding.forms, operands * encoding.digits) + matrices
+    return start, integers(chunk_stride, plane_stride, encoding.forms, operands * encoding.digits), matrices
 
 
 @functools.cache

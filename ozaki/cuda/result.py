@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from ozaki.cuda import view
-from ozaki.cuda.launch import integers
+from ozaki.cuda.launch import Struct, integers
 from ozaki.job import Job, Levels, Target
 from ozaki.operand import Window
 from ozaki.planning.tiling import Block
@@ -13,23 +13,21 @@ from ozaki.planning.tiling import Block
 _ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2}
 
 
-def packed_target(job: Job, block: Block, target: Target) -> bytes:
+def packed_target(job: Job, block: Block, target: Target) -> Struct:
     steps, out = target.epilogue, block.out
-    views = (
-        view.view(stack, out) if stack else view.NO_VIEW for stack in (target.out, steps.addend, steps.bias)
-    )
+    addend, bias = (view.view(stack, out) if stack else view.NO_VIEW for stack in (steps.addend, steps.bias))
     scalars = steps.alpha.real, steps.alpha.imag, steps.beta.real, steps.beta.imag
     flags = _ACTIVATIONS[steps.activation], target.hermitian, view.triangle_sign(job.triangle)
-    return b"".join(
-        (
-            *views,
-            struct.pack("4d4q", *scalars, *flags, out.columns.start - out.rows.start),
-            view.table(job.left.rows, job.left.stack, block.left),
-            view.table(job.right.rows, job.right.stack, block.right),
-            factor_matrices(block),
-            packed_levels(target.levels, out),
-            integers(target.level),
-        )
+    return (
+        *view.view(target.out, out),
+        *addend,
+        *bias,
+        struct.pack("4d4q", *scalars, *flags, out.columns.start - out.rows.start),
+        *view.table(job.left.rows, job.left.stack, block.left),
+        *view.table(job.right.rows, job.right.stack, block.right),
+        factor_matrices(block),
+        *packed_levels(target.levels, out),
+        integers(target.level),
     )
 
 
@@ -38,12 +36,11 @@ def factor_matrices(block: Block) -> bytes:
     return view.matrix_axes(block.left.batch_shape, out) + view.matrix_axes(block.right.batch_shape, out)
 
 
-def packed_levels(levels: Levels | None, out: Window) -> bytes:
+def packed_levels(levels: Levels | None, out: Window) -> Struct:
     if levels is None:
-        return integers(0, 0, 0)
+        return 0, integers(0, 0)
     stored = levels.window
     _, rows, columns = stored.shape
     row = (out.first - stored.first) * rows + out.rows.start - stored.rows.start
-    return integers(
-        levels.buffer + row * columns + out.columns.start - stored.columns.start, rows * columns, columns
-    )
+    first = levels.buffer + row * columns + out.columns.start - stored.columns.start
+    return first, integers(rows * columns, columns)

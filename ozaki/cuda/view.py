@@ -9,7 +9,7 @@ import struct
 import numpy as np
 
 from ozaki import layout
-from ozaki.cuda.launch import integers
+from ozaki.cuda.launch import Struct, integers
 from ozaki.cuda.staging import Staged
 from ozaki.operand import Stack, Window
 from ozaki.planning.rows import ROW
@@ -42,10 +42,10 @@ def _axes(*groups: layout.Axes) -> bytes:
 
 
 _NO_AXES = _axes(*[((1, 0),)] * 3)
-NO_VIEW = integers(*[0] * 9) + _NO_AXES
+NO_VIEW: Struct = 0, 0, integers(*[0] * 7), _NO_AXES
 
 
-def view(stack: Stack, window: Window) -> bytes:
+def view(stack: Stack, window: Window) -> Struct:
     if isinstance(stack, Staged):
         stack, window = stack.on_device(window)
     if isinstance(stack, Group):
@@ -53,7 +53,7 @@ def view(stack: Stack, window: Window) -> bytes:
     else:
         data, members, axes = stack.array.data.ptr, 0, _axes(*layout.groups(stack))
     corner = window.first, window.rows.start, window.columns.start
-    return integers(data, members, stack.conjugate, *corner, *window.shape) + axes
+    return data, members, integers(stack.conjugate, *corner, *window.shape), axes
 
 
 def broadcast(batch: tuple[int, ...], out_batch: tuple[int, ...], step: int = 1) -> layout.Axes:
@@ -67,16 +67,16 @@ def matrix_axes(batch: tuple[int, ...], out_batch: tuple[int, ...], step: int = 
     return _axes(broadcast(batch, out_batch, step))
 
 
-def table(records: Buffer, stack: Stack, window: Window, size: int = ROW.itemsize) -> bytes:
-    return integers(records + (window.first * stack.rows + window.rows.start) * size, stack.rows)
+def table(records: Buffer, stack: Stack, window: Window, size: int = ROW.itemsize) -> Struct:
+    return records + (window.first * stack.rows + window.rows.start) * size, integers(stack.rows)
 
 
 def scaling(rule: Scaling) -> bytes:
     return struct.pack("dq", *rule)
 
 
-def sums(buffer: Buffer, planes: int, out: Window) -> bytes:
-    return integers(buffer or 0, planes, -(-len(out.columns) // GRANULE), len(out.rows))
+def sums(buffer: Buffer, planes: int, out: Window) -> Struct:
+    return buffer or 0, integers(planes, -(-len(out.columns) // GRANULE), len(out.rows))
 
 
 def triangle_sign(triangle: str | None) -> int:

@@ -19,7 +19,7 @@ def plan(job: Job, promise: Promise, settings: Settings, rival: Rival | None, wa
     """Measure the factors and decide. Without `wait`, which needs a number of bits, nothing is read back."""
     if rival and _loses_at_a_glance(job, promise, settings, rival):
         return Native(HOPELESS)
-    pipeline.measure(job, (job.left, job.right), wait, lambda: head_start.encode(job, promise))
+    pipeline.measure(job, (job.left, job.right), wait, lambda: head_start.encode(job, promise), "factors")
     if promise.accuracy == "exact":
         return _exact(job, promise)
     if isinstance(promise.accuracy, int) and promise.method == "ozaki2":

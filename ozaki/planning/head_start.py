@@ -11,6 +11,7 @@ import math
 from ozaki.job import Job, Planes
 from ozaki.planning import budgets, tiling
 from ozaki.planning.proof import Promise
+from ozaki.workspace import Buffer
 
 # Encoding this much takes about as long as planning does, so a wrong guess costs little.
 MOST_BYTES = 3 * 2**28
@@ -27,18 +28,23 @@ def encode(job: Job, promise: Promise) -> None:
         return
     if job.triangle:
         del sides[1]
-    sizes = [
-        tiling.planes_bytes(factor.stack.count * encoding.planes, factor.stack.rows, job.shape.k)
-        for factor, encoding, _ in sides
-    ]
-    if sum(sizes) > (SURE_BYTES if isinstance(promise.accuracy, int) else MOST_BYTES):
-        return
-    mark = workspace.mark()
-    try:
-        buffers = [workspace.take(size) for size in sizes]
-    except MemoryError:
-        workspace.release(mark)
-        return
-    for (factor, encoding, scaling), buffer in zip(sides, buffers, strict=True):
+
+    def work() -> list[Buffer]:
+        sizes = [
+            tiling.planes_bytes(factor.stack.count * encoding.planes, factor.stack.rows, job.shape.k)
+            for factor, encoding, _ in sides
+        ]
+        if sum(sizes) > (SURE_BYTES if isinstance(promise.accuracy, int) else MOST_BYTES):
+            return []
+        mark = workspace.mark()
+        try:
+            buffers = [workspace.take(size) for size in sizes]
+        except MemoryError:
+            workspace.release(mark)
+            return []
+        for (factor, encoding, scaling), buffer in zip(sides, buffers, strict=True):
+            job.stages.encode(factor, Planes(buffer, factor.stack.whole, encoding, scaling))
+        return buffers
+
+    for (factor, encoding, scaling), buffer in zip(sides, workspace.repeatable(budget, work), strict=False):
         factor.planes = Planes(buffer, factor.stack.whole, encoding, scaling)
-        job.stages.encode(factor, factor.planes)
