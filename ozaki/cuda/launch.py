@@ -39,11 +39,11 @@ def _module(variant: Variant, index: int) -> Any:
 
 
 @functools.cache
-def _function(variant: Variant, name: str, index: int) -> tuple[int, int]:
+def _function(variant: Variant, name: str, index: int) -> tuple[Any, int]:
     function, shared = _module(variant, index).get_function(name), GEMM_SHARED_BYTES.get(variant.source, 0)
     if shared:
         driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE, shared)
-    return function.ptr, shared
+    return function, shared
 
 
 class Launch:
@@ -53,7 +53,8 @@ class Launch:
         self, variant: Variant, name: str, blocks: int, threads: int, arguments: list[Struct]
     ) -> None:
         function, shared = _function(variant, name, cupy.cuda.runtime.getDevice())
-        self.name, self.kernel = name, (function, blocks, 1, 1, threads, 1, 1, shared)
+        self.function = function  # keeps its module loaded, should a racing thread replace the cached one
+        self.name, self.kernel = name, (function.ptr, blocks, 1, 1, threads, 1, 1, shared)
         self.words, self.addresses, starts = array("q"), [], []
         for argument in arguments:
             starts.append(len(self.words))

@@ -1,5 +1,6 @@
 """Repeated products play recorded launches. No result or report may show it."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -109,6 +110,25 @@ def test_threads_share_a_recording(cupy, plays):
             expected, _ = emulated(np, *operands)
             assert all((each == expected).all() for each in results)
     assert plays
+
+
+def test_threads_may_race_to_load_a_kernel(cupy, plays, monkeypatch):
+    from ozaki.cuda import compiler, launch
+
+    a, b = pair(4, 70, 90, 300)
+    cubin, delays = compiler.cubin, iter([0, 0.5])
+
+    def late_for_the_second_thread(*variant):
+        time.sleep(0.1 + next(delays, 0))
+        return cubin(*variant)
+
+    monkeypatch.setattr(compiler, "cubin", late_for_the_second_thread)
+    for cache in launch._module, launch._function:
+        cache.cache_clear()
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda _: emulated(cupy, a, b)[0], range(8)))
+    assert plays
+    assert all((each == emulated(np, a, b)[0]).all() for each in results)
 
 
 def test_a_launch_may_be_a_threads_first_call_to_cuda(cupy):
