@@ -49,7 +49,8 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
         return
     spans = max(left.span, 1), max(right.span, 1)
     limits = _largest_room(left, max_bits), _largest_room(right, max_bits)
-    hopeless = 2.0 ** (promise.precision - 5)
+    # With less room, a factor that rounds would use up the tolerance alone, whatever its rows.
+    hopeless = 2.0 ** (promise.precision - (2 if promise.accuracy == "entrywise" else 5))
     first = ozaki2.moduli_for(min(spans[0], hopeless) * min(spans[1], hopeless), promise.kinds)
     least_left, least_right = min(spans[0], promise.least_room), min(spans[1], promise.least_room)
     for count in range(first, ozaki2.most_moduli(promise.kinds) + 1):

@@ -37,9 +37,10 @@ _RATES = {
     (12, 0): (3.6, 150, 1400),
 }
 
+STAGE_BYTES_PER_CYCLE = 11.8  # the most that a multiprocessor gets through, however fast the memory
 HOST_WORK_SECONDS = 600e-6  # no emulated call is shorter
-IDLE_SECONDS = 320e-6  # how long the GPU waits for the host in one
-HEAD_START_SECONDS = 250e-6  # the part of that which encoding ahead can fill
+IDLE_SECONDS = 300e-6  # how long the GPU waits for the host in one
+HEAD_START_SECONDS = 230e-6  # the part of that which encoding ahead can fill
 NATIVE_CALL_SECONDS = 10e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
 # How much longer cuBLAS takes if the result's leading dimension is odd, or for real data if k is.
@@ -52,7 +53,8 @@ def profile(
 ) -> Profile:
     known = max((each for each in _RATES if each <= capability), default=(8, 0))
     fp64, fp32, int8 = (rate * multiprocessors * clock for rate in _RATES[known])
-    return Profile(fp64, fp32, int8, 0.76 * peak_bandwidth, multiprocessors)
+    bandwidth = min(0.76 * peak_bandwidth, STAGE_BYTES_PER_CYCLE * multiprocessors * clock)
+    return Profile(fp64, fp32, int8, bandwidth, multiprocessors)
 
 
 H200 = profile((9, 0), 132, 1.98e9, 4.8e12)
@@ -89,7 +91,6 @@ class Work(NamedTuple):
         return self.factor_bytes + self.real_bytes * shape.count * shape.m * shape.n * (1 + any(self.kinds))
 
 
-@functools.lru_cache(maxsize=4096)
 def native_seconds(card: Profile, work: Work) -> float:
     rate = card.fp64 if work.precision == 53 else card.fp32
     m, n, k = work.shape[:3]

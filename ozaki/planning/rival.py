@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from ozaki.planning import dispatch
-from ozaki.schemes.scheme import MAGNITUDES, Budget, Scheme
+from ozaki.schemes.scheme import MAGNITUDES, Scheme
 
 TILE_REPAIR = 180  # the INT8 products that take as long as repairing every tile
 ROW_SECONDS = 60e-9  # the host's work on each row, for a proof entry by entry
@@ -23,11 +24,12 @@ class Rival(NamedTuple):
     def seconds(self) -> float:
         return dispatch.native_seconds(*self)
 
-    def beats(self, budget: Budget, repair: float = 0) -> bool:
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def beats(self, scheme: Scheme, repair: float = 0) -> bool:
         """`repair` is counted in INT8 products."""
         native = self.seconds
-        extra = repair and repair * max(dispatch.gemm_seconds(*self), 1.5 * native / TILE_REPAIR)
-        return native < dispatch.emulated_seconds(*self, budget.scheme) + extra
+        extra = repair * max(dispatch.gemm_seconds(*self), 1.5 * native / TILE_REPAIR)
+        return native < dispatch.emulated_seconds(*self, scheme) + extra
 
     def proof_seconds(self, magnitudes: bool) -> float:
         """To prove each entry from its rows' statistics, or from a product of magnitudes."""
@@ -50,6 +52,7 @@ class Rival(NamedTuple):
         """Whether a product of magnitudes made in vain would cost so much that a sample should go first."""
         return self.proof_seconds(magnitudes=True) > 2 * SAMPLE_SECONDS
 
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
     def is_worth_a_glance(self) -> bool:
         """Whether measuring the factors in vain would."""
         measuring = self.work.factor_bytes / self.card.bandwidth

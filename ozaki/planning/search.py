@@ -32,6 +32,7 @@ MOMENTS_REACH = 0.9  # from 1 on, the moments prove nothing
 CONCENTRATED = 6  # past this, data is sparse, graded or wild
 
 SAMPLE_ROWS = 256
+EXACT_FACTORS = "the factors are exact in this many bits"
 HOPELESS = "native should be faster, as a sample of the entries shows"
 
 
@@ -46,6 +47,7 @@ class Search:
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
         self.cheap_enough = self.ordinary.gemms + FURTHER_PROOF * (1 + any(job.kinds))
         self.nonfinite = pipeline.nonfinite_entries(job)
+        self.nonfinite_repair = self.parts * TILE_REPAIR * min(REPAIR_TILE * self.nonfinite / job.entries, 1)
         self.near_miss, self.proof_gemms = False, 0
 
     def run(self) -> Plan | Native:
@@ -74,7 +76,7 @@ class Search:
         return self._against_native(self._dearer_proofs(best, may_balance=concentrated or not rival))
 
     def _without_further_proof(self, best: Plan | None, rival: Rival) -> Plan | Native:
-        if best is None or rival.beats(best.budget, best.repair):
+        if best is None or rival.beats(best.budget.scheme, best.repair):
             return Native("native should be faster than the further proof that this data needs")
         return self._against_native(best)
 
@@ -86,12 +88,12 @@ class Search:
         unproved = bool(best.failing)
         if best.failing and best.failing - self.nonfinite > entries / 2:
             return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms)
-        if self.rival and self.rival.beats(best.budget, best.repair):
+        if self.rival and self.rival.beats(best.budget.scheme, best.repair):
             needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
             return Native(
                 f"native should be faster than the {needs} that this data needs", unproved, proof_gemms
             )
-        return best._replace(proof_gemms=proof_gemms)
+        return best._replace(proof_gemms=proof_gemms) if proof_gemms else best
 
     def _sample_is_hopeless(self, rival: Rival, concentrated: bool) -> bool:
         """Whether the product of a few rows and columns, planned alone, already loses to native."""
@@ -108,7 +110,7 @@ class Search:
             best = search._dearer_proofs(search.by_maxima(), may_balance=concentrated)
         # A sample scatters failures that may really share their tiles, so they get the lowest price.
         return best is None or rival.beats(
-            best.budget, self.parts * TILE_REPAIR * (best.failing or 0) / sample.entries
+            best.budget.scheme, self.parts * TILE_REPAIR * (best.failing or 0) / sample.entries
         )
 
     def _dearer_proofs(self, best: Plan | None, may_balance: bool) -> Plan | None:
@@ -130,10 +132,7 @@ class Search:
         return min(filter(None, (first, second)), key=self._cost, default=None)
 
     def settled(self, plan: Plan | None) -> bool:
-        return plan is not None and self._cost(plan) <= (False, self.cheap_enough + self._nonfinite_repair())
-
-    def _nonfinite_repair(self) -> float:
-        return self.parts * TILE_REPAIR * min(REPAIR_TILE * self.nonfinite / self.job.entries, 1)
+        return plan is not None and self._cost(plan) <= (False, self.cheap_enough + self.nonfinite_repair)
 
     def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
         """`used` is the most of the tolerance that an entry takes."""
@@ -142,7 +141,7 @@ class Search:
             if isinstance(self.promise.accuracy, int)
             else 1 + used * (4 * math.sqrt(self.promise.least_k) - 1)
         )
-        return Plan(budget, reason, bound, self.nonfinite, self._nonfinite_repair())
+        return Plan(budget, reason, bound, self.nonfinite, self.nonfinite_repair)
 
     def by_maxima(self) -> Plan | None:
         promise, (left, right) = self.promise, self.job.summaries
@@ -150,22 +149,22 @@ class Search:
             if (used := proof.worst_case(promise, budget, left, right)) <= 1:
                 return self._plan(budget, "the prepared planes are proved to suffice", used)
         # Rounding nothing is taken whenever it costs no more than ordinary data does.
-        exact = self._exact_plan(left, right)
-        if exact and exact.budget.scheme.gemms <= self.ordinary.gemms:
-            return exact
+        exact = self._exact_budget(left, right)
+        if exact and exact.scheme.gemms <= self.ordinary.gemms:
+            return self._plan(exact, EXACT_FACTORS, 0)
         for budget in budgets.ladder(promise, left, right, self.max_bits):
-            if exact and budget.scheme.gemms >= exact.budget.scheme.gemms:
+            if exact and budget.scheme.gemms >= exact.scheme.gemms:
                 break
             if (used := proof.worst_case(promise, budget, left, right)) <= 1:
                 return self._plan(budget, "proved from row and column statistics", used)
             if used == math.inf:  # no floor, at any budget
                 break
             self.near_miss |= used < NEAR_MISS and budget.scheme is self.ordinary and not self.rival
-        return exact
+        return exact and self._plan(exact, EXACT_FACTORS, 0)
 
     def _prepared_budgets(self) -> list[Budget]:
         job = self.job
-        if self.max_bits is not None:
+        if self.max_bits is not None or not (job.left.budget or job.right.budget):
             return []
         made_for = sorted(filter(None, (job.left.budget, job.right.budget)), key=lambda each: each.left)
         alike = [(each, budgets.of_kinds(each, job.kinds)) for each in made_for]
@@ -173,11 +172,10 @@ class Search:
             new for old, new in alike if old.left == new.left and new.scheme.method == self.promise.method
         ]
 
-    def _exact_plan(self, left: Summary, right: Summary) -> Plan | None:
+    def _exact_budget(self, left: Summary, right: Summary) -> Budget | None:
         if max(left.width, right.width) > (self.max_bits or math.inf) or left.width + right.width > 240:
             return None
-        budget = budgets.exact(self.promise, left, right)
-        return budget and self._plan(budget, "the factors are exact in this many bits", 0)
+        return budgets.exact(self.promise, left, right)
 
     def _by_entries(self, magnitudes: bool) -> Plan | None:
         job, promise = self.job, self.promise
