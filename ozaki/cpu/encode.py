@@ -48,8 +48,8 @@ def _residues(integers: NDArray[np.float64], encoding: Encoding, bits: int) -> I
                 for i in range(len(limbs))
                 for share in shares[: len(digit)]
             ]
-            small = np.array(weights, float) @ flat + 128  # below 2^44, so the quotient's floor is exact
-            yield (small - np.floor(small / modulus) * modulus - 128).reshape(digit.shape[1:])
+            small = 127 - np.array(weights, float) @ flat  # below 2^44, so the quotient's floor is exact
+            yield (127 - small + np.floor(small / modulus) * modulus).reshape(digit.shape[1:])
 
 
 def _digits(integers: NDArray[np.float64], count: int, bits: int) -> Iterator[NDArray[np.float64]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable
 from operator import methodcaller
 from typing import Any, Self
@@ -22,6 +23,7 @@ from ozaki.operand import Array, Stack, Triangle, on_gpu
 from ozaki.planning.tiling import GRANULE
 from ozaki.workspace import ALIGNMENT, Buffer, Span, Workspace
 
+MOST_PINNED = 2**22  # for a download; CuPy's pool keeps pinned memory for good
 LARGEST_OUTGOING = 2**29  # smaller blocks of the result start their way home sooner
 STAGING_RESERVE = 2**28  # of a cap, kept clear of slots that are larger than they must be
 
@@ -119,21 +121,19 @@ class DeviceWorkspace(Workspace):
                 'only a product with method="ozaki2", a number of bits as accuracy and a device buffer as '
                 "workspace can be captured in a CUDA graph: any other waits for the GPU"
             )
-        array = np.empty(shape, dtype)
-        if meanwhile is None:
-            _copy_to_host(array, buffer, stream)
-            stream.synchronize()
-            return array
-        # A copy to pageable memory would itself wait.
-        pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(array.nbytes), dtype, array.size)
-        _copy_to_host(pinned, buffer, stream)
+        count = math.prod(shape)
+        size = count * np.dtype(dtype).itemsize
+        # A copy to pageable memory is slower, and would itself wait.
+        memory = cupy.cuda.alloc_pinned_memory(size) if size <= MOST_PINNED else np.empty(size, np.uint8)
+        array = np.frombuffer(memory, dtype, count)
+        runtime.memcpyAsync(array.ctypes.data, buffer, size, runtime.memcpyDeviceToHost, stream.ptr)
         landed = stream.record()
         try:
-            meanwhile()
+            if meanwhile:
+                meanwhile()
         finally:
             landed.synchronize()
-        array[...] = pinned.reshape(shape)
-        return array
+        return array.reshape(shape)
 
     def readable(self, stack: Stack, is_factor: bool) -> Stack:
         if not on_gpu(stack.array):
@@ -186,10 +186,6 @@ class DeviceWorkspace(Workspace):
 
     def _slots(self, stack: Stack, entries: int) -> list[Slot]:
         return [Slot(self.take(entries * stack.dtype.itemsize), now()) for _ in range(2)]
-
-
-def _copy_to_host(array: NDArray[Any], buffer: Buffer, stream: Any) -> None:
-    runtime.memcpyAsync(array.ctypes.data, buffer, array.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
 
 
 def _stream() -> int:

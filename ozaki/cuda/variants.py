@@ -60,12 +60,12 @@ def encode(
     links: tuple[strassen.Link, ...] = (),
 ) -> Variant:
     def row(form: Form, following: Form | None) -> str:
-        p, shares = form.modulus, form[1:] if element.kind == "c" else form[1:2]
+        p, shares = form.modulus, (-form.real, -form.imag)[: 2 if element.kind == "c" else 1]
         weights = (byte_weights(p, share << 32 * w) for share in shares for w in range(words))
         offset = 1 << 32 * words - 1
-        bias, conjugate_bias = (128 - sum(shares) * offset) % p, 0
+        bias, conjugate_bias = (127 - sum(shares) * offset) % p, 0
         if following == form.conjugate:
-            conjugate_bias = 2 * form.imag * offset % p + p * 4 * words * 255
+            conjugate_bias = -2 * form.imag * offset % p + p * 4 * words * 255
         return f"{{{{{_listed(weights)}}},{bias},{conjugate_bias},{{{inverse(p).hex()}f,{-p}}}}}"
 
     forms = _listed(map(row, family, (*family[1:], None))) or "{}"

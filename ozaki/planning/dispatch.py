@@ -38,9 +38,9 @@ _RATES = {
 }
 
 STAGE_BYTES_PER_CYCLE = 11.8  # the most that a multiprocessor gets through, however fast the memory
-HOST_WORK_SECONDS = 600e-6  # no emulated call is shorter
-IDLE_SECONDS = 300e-6  # how long the GPU waits for the host in one
-HEAD_START_SECONDS = 230e-6  # the part of that which encoding ahead can fill
+HOST_WORK_SECONDS = 560e-6  # no emulated call is shorter
+IDLE_SECONDS = 260e-6  # how long the GPU waits for the host in one
+HEAD_START_SECONDS = 200e-6  # the part of that which encoding ahead can fill
 NATIVE_CALL_SECONDS = 10e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
 # How much longer cuBLAS takes if the result's leading dimension is odd, or for real data if k is.

@@ -109,7 +109,9 @@ def row_terms(promise: Promise, rows: NDArray[np.void], rooms: Sequence[float]) 
     else:
         terms["size"] = rows["norm"]
         terms["weight"] = np.maximum(rows["total"], rows["norm"] * promise.least_weight)
-        terms["exact_from"] = np.searchsorted(rooms, spans(rows))
+        needed = spans(rows)
+        all_round = needed.min() > rooms[-1]  # the usual case, and much the quicker
+        terms["exact_from"] = len(rooms) if all_round else np.searchsorted(rooms, needed)
     nonfinite = rows["nonfinite"] != 0
     terms["size"][nonfinite], terms["exact_from"][nonfinite] = np.nan, LEVELS
     return terms

@@ -40,6 +40,7 @@ class Rival(NamedTuple):
             return rows + dispatch.emulated_seconds(*self, MAGNITUDES.scheme)
         return rows + shape.count * shape.m * shape.n * self.work.share * VERDICT_BYTES / self.card.bandwidth
 
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
     def leaves_time(self, ordinary: Scheme, magnitudes: bool, concentrated: bool = False) -> bool:
         """Whether emulation could still win after that proof, and with the budget that would follow it."""
         emulation = dispatch.emulated_seconds(*self, ordinary)

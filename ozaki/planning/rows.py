@@ -45,6 +45,11 @@ def spans(rows: NDArray[np.void]) -> NDArray[np.float64]:
     return np.ldexp(rows["norm"].astype(float), np.minimum(rows["top"] - rows["lowest"], 1000))
 
 
+def most_nonzeros(rows: NDArray[np.void]) -> NDArray[np.float32]:
+    """At most about twice the true counts, since the mean nonzero magnitude is 4 to 8 of a row's units."""
+    return np.ldexp(rows["total"], rows["top"] - rows["unit"] - 2)
+
+
 def scale_exponents(rows: NDArray[np.void], scaling: Scaling) -> NDArray[np.int64]:
     """For each row, the largest s with 2ˢ · size ≤ room."""
     size = np.where(scaling.by_norm & (rows["norm"] > 0), rows["norm"], 1).astype(float)

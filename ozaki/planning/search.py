@@ -11,6 +11,7 @@ import itertools
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ozaki import pipeline
 from ozaki.job import FEW_REPAIRS, REPAIR_TILE, Factor, Job, Native, Plan, Trial
@@ -18,7 +19,7 @@ from ozaki.planning import budgets, proof
 from ozaki.planning.balance import balance, shifted
 from ozaki.planning.proof import Promise
 from ozaki.planning.rival import TILE_REPAIR, Rival
-from ozaki.planning.rows import Summary
+from ozaki.planning.rows import Summary, most_nonzeros
 from ozaki.schemes.scheme import Budget
 from ozaki.settings import Settings
 
@@ -100,9 +101,12 @@ class Search:
         job = self.job
         if self.avoid_repairs or job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2:
             return False
+        must_balance = not rival.leaves_time(self.ordinary, magnitudes=True, concentrated=concentrated)
+        if must_balance and _spread_of_zeros(job, job.left, job.right) > CONCENTRATED:
+            return True
         with job.sampled(SAMPLE_ROWS) as sample:
-            if not rival.leaves_time(self.ordinary, magnitudes=True, concentrated=concentrated):
-                balanced = shifted(sample)  # the only hope
+            if must_balance:
+                balanced = shifted(sample)
                 pipeline.measure(sample, balanced, wait=False)
                 return not balanced or _spread(sample, *balanced) > CONCENTRATED
             pipeline.measure(sample, (sample.left, sample.right))
@@ -214,12 +218,22 @@ class Search:
 
 
 def _spread(job: Job, *factors: Factor) -> float:
-    return math.prod(_typical_spread(job, factor) for factor in factors)
+    """The product of the factors' typical deviation over mean. A row of which 1/n counts has √(n − 1)."""
+    samples = (_some_rows(job, factor) for factor in factors)
+    return math.prod(_median(rows["deviation"] / np.maximum(rows["mean"], 1e-30)) for rows in samples)
 
 
-def _typical_spread(job: Job, factor: Factor) -> float:
-    """The median of deviation over mean. A row of which 1/n counts has about √(n − 1)."""
+def _spread_of_zeros(job: Job, *factors: Factor) -> float:
+    """The part of it that no balancing can remove."""
+    samples = (_some_rows(job, factor) for factor in factors)
+    return math.prod(math.sqrt(max(_median(job.shape.k / most_nonzeros(rows)) - 1, 0)) for rows in samples)
+
+
+def _some_rows(job: Job, factor: Factor) -> NDArray[np.void]:
     rows = pipeline.rows_of(job, factor).ravel()
     rows = rows[:: max(rows.size // SAMPLE_ROWS, 1)]
-    spreads = np.sort((rows["deviation"] / np.maximum(rows["mean"], 1e-30))[rows["norm"] > 0])
-    return float(spreads[spreads.size // 2]) if spreads.size else 0.0
+    return rows.compress(rows["norm"] > 0)
+
+
+def _median(values: NDArray[np.floating]) -> float:
+    return float(np.sort(values)[values.size // 2]) if values.size else 0.0

@@ -21,7 +21,10 @@ CHUNK = 128  # planes are stored, and k is split, in runs of this many columns
 
 
 class Form(NamedTuple):
-    """A plane holding real·Re + imag·Im, reduced by `modulus` into [−128, modulus − 128)."""
+    """A plane holding real·Re + imag·Im, reduced by `modulus` into [128 − modulus, 128).
+
+    Any range of signed bytes would do, but tensor cores draw less power on positive ones.
+    """
 
     modulus: int
     real: int

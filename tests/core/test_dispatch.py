@@ -7,8 +7,9 @@ from oracle import check, emulated, pair, sample
 import ozaki
 from ozaki import decision, pipeline
 from ozaki.operand import Shape
-from ozaki.planning import adp, dispatch
+from ozaki.planning import adp, dispatch, search
 from ozaki.planning.rival import Rival
+from ozaki.planning.rows import ROW, most_nonzeros
 
 RTX_4090 = dispatch.profile((8, 9), 128, 2.52e9, 1.008e12)
 
@@ -156,6 +157,29 @@ def test_hard_data_is_given_up_early_or_rescued(monkeypatch, xp, size, phi, grad
     assert report.method == method
     assert reason in report.reason
     assert report.int8_gemms <= (0 if method == "native" else 18)
+
+
+@pytest.mark.parametrize(("density", "method"), [(0.01, "native"), (0.9, "ozaki2")])
+def test_no_balancing_is_tried_where_zeros_rule_it_out(monkeypatch, xp, density, method):
+    race_against_h200(monkeypatch, Shape(8192, 8192, 8192))
+    shifted, tries = search.shifted, []
+    monkeypatch.setattr(search, "shifted", lambda job: (tries.append(job.shape), shifted(job))[1])
+    rng, grades = np.random.default_rng(8), np.logspace(-40, 40, 1024)
+    a, b = (sample(rng, (1024, 1024)) * (rng.random((1024, 1024)) < density) for _ in range(2))
+    report = ozaki.explain(
+        xp.asarray(a * grades), xp.asarray(b / grades[:, None]), method="ozaki2", device="cpu"
+    )
+    assert (report.method, bool(tries)) == (method, method != "native")
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_rows_tell_their_nonzeros_within_a_factor_of_two(dtype):
+    rng = np.random.default_rng(9)
+    a = sample(rng, (200, 700), dtype, phi=8) * (rng.random((200, 700)) < np.linspace(0.02, 1, 200)[:, None])
+    with ozaki.options(method="ozaki2", device="cpu"):
+        rows = ozaki.prepare(a, "left")._stack.factor.rows.view(ROW)[:200]
+    ratios = most_nonzeros(rows) / np.count_nonzero(a, axis=1)
+    assert 1 <= ratios.min() < ratios.max() < 2.01
 
 
 def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(monkeypatch):

@@ -12,12 +12,12 @@
 
 using Digit = Integer<WORDS>;  // plus OFFSET, which makes its words unsigned
 constexpr u32 OFFSET = 1u << 31;  // in the highest word
-constexpr u32 CENTRE = 0x80808080;  // flipping these bits takes 128 from each byte
+constexpr u32 REFLECT = 0x7f7f7f7f;  // flipping these bits makes each byte r the signed 127 - r
 
-// A plane holds (a·Re + b·Im) mod p. Byte i of a part counts a·256^i or b·256^i, reduced mod p.
+// A plane holds x = a·Re + b·Im as 127 - (127 - x) mod p. Byte i of a part counts -a·256^i or -b·256^i.
 struct Form {
     u32 weights[PARTS][WORDS];
-    u32 bias;            // undoes the offset, and adds 128
+    u32 bias;            // undoes the offset, and adds 127
     u32 conjugate_bias;  // 0, unless the next form is a·Re - b·Im; it also keeps that difference positive
     Modulus modulus;
 
@@ -56,7 +56,7 @@ struct Destination {
         for (int f = 0; f < form_count; ++f, target += plane_stride) {
             const Form form = forms[f];
             if (PARTS == 1 || !form.conjugate_bias || f + 1 == form_count) {
-                write(target, CENTRE, [&](int i) {
+                write(target, REFLECT, [&](int i) {
                     const u32 real = form.weighted(digits[i], 0, form.bias);
                     return form.modulus.remainder(PARTS == 1 ? real : form.weighted(digits[i], PARTS - 1, real));
                 });
@@ -64,13 +64,13 @@ struct Destination {
             }
             // The two forms of 2M share their weighted parts, which are most of the work.
             u32 differences[OWNED];
-            write(target, CENTRE, [&](int i) {
+            write(target, REFLECT, [&](int i) {
                 const u32 real = form.weighted(digits[i], 0, form.bias), imag = form.weighted(digits[i], PARTS - 1, 0);
                 differences[i] = real - imag + form.conjugate_bias;
                 return form.modulus.remainder(real + imag);
             });
             ++f, target += plane_stride;
-            write(target, CENTRE, [&](int i) { return form.modulus.remainder(differences[i]); });
+            write(target, REFLECT, [&](int i) { return form.modulus.remainder(differences[i]); });
         }
     }
 };
