@@ -60,7 +60,7 @@ def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) ->
     """The mean time of each stage's kernels. Timing them slows the call, so it is a run of its own."""
     if not device.is_gpu:
         return {}
-    from ozaki.cuda.launch import timed_stages
+    from ozaki.cuda.driver import timed_stages
 
     with timed_stages() as seconds:
         for _ in range(count):

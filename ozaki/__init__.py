@@ -2,11 +2,11 @@
 
 from ozaki.api.blas import cgemm, dgemm, dsyrk, sgemm, zgemm, zherk, zsyrk
 from ozaki.api.matmul import explain, grouped_matmul, matmul
-from ozaki.api.patching import patch
 from ozaki.api.prepared import Prepared, prepare
 from ozaki.api.tensors import dot, einsum, tensordot, transpose
+from ozaki.core.settings import options
+from ozaki.hooks import patch
 from ozaki.report import FallbackError, FallbackWarning, Report, record
-from ozaki.settings import options
 
 __version__ = "0.1.0"
 

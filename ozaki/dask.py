@@ -6,7 +6,6 @@ proof. Where k has several chunks, their products are then added in ordinary flo
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -16,8 +15,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import ozaki
-from ozaki.operand import Array, on_gpu
-from ozaki.settings import Options, resolve
+from ozaki.core.layout import Array, on_gpu
+from ozaki.core.settings import Options, resolve
 
 try:
     import dask.array as da
@@ -106,7 +105,7 @@ def _contract(
         meta=meta_from_array(b if on_gpu(meta_from_array(b)) else a, len(labels), dtype),
         function=function,
         summed_ndim=len(summed),
-        keywords={**arguments, **dataclasses.asdict(settings)},
+        keywords={**arguments, **settings._asdict()},
     )
     return partial_products.sum(axis=tuple(range(len(summed))), dtype=dtype) if summed else partial_products
 

@@ -9,12 +9,16 @@ import numpy as np
 import torch
 
 from ozaki.api.prepared import Prepared
+from ozaki.arrays import door
+from ozaki.arrays.torch_tensors import check_plain
 
 # `matmul` under the forward call's settings. The backward pass runs later, often on another thread.
 Multiply: TypeAlias = Callable[[Any, Any], torch.Tensor]
 
 
 def product(a: Any, b: Any, multiply: Multiply) -> torch.Tensor:
+    for tensor in filter(door.is_tensor, (a, b)):
+        check_plain(tensor)
     return _Product.apply(*(x if isinstance(x, Prepared) else as_tensor(x) for x in (a, b)), multiply)
 
 
@@ -23,6 +27,7 @@ def as_tensor(value: Any) -> torch.Tensor:
         value = value._snapshot()
     if isinstance(value, torch.Tensor):
         return value
+    door.describe(value)  # which refuses a mask, a unit or a sparse array
     # A copy, since PyTorch takes no negative strides and cannot see later writes to another library's array.
     is_array = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
     return torch.from_dlpack(value.copy()) if is_array else torch.from_numpy(np.array(value))

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Unpack
+import numbers
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from ozaki import product, report
-from ozaki.api import arrays, foreign
-from ozaki.api.arrays import DType, Gpu
-from ozaki.operand import PLAIN, Array, Epilogue, Stack, Triangle, on_gpu
-from ozaki.settings import Options, resolve
+from ozaki import report
+from ozaki.api import exact
+from ozaki.api.scalars import as_number
+from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays.door import Call
+from ozaki.arrays.library import Operand
+from ozaki.core.cache import cached
+from ozaki.core.job import Factor, Target
+from ozaki.core.layout import Device, DType, Layout
+from ozaki.core.settings import Options, Settings, resolve
+from ozaki.core.stack import Stack, Triangle
+from ozaki.engine import product
+from ozaki.engine.problem import Problem, Scalars
 
 _S, _D, _C, _Z = map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128))
 
@@ -140,36 +148,13 @@ def _gemm(
     overwrite_c: Any,
     options: Options,
 ) -> Any:
-    if foreign.among(a, b, c):
-
-        def lent(a: Array, b: Array, c: Array, overwrite_c: bool) -> Array:
-            return _gemm(dtype, alpha, a, b, beta, c, trans_a, trans_b, overwrite_c, options)
-
-        return _on_foreign(lent, [a, b], c, overwrite_c)
-
     settings = resolve(options)
-    alpha, beta = _scalar("alpha", alpha, dtype), _scalar("beta", 0 if beta is None else beta, dtype)
+    alpha, beta = _scalars(alpha, beta, dtype, settings)
     trans_a, trans_b = _flag("trans_a", trans_a, (0, 1, 2)), _flag("trans_b", trans_b, (0, 1, 2))
-    a, b = _matrix("a", a, dtype), _matrix("b", b, dtype)
-    (m, k), (n, inner) = a.shape[:: -1 if trans_a else 1], b.shape[:: 1 if trans_b else -1]
-    if k != inner:
-        raise ValueError(
-            f"cannot multiply shapes {a.shape} and {b.shape} with trans_a={trans_a} and trans_b={trans_b}: "
-            f"the inner sizes {k} and {inner} differ"
-        )
-    gpu = arrays.gpu_of(a, b, c)
-    result, out, addend = _output(c, (m, n), dtype, gpu, overwrite_c, reads_c=beta != 0)
-    a, b = arrays.as_factors(a, b, dtype, gpu)
-    left = Stack(a.T if trans_a else a, 0, 1, trans_a == 2)
-    right = Stack(b if trans_b else b.T, 0, 1, trans_b == 2)
-    target = Stack(out)
-    epilogue = PLAIN
-    if beta != 0:
-        epilogue = Epilogue(alpha, beta, target if addend is out else Stack(addend))
-    elif alpha != 1:
-        epilogue = Epilogue(alpha)
-    product.multiply(left, right, target, settings, epilogue, column_major=True)
-    return result
+    if not door.are_plain(a, b, c):
+        numpy_arrays.check_labels((a, b, c), ("ki" if trans_a else "ik", "jk" if trans_b else "kj", "ij"))
+    factors = _matrix("a", a, dtype, settings), _matrix("b", b, dtype, settings)
+    return _update(_Routine(dtype, trans_a, trans_b), alpha, factors, beta, c, overwrite_c, settings)
 
 
 _TRANSPOSITIONS = {"dsyrk": (0, 1, 2), "zsyrk": (0, 1), "zherk": (0, 2)}
@@ -187,42 +172,111 @@ def _rank_k(
     overwrite_c: Any,
     options: Options,
 ) -> Any:
-    if foreign.among(a, c):
-
-        def lent(a: Array, c: Array, overwrite_c: bool) -> Array:
-            return _rank_k(routine, dtype, alpha, a, beta, c, trans, lower, overwrite_c, options)
-
-        return _on_foreign(lent, [a], c, overwrite_c)
-
     settings = resolve(options)
     hermitian = routine == "zherk"
-    alpha, beta = _scalar("alpha", alpha, dtype), _scalar("beta", 0 if beta is None else beta, dtype)
+    alpha, beta = _scalars(alpha, beta, dtype, settings)
     if hermitian and (alpha.imag or beta.imag):
         raise ValueError(f"zherk needs a real alpha and beta, not {alpha} and {beta}")
     trans = _flag(f"{routine}'s trans", trans, _TRANSPOSITIONS[routine])
     triangle: Triangle = "lower" if _flag("lower", lower, (0, 1)) else "upper"
-    a = _matrix("a", a, dtype)
-    n = a.shape[1 if trans else 0]
-    gpu = arrays.gpu_of(a, c)
-    result, out, addend = _output(c, (n, n), dtype, gpu, overwrite_c, reads_c=True)
-    if addend is not out:
-        with arrays.using(gpu):
-            out[...] = addend  # for the other triangle
-    a = arrays.as_factor(a, dtype)
-    a = arrays.completing(a, a, dtype, gpu)
-    if beta == 1 and (alpha == 0 or a.size == 0):
-        hermitian = False  # the BLAS returns at once, and leaves even an imaginary diagonal as it was
-    rows = a.T if trans else a
-    left = Stack(rows, conjugate=hermitian and trans == 2)
-    right = Stack(rows, conjugate=hermitian and trans == 0)
-    target = Stack(out)
-    product.multiply(left, right, target, settings, Epilogue(alpha, beta, target if beta else None), triangle)
-    return result
+    if not door.are_plain(a, c):
+        numpy_arrays.check_labels((a, c), ("ki" if trans else "ik", "ii"))
+    factor, transposed = _matrix("a", a, dtype, settings), 1 + hermitian
+    # With nothing to add, the BLAS returns at once, and leaves even an imaginary diagonal as it was.
+    hermitian &= not (beta == 1 and (alpha == 0 or factor.layout.size == 0))
+    routine_kind = _Routine(dtype, transposed * bool(trans), transposed * (not trans), triangle, hermitian)
+    return _update(routine_kind, alpha, (factor, factor), beta, c, overwrite_c, settings)
 
 
-def _on_foreign(routine: Callable[..., Array], operands: list[Any], c: Any, overwrite_c: Any) -> Any:
-    overwrite_c = bool(overwrite_c) and not foreign.refusal_to_write(c)
-    return foreign.call(lambda *lent: routine(*lent, overwrite_c), operands, c)
+class _Routine(NamedTuple):
+    dtype: DType
+    trans_a: int
+    trans_b: int
+    triangle: Triangle | None = None
+    hermitian: bool = False
+
+
+def _update(
+    routine: _Routine,
+    alpha: complex,
+    factors: tuple[Operand, Operand],
+    beta: complex,
+    c: Any,
+    overwrite_c: Any,
+    settings: Settings,
+) -> Any:
+    (a, b), old = factors, None if c is None else _matrix("c", c, routine.dtype, settings)
+    beta = beta if old else 0.0
+    overwrite = bool(old and overwrite_c and not old.library.refusal_to_write(c))
+    with Call(a, b, old) as call:
+        order, scalars = "C" if call.library.row_major else "F", Scalars.of(alpha, beta, settings)
+        layouts = a.layout, b.layout, old and old.layout
+        problem, new = cached(
+            _pose, routine, *layouts, overwrite, order, call.device, scalars, settings.without_address()
+        )
+        if settings.accuracy == "exact":
+            exact.check_operands(call, factors * scalars.multiplies)
+            exact.check_operands(call, [old] if old and beta else [], np.finfo(routine.dtype).dtype)
+        result = call.library.empty(new, order) if new else old
+        assert result
+        if not new and isinstance(result.value, np.ndarray) and not result.value.flags.writeable:
+            raise ValueError("c is read-only, so overwrite_c cannot be honoured")
+        if new and routine.triangle:  # for the other triangle
+            with call.site.operations():
+                call.view(result)[...] = call.array(old, old.layout) if old else 0
+        addresses = {"a": a.address, "b": b.address, "c": old.address if old else 0, "out": result.address}
+        product.multiply(problem, call.site, addresses, settings.workspace, alpha, beta)
+    if new:
+        return call.library.deliver(result)
+    result.library.note_write(c)
+    return c if isinstance(c, np.ndarray) else result.value
+
+
+def _pose(
+    routine: _Routine,
+    a: Layout,
+    b: Layout,
+    c: Layout | None,
+    overwrite: bool,
+    order: str,
+    device: Device,
+    scalars: Scalars,
+    settings: Settings,
+) -> tuple[Problem, Layout | None]:
+    """The problem, and the layout of a new result unless it is written to `c`."""
+    dtype, trans_a, trans_b, triangle, hermitian = routine
+    left, right = _stack("a", a, trans_a == 2), _stack("b", b, trans_b == 2)
+    shapes = left.whole.shape[1:], right.whole.shape[1:]
+    left, right = left.transposed() if trans_a else left, right if trans_b else right.transposed()
+    if left.columns != right.columns:
+        raise ValueError(
+            f"cannot multiply shapes {shapes[0]} and {shapes[1]} with trans_a={trans_a} and trans_b={trans_b}: "
+            f"the inner sizes {left.columns} and {right.columns} differ"
+        )
+    shape = left.rows, right.rows
+    if c and _stack("c", c).whole.shape[1:] != shape:
+        raise ValueError(f"c has shape {c.shape}, but the product has shape {shape}")
+    in_place = c and overwrite and c.dtype == dtype and c.device == device and c.regular and c.is_packed("F")
+    written = c if c and in_place else Layout.packed(c.shape if c else shape, dtype, device, order)
+    out = _stack("out", written)
+    addend = None if not (c and scalars.adds) else out if in_place or triangle else _stack("c", c)
+    target = Target(out, addend, None, scalars.epilogue(hermitian))
+    problem = Problem(
+        Factor(left),
+        Factor(right),
+        target,
+        dtype,
+        settings,
+        multiplies=scalars.multiplies,
+        triangle=triangle,
+        column_major=not triangle,
+    )
+    return problem, None if in_place else written
+
+
+def _stack(name: str, layout: Layout, conjugate: bool = False) -> Stack:
+    """A scalar is 1×1 and a vector is a column."""
+    return Stack.of(name, layout, (), layout.axes[:1], layout.axes[1:], conjugate)
 
 
 def _flag(name: str, value: Any, allowed: tuple[int, ...]) -> int:
@@ -233,57 +287,49 @@ def _flag(name: str, value: Any, allowed: tuple[int, ...]) -> int:
     return int(value)
 
 
+def _scalars(alpha: Any, beta: Any, dtype: DType, settings: Settings) -> tuple[complex, complex]:
+    alpha, beta = _scalar("alpha", alpha, dtype), _scalar("beta", 0 if beta is None else beta, dtype)
+    if dtype is _D or dtype is _Z or Scalars.of(alpha, beta, settings).fused:
+        return alpha, beta
+    if settings.accuracy == "exact":
+        exact.check_scalars(dtype, alpha=alpha, beta=beta)
+    with np.errstate(all="ignore"):  # what rounds to zero must read nothing, as zero does
+        return complex(np.complex64(alpha)), complex(np.complex64(beta))
+
+
 def _scalar(name: str, value: Any, dtype: DType) -> complex:
-    number = arrays.as_number(name, value)
-    if dtype is _S or dtype is _C:
-        with np.errstate(all="ignore"):
-            number = complex(np.complex64(number))  # what rounds to zero must read nothing, as zero does
-    if not number.imag:
-        return float(number.real)
-    if dtype.kind == "c":
+    number = as_number(name, value)
+    if number.imag and dtype.kind == "c":
         return number
-    _warn_of_imaginary_part(name)
-    return number.real
-
-
-def _matrix(name: str, value: Any, dtype: DType) -> Array:
-    """A scalar is 1×1 and a vector is a column. A real routine sees only the real part."""
-    array = arrays.as_array(value)
-    if array.ndim > 2:
-        raise ValueError(f"{name} must be a matrix, but has shape {array.shape}; matmul takes stacks")
-    if array.dtype.kind == "c" and dtype.kind != "c":
+    if number.imag:
         _warn_of_imaginary_part(name)
-        array = array.real
-    if array.ndim == 2:
-        return array
-    return array[:, None] if array.ndim else array[None, None]
+    return float(number.real)
+
+
+def _matrix(name: str, value: Any, dtype: DType, settings: Settings) -> Operand:
+    """A real routine sees only the real part."""
+    operand = door.describe(value)
+    shape, _, own = operand.layout[:3]
+    if len(shape) > 2:
+        raise ValueError(f"{name} must be a matrix, but has shape {shape}; matmul takes stacks")
+    if own.kind in "Om":
+        if not all(
+            isinstance(entry, numbers.Number) or hasattr(entry, "__float__") for entry in operand.value.flat
+        ):
+            raise TypeError(f"{name} must hold numbers only")
+        cast = operand.value.astype(dtype)
+        if settings.accuracy == "exact" and any(
+            isinstance(x, int) and x != y
+            for x, y in zip(operand.value.flat, cast.ravel().tolist(), strict=True)
+        ):
+            raise ValueError(f'accuracy="exact" cannot take integers that {dtype} would round')
+        return door.describe(cast)
+    if own.kind == "c" and dtype.kind != "c":
+        _warn_of_imaginary_part(name)
+        return operand._replace(layout=operand.layout._replace(dtype=np.empty(0, own).real.dtype))
+    return operand
 
 
 def _warn_of_imaginary_part(name: str) -> None:
     message = f"Casting complex values to real discards the imaginary part of {name}"
     report.warn_caller(message, np.exceptions.ComplexWarning)
-
-
-def _output(
-    c: Any, shape: tuple[int, int], dtype: DType, gpu: Gpu, overwrite_c: Any, reads_c: bool
-) -> tuple[Any, Array, Array]:
-    """What to return, the same memory as a matrix of `shape`, and the old `c` as one if `reads_c`."""
-    if c is None:
-        out = arrays.empty(shape, dtype, gpu, "F")
-        if reads_c:
-            with arrays.using(gpu):
-                out.fill(0)
-        return out, out, out
-
-    given = arrays.as_array(c)
-    old = _matrix("c", given, dtype)
-    if old.shape != shape:
-        raise ValueError(f"c has shape {given.shape}, but the product has shape {shape}")
-    usable = given.dtype == dtype and given.flags.f_contiguous and arrays.is_aligned(given)
-    if overwrite_c and usable and (gpu is None or on_gpu(given)):
-        if gpu is None and not given.flags.writeable:
-            raise ValueError("c is read-only, so overwrite_c cannot be honoured")
-        return c if isinstance(c, np.ndarray) else given, old, old
-    result = arrays.empty(given.shape, dtype, gpu, "F")
-    addend = arrays.moved(arrays.cast(old, dtype), gpu) if reads_c else None
-    return result, _matrix("c", result, dtype), addend

@@ -1,23 +1,28 @@
-"""`matmul`, `grouped_matmul` and `explain`: NumPy's rules for `@`, turned into stacks."""
+"""`matmul`, `grouped_matmul` and `explain`: NumPy's rules for `@`, turned into problems."""
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
 from collections.abc import Iterable
-from types import ModuleType
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from ozaki import grouped, product, report, shortcuts
-from ozaki.api import arrays, foreign
-from ozaki.api.arrays import EMULATED, DType, Gpu, Shape
+from ozaki import report
+from ozaki.api import exact, unemulated
 from ozaki.api.prepared import Prepared, Side, as_stack
-from ozaki.operand import PLAIN, Activation, Array, Epilogue, Stack, on_gpu
+from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays.door import Call
+from ozaki.arrays.library import Operand
+from ozaki.core.cache import cached
+from ozaki.core.job import Activation, Epilogue, Factor, Target
+from ozaki.core.layout import EMULATED, Device, DType, Layout, Sizes, broadcast
+from ozaki.core.settings import Options, Settings, resolve
+from ozaki.core.stack import Stack
+from ozaki.engine import group, product
+from ozaki.engine.prepared import Encoded
+from ozaki.engine.problem import Problem
 from ozaki.report import Report
-from ozaki.settings import Options, Settings, resolve
 
 
 def matmul(
@@ -37,30 +42,22 @@ def matmul(
     settings = resolve(options)
     if activation is not None and activation not in ("relu", "gelu"):
         raise ValueError(f'activation must be None, "relu" or "gelu", not {activation!r}')
-    plain = out is None and bias is None and activation is None
-    result = shortcuts.repeat_matmul(a, b, settings) if plain else None
-    return _matmul(a, b, out, bias, activation, settings) if result is None else result
+    return _matmul(a, b, out if out is None else door.as_output(out), bias, activation, settings)
 
 
 def explain(a: Any, b: Any, **options: Unpack[Options]) -> Report:
     """The `Report` that `matmul(a, b)` would give. It measures the operands but does not multiply them."""
     settings = resolve(options)
-    a, b = _admitted(a, "left"), _admitted(b, "right")
-    reports = []
-
-    def measure(like_a: Array, like_b: Array, _: None) -> list[Array]:
-        left, right = _operand(a, like_a), _operand(b, like_b)
-        layout = _layout(left.shape, right.shape)
-        dtype = np.promote_types(left.dtype, right.dtype)
-        gpu = arrays.gpu_of(like_a, like_b)
-        if dtype in EMULATED:
-            reports.append(product.explain(*_stacks(left, right, layout, dtype, gpu), dtype, settings))
-        else:
-            reports.append(layout.unemulated_report(dtype, gpu, settings))
-        return []
-
-    foreign.call(measure, [x.detach() if foreign.is_tensor(x) else x for x in (_like(a), _like(b))])
-    return reports[0]
+    _check_labels(a, b, None)
+    left, right = _operand(_detached(a), "left"), _operand(_detached(b), "right")
+    with Call(left, right) as call:
+        posed = _posed(call, left, right, None, None, None, settings)
+        if posed.problem is None:
+            return posed.unemulated_report(settings)
+        addresses = _addresses(left, right, 0)
+        made = product.multiply(posed.problem, call.site, addresses, settings.workspace, dry=True)
+    assert made
+    return made
 
 
 def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpack[Options]) -> list[Any]:
@@ -69,131 +66,94 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
     lefts, rights = list(lefts), list(rights)
     if len(lefts) != len(rights):
         raise ValueError(f"there are {len(lefts)} left operands but {len(rights)} right ones")
-    pairs = [(_admitted(a, "left"), _admitted(b, "right")) for a, b in zip(lefts, rights, strict=True)]
-    groups: dict[object, list[int]] = {}
-    for index, (a, b) in enumerate(pairs):
+    groups: dict[object, list[tuple[int, Operand, Operand]]] = {}
+    for index, (a, b) in enumerate(zip(lefts, rights, strict=True)):
         try:
-            _layout(tuple(a.shape), tuple(b.shape))
+            cached(_dimensions, tuple(np.shape(a)), tuple(np.shape(b)))
         except ValueError as error:
             raise ValueError(f"pair {index}: {error}") from None
-        groups.setdefault(_group_of(a, b), []).append(index)
+        if _may_be_grouped(a, b, settings):
+            left, right = door.describe(a), door.describe(b)
+            if left.home is not None and np.promote_types(left.layout.dtype, right.layout.dtype) in EMULATED:
+                groups.setdefault((left.library, left.home, right.library, right.home), []).append(
+                    (index, left, right)
+                )
 
-    results = {index: _matmul(*pairs[index], None, None, None, settings) for index in groups.pop(None, [])}
-    for indices in groups.values():
-        operands = [operand for index in indices for operand in pairs[index]]
-        products = foreign.call(functools.partial(_multiply_pairs, settings), operands)
-        results.update(zip(indices, products, strict=True))
-    return [results[index] for index in range(len(pairs))]
-
-
-def _group_of(a: Any, b: Any) -> object:
-    """A key shared by the pairs that can be launched together, or None for a pair that goes alone."""
-    if any(isinstance(x, Prepared) or x.ndim != 2 or foreign.tracks_gradient(x) for x in (a, b)):
-        return None
-    if foreign.among(a, b):
-        emulated = foreign.unemulated_library(a, b) is None and type(a) is type(b)
-    else:
-        emulated = np.promote_types(a.dtype, b.dtype) in EMULATED
-    return (type(a), foreign.gpu_index(a), type(b), foreign.gpu_index(b)) if emulated else None
-
-
-def _multiply_pairs(settings: Settings, *operands: Array) -> list[Array]:
-    lefts, rights, outs = [], [], []
-    for a, b in zip(operands[:-1:2], operands[1::2], strict=True):  # the last is `foreign.call`'s out
-        dtype, gpu = np.promote_types(a.dtype, b.dtype), arrays.gpu_of(a, b)
-        a, b = arrays.as_factors(a, b, dtype, gpu)
-        lefts.append(Stack(a))
-        rights.append(Stack(b.T))
-        outs.append(Stack(arrays.empty((a.shape[0], b.shape[1]), dtype, gpu)))
-    grouped.multiply_group(lefts, rights, outs, settings)
-    return [out.array for out in outs]
+    results = {}
+    for pairs in groups.values():
+        with Call(*pairs[0][1:]) as call:
+            posed = [_posed(call, left, right, None, None, None, settings) for _, left, right in pairs]
+            outs = [call.library.empty(each.result, "C") for each in posed]
+            members = zip(posed, pairs, outs, strict=True)
+            problems = [(each.problem, _addresses(*pair[1:], out.address)) for each, pair, out in members]
+            group.multiply(problems, call.site, settings.workspace)  # type: ignore[arg-type]
+        results.update(
+            (index, call.library.deliver(out)) for (index, _, _), out in zip(pairs, outs, strict=True)
+        )
+    return [
+        results[index] if index in results else _matmul(a, b, None, None, None, settings)
+        for index, (a, b) in enumerate(zip(lefts, rights, strict=True))
+    ]
 
 
-class _Layout(NamedTuple):
-    """The result's axes. A vector operand leaves `rows` or `columns` empty."""
-
-    batch: Shape
-    rows: Shape
-    columns: Shape
-    k: int
-
-    @property
-    def shape(self) -> Shape:
-        return self.batch + self.rows + self.columns
-
-    def fills(self, shape: Shape) -> bool:
-        """Whether an `out` of `shape` will do: as in NumPy, it may broadcast the batch further."""
-        split = max(len(shape) - len(self.rows + self.columns), 0)
-        return shape[split:] == self.rows + self.columns and _broadcasts(self.batch, shape[:split])
-
-    def unemulated_report(self, dtype: DType, gpu: Gpu, settings: Settings) -> Report:
-        sizes = math.prod(self.rows), math.prod(self.columns), self.k
-        return arrays.unemulated_report(sizes, math.prod(self.batch), dtype, gpu, settings)
+def _may_be_grouped(a: Any, b: Any, settings: Settings) -> bool:
+    if any(
+        door.library_of(x) is numpy_arrays.NUMPY or np.ndim(x) != 2 or door.tracks_gradient(x) for x in (a, b)
+    ):
+        return False
+    return door.own_library(settings, None, a, b) is None
 
 
-@functools.lru_cache(maxsize=1024)
-def _layout(a: Shape, b: Shape) -> _Layout:
-    mismatch = f"cannot multiply shapes {a} and {b}"
-    if not a or not b:
-        raise ValueError(f"{mismatch}: matmul takes no scalars")
-    k = b[-2] if len(b) > 1 else b[0]
-    if a[-1] != k:
-        raise ValueError(f"{mismatch}: the inner sizes {a[-1]} and {k} differ")
-    try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2])
-    except ValueError:
-        raise ValueError(f"{mismatch}: their leading axes do not broadcast") from None
-    return _Layout(batch, a[-2:-1], b[-1:] if len(b) > 1 else (), k)
+def _matmul(a: Any, b: Any, out: Any, bias: Any, activation: Activation | None, settings: Settings) -> Any:
+    if door.are_plain(a, b, out, bias):
+        return _multiply(door.describe(a), door.describe(b), out, bias, activation, settings)
+
+    a, b = _admitted(a, "left"), _admitted(b, "right")
+    library = door.own_library(settings, out, a, b) or (
+        bias is not None and _library_for_bias(bias, out, settings)
+    )
+    if library or (out is None and any(map(door.tracks_gradient, (a, b, bias)))):
+        _check_bias(cached(_dimensions, tuple(np.shape(a)), tuple(np.shape(b))).shape, tuple(np.shape(bias)))
+        if not library:
+            return _differentiable(a, b, bias, activation, settings)
+        result = unemulated.epilogue(library, library.matmul(_values(a), _values(b)), bias, activation)
+        return result if out is None else door.assign(out, result)
+    _check_labels(a, b, bias)
+    result = _multiply(_operand(a, "left"), _operand(b, "right"), out, bias, activation, settings)
+    return result if out is not None else numpy_arrays.like_subclass(result, a, b, bias)
 
 
-def _broadcasts(shape: Shape, target: Shape) -> bool:
-    aligned = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in aligned)
+def _library_for_bias(bias: Any, out: Any, settings: Settings) -> Any:
+    """NumPy, if the bias has arithmetic of its own. Its type alone is no reason to leave the product."""
+    return door.own_library(settings, out, bias) is np and np
 
 
 def _admitted(operand: Any, side: Side) -> Any:
-    """An array of any library, or a `Prepared` that holds an encoding for this side."""
-    if type(operand) is np.ndarray or on_gpu(operand):
-        return operand
+    """The operand; or for a `Prepared` of a type that is not emulated, its values."""
     if not isinstance(operand, Prepared):
-        return operand if foreign.among(operand) else arrays.as_array(operand)
+        return operand
     if operand.side != side:
         raise ValueError(f"the {side} operand was prepared for the {operand.side} side")
-    return operand._snapshot() if operand._stack is None else operand
+    return operand if operand._operand else operand._snapshot()
 
 
-def _like(operand: Any) -> Any:
-    """The array whose library and device the result follows."""
-    return operand._specimen if isinstance(operand, Prepared) else operand
-
-
-def _operand(operand: Any, lent: Array) -> Any:
-    return operand if isinstance(operand, Prepared) else lent
+def _operand(value: Any, side: Side) -> Operand:
+    value = _admitted(value, side)
+    return (isinstance(value, Prepared) and value._operand) or door.describe(value)
 
 
 def _values(operand: Any) -> Any:
     return operand._snapshot() if isinstance(operand, Prepared) else operand
 
 
-def _matmul(a: Any, b: Any, out: Any, bias: Any, activation: Activation | None, settings: Settings) -> Any:
-    a, b = _admitted(a, "left"), _admitted(b, "right")
-    like_a, like_b = _like(a), _like(b)
-    if not foreign.among(like_a, like_b, out, bias):
-        return _multiply(a, b, out, bias, activation, arrays.gpu_of(like_a, like_b, out, bias), settings)
+def _detached(value: Any) -> Any:
+    return value.detach() if door.is_tensor(value) else value
 
-    foreign.check_output(out)
-    _check_bias(_layout(tuple(a.shape), tuple(b.shape)).shape, bias)
-    if library := foreign.unemulated_library(like_a, like_b):
-        result = _epilogue_in(library, library.matmul(_values(a), _values(b)), bias, activation)
-        return result if out is None else foreign.assign(out, result)
-    if out is None and any(map(foreign.tracks_gradient, (a, b, bias))):
-        return _differentiable(a, b, bias, activation, settings)
 
-    def multiply(like_a: Array, like_b: Array, bias: Any, out: Array) -> Array:
-        gpu = arrays.gpu_of(like_a, like_b, out, bias)
-        return _multiply(_operand(a, like_a), _operand(b, like_b), out, bias, activation, gpu, settings)
-
-    return foreign.call(multiply, [like_a, like_b, bias], out)
+def _check_labels(a: Any, b: Any, bias: Any) -> None:
+    left, right, added = (getattr(x, "ndim", 2) for x in (a, b, bias))
+    result = "i" * (left > 1) + "j" * (right > 1)
+    numpy_arrays.check_labels((a, b, bias), ("ik"[-left:], "kj", result[-added:]), strict=True)
 
 
 def _differentiable(a: Any, b: Any, bias: Any, activation: Activation | None, settings: Settings) -> Any:
@@ -209,73 +169,193 @@ def _differentiable(a: Any, b: Any, bias: Any, activation: Activation | None, se
         if bias.is_cuda:
             result = result.to(bias.device)
         bias = bias.to(result.device)
-    return _epilogue_in(autograd.torch, result, bias, activation)
+    return unemulated.epilogue(autograd.torch, result, bias, activation)
 
 
 def _multiply(
-    a: Any, b: Any, out: Any, bias: Any, activation: Activation | None, gpu: Gpu, settings: Settings
+    left: Operand, right: Operand, out: Any, bias: Any, activation: Activation | None, settings: Settings
 ) -> Any:
-    """`matmul` on NumPy arrays, CuPy arrays and prepared operands, with the result on `gpu`."""
-    layout = _layout(a.shape, b.shape)
-    dtype = product_type = np.promote_types(a.dtype, b.dtype)
-    shape = layout.shape
-    target = None if out is None else arrays.as_output(out, gpu)
-    if target is not None and target.shape != shape and not layout.fills(target.shape):
-        raise arrays.wrong_output_shape(target.shape, shape)
+    target = None if out is None else door.describe(out)
     if bias is not None:
-        _check_bias(shape, bias)
-        if not _is_python_number(bias):
-            bias = arrays.moved(arrays.as_array(bias), gpu)
-        dtype = np.result_type(dtype, getattr(bias, "dtype", bias))
+        weak = _is_python_number(bias)
+        bias = door.describe(
+            np.asarray(bias, np.result_type(left.layout.dtype, right.layout.dtype, bias)) if weak else bias
+        )
+    with Call(left, right, target, bias) as call:
+        posed = _posed(call, left, right, target, bias, activation, settings)
+        if posed.problem:
+            result = target if target and posed.result is None else call.library.empty(posed.result, "C")
+            addresses = _addresses(left, right, result.address)
+            if bias:
+                addresses["bias"] = bias.address
+            product.multiply(posed.problem, call.site, addresses, settings.workspace)
+        else:
+            result = _unemulated(call, left, right, bias, activation, posed, settings)
+        if target and result is not target:
+            _check_cast(result.layout.dtype, target.layout)  # gelu turns integers into floats
+            with call.site.operations():
+                call.site.assign(call.view(target), call.view(result))
+    if target:
+        target.library.note_write(out)
+        return out
+    return call.deliver(result)
+
+
+def _addresses(left: Operand, right: Operand, out: int) -> dict[str, int]:
+    addresses = {"a": left.address, "b": right.address, "out": out}
+    if left.parts or right.parts:
+        addresses.update(
+            (f"{name} {part}", at) for name, side in (("a", left), ("b", right)) for part, at in side.parts
+        )
+    return addresses
+
+
+def _unemulated(
+    call: Call,
+    left: Operand,
+    right: Operand,
+    bias: Operand | None,
+    activation: Activation | None,
+    posed: _Posed,
+    settings: Settings,
+) -> Operand:
+    xp, dimensions = call.site.xp, posed.dimensions
+    with call.site.operations():
+        arrays = call.array(left), call.array(right)
+        if exact.needs_rationals(posed.rounding, settings) or exact.needs_rationals(
+            posed.product_type, settings
+        ):
+            terms = math.prod(dimensions.shape) * dimensions.k
+            values = exact.by_rationals(call, np.matmul, arrays, posed.rounding, terms)
+        else:
+            values = door.unpatched(xp, "matmul")(*arrays)
+        result = call.adopt(
+            xp.asarray(unemulated.epilogue(xp, values, bias and call.array(bias), activation))
+        )
+    if report.wanted():
+        report.publish(posed.unemulated_report(settings))
+    return result
+
+
+class _Dimensions(NamedTuple):
+    """The result's axes. A vector operand leaves `rows` or `columns` empty."""
+
+    batch: Sizes
+    rows: Sizes
+    columns: Sizes
+    k: int
+
+    @property
+    def shape(self) -> Sizes:
+        return self.batch + self.rows + self.columns
+
+
+def _dimensions(a: Sizes, b: Sizes) -> _Dimensions:
+    mismatch = f"cannot multiply shapes {a} and {b}"
+    if not a or not b:
+        raise ValueError(f"{mismatch}: matmul takes no scalars")
+    k = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != k:
+        raise ValueError(f"{mismatch}: the inner sizes {a[-1]} and {k} differ")
+    if (batch := broadcast(a[:-2], b[:-2])) is None:
+        raise ValueError(f"{mismatch}: their leading axes do not broadcast")
+    return _Dimensions(batch, a[-2:-1], b[-1:] if len(b) > 1 else (), k)
+
+
+class _Posed(NamedTuple):
+    problem: Problem | None  # None if the types are not emulated
+    result: Any  # the layout of a new result; None if the problem writes to `out`
+    dimensions: _Dimensions
+    product_type: DType
+    rounding: DType
+    device: Device
+
+    def unemulated_report(self, settings: Settings) -> Report:
+        batch, rows, columns, k = self.dimensions
+        sizes = math.prod(batch), math.prod(rows), math.prod(columns), k
+        return unemulated.report_of(sizes, self.product_type, self.device, settings)
+
+
+def _posed(
+    call: Call,
+    left: Operand,
+    right: Operand,
+    out: Operand | None,
+    bias: Operand | None,
+    activation: Activation | None,
+    settings: Settings,
+) -> _Posed:
+    layouts = left.layout, right.layout, out and out.layout, bias and bias.layout
+    posed = cached(
+        _pose, *layouts, left.encoded, right.encoded, activation, call.device, settings.without_address()
+    )
+    if settings.accuracy == "exact" and (posed.problem or posed.product_type.kind == "O"):
+        exact.check_operands(call, (left, right))
+    return posed
+
+
+def _pose(
+    a: Layout,
+    b: Layout,
+    out: Layout | None,
+    bias: Layout | None,
+    encoded_a: Encoded | None,
+    encoded_b: Encoded | None,
+    activation: Activation | None,
+    device: Device,
+    settings: Settings,
+) -> _Posed:
+    dimensions = _dimensions(a.shape, b.shape)
+    shape, matrix = dimensions.shape, dimensions.rows + dimensions.columns
+    dtype = product_type = np.promote_types(a.dtype, b.dtype)
+    if out:
+        door.check_output(out, device)
+        # As in NumPy, `out` may broadcast the batch further.
+        if (
+            out.shape[max(len(out.shape) - len(matrix), 0) :] != matrix
+            or broadcast(shape, out.shape) != out.shape
+        ):
+            raise door.wrong_output_shape(out.shape, shape)
+    if bias:
+        _check_bias(shape, bias.shape)
+        dtype = np.promote_types(dtype, bias.dtype)
     if activation is not None and dtype.kind == "c":
         raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
-    if target is not None and target.dtype != dtype:
-        _check_cast(dtype, target)
+    if out:
+        _check_cast(dtype, out)
+    rounding = exact.rounding_type(dtype, None if bias or not out else out.dtype, settings)
+    if not EMULATED.issuperset((product_type, dtype, rounding)):
+        return _Posed(None, None, dimensions, product_type, rounding, device)
 
-    if product_type not in EMULATED or dtype not in EMULATED:
-        result = _unemulated(a, b, bias, activation, gpu)
-        if report.wanted():
-            report.publish(layout.unemulated_report(product_type, gpu, settings))
-    else:
-        result = target if arrays.can_receive(target, shape, dtype) else arrays.empty(shape, dtype, gpu)
-        split = len(layout.batch), len(layout.rows)
-        epilogue = PLAIN if activation is None else Epilogue(activation=activation)
-        if bias is not None:
-            xp = arrays.library(gpu)
-            with arrays.using(gpu):
-                bias = xp.broadcast_to(arrays.cast(xp.asarray(bias), dtype), shape)
-            epilogue = Epilogue(bias=Stack(bias, *split), activation=activation)
-        left, right = _stacks(a, b, layout, dtype, gpu)
-        shortcut = product.multiply(left, right, Stack(result, *split), settings, epilogue)
-        if shortcut and out is None and _is_view(left, a) and _is_view(right, b):
-            shortcuts.remember_matmul(a, b, settings, shortcut)
+    result = None if out and out.dtype.kind in "fc" else Layout.packed(shape, rounding, device)
+    written = result or out
+    assert written
+    split = len(written.shape) - len(matrix)
+    batch = tuple(size != 1 for size in written.shape[:split])
 
-    if target is None:
-        return result if shape else arrays.scalar_if_0d(result)
-    if result is not target:
-        _check_cast(arrays.as_array(result).dtype, target)  # gelu turns integers into floats
-        with arrays.using(gpu):
-            target[...] = result
-    return out
+    def like_result(name: str, layout: Layout, sizes: Sizes) -> Stack:
+        own = ((1, 0),) * (len(written.shape) - len(layout.shape)) + layout.axes
+        sizes = (1,) * (len(own) - len(sizes)) + sizes
+        axes = tuple(
+            (size, stride * (extent == size)) for size, (extent, stride) in zip(sizes, own, strict=True)
+        )
+        leading = tuple(axis for axis, kept in zip(axes, batch, strict=False) if kept)
+        middle = split + len(dimensions.rows)
+        return Stack.of(name, layout, leading, axes[split:middle], axes[middle:])
 
-
-def _stacks(a: Any, b: Any, layout: _Layout, dtype: DType, gpu: Gpu) -> tuple[Stack, Stack]:
-    batch_ndim = len(layout.batch)
-    if not isinstance(a, Prepared) and not isinstance(b, Prepared):
-        a, b = arrays.as_factors(a, b, dtype, gpu)
-        return as_stack(a, "left", batch_ndim), as_stack(b, "right", batch_ndim)
-
-    def completed(stack: Stack, partner: Stack) -> Stack:
-        array = arrays.completing(arrays.as_factor(stack.array, dtype), partner.array, dtype, gpu)
-        return stack if array is stack.array else stack.holding(array)
-
-    # A conversion would lose an encoding, so it falls on the operand that has none.
-    left, right = as_stack(a, "left", batch_ndim), as_stack(b, "right", batch_ndim)
-    return (left, completed(right, left)) if isinstance(a, Prepared) else (completed(left, right), right)
-
-
-def _is_view(stack: Stack, operand: Any) -> bool:
-    return on_gpu(operand) and stack.array.data.ptr == operand.data.ptr
+    left, right = as_stack("a", a, "left", batch), as_stack("b", b, "right", batch)
+    target = Target(
+        like_result("out", written, written.shape),
+        None,
+        bias and like_result("bias", bias, shape),
+        Epilogue(activation=activation),
+    )
+    factors = (
+        encoded.factor(stack) if encoded else Factor(stack)
+        for encoded, stack in ((encoded_a, left), (encoded_b, right))
+    )
+    problem = Problem(next(factors), next(factors), target, rounding, settings, factor_type=dtype)
+    return _Posed(problem, result, dimensions, product_type, rounding, device)
 
 
 def _is_python_number(value: object) -> bool:
@@ -283,37 +363,11 @@ def _is_python_number(value: object) -> bool:
     return type(value) in (bool, int, float, complex)
 
 
-def _check_bias(shape: Shape, bias: Any) -> None:
-    bias_shape = tuple(bias.shape if hasattr(bias, "shape") else np.shape(bias))
-    if not _broadcasts(bias_shape, shape):
-        raise ValueError(f"a bias of shape {bias_shape} does not broadcast to the product's {shape}")
+def _check_bias(shape: Sizes, bias: Sizes) -> None:
+    if broadcast(bias, shape) != shape:
+        raise ValueError(f"a bias of shape {bias} does not broadcast to the product's {shape}")
 
 
-def _check_cast(dtype: DType, out: Array) -> None:
+def _check_cast(dtype: DType, out: Layout) -> None:
     if not np.can_cast(dtype, out.dtype, "same_kind"):
         raise TypeError(f"cannot cast the {dtype} result to out's {out.dtype}")
-
-
-def _unemulated(a: Any, b: Any, bias: Any, activation: Activation | None, gpu: Gpu) -> Any:
-    xp = arrays.library(gpu)
-    with arrays.using(gpu):
-        a, b = (arrays.moved(arrays.as_array(_values(x)), gpu) for x in (a, b))
-        return _epilogue_in(xp, arrays.unpatched(xp, "matmul")(a, b), bias, activation)
-
-
-def _epilogue_in(library: ModuleType, result: Any, bias: Any, activation: Activation | None) -> Any:
-    """activation(result + bias) by the array library itself: NumPy, CuPy, PyTorch or JAX."""
-    if bias is not None:
-        result = result + bias
-    if activation is None:
-        return result
-    if library.__name__ == "torch":
-        if result.is_complex():
-            raise ValueError(f"{activation} needs a real result, but this one is {result.dtype}")
-        return getattr(library.nn.functional, activation)(result)
-    if activation == "relu":
-        return library.maximum(result, library.zeros_like(result))
-    special = {"numpy": "scipy.special", "cupy": "cupyx.scipy.special", "jax.numpy": "jax.scipy.special"}
-    erf = importlib.import_module(special[library.__name__]).erf
-    scaled = result * math.sqrt(0.5)
-    return (0.5 * result * (1 + erf(scaled))).astype(scaled.dtype)

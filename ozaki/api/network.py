@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
+import numbers
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
-from ozaki.api.arrays import Shape
+import numpy as np
+
 from ozaki.api.subscripts import Labels
+from ozaki.core.layout import Sizes
 
-
-class Operand(NamedTuple):
-    """The view of an operand that has each label once, and at its full size."""
-
-    dropped: tuple[int, ...]  # axes of size 1 that broadcast, or that are summed alone
-    diagonals: tuple[tuple[int, int], ...]  # taken in turn; each puts its axis last
-    labels: Labels
+# A label for each axis; None for one of size 1 that broadcasts, or that is summed alone.
+Term: TypeAlias = tuple[str | None, ...]
 
 
 class Step(NamedTuple):
@@ -37,24 +35,25 @@ class Groups(NamedTuple):
     inner: Labels
 
 
-class Network(NamedTuple):
-    operands: tuple[Operand, ...]
+@dataclass(frozen=True, eq=False)
+class Network:
+    labels: tuple[Labels, ...]  # as they were written
+    terms: tuple[Term, ...]
     steps: tuple[Step, ...]
     output: Labels
     sizes: dict[str, int]
 
-    def shape_of(self, labels: Labels) -> Shape:
+    def shape_of(self, labels: Labels) -> Sizes:
         return tuple(map(self.sizes.__getitem__, labels))
 
     def products(self) -> Iterator[tuple[int, ...]]:
         """The batch, m, n and k of each step."""
-        tensors = [operand.labels for operand in self.operands] + [step.labels for step in self.steps]
+        tensors = [*map(_labels, self.terms)] + [step.labels for step in self.steps]
         for step in self.steps:
             groups = grouped(tensors[step.left], tensors[step.right], step.labels, True)
             yield tuple(math.prod(self.shape_of(group)) for group in groups)
 
 
-@functools.lru_cache(maxsize=1024)
 def grouped(left: Labels, right: Labels, result: Labels, left_is_larger: bool) -> Groups:
     """Kept labels go in the result's order and summed ones in the larger operand's.
 
@@ -70,12 +69,17 @@ def grouped(left: Labels, right: Labels, result: Labels, left_is_larger: bool) -
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...], optimize: Hashable) -> Network:
+def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Sizes, ...], optimize: Hashable) -> Network:
     sizes = _sizes(terms, shapes)
     uses = Counter(label for term in (*terms, output) for label in set(term))
-    operands = tuple(_operand(term, shape, sizes, uses) for term, shape in zip(terms, shapes, strict=True))
-    tensors = [operand.labels for operand in operands]
+    operands = tuple(
+        tuple(
+            None if size == 1 and (sizes[x] != 1 or uses[x] == 1) else x
+            for x, size in zip(term, shape, strict=True)
+        )
+        for term, shape in zip(terms, shapes, strict=True)
+    )
+    tensors = [*map(_labels, operands)]
     waiting = list(range(len(tensors)))
     steps = []
     for positions in _path(tensors, output, sizes, optimize):
@@ -94,15 +98,21 @@ def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...], o
         waiting = [tensor for tensor in waiting if tensor != left] + [left]
     if len(waiting) != 1:
         raise ValueError(f"the path {optimize} does not contract all {len(terms)} operands")
-    return Network(operands, tuple(steps), output, sizes)
+    return Network(terms, operands, tuple(steps), output, sizes)
 
 
 def hashable(optimize: Any) -> Hashable:
-    """`einsum`'s `optimize` with its lists as tuples."""
-    return tuple(map(hashable, optimize)) if isinstance(optimize, list | tuple) else optimize
+    """`einsum`'s `optimize` with its lists as tuples, and 0 and 1 as what they mean."""
+    if isinstance(optimize, numbers.Number | np.bool_) and optimize not in (0, 1):
+        raise ValueError(f"optimize must be True, False, a path or a strategy, not {optimize!r}")
+    return bool(optimize) if isinstance(optimize, numbers.Number | np.bool_) else _frozen(optimize)
 
 
-def _sizes(terms: Sequence[Labels], shapes: Sequence[Shape]) -> dict[str, int]:
+def _frozen(optimize: Any) -> Hashable:
+    return tuple(map(_frozen, optimize)) if isinstance(optimize, list | tuple) else optimize
+
+
+def _sizes(terms: Sequence[Labels], shapes: Sequence[Sizes]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for term, shape in zip(terms, shapes, strict=True):
         own: dict[str, int] = {}
@@ -120,25 +130,11 @@ def _sizes(terms: Sequence[Labels], shapes: Sequence[Shape]) -> dict[str, int]:
     return sizes
 
 
-def _operand(term: Labels, shape: Shape, sizes: dict[str, int], uses: Counter[str]) -> Operand:
-    dropped = tuple(
-        axis
-        for axis, label in enumerate(term)
-        if shape[axis] == 1 and (sizes[label] != 1 or uses[label] == 1)
-    )
-    labels = [label for axis, label in enumerate(term) if axis not in dropped]
-    diagonals = []
-    for label in term:
-        while labels.count(label) > 1:
-            first = labels.index(label)
-            second = labels.index(label, first + 1)
-            diagonals.append((first, second))
-            del labels[second], labels[first]
-            labels.append(label)
-    return Operand(dropped, tuple(diagonals), tuple(labels))
+def _labels(term: Term) -> Labels:
+    return tuple(dict.fromkeys(filter(None, term)))
 
 
-def _path(terms: Sequence[Labels], output: Labels, sizes: dict[str, int], optimize: Any) -> Sequence[Shape]:
+def _path(terms: Sequence[Labels], output: Labels, sizes: dict[str, int], optimize: Any) -> Sequence[Sizes]:
     """NumPy's form of a path: positions in a list that loses each step's operands and gains its result."""
     if optimize is False or optimize is None or (optimize is True and len(terms) < 3):
         return [tuple(range(len(terms)))]
@@ -166,7 +162,7 @@ def _path(terms: Sequence[Labels], output: Labels, sizes: dict[str, int], optimi
     return opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=optimize, memory_limit=limit)[0]
 
 
-def _checked_path(path: Sequence[Any], count: int) -> Sequence[Shape]:
+def _checked_path(path: Sequence[Any], count: int) -> Sequence[Sizes]:
     for step in path:
         if not (isinstance(step, tuple) and step and len(set(step) & set(range(count))) == len(step)):
             raise ValueError(f"the path's step {step} must name different operands, of the {count} left")

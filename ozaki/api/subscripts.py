@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import re
 from collections import Counter
@@ -10,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, TypeAlias
 
-from ozaki.api.arrays import Shape
+from ozaki.core.layout import Sizes
 
 # A letter, or ".1", ".2", ... for the axes under an ellipsis, counted from the right as they broadcast.
 Labels: TypeAlias = tuple[str, ...]
@@ -38,8 +37,7 @@ def _spelled(axes: Iterable[Any]) -> str:
     return "".join("..." if axis is Ellipsis else letter(axis) for axis in axes)
 
 
-@functools.lru_cache(maxsize=1024)
-def parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[tuple[Labels, ...], Labels]:
+def parse(subscripts: str, shapes: tuple[Sizes, ...]) -> tuple[tuple[Labels, ...], Labels]:
     """The labels of each operand and of the output."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     texts = inputs.split(",")
@@ -52,15 +50,20 @@ def parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[tuple[Labels, ...
         return terms, (*broadcast, *sorted(x for x, n in counts.items() if n == 1 and x not in broadcast))
 
     before, dots, after = _split(output, subscripts)
-    if broadcast and not dots:
-        raise ValueError(f"the output of {subscripts!r} needs '...' for the axes that it stands for")
-    labels = (*before, *broadcast, *after)
+    labels = (*before, *(broadcast if dots else ()), *after)
     for label in labels:
         if label not in counts:
             raise ValueError(f"the output of {subscripts!r} has {label!r}, which no operand has")
         if labels.count(label) > 1:
             raise ValueError(f"the output of {subscripts!r} repeats {label!r}")
     return terms, labels
+
+
+def spelled_out(terms: Sequence[Labels], output: Labels) -> str:
+    """Subscripts without an ellipsis, which NumPy and CuPy will not sum over."""
+    letters = dict(zip(dict.fromkeys(label for term in terms for label in term), _LETTERS, strict=False))
+    *inputs, result = ("".join(letters[label] for label in term) for term in (*terms, output))
+    return f"{','.join(inputs)}->{result}"
 
 
 def _split(term: str, subscripts: str) -> tuple[str, ...]:
@@ -70,7 +73,7 @@ def _split(term: str, subscripts: str) -> tuple[str, ...]:
     return match.groups("")
 
 
-def _input_labels(term: str, shape: Shape, subscripts: str) -> Labels:
+def _input_labels(term: str, shape: Sizes, subscripts: str) -> Labels:
     before, dots, after = _split(term, subscripts)
     unnamed = len(shape) - len(before + after)
     if unnamed < 0 or (unnamed and not dots):

@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Literal, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 
 from ozaki import report
-from ozaki.api import arrays, contraction, foreign, network
-from ozaki.api.arrays import EMULATED, Shape
+from ozaki.api import exact, network, unemulated
+from ozaki.api.contraction import Contraction
 from ozaki.api.network import Network
-from ozaki.api.subscripts import from_interleaved, parse
-from ozaki.operand import Array
-from ozaki.settings import Options, Settings, resolve
+from ozaki.api.scalars import as_number
+from ozaki.api.subscripts import from_interleaved, parse, spelled_out
+from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays.door import Call
+from ozaki.arrays.library import Operand
+from ozaki.core.cache import cached
+from ozaki.core.job import precision
+from ozaki.core.layout import EMULATED, Device, DType, Layout, Sizes
+from ozaki.core.settings import Options, Settings, resolve
+from ozaki.engine.problem import Scalars
 
 # The same contraction by an array library itself, given that library and the operands.
 _Unemulated: TypeAlias = Callable[..., Any]
 _Axes: TypeAlias = tuple[int, ...]
+
+
+class _Keywords(NamedTuple):
+    """NumPy's, for `einsum`."""
+
+    dtype: DType | None = None
+    order: str | None = None
+    casting: Any = "safe"
 
 
 def einsum(
@@ -30,6 +45,9 @@ def einsum(
     alpha: complex = 1,
     beta: complex = 0,
     optimize: Any = True,
+    dtype: Any = None,
+    order: Literal["C", "F", "A", "K"] | None = None,
+    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "safe",
     **options: Unpack[Options],
 ) -> Any:
     """`alpha·numpy.einsum(subscripts, *operands) + beta·out`, written to `out` if that is given.
@@ -38,22 +56,27 @@ def einsum(
     order that opt_einsum finds under `optimize`; the accuracy is promised for each pairwise product.
     """
     settings = resolve(options)
-    alpha, beta = arrays.as_number("alpha", alpha), arrays.as_number("beta", beta)
+    alpha, beta = as_number("alpha", alpha), as_number("beta", beta)
     if beta != 0 and out is None:
         raise ValueError("beta scales out, so a beta other than 0 needs an out")
+    if order not in (None, "C", "F", "A", "K"):
+        raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
     given: Sequence[Any] = operands
     if not isinstance(subscripts, str):
         subscripts, given = from_interleaved((subscripts, *operands))
-    given = list(map(_admitted, given))
-    shapes = tuple([tuple(operand.shape) for operand in given])
-    planned = _einsum_network(subscripts, shapes, network.hashable(optimize))
+    planned = cached(_einsum_network, subscripts, tuple(map(_shape, given)), network.hashable(optimize))
 
-    def unemulated(library: ModuleType, *operands: Any) -> Any:
+    def by_library(library: ModuleType, *operands: Any) -> Any:
         ordering = {"optimize": bool(optimize)} if library is np and len(operands) > 2 else {}
-        return arrays.unpatched(library, "einsum")(subscripts, *operands, **ordering)
+        text = (
+            spelled_out(planned.labels, planned.output)
+            if "->" in subscripts and "." in subscripts
+            else subscripts
+        )
+        return door.unpatched(library, "einsum")(text, *operands, **ordering)
 
-    result = _contract(planned, given, out, alpha, beta, settings, unemulated)
-    return arrays.scalar_if_0d(result) if out is None else out
+    keywords = _Keywords(None if dtype is None else np.dtype(dtype), order, casting)
+    return _contract(planned, given, out, alpha, beta, settings, by_library, keywords)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **options: Unpack[Options]) -> Any:
@@ -69,41 +92,43 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Unpack[Options]) -> Any:
         if count < 0:
             raise ValueError(f"axes must not be a negative count, but is {count}")
         of_a, of_b = tuple(range(-count, 0)), tuple(range(count))
-    return _tensordot(_admitted(a), _admitted(b), of_a, of_b, None, settings)
+    result = _tensordot(a, b, of_a, of_b, None, settings)
+    return np.asarray(result) if isinstance(result, np.generic) else result
 
 
 def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
     """The sum of products over the last axis of `a` and the last but one of `b`, as `numpy.dot`."""
     settings = resolve(options)
-    a, b = _admitted(a), _admitted(b)
-    if hasattr(out, "dtype") and not foreign.among(a, b, out):
-        dtype = np.promote_types(a.dtype, b.dtype)
+    if isinstance(out, np.ndarray) or (hasattr(out, "dtype") and door.are_plain(out)):
+        dtype = np.promote_types(door.describe(a).layout.dtype, door.describe(b).layout.dtype)
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
-    of_a, of_b = ((-1,), (max(b.ndim - 2, 0),)) if a.ndim and b.ndim else ((), ())
+    if not (plain := door.are_plain(a, b)) and door.own_library(settings, out, a, b) is np:
+        return np.dot(a, b)
+    of_a, of_b = ((-1,), (max(len(_shape(b)) - 2, 0),)) if _shape(a) and _shape(b) else ((), ())
     result = _tensordot(a, b, of_a, of_b, out, settings)
-    return arrays.scalar_if_0d(result) if out is None else out
+    return result if plain or out is not None else numpy_arrays.like_subclass(result, a, b)
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Options]) -> Any:
     """A view of `a` with its axes permuted, as `numpy.transpose`. An opt_einsum backend needs one."""
     resolve(options)
-    a = _admitted(a)
-    axes = tuple(reversed(range(a.ndim))) if axes is None else tuple(axes)
-    return a.permute(axes) if foreign.is_tensor(a) else a.transpose(axes)
+    axes = tuple(reversed(range(len(_shape(a))))) if axes is None else tuple(axes)
+    if door.is_tensor(a):
+        return a.permute(axes)
+    keeps_more = isinstance(a, np.ndarray) or numpy_arrays.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
+    return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a).value, axes)
 
 
-def _admitted(operand: Any) -> Any:
-    return operand if foreign.among(operand) else arrays.as_array(operand)
+def _shape(value: Any) -> Sizes:
+    return tuple(value.shape) if hasattr(value, "shape") else door.describe(value).layout.shape
 
 
-@functools.lru_cache(maxsize=1024)
-def _einsum_network(subscripts: str, shapes: tuple[Shape, ...], optimize: Any) -> Network:
+def _einsum_network(subscripts: str, shapes: tuple[Sizes, ...], optimize: Any) -> Network:
     return network.plan(*parse(subscripts, shapes), shapes, optimize)
 
 
-@functools.lru_cache(maxsize=1024)
-def _tensordot_network(a: Shape, b: Shape, of_a: _Axes, of_b: _Axes) -> tuple[Network, tuple[_Axes, _Axes]]:
+def _tensordot_network(a: Sizes, b: Sizes, of_a: _Axes, of_b: _Axes) -> tuple[Network, tuple[_Axes, _Axes]]:
     mismatch = f"cannot contract shapes {a} and {b} over axes {of_a} and {of_b}"
     try:
         of_a = np.lib.array_utils.normalize_axis_tuple(of_a, len(a))
@@ -119,87 +144,164 @@ def _tensordot_network(a: Shape, b: Shape, of_a: _Axes, of_b: _Axes) -> tuple[Ne
 
 
 def _tensordot(a: Any, b: Any, of_a: _Axes, of_b: _Axes, out: Any, settings: Settings) -> Any:
-    planned, axes = _tensordot_network(tuple(a.shape), tuple(b.shape), of_a, of_b)
+    planned, axes = cached(_tensordot_network, _shape(a), _shape(b), of_a, of_b)
 
-    def unemulated(library: ModuleType, a: Any, b: Any) -> Any:
-        return arrays.unpatched(library, "tensordot")(a, b, axes)
+    def by_library(library: ModuleType, a: Any, b: Any) -> Any:
+        return door.unpatched(library, "tensordot")(a, b, axes)
 
-    return _contract(planned, [a, b], out, 1, 0, settings, unemulated)
+    return _contract(planned, [a, b], out, 1, 0, settings, by_library, _Keywords())
 
 
 def _contract(
     planned: Network,
-    operands: Sequence[Any],
+    values: Sequence[Any],
     out: Any,
     alpha: complex,
     beta: complex,
     settings: Settings,
-    unemulated: _Unemulated,
+    by_library: _Unemulated,
+    keywords: _Keywords,
 ) -> Any:
-    if not foreign.among(*operands, out):
-        with arrays.using(arrays.gpu_of(*operands, out)):
-            return _contract_arrays(planned, operands, out, alpha, beta, settings, unemulated)
-
-    foreign.check_output(out)
-    if library := foreign.unemulated_library(*operands):
-        result = contraction.scaled_sum(unemulated(library, *operands), alpha, beta, out)
-        return result if out is None else foreign.assign(out, result)
-
-    def lent(*values: Array) -> Array:
-        return _contract_arrays(planned, values[:-1], values[-1], alpha, beta, settings, unemulated)
-
-    return foreign.call(lent, operands, out)
-
-
-def _contract_arrays(
-    planned: Network,
-    operands: Sequence[Array],
-    out: Any,
-    alpha: complex,
-    beta: complex,
-    settings: Settings,
-    unemulated: _Unemulated,
-) -> Any:
-    gpu = arrays.gpu_of(*operands, out)
-    shape = planned.shape_of(planned.output)
-    dtype = np.result_type(*[operand.dtype for operand in operands])
-    if dtype in EMULATED and (alpha.imag or beta.imag):
-        dtype = np.promote_types(dtype, np.complex64)
-    target = None
-    if out is not None:
-        target = arrays.as_output(out, gpu)
-        if target.shape != shape:
-            raise arrays.wrong_output_shape(target.shape, shape)
-        scaled = np.result_type(dtype, *(x for x in (alpha, beta) if x not in (0, 1)))
-        if not np.can_cast(scaled, target.dtype):
-            raise TypeError(f"cannot safely cast the {scaled} result to out's {target.dtype}")
-        dtype = np.promote_types(dtype, target.dtype)  # as in NumPy, a wider out widens the arithmetic
-
-    if dtype in EMULATED and (
-        planned.steps or alpha == 0 or _must_round_once(planned, dtype, beta, settings)
-    ):
-        if arrays.can_receive(target, shape, dtype):
-            result = target
+    out = door.as_output(out)
+    if not door.are_plain(*values, out):
+        if keywords.dtype is None and (library := door.own_library(settings, out, *values)):
+            result = unemulated.scaled_sum(by_library(library, *values), alpha, beta, out)
+            return result if out is None else door.assign(out, result)
+        numpy_arrays.check_labels(values, planned.labels)
+    operands, target = list(map(door.describe, values)), None if out is None else door.describe(out)
+    with Call(*operands, target) as call:
+        layouts, scalars = tuple([each.layout for each in operands]), Scalars.of(alpha, beta, settings)
+        scaling = (
+            complex
+            if alpha.imag or beta.imag
+            else type(alpha * beta)
+            if scalars.scaled or beta not in (0, 1)
+            else None
+        )
+        arguments = (
+            layouts,
+            target and target.layout,
+            scalars,
+            scaling,
+            keywords,
+            call.device,
+            call.library.row_major,
+        )
+        posed = cached(_pose, planned, *arguments, settings.without_address())
+        if settings.accuracy == "exact" and posed.dtype.kind in "fcO":
+            exact.check_operands(call, operands * (posed.emulated or posed.dtype.kind == "O"))
+            if posed.emulated and not scalars.fused:
+                exact.check_scalars(posed.rounding, alpha=alpha, beta=beta)
+        if posed.emulated:
+            result = target or call.library.empty(posed.result, posed.order)
+            Contraction(call, settings, posed.dtype, posed.rounding).run(
+                planned, operands, result, alpha, beta
+            )
         else:
-            result = target.astype(dtype) if target is not None and beta else arrays.empty(shape, dtype, gpu)
-        contraction.contract(planned, operands, result, alpha, beta, settings)
+            with call.site.operations():
+                array = _unemulated(call, planned, operands, target, alpha, beta, settings, by_library, posed)
+                if target:
+                    call.site.assign(call.view(target), array)
+                else:
+                    result = call.adopt(
+                        array if keywords.order is None else call.site.xp.asarray(array, order=posed.order),
+                        posed.order,
+                    )
+    if target:
+        target.library.note_write(out)
+        return out
+    return call.deliver(result)
+
+
+class _Posed(NamedTuple):
+    dtype: DType  # of the arithmetic
+    rounding: DType
+    emulated: bool
+    casts: bool  # whether the array library must be given operands of `dtype`
+    result: Layout
+    order: str
+
+
+def _pose(
+    planned: Network,
+    layouts: tuple[Layout, ...],
+    out: Layout | None,
+    scalars: Scalars,
+    scaling: type | None,
+    keywords: _Keywords,
+    device: Device,
+    row_major: bool,
+    settings: Settings,
+) -> _Posed:
+    """`scaling` is the Python type of alpha and beta, unless they are 0 or 1."""
+    shape, casting = planned.shape_of(planned.output), keywords.casting
+    dtype = own = np.result_type(*[layout.dtype for layout in layouts])
+    if keywords.dtype is not None:
+        dtype = keywords.dtype
+        if unsafe := [each.dtype for each in layouts if not np.can_cast(each.dtype, dtype, casting)]:
+            raise TypeError(f"cannot cast a {unsafe[0]} operand to dtype={dtype} under casting={casting!r}")
+    if dtype in EMULATED and scaling is complex:
+        dtype = np.promote_types(dtype, np.complex64)
+    if out:
+        door.check_output(out, device)
+        if out.shape != shape:
+            raise door.wrong_output_shape(out.shape, shape)
+        scaled = np.result_type(dtype, scaling(2)) if scaling else dtype
+        if not np.can_cast(scaled, out.dtype, casting):
+            raise TypeError(
+                f"cannot {'safely ' * (casting == 'safe')}cast the {scaled} result to out's {out.dtype}"
+            )
+        if keywords.dtype is None:
+            dtype = np.promote_types(dtype, out.dtype)  # as in NumPy, a wider out widens the arithmetic
+    rounding = exact.rounding_type(dtype, out and out.dtype, settings)
+    if settings.accuracy == "exact" and dtype.kind in "fc" and own.kind in (dtype.kind, "f"):
+        dtype = np.promote_types(dtype, own)  # a narrower `dtype` must not round the operands
+    # One operand is left to its library, unless that would round where the accuracy forbids it.
+    rounds = scalars.adds or scalars.scaled or len(set(planned.terms[0]) - {None}) > len(planned.output)
+    emulated = EMULATED.issuperset((dtype, rounding)) and bool(
+        planned.steps or not scalars.multiplies or (rounds and settings.exceeds(precision(dtype)))
+    )
+    fortran = keywords.order == "F" or (
+        keywords.order in ("A", "K") and all(each.is_packed("F") for each in layouts)
+    )
+    order = "F" if fortran and not row_major else "C"
+    return _Posed(
+        dtype,
+        rounding,
+        emulated,
+        bool(out) or dtype != own or rounding != own,
+        Layout.packed(shape, rounding, device, order),
+        order,
+    )
+
+
+def _unemulated(
+    call: Call,
+    planned: Network,
+    operands: Sequence[Operand],
+    out: Operand | None,
+    alpha: complex,
+    beta: complex,
+    settings: Settings,
+    by_library: _Unemulated,
+    posed: _Posed,
+) -> Any:
+    arrays = [call.array(each) for each in (*operands, *[out] * (beta != 0)) if each]
+
+    def evaluate(library: ModuleType, *arrays: Any) -> Any:
+        return unemulated.scaled_sum(by_library(library, *arrays[: len(operands)]), alpha, beta, arrays[-1])
+
+    if exact.needs_rationals(posed.dtype, settings) or exact.needs_rationals(posed.rounding, settings):
+        terms = sum(map(math.prod, planned.products())) or arrays[0].size
+        result = exact.by_rationals(
+            call, lambda *arrays: evaluate(np, *arrays), arrays, posed.rounding, terms
+        )
     else:
-        operands = [arrays.moved(operand, gpu) for operand in operands]
-        if target is not None:
-            operands = [arrays.cast(operand, dtype) for operand in operands]
-        result = contraction.scaled_sum(unemulated(arrays.library(gpu), *operands), alpha, beta, target)
-        if report.wanted():
-            for batch, m, n, k in planned.products():
-                report.publish(arrays.unemulated_report((m, n, k), batch, dtype, gpu, settings))
-
-    if target is None:
-        return result
-    if result is not target:
-        target[...] = result
-    return out
-
-
-def _must_round_once(planned: Network, dtype: arrays.DType, beta: complex, settings: Settings) -> bool:
-    """Whether a contraction of one operand adds anything up, at an accuracy that its library cannot give."""
-    adds = beta != 0 or len(planned.operands[0].labels) > len(planned.output)
-    return adds and contraction.beyond_native(settings, dtype)
+        result = evaluate(
+            call.site.xp,
+            *(array.astype(posed.dtype, copy=False) if posed.casts else array for array in arrays),
+        )
+    if report.wanted():
+        for sizes in planned.products():
+            report.publish(unemulated.report_of(sizes, posed.dtype, call.device, settings))
+    return call.site.xp.asarray(result, None if out or posed.rounding == posed.dtype else posed.rounding)

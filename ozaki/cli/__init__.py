@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import ozaki
 from ozaki.cli.check import check
 from ozaki.cli.run import run
-from ozaki.settings import Options, resolve
+from ozaki.core.settings import Options, resolve
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -17,9 +17,9 @@ import scipy
 import ozaki
 from ozaki.cli.exact_error import largest_error
 from ozaki.cli.table import format_table
-from ozaki.operand import Array, on_gpu
+from ozaki.core.layout import Array, on_gpu
+from ozaki.core.settings import Method
 from ozaki.report import Report
-from ozaki.settings import Method
 
 _CPU_SIZE = 256
 _LARGEST_GPU_SIZE = 8192
@@ -83,7 +83,7 @@ def _check_cpu(size: int | None) -> list[str]:
 def _check_gpu(index: int, size: int | None) -> list[str]:
     import cupy
 
-    from ozaki.cuda.device import card
+    from ozaki.cuda.availability import card
 
     count = cupy.cuda.runtime.getDeviceCount()
     if index >= count:

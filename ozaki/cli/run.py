@@ -12,11 +12,11 @@ from pathlib import Path
 from types import ModuleType
 
 import ozaki
-from ozaki.api.patching.redirection import redirected
-from ozaki.api.patching.routes import BLAS_FUNCTIONS
 from ozaki.cli.stopwatch import Stopwatch
 from ozaki.cli.tally import Tally
-from ozaki.settings import Options, process_wide
+from ozaki.core.settings import Options, process_wide
+from ozaki.hooks.redirection import redirected
+from ozaki.hooks.routes import BLAS_FUNCTIONS
 
 _PRODUCTS = (*BLAS_FUNCTIONS, "matmul", "dot", "tensordot", "einsum", "grouped_matmul")
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ozaki.operand import on_gpu
+from ozaki.core.layout import on_gpu
 from ozaki.report import Report, record
 
 _MOST_IN_FLIGHT = 1024

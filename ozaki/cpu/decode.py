@@ -8,42 +8,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki import epilogue, layout
+from ozaki.core import epilogue
+from ozaki.core.site import Frame
+from ozaki.core.steps import Decode
 from ozaki.cpu import integers, panels, result
 from ozaki.cpu.multiply import stored_sums
-from ozaki.job import Job, Target
 from ozaki.planning.rows import scale_exponents
-from ozaki.planning.tiling import Block
-from ozaki.schemes.scheme import Budget, Scheme
-from ozaki.workspace import Buffer
+from ozaki.schemes.scheme import Scheme
 
 
-def decode(job: Job, budget: Budget, block: Block, sums: Buffer, target: Target) -> None:
-    scheme, steps = budget.scheme, target.epilogue
-    planes = stored_sums(scheme, block.out, sums)
-    left, right = map(scale_exponents, result.factor_rows(job, block), (budget.left, budget.right))
+def decode(step: Decode, frame: Frame) -> None:
+    (scheme, *scalings), target = step.budget, step.result
+    block, dtype, fused = target.block, target.out.stack.dtype, target.epilogue.fused
+    planes = stored_sums(scheme, block.out, step.sums, frame)
+    left, right = map(scale_exponents, result.factor_rows(target, frame), scalings)
     exponents = scheme.lowest_diagonal * scheme.digit_bits - left[:, :, None]
-    addends = result.optional(steps.addend, block.out)
+    addends = result.optional(target.addend, frame)
 
-    values = np.empty(block.out.shape, job.dtype)
+    values = np.empty(block.out.shape, dtype)
     for _, place in panels.strips(block.out):
         exponent = (exponents[place] - right[place[0], None, :]).ravel()
         strip = planes[:, place[0], place[1]].reshape(len(scheme.diagonals), len(scheme.sums), -1)
-        for part, name in enumerate(["real", "imag"] if job.dtype.kind == "c" else ["real"]):
+        for part, name in enumerate(["real", "imag"] if dtype.kind == "c" else ["real"]):
             out, limbs = getattr(values[place], name), _integers(scheme, strip, part)
-            if target.fused:
+            if fused:
                 y = np.zeros_like(out) if addends is None else getattr(addends[place], name)
-                out.flat = _fused(limbs, exponent, steps.alpha.real, steps.beta.real, y.ravel())
+                out.flat = _fused(limbs, exponent, frame.alpha.real, frame.beta.real, y.ravel())
             else:
                 out.flat = integers.rounded(limbs, exponent, out.dtype)
-    if not target.fused:
-        values = epilogue.combined(steps.alpha, values, steps.beta, addends)
-    result.store(
-        target,
-        block.out,
-        values,
-        result.proved(job, block, target) & layout.in_triangle(block.out, job.triangle),
-    )
+    if not fused:
+        values = epilogue.combined(frame.alpha, values, frame.beta, addends)
+    result.store(target, frame, values, result.proved(target, frame))
 
 
 def _integers(scheme: Scheme, sums: NDArray[Any], part: int) -> integers.Limbs:

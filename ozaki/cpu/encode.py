@@ -3,43 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.core.job import Planes
+from ozaki.core.site import Frame
+from ozaki.core.steps import Encode, Panel
 from ozaki.cpu import panels
-from ozaki.job import Factor, Planes
 from ozaki.planning.rows import scale_exponents
 from ozaki.schemes.scheme import Encoding
-from ozaki.workspace import typed
 
 LIMB_BITS = 32
 
 
-def stored(planes: Planes) -> NDArray[np.int8]:
+def stored(planes: Planes, frame: Frame) -> NDArray[np.int8]:
     """plane × matrix × row × column"""
-    return typed(planes.buffer, np.int8, (planes.encoding.planes, *planes.window.shape))
+    return frame.records(planes.at, np.int8, (planes.encoding.planes, *planes.window.shape))
 
 
-def encode(factor: Factor, planes: Planes) -> None:
-    out = stored(planes)
-    for strip, (matrices, some_rows) in panels.strips(planes.window):
-        rows = panels.records(factor.rows, factor.stack, strip)
-        parts, shifts = panels.parts(factor, strip), panels.shifts(factor, strip)
+def encode(step: Encode, frame: Frame) -> None:
+    for panel, planes in step.sides:
+        _encode(panel, planes, frame)
+
+
+def _encode(panel: Panel, planes: Planes, frame: Frame) -> None:
+    out, records = stored(planes, frame), panels.records(panel.rows, planes.window, frame)
+    for strip, (matrices, some_rows) in panels.strips(panel.view.window):
+        rows = records[matrices, some_rows]
+        parts, shifts = panels.parts(panel, strip, frame), panels.shifts(panel, frame)
         parts[:, rows["nonfinite"] != 0] = 0
         if planes.encoding.family:
-            exponents = scale_exponents(rows, planes.scaling).astype(np.int32)
-            integers = np.rint(np.ldexp(parts, exponents[..., None] + shifts))
+            exponents = scale_exponents(rows, planes.scaling).astype(np.int32)[..., None] + shifts
             bits = planes.encoding.digit_bits or planes.scaling.integer_bits
-            for plane, residues in enumerate(_residues(integers, planes.encoding, bits)):
+            for plane, residues in enumerate(_residues(parts, exponents, planes.encoding, bits)):
                 out[plane, matrices, some_rows] = residues
         else:
             sixteenths = panels.magnitudes(parts, 4 - rows["unit"][..., None] + shifts)
             out[0, matrices, some_rows] = np.minimum(sixteenths >> 4, 127)
 
 
-def _residues(integers: NDArray[np.float64], encoding: Encoding, bits: int) -> Iterator[NDArray[np.float64]]:
-    for digit in _digits(integers, encoding.digits, encoding.digit_bits):
+def _residues(
+    parts: NDArray[np.float64], exponents: NDArray[np.int32], encoding: Encoding, bits: int
+) -> Iterator[NDArray[np.float64]]:
+    # The digits below an entry's last bit are left out of its scale, which could otherwise overflow.
+    zeros = np.maximum(np.frexp(parts)[1] - 53 + exponents, 0) // bits if encoding.digits > 1 else 0
+    integers = np.rint(np.ldexp(parts, exponents - zeros * bits))
+    for digit in _digits(integers, encoding.digits, encoding.digit_bits, zeros):
         limbs = np.array(list(_digits(digit, -(-bits // LIMB_BITS), LIMB_BITS)))
         flat = limbs.reshape(len(limbs) * len(digit), -1)
         for modulus, *shares in encoding.family[: encoding.forms]:
@@ -52,13 +63,15 @@ def _residues(integers: NDArray[np.float64], encoding: Encoding, bits: int) -> I
             yield (127 - small + np.floor(small / modulus) * modulus).reshape(digit.shape[1:])
 
 
-def _digits(integers: NDArray[np.float64], count: int, bits: int) -> Iterator[NDArray[np.float64]]:
-    """Balanced digits from the lowest up; all but the last lie in [−base/2, base/2). Every step is exact."""
+def _digits(
+    integers: NDArray[np.float64], count: int, bits: int, zeros: Any = 0
+) -> Iterator[NDArray[np.float64]]:
+    """Balanced digits from the lowest up, after so many zeros. All but the last lie in [−base/2, base/2)."""
     base = 2.0**bits
-    for _ in range(count - 1):
+    for number in range(count - 1):
         rest = np.rint(integers / base)
         digit = integers - rest * base
         carry = digit == base / 2
-        yield np.where(carry, -digit, digit)
-        integers = rest + carry
+        yield np.where(number < zeros, 0, np.where(carry, -digit, digit))
+        integers = np.where(number < zeros, integers, rest + carry)
     yield integers

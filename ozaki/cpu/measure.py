@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.core.site import Frame
+from ozaki.core.steps import Measure
 from ozaki.cpu import panels
-from ozaki.job import Factor
-from ozaki.operand import Window
 from ozaki.planning.rows import ROW, Summary, spans
 from ozaki.schemes.scheme import CHUNK
-from ozaki.workspace import Buffer, typed
 
 NO_TOP, NO_LOWEST = -(2**20), 2**20
 MAGNITUDE_BITS = 10  # a chunk's largest part lands in [2^10, 2^11)
@@ -25,12 +24,13 @@ SUM_FRACTION, SQUARE_FRACTION = 18, 8  # extra bits kept when chunks are merged
 MARGIN = 2.0**-10  # covers every floating-point rounding of the proof
 
 
-def measure(factor: Factor, window: Window, scratch: Buffer, summaries: Buffer, slot: int) -> None:
-    for strip, _ in panels.strips(window):
-        rows = _rows(panels.parts(factor, strip), panels.shifts(factor, strip))
-        panels.records(factor.rows, factor.stack, strip)[...] = rows
-    summary = typed(summaries, float, (slot + 1, len(Summary._fields)))[slot]
-    np.maximum(summary, _summary(panels.records(factor.rows, factor.stack, window)), out=summary)
+def measure(step: Measure, frame: Frame) -> None:
+    for panel, _, at, first in step.sides:
+        rows = panels.records(panel.rows, panel.view.window, frame)
+        for strip, place in panels.strips(panel.view.window):
+            rows[place] = _rows(panels.parts(panel, strip, frame), panels.shifts(panel, frame))
+        summary = frame.records(at, float, (len(Summary._fields),))
+        np.maximum(0 if first else summary, _summary(rows), out=summary)
 
 
 def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArray[Any]:

@@ -7,35 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.core.job import Planes
+from ozaki.core.site import Frame
+from ozaki.core.stack import Address, Window
+from ozaki.core.steps import Multiply
 from ozaki.cpu import panels
 from ozaki.cpu.encode import stored
-from ozaki.job import Planes
-from ozaki.operand import Triangle, Window
-from ozaki.planning.tiling import Block
 from ozaki.schemes.scheme import Scheme
-from ozaki.workspace import Buffer, typed
 
 
-def stored_sums(scheme: Scheme, out: Window, buffer: Buffer) -> NDArray[Any]:
+def stored_sums(scheme: Scheme, out: Window, at: Address, frame: Frame) -> NDArray[Any]:
     """plane × matrix × row × column"""
-    return typed(buffer, np.int64 if scheme.wide else np.uint8, (scheme.planes, *out.shape))
+    return frame.records(at, np.int64 if scheme.wide else np.uint8, (scheme.planes, *out.shape))
 
 
-def can_halve(scheme: Scheme) -> bool:
-    """Strassen's algorithm would give the same sums."""
-    return False
-
-
-def multiply(
-    scheme: Scheme, left: Planes, right: Planes, block: Block, sums: Buffer, triangle: Triangle | None
-) -> None:
-    """Add the products over the block's part of k to the sums; the first part starts them afresh."""
+def multiply(step: Multiply, frame: Frame) -> None:
+    scheme, left, right, block = step[:4]
 
     def plane(planes: Planes, window: Window, digit: int, form: int) -> NDArray[np.float64]:
-        entries = stored(planes)[digit * planes.encoding.forms + form][panels.within(window, planes.window)]
+        entries = stored(planes, frame)[digit * planes.encoding.forms + form][
+            panels.within(window, planes.window)
+        ]
         return entries.reshape(*window.batch_shape, *window.shape[1:]).astype(float)
 
-    outputs = iter(stored_sums(scheme, block.out, sums))
+    outputs = iter(stored_sums(scheme, block.out, step.sums, frame))
     for diagonal in scheme.diagonals:
         for each in scheme.sums:
             out = next(outputs)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki import layout
-from ozaki.job import Factor
-from ozaki.operand import Stack, Window
+from ozaki.core import windows
+from ozaki.core.job import Levels
+from ozaki.core.layout import Layout
+from ozaki.core.site import Frame, host_array
+from ozaki.core.stack import View, Window
+from ozaki.core.steps import Panel, Table
 from ozaki.planning.rows import ROW
 from ozaki.planning.tiling import row_windows
-from ozaki.workspace import Buffer, typed
 
 STRIP_ENTRIES = 2**14  # worked on at once, so that NumPy's temporaries stay small and in cache
 
@@ -29,25 +31,29 @@ def strips(window: Window) -> Iterator[tuple[Window, tuple[slice, ...]]]:
         )
 
 
-def values(stack: Stack, window: Window) -> NDArray[Any]:
-    entries = layout.read(stack, window)
-    return entries.conj() if stack.conjugate else entries
+def values(view: View, frame: Frame) -> NDArray[Any]:
+    entries = windows.read(view, frame)
+    return entries.conj() if view.stack.conjugate else entries
 
 
-def parts(factor: Factor, window: Window) -> NDArray[np.float64]:
+def parts(panel: Panel, strip: Window, frame: Frame) -> NDArray[np.float64]:
     """The real and, if any, imaginary parts: part × matrix × row × column."""
-    entries = values(factor.stack, window)
+    entries = values(View(panel.view.stack, strip), frame)
     return np.array([entries.real, entries.imag] if entries.dtype.kind == "c" else [entries], dtype=float)
 
 
-def shifts(factor: Factor, window: Window) -> NDArray[np.int32] | int:
-    if factor.shifts is None:
-        return 0
-    return typed(factor.shifts, np.int32, (factor.stack.columns,))[window.slices[2]]
+def shifts(panel: Panel, frame: Frame) -> NDArray[np.int32] | int:
+    columns = panel.view.window.columns
+    return frame.records(panel.shifts, np.int32, (columns.stop,))[columns.start :] if panel.shifts else 0
 
 
-def records(buffer: Buffer, stack: Stack, window: Window, dtype: np.dtype[Any] = ROW) -> NDArray[Any]:
-    return typed(buffer, dtype, (stack.count, stack.rows))[window.slices[:2]]
+def records(table: Table, window: Window, frame: Frame, dtype: np.dtype[Any] = ROW) -> NDArray[Any]:
+    strides = table.pitch * dtype.itemsize, dtype.itemsize
+    return host_array(Layout(window.shape[:2], strides, dtype, None), frame[table.first])
+
+
+def levels(stored: Levels, out: Window, frame: Frame) -> NDArray[np.uint8]:
+    return frame.records(stored.at, np.uint8, stored.window.shape)[within(out, stored.window)]
 
 
 def spread(array: NDArray[Any], window: Window, out: Window) -> NDArray[Any]:

@@ -1,28 +1,28 @@
-"""Repair: compute the entries that decode left out, in the result's own precision. Kernel: repair.cu."""
+"""Repair: compute the entries that decode left out, in floating point. Kernel: repair.cu."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ozaki import epilogue, layout
+from ozaki.core import epilogue, windows
+from ozaki.core.site import Frame
+from ozaki.core.steps import Repair
 from ozaki.cpu import panels, result
-from ozaki.job import Job, Target
-from ozaki.planning.tiling import Block
 
 
-def repair(job: Job, block: Block, target: Target) -> None:
-    failing = ~result.proved(job, block, target) & layout.in_triangle(block.out, job.triangle)
+def repair(step: Repair, frame: Frame) -> None:
+    target, block = step.result, step.result.block
+    failing = ~result.proved(target, frame) & windows.in_triangle(block.out, target.triangle)
     if not failing.any():
         return
-    left, right = panels.values(job.left.stack, block.left), panels.values(job.right.stack, block.right)
+    left, right = panels.values(step.left, frame), panels.values(step.right, frame)
     lefts, rights = (
         panels.spread(np.arange(side.shape[0]), side, block.out) for side in (block.left, block.right)
     )
-    values = np.zeros(failing.shape, job.dtype)
+    values = np.zeros(failing.shape, target.out.stack.dtype)
     for matrix in np.flatnonzero(failing.any(axis=(1, 2))):
         rows, columns = (np.flatnonzero(failing[matrix].any(axis=axis)) for axis in (1, 0))
         a, b = left[lefts[matrix], rows], right[rights[matrix], columns]
-        values[matrix][np.ix_(rows, columns)] = np.matmul(a, b.T, dtype=job.dtype)
-    steps = target.epilogue
-    values = epilogue.combined(steps.alpha, values, steps.beta, result.optional(steps.addend, block.out))
-    result.store(target, block.out, values, failing)
+        values[matrix][np.ix_(rows, columns)] = np.matmul(a, b.T, dtype=np.result_type(a, b, values))
+    values = epilogue.combined(frame.alpha, values, frame.beta, result.optional(target.addend, frame))
+    result.store(target, frame, values, failing)

@@ -7,40 +7,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki import epilogue, layout
+from ozaki.core import epilogue, windows
+from ozaki.core.site import Frame
+from ozaki.core.stack import View
+from ozaki.core.steps import Result
 from ozaki.cpu import panels
-from ozaki.job import Job, Target
-from ozaki.operand import Stack, Window
-from ozaki.planning.tiling import Block
-from ozaki.workspace import typed
 
 
-def factor_rows(job: Job, block: Block) -> tuple[NDArray[Any], NDArray[Any]]:
+def factor_rows(result: Result, frame: Frame) -> list[NDArray[Any]]:
     """The records of the block's rows and columns, for each matrix of the result."""
-    left, right = (
-        panels.spread(panels.records(factor.rows, factor.stack, window), window, block.out)
-        for factor, window in ((job.left, block.left), (job.right, block.right))
-    )
-    return left, right
+    sides = (result.left_rows, result.block.left), (result.right_rows, result.block.right)
+    return [
+        panels.spread(panels.records(table, window, frame), window, result.block.out)
+        for table, window in sides
+    ]
 
 
-def proved(job: Job, block: Block, target: Target) -> NDArray[np.bool_]:
-    left, right = factor_rows(job, block)
+def proved(result: Result, frame: Frame) -> NDArray[np.bool_]:
+    left, right = factor_rows(result, frame)
     mask = (left["nonfinite"] == 0)[:, :, None] & (right["nonfinite"] == 0)[:, None, :]
-    if levels := target.levels:
-        mask &= (
-            typed(levels.buffer, np.uint8, levels.window.shape)[panels.within(block.out, levels.window)]
-            <= target.level
-        )
+    if result.levels:
+        mask &= panels.levels(result.levels, result.block.out, frame) <= result.level
     return mask
 
 
-def optional(stack: Stack | None, window: Window) -> NDArray[Any] | None:
-    return None if stack is None else layout.read(stack, window)
+def optional(view: View | None, frame: Frame) -> NDArray[Any] | None:
+    return None if view is None else windows.read(view, frame)
 
 
-def store(target: Target, window: Window, values: NDArray[Any], where: NDArray[np.bool_]) -> None:
-    values = epilogue.activated(values, optional(target.epilogue.bias, window), target.epilogue.activation)
-    if target.hermitian:
-        epilogue.make_diagonal_real(values, window.rows.start - window.columns.start)
-    layout.write(target.out, window, values, True if where.all() else where)
+def store(result: Result, frame: Frame, values: NDArray[Any], where: NDArray[np.bool_]) -> None:
+    values = epilogue.activated(values, optional(result.bias, frame), result.epilogue.activation)
+    if result.epilogue.hermitian:
+        epilogue.make_diagonal_real(values, -result.block.lead)
+    where = where & windows.in_triangle(result.block.out, result.triangle)
+    windows.write(result.out, frame, values, True if where.all() else where)

@@ -1,13 +1,34 @@
-"""The twin's stages, under the names that cuda/stages.py gives the GPU's."""
+"""Each kind of step, as the twin carries it out. cuda/stages.py has the GPU's."""
 
-from ozaki.cpu.decode import decode
-from ozaki.cpu.encode import encode
-from ozaki.cpu.measure import measure
-from ozaki.cpu.multiply import can_halve, multiply
-from ozaki.cpu.native import native
-from ozaki.cpu.prove import prove
-from ozaki.cpu.repair import repair
+from __future__ import annotations
 
-DEVICE = "cpu"
+import functools
+from collections.abc import Callable
+from typing import Any
 
-__all__ = ["DEVICE", "can_halve", "decode", "encode", "measure", "multiply", "native", "prove", "repair"]
+import numpy as np
+
+from ozaki.core import epilogue, steps
+from ozaki.core.site import Action
+from ozaki.cpu import blas, decode, encode, judge, measure, multiply, prove, repair
+
+_STAGES: dict[type, Callable[..., Any]] = {
+    steps.Measure: measure.measure,
+    steps.Judge: judge.judge,
+    steps.Prove: prove.prove,
+    steps.Encode: encode.encode,
+    steps.Multiply: multiply.multiply,
+    steps.Decode: decode.decode,
+    steps.Repair: repair.repair,
+    steps.Copy: epilogue.copy,
+    steps.Finish: epilogue.finish,
+}
+
+
+def link(step: steps.Step) -> Action:
+    action = blas.link(step) if isinstance(step, steps.Blas) else functools.partial(_STAGES[type(step)], step)
+    action = np.errstate(all="ignore")(action)  # like the BLAS, we give Inf and NaN without a word
+    gate = getattr(step, "gate", None)
+    if gate is None:
+        return action
+    return lambda frame: frame.records(gate.verdict, np.int64, ()) == gate.level and action(frame)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ozaki.cuda import compiler, variants
+from ozaki.cuda.launches import SHARED_BYTES
 from ozaki.cuda.variants import Variant
 from ozaki.schemes import ozaki1, ozaki2, strassen
 
@@ -24,15 +25,16 @@ def _variants(architecture: str) -> Iterator[Variant]:
     real, double_complex, single_complex = map(np.dtype, (np.float64, np.complex128, np.complex64))
     usual = ozaki2.scheme(14, (False, False))
     for wide in False, True:
-        yield variants.multiply("multiply_hopper" if hopper else "multiply_ampere", wide)
+        yield variants.multiply("multiply_hopper" if hopper else "multiply_ampere", wide, False)
     yield variants.measure(real, False)
     yield variants.encode(real, False, usual.left.family, 2, 0)
     yield variants.decode(real, usual, True, False)
     yield variants.repair(double_complex, real, double_complex)
+    yield variants.JUDGE
     yield variants.PROVE
     if hopper:
         slices, bands = ozaki1.triangle(4, (True, True)).scheme, ozaki2.scheme(27, (False, False), (2, 2))
-        yield variants.multiply("multiply_hopper", False, halved=True)
+        yield variants.multiply("multiply_hopper", False, True)
         yield variants.encode(real, False, usual.left.family, 2, 0, strassen.LEFT)
         yield variants.measure(single_complex, True)
         yield variants.encode(single_complex, True, slices.left.family, 1, slices.digit_bits)
@@ -47,7 +49,7 @@ def _compiled(architecture: str, variant: Variant) -> bool:
     registers, static = (
         max(map(int, re.findall(rf"(\d+) {what}", log)), default=0) for what in ("registers", "bytes smem")
     )
-    shared = static + variants.GEMM_SHARED_BYTES.get(variant.source, 0)
+    shared = static + SHARED_BYTES.get(variant.source, 0)
     good = registers > 0 and shared <= 1024 * SHARED_LIMITS[architecture] and "warning" not in log.lower()
     print(
         f"{architecture:7}{variant.source:16}{registers:4} registers{shared:7} bytes shared",

@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from ozaki.core.site import KernelError
+
 Macros: TypeAlias = tuple[tuple[str, object], ...]
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -65,7 +67,7 @@ def build(kernel: str, macros: Macros, architecture: str, flags: tuple[str, ...]
         text = log.rstrip(b"\0").decode(errors="replace")
         if failed:
             major, minor = nvrtc_version()
-            raise RuntimeError(f"NVRTC {major}.{minor} cannot compile {kernel}.cu for {architecture}: {text}")
+            raise KernelError(f"NVRTC {major}.{minor} cannot compile {kernel}.cu for {architecture}: {text}")
         binary = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
         _checked(nvrtc.nvrtcGetCUBIN(program, binary))
         return binary, text
@@ -83,7 +85,7 @@ def nvrtc_version() -> tuple[int, int]:
 
 def _checked(outcome: tuple[Any, ...]) -> Any:
     if outcome[0]:
-        raise RuntimeError(f"NVRTC failed: {outcome[0].name}")
+        raise KernelError(f"NVRTC failed: {outcome[0].name}")
     return outcome[-1]
 
 

@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ozaki.cuda.compiler import Macros
-from ozaki.job import FEW_REPAIRS, REPAIR_TILE
+from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import Form, Scheme
-
-# Dynamic shared memory: the stages, and for Hopper the barriers and room to align.
-GEMM_SHARED_BYTES = {"multiply_hopper": 4 * 48 * 1024 + 64 + 1024, "multiply_ampere": 3 * 32 * 1024}
 
 
 class Variant(NamedTuple):
@@ -71,13 +68,13 @@ def encode(
     forms = _listed(map(row, family, (*family[1:], None))) or "{}"
     macros = {"ELEMENT": element.name, "BALANCED": balanced, "WORDS": words, "FORMS": forms}
     if links:
-        return _variant("encode_halves", **macros, LINKS=_table(links))
+        return _variant("encode_strassen", **macros, LINKS=_table(links))
     return _variant("encode", **macros, DIGIT_BITS=digit_bits)
 
 
 @functools.cache
-def multiply(source: str, wide: bool, halved: bool = False) -> Variant:
-    return _variant(source, WIDE=wide, STRASSEN=halved, STRASSEN_STEPS=_table(strassen.STEPS))
+def multiply(source: str, wide: bool, with_strassen: bool) -> Variant:
+    return _variant(source, WIDE=wide, STRASSEN=with_strassen, STRASSEN_STEPS=_table(strassen.STEPS))
 
 
 class Term(NamedTuple):
@@ -151,4 +148,5 @@ def repair(result: np.dtype[Any], left: np.dtype[Any], right: np.dtype[Any]) -> 
     return _variant("repair", **types, PLAIN=False, SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)
 
 
+JUDGE = _variant("judge")
 PROVE = _variant("prove", SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)

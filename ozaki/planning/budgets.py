@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -11,10 +10,10 @@ from ozaki.planning.rows import Summary
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import CHUNK, Budget, Kinds, Scaling, Scheme
 
-WIDEST_EXACT = 940  # bits from a row's highest set bit to its lowest; scaled, it must still be a float64
+WIDEST_SPAN = 940  # bits from a row's highest set bit to its lowest, up to which its span is a float64
+NEVER_EXACT = Summary._make([math.inf] * len(Summary._fields))
 
 
-@functools.lru_cache(maxsize=1024)
 def ordinary(promise: Promise) -> Scheme:
     """The scheme that well-scaled data takes."""
     bits = promise.accuracy if isinstance(promise.accuracy, int) else promise.precision
@@ -29,16 +28,6 @@ def ordinary(promise: Promise) -> Scheme:
     return ozaki2.scheme(count, promise.kinds)
 
 
-@functools.lru_cache(maxsize=1024)
-def likeliest(promise: Promise) -> Budget | None:
-    """The Ozaki-II budget that well-scaled data takes, where it does not depend on the data."""
-    if promise.method != "ozaki2" or promise.accuracy == "exact":
-        return None
-    if isinstance(promise.accuracy, int):
-        return fixed_point(promise)
-    return _evenly_shared(ordinary(promise), promise.kinds)
-
-
 def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None) -> Iterator[Budget]:
     """Budgets in rising order, from one below which nothing could be proved."""
     if promise.method == "ozaki1":
@@ -47,7 +36,7 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
             if max_bits is None or ozaki1.bits_kept(slices) <= max_bits:
                 yield ozaki1.triangle(slices, promise.kinds)
         return
-    spans = max(left.span, 1), max(right.span, 1)
+    spans = _exact_room(left), _exact_room(right)
     limits = _largest_room(left, max_bits), _largest_room(right, max_bits)
     # With less room, a factor that rounds would use up the tolerance alone, whatever its rows.
     hopeless = 2.0 ** (promise.precision - (2 if promise.accuracy == "entrywise" else 5))
@@ -59,20 +48,28 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
             yield budget
 
 
+def _exact_room(side: Summary) -> float:
+    """The span, rounded up to three bits so that like data shares its programs."""
+    fraction, exponent = math.frexp(max(side.span, 1))
+    return math.ldexp(math.ceil(8 * fraction), exponent - 3) if side.width <= WIDEST_SPAN else math.inf
+
+
 def _largest_room(side: Summary, max_bits: int | None) -> float:
     if max_bits is None or not side.norm or side.width <= max_bits:
         return math.inf
     return 0.999 * 2.0 ** min(max_bits, 1000) / side.inverse_norm
 
 
-def exact(promise: Promise, left: Summary, right: Summary) -> Budget | None:
-    """The budget under which nothing is rounded or dropped, if the rows are narrow enough for one."""
-    if max(left.width, right.width) > WIDEST_EXACT:
-        return None
+def exact(promise: Promise, left: Summary, right: Summary) -> Budget:
+    """The budget under which nothing is rounded or dropped."""
     if promise.method == "ozaki1":
         return ozaki1.rectangle(left.width, right.width, promise.kinds)
-    a, b = max(left.span, 1), max(right.span, 1)
-    return ozaki2.holding(Scaling(a, True), Scaling(b, True), a * b, promise.k, promise.kinds)
+    rooms = _exact_room(left), _exact_room(right)
+    a, b = (
+        Scaling(room, True) if room < math.inf else Scaling(1.0, False, int(side.width) - 1)
+        for room, side in zip(rooms, (left, right), strict=True)
+    )
+    return ozaki2.holding(a, b, math.prod(rooms), promise.k, promise.kinds)
 
 
 def fixed_point(promise: Promise, norms: tuple[float, float] = (math.inf, math.inf)) -> Budget:
@@ -89,16 +86,15 @@ def fixed_point(promise: Promise, norms: tuple[float, float] = (math.inf, math.i
     return ozaki2.holding(scalings[0], scalings[1], size, promise.k, promise.kinds)
 
 
-def for_any_partner(promise: Promise, own: Summary) -> Budget | None:
+def for_any_partner(promise: Promise, own: Summary) -> Budget:
     """What to encode a prepared factor for: a partner like itself, or a somewhat harder one."""
     if promise.accuracy == "exact":
         return exact(promise, own, own._replace(span=max(own.span * 2**8, 2.0 ** (promise.precision + 36))))
     if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
         return fixed_point(promise)
     usual = ordinary(promise).gemms
-    never_exact = own._replace(span=math.inf, width=math.inf)
     rising = [
-        budget for budget in ladder(promise, never_exact, never_exact, None) if budget.scheme.gemms >= usual
+        budget for budget in ladder(promise, NEVER_EXACT, NEVER_EXACT, None) if budget.scheme.gemms >= usual
     ]
     return next((budget for budget in rising[:3] if worst_case(promise, budget, own, own) <= 1), rising[0])
 
@@ -107,17 +103,11 @@ def of_kinds(budget: Budget, kinds: Kinds) -> Budget:
     """The evenly shared budget of the same size, for factors of other kinds."""
     if budget.scheme.method == "ozaki1":
         return ozaki1.triangle(budget.scheme.left.digits, kinds)
-    return _evenly_shared(budget.scheme, kinds)
-
-
-def _evenly_shared(like: Scheme, kinds: Kinds) -> Budget:
-    count = len({each.modulus for each in like.sums})
+    count = len({each.modulus for each in budget.scheme.sums})
     return ozaki2.shared_out(count, kinds, (math.inf, math.inf), (math.inf, math.inf))
 
 
-def bits_kept(scaling: Scaling, side: Summary | None) -> int:
+def bits_kept(scaling: Scaling, side: Summary) -> int:
     """The most bits that any row keeps, counted from its largest entry."""
-    if side is None:
-        return math.frexp(scaling.room)[1]
     room = scaling.room * side.inverse_norm if scaling.by_norm else scaling.room
-    return min(math.frexp(room)[1], int(side.width))
+    return min(math.frexp(room)[1] + scaling.octaves, int(side.width))

@@ -5,11 +5,11 @@ Estimates follow from the shape and a fixed profile of the card, never from timi
 
 from __future__ import annotations
 
-import functools
+import os
 from typing import NamedTuple
 
-from ozaki.operand import Shape
-from ozaki.planning import budgets, head_start
+from ozaki.core.stack import Shape
+from ozaki.planning import budgets
 from ozaki.planning.proof import Promise
 from ozaki.planning.tiling import TILE, TILE_OVERHEAD, padded
 from ozaki.schemes.scheme import CHUNK, Kinds, Scheme
@@ -38,14 +38,16 @@ _RATES = {
 }
 
 STAGE_BYTES_PER_CYCLE = 11.8  # the most that a multiprocessor gets through, however fast the memory
-HOST_WORK_SECONDS = 560e-6  # no emulated call is shorter
-IDLE_SECONDS = 260e-6  # how long the GPU waits for the host in one
-HEAD_START_SECONDS = 200e-6  # the part of that which encoding ahead can fill
+HOST_WORK_SECONDS = 70e-6  # no emulated call is shorter
+LAUNCH_SECONDS = 15e-6  # what the GPU loses between the kernels of one
+PLANNING_SECONDS = 120e-6  # and what it loses more when the host must pick the budget
 NATIVE_CALL_SECONDS = 10e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
 # How much longer cuBLAS takes if the result's leading dimension is odd, or for real data if k is.
 ODD_REAL, ODD_COMPLEX = 0.33, 0.15
-HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 4e11, 2e10, 1.5e10, 5e-4
+# A quick CPU, so that a host product leaves it only for a sure gain.
+HOST_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 7e10 * HOST_CORES, 2e10, 1e10, 5e-4
 
 
 def profile(
@@ -58,6 +60,28 @@ def profile(
 
 
 H200 = profile((9, 0), 132, 1.98e9, 4.8e12)
+
+
+class Card(NamedTuple):
+    """A GPU, as far as programs depend on it."""
+
+    number: int
+    name: str
+    capability: tuple[int, int]
+    memory: int
+    profile: Profile
+    gemm: str  # the source file of its INT8 kernel
+
+    @property
+    def architecture(self) -> str:
+        return "sm_{}{}".format(*self.capability) + "a" * (self.capability == (9, 0))
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why this card cannot emulate, if it cannot."""
+        if self.capability >= (8, 0):
+            return None
+        return f"there is no INT8 kernel for {self.name} ({self.architecture}); the oldest is for sm_80"
 
 
 class Work(NamedTuple):
@@ -109,33 +133,28 @@ def gemm_seconds(card: Profile, work: Work) -> float:
     return 2 * entries * (padded(shape.k, CHUNK) + TILE_OVERHEAD) / card.int8
 
 
-@functools.lru_cache(maxsize=4096)
 def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
     shape = work.shape
     tiles = shape.count * scheme.planes * -(-shape.m // TILE) * -(-shape.n // TILE) * work.share
     waves = tiles / (card.multiprocessors / 2)
     multiply = scheme.gemms * gemm_seconds(card, work) * -(-waves // 1) / waves
 
-    moved, fp64_steps, planes = 0.0, 0.0, 0.0
+    moved, fp64_steps = 0.0, 0.0
     sides = zip((shape.m, shape.n), shape.factor_counts, work.kinds, (scheme.left, scheme.right), strict=True)
     for (rows, count, is_complex, encoding), prepared in zip(sides, work.prepared, strict=True):
         if not prepared:
             entries = count * padded(rows, 32) * padded(shape.k, CHUNK) * work.share
             moved += entries * (2 * work.real_bytes * (1 + is_complex) + encoding.planes)
-            planes += entries * encoding.planes
             fp64_steps += entries * (1 + is_complex) * 6 * encoding.digits
     sum_bytes = scheme.planes * (16 if scheme.wide else 1.6)  # residues are stored while the next tile runs
     moved += (
         shape.count * shape.m * shape.n * work.share * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
     )
-    idle = IDLE_SECONDS
-    if scheme.method == "ozaki2" and planes <= head_start.MOST_BYTES and not any(work.prepared):
-        idle -= min(HEAD_START_SECONDS, 1.5 * planes / card.bandwidth)  # encode reads half as much again
+    idle = LAUNCH_SECONDS + PLANNING_SECONDS * (scheme.method != "ozaki2")
     busy = multiply + max(moved / card.bandwidth, 2 * fp64_steps / card.fp64)
     return max(idle + busy, HOST_WORK_SECONDS)
 
 
-@functools.lru_cache(maxsize=4096)
 def choose(card: Profile, work: Work, accuracy: str | int, native_allowed: bool) -> tuple[str, str]:
     """The method that should be fastest on well-scaled data, and the reason in words."""
     seconds = {"native": native_seconds(card, work)} if native_allowed else {}
@@ -147,12 +166,13 @@ def choose(card: Profile, work: Work, accuracy: str | int, native_allowed: bool)
     return best, f"{best} should be fastest: {estimates}"
 
 
-@functools.lru_cache(maxsize=4096)
 def worth_a_gpu(card: Profile, work: Work, emulated: bool) -> bool:
     """Whether host arrays are multiplied sooner on `card`, copies included, than on the CPU."""
     if not work.flops:
         return False
-    on_cpu = max(work.flops / HOST_FLOPS, work.bytes / HOST_BANDWIDTH) * (50 if emulated else 1)
+    on_cpu = max(work.flops * work.real_bytes / 8 / HOST_FLOPS, work.bytes / HOST_BANDWIDTH) * (
+        50 if emulated else 1
+    )
     scheme = budgets.ordinary(Promise("ozaki2", "normwise", work.precision, work.kinds, 1, 1))
     on_gpu = min(native_seconds(card, work), emulated_seconds(card, work, scheme))
     return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu

@@ -22,6 +22,8 @@ from ozaki.schemes import ozaki1
 from ozaki.schemes.scheme import Budget, Kinds
 
 LEVELS = 32  # of a ladder of budgets; the last means that none proves the entry
+REPAIR_TILE = 32  # repair looks at squares of this side
+FEW_REPAIRS = 12  # up to so many entries of a square get a dot product each; more cost the whole square
 TERMS = np.dtype(
     [*((name, "f4") for name in ("size", "weight", "mean", "deviation", "unit")), ("exact_from", "i4")]
 )
@@ -60,6 +62,10 @@ class Promise(NamedTuple):
         figure keeps its rms error at native's level on rows with a few large entries.
         """
         return math.sqrt(self.k) * (0.5 if self.accuracy == "entrywise" else 1 / 16)
+
+    def bound(self, used: float) -> float | None:
+        """The factor proved in place of 4√k, if no entry takes more than `used` of the tolerance."""
+        return None if isinstance(self.accuracy, int) else 1 + used * (4 * math.sqrt(self.least_k) - 1)
 
     def factors(self, budget: Budget) -> tuple[float, float]:
         per_tolerance = SLACK / self.tolerance
@@ -117,6 +123,6 @@ def row_terms(promise: Promise, rows: NDArray[np.void], rooms: Sequence[float]) 
     return terms
 
 
-def level_factors(promise: Promise, ladder: Sequence[Budget]) -> NDArray[np.float32]:
-    """`factors` for each level, kept clear of underflow."""
-    return np.maximum([promise.factors(budget) for budget in ladder], 2.0**-80).astype(np.float32)
+def level_factors(promise: Promise, ladder: Sequence[Budget]) -> tuple[tuple[float, float], ...]:
+    """`factors` for each level, kept clear of a float32's underflow."""
+    return tuple((max(a, 2.0**-80), max(b, 2.0**-80)) for a, b in map(promise.factors, ladder))

@@ -22,6 +22,7 @@ ROW = np.dtype(
         ("nonfinite", "i4"),
     ]
 )
+CHUNK_RECORD = 32  # bytes that measuring holds for each chunk of a row
 NORM_EXCESS, TOTAL_EXCESS = 1.0625, 1.5  # `norm` and `total` are at most this many times the truth
 
 
@@ -41,6 +42,9 @@ class Summary(NamedTuple):
     deviation_per_mean: float
 
 
+SUMMARY_BYTES = 8 * len(Summary._fields)
+
+
 def spans(rows: NDArray[np.void]) -> NDArray[np.float64]:
     return np.ldexp(rows["norm"].astype(float), np.minimum(rows["top"] - rows["lowest"], 1000))
 
@@ -54,4 +58,5 @@ def scale_exponents(rows: NDArray[np.void], scaling: Scaling) -> NDArray[np.int6
     """For each row, the largest s with 2ˢ · size ≤ room."""
     size = np.where(scaling.by_norm & (rows["norm"] > 0), rows["norm"], 1).astype(float)
     # The floor of the logarithm of a quotient is the exponent field of the difference of the bit patterns.
-    return ((np.float64(scaling.room).view(np.int64) - size.view(np.int64)) >> 52) - rows["top"]
+    octaves = (np.float64(scaling.room).view(np.int64) - size.view(np.int64)) >> 52
+    return octaves + scaling.octaves - rows["top"]

@@ -1,27 +1,21 @@
-"""The search for the cheapest budget that provably keeps an error bound.
-
-In order of cost, the proofs are: maxima over rows; each entry against the rows' moments; the maxima again
-after balancing; each entry against an INT8 product of magnitudes. What the best budget leaves is repaired,
-unless multiplying everything natively is cheaper.
-"""
+"""The cheapest plan that a given proof allows, and what it costs. engine/adp.py gathers the evidence."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki import pipeline
-from ozaki.job import FEW_REPAIRS, REPAIR_TILE, Factor, Job, Native, Plan, Trial
+from ozaki.core.job import Job, Levels, Repairs, Trial
 from ozaki.planning import budgets, proof
-from ozaki.planning.balance import balance, shifted
-from ozaki.planning.proof import Promise
-from ozaki.planning.rival import TILE_REPAIR, Rival
+from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE, Promise
+from ozaki.planning.race import TILE_REPAIR, Race
 from ozaki.planning.rows import Summary, most_nonzeros
 from ozaki.schemes.scheme import Budget
-from ozaki.settings import Settings
 
 # Costs are counted in full-size real INT8 products.
 NATIVE_ENTRY = 27  # to compute every entry natively; it makes fewer repairs cheaper within a tile too
@@ -33,142 +27,53 @@ MOMENTS_REACH = 0.9  # from 1 on, the moments prove nothing
 CONCENTRATED = 6  # past this, data is sparse, graded or wild
 
 SAMPLE_ROWS = 256
+BY_MAXIMA = "proved from row and column statistics"
+BY_NORMS = "enough moduli for these rows' norms"
+PREPARED = "the prepared planes are proved to suffice"
 EXACT_FACTORS = "the factors are exact in this many bits"
-HOPELESS = "native should be faster, as a sample of the entries shows"
 
 
-class Search:
-    """Tries ever dearer proofs, until the best plan so far is too cheap for the next one to pay."""
+class Plan(NamedTuple):
+    """How a product will be emulated."""
 
-    def __init__(self, job: Job, promise: Promise, settings: Settings, rival: Rival | None) -> None:
-        self.job, self.promise, self.settings, self.rival = job, promise, settings, rival
-        self.max_bits = settings.max_bits
-        self.avoid_repairs = settings.fallback != "native"
-        self.ordinary = budgets.ordinary(promise)
-        self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
-        self.cheap_enough = self.ordinary.gemms + FURTHER_PROOF * (1 + any(job.kinds))
-        self.nonfinite = pipeline.nonfinite_entries(job)
-        self.nonfinite_repair = self.parts * TILE_REPAIR * min(REPAIR_TILE * self.nonfinite / job.entries, 1)
-        self.near_miss, self.proof_gemms = False, 0
+    job: Job
+    budget: Budget
+    reason: str
+    summaries: tuple[Summary, Summary] | None = None
+    bound: float | None = None
+    failing: int | None = 0  # entries left to repair; None if only the device knows
+    repair_cost: float = 0
+    repairs: Repairs | None = None  # set if the failing entries are not just the non-finite ones
+    proof_gemms: int = 0
 
-    def run(self) -> Plan | Native:
-        job = self.job
-        if self.nonfinite == job.entries:
-            return Native("every entry meets an Inf or NaN", unproved=True)
-        best, rival = self.by_maxima(), self.rival
-        if self.promise.accuracy != "entrywise" or (self.settled(best) and not self.near_miss):
-            return self._against_native(best)
-        if rival and not rival.leaves_time(self.ordinary, magnitudes=False):
-            return self._without_further_proof(best, rival)
-        spread = _spread(job, job.left, job.right)
-        if spread < MOMENTS_REACH:
-            best = self._better(best, self._by_entries(magnitudes=False))
-        if self.settled(best):
-            return self._against_native(best)
-        if rival and not rival.leaves_time(self.ordinary, magnitudes=True):
-            return self._without_further_proof(best, rival)
-        concentrated = spread > CONCENTRATED
-        if (
-            rival
-            and (concentrated or rival.is_worth_a_sample())
-            and self._sample_is_hopeless(rival, concentrated)
-        ):
-            return Native(HOPELESS, unproved=True)
-        return self._against_native(self._dearer_proofs(best, may_balance=concentrated or not rival))
 
-    def _without_further_proof(self, best: Plan | None, rival: Rival) -> Plan | Native:
-        if best is None or rival.beats(best.budget.scheme, best.repair):
-            return Native("native should be faster than the further proof that this data needs")
-        return self._against_native(best)
+class Native(NamedTuple):
+    """Why a product will not be emulated."""
 
-    def _against_native(self, best: Plan | None) -> Plan | Native:
-        entries, proof_gemms = self.job.entries, self.proof_gemms
-        if best is None:
-            within = "" if self.max_bits is None else f" within max_bits={self.max_bits}"
-            return Native(f"no budget{within} proves the promise", True, proof_gemms)
-        unproved = bool(best.failing)
-        if best.failing and best.failing - self.nonfinite > entries / 2:
-            return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms)
-        if self.rival and self.rival.beats(best.budget.scheme, best.repair):
-            needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
-            return Native(
-                f"native should be faster than the {needs} that this data needs", unproved, proof_gemms
-            )
-        return best._replace(proof_gemms=proof_gemms) if proof_gemms else best
+    reason: str
+    unproved: bool = False
+    proof_gemms: int = 0
 
-    def _sample_is_hopeless(self, rival: Rival, concentrated: bool) -> bool:
-        """Whether the product of a few rows and columns, planned alone, already loses to native."""
-        job = self.job
-        if self.avoid_repairs or job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2:
-            return False
-        must_balance = not rival.leaves_time(self.ordinary, magnitudes=True, concentrated=concentrated)
-        if must_balance and _spread_of_zeros(job, job.left, job.right) > CONCENTRATED:
-            return True
-        with job.sampled(SAMPLE_ROWS) as sample:
-            if must_balance:
-                balanced = shifted(sample)
-                pipeline.measure(sample, balanced, wait=False)
-                return not balanced or _spread(sample, *balanced) > CONCENTRATED
-            pipeline.measure(sample, (sample.left, sample.right))
-            search = Search(sample, self.promise, self.settings, None)
-            best = search._dearer_proofs(search.by_maxima(), may_balance=concentrated)
-        # A sample scatters failures that may really share their tiles, so they get the lowest price.
-        return best is None or rival.beats(
-            best.budget.scheme, self.parts * TILE_REPAIR * (best.failing or 0) / sample.entries
-        )
 
-    def _dearer_proofs(self, best: Plan | None, may_balance: bool) -> Plan | None:
-        job, factors = self.job, (self.job.left, self.job.right)
-        balanced = may_balance and balance(job)
-        further = self.by_maxima() if balanced else None
-        if not self.settled(further):
-            self.proof_gemms = 1
-            further = self._better(further, self._by_entries(magnitudes=True))
-        if further is None or self._better(best, further) is best:
-            job.left, job.right = factors
-            return best
-        return further._replace(reason=further.reason + ", after balancing along k" * balanced)
+class Goal(NamedTuple):
+    """What a search is for, before any data is seen."""
 
-    def _cost(self, plan: Plan) -> tuple[bool, float]:
-        return self.avoid_repairs and plan.trial is not None, plan.budget.scheme.gemms + plan.repair
+    promise: Promise
+    max_bits: int | None
+    avoid_repairs: bool
+    race: Race | None  # if native may be chosen for its speed
 
-    def _better(self, first: Plan | None, second: Plan | None) -> Plan | None:
-        return min(filter(None, (first, second)), key=self._cost, default=None)
+    @property
+    def is_fixed_point(self) -> bool:
+        return isinstance(self.promise.accuracy, int) and self.promise.method == "ozaki2"
 
-    def settled(self, plan: Plan | None) -> bool:
-        return plan is not None and self._cost(plan) <= (False, self.cheap_enough + self.nonfinite_repair)
+    @property
+    def cheap_enough(self) -> int:
+        """The INT8 products up to which no further proof can pay."""
+        return budgets.ordinary(self.promise).gemms + FURTHER_PROOF * (1 + any(self.promise.kinds))
 
-    def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
-        """`used` is the most of the tolerance that an entry takes."""
-        bound = (
-            None
-            if isinstance(self.promise.accuracy, int)
-            else 1 + used * (4 * math.sqrt(self.promise.least_k) - 1)
-        )
-        return Plan(budget, reason, bound, self.nonfinite, self.nonfinite_repair)
-
-    def by_maxima(self) -> Plan | None:
-        promise, (left, right) = self.promise, self.job.summaries
-        for budget in self._prepared_budgets():
-            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
-                return self._plan(budget, "the prepared planes are proved to suffice", used)
-        # Rounding nothing is taken whenever it costs no more than ordinary data does.
-        exact = self._exact_budget(left, right)
-        if exact and exact.scheme.gemms <= self.ordinary.gemms:
-            return self._plan(exact, EXACT_FACTORS, 0)
-        for budget in budgets.ladder(promise, left, right, self.max_bits):
-            if exact and budget.scheme.gemms >= exact.scheme.gemms:
-                break
-            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
-                return self._plan(budget, "proved from row and column statistics", used)
-            if used == math.inf:  # no floor, at any budget
-                break
-            self.near_miss |= used < NEAR_MISS and budget.scheme is self.ordinary and not self.rival
-        return exact and self._plan(exact, EXACT_FACTORS, 0)
-
-    def _prepared_budgets(self) -> list[Budget]:
-        job = self.job
-        if self.max_bits is not None or not (job.left.budget or job.right.budget):
+    def prepared_budgets(self, job: Job) -> list[Budget]:
+        if self.max_bits is not None:
             return []
         made_for = sorted(filter(None, (job.left.budget, job.right.budget)), key=lambda each: each.left)
         alike = [(each, budgets.of_kinds(each, job.kinds)) for each in made_for]
@@ -176,62 +81,134 @@ class Search:
             new for old, new in alike if old.left == new.left and new.scheme.method == self.promise.method
         ]
 
-    def _exact_budget(self, left: Summary, right: Summary) -> Budget | None:
-        if max(left.width, right.width) > (self.max_bits or math.inf) or left.width + right.width > 240:
-            return None
-        return budgets.exact(self.promise, left, right)
 
-    def _by_entries(self, magnitudes: bool) -> Plan | None:
-        job, promise = self.job, self.promise
+class Search:
+    """The plans for a measured job. `nonfinite` counts its entries that meet an Inf or NaN."""
+
+    def __init__(self, goal: Goal, job: Job, summaries: tuple[Summary, Summary], nonfinite: int) -> None:
+        self.goal, self.promise, self.job, self.summaries, self.nonfinite = (
+            goal,
+            goal.promise,
+            job,
+            summaries,
+            nonfinite,
+        )
+        self.ordinary = budgets.ordinary(goal.promise)
+        self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
+        self.nonfinite_repair = self.parts * TILE_REPAIR * min(REPAIR_TILE * nonfinite / job.entries, 1)
+
+    def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
+        bound = self.promise.bound(used)
+        return Plan(self.job, budget, reason, self.summaries, bound, self.nonfinite, self.nonfinite_repair)
+
+    def _cost(self, plan: Plan) -> tuple[bool, float]:
+        return (
+            self.goal.avoid_repairs and plan.repairs is not None,
+            plan.budget.scheme.gemms + plan.repair_cost,
+        )
+
+    def best(self, *plans: Plan | None) -> Plan | None:
+        return min(filter(None, plans), key=self._cost, default=None)
+
+    def settles(self, plan: Plan | None) -> bool:
+        """Whether the plan is too cheap for a further proof to pay."""
+        return plan is not None and self._cost(plan) <= (
+            False,
+            self.goal.cheap_enough + self.nonfinite_repair,
+        )
+
+    def exact(self) -> Plan:
+        return self._plan(
+            budgets.exact(self.promise, *self.summaries), "nothing is rounded but the result", 0
+        )
+
+    def fixed_point(self) -> Plan:
+        left, right = self.summaries
+        return self._plan(budgets.fixed_point(self.promise, (left.norm, right.norm)), BY_NORMS, 0)
+
+    def by_maxima(self) -> Plan | None:
+        promise, (left, right), max_bits = self.promise, self.summaries, self.goal.max_bits
+        for budget in self.goal.prepared_budgets(self.job):
+            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
+                return self._plan(budget, PREPARED, used)
+        narrow = max(left.width, right.width) <= (max_bits or math.inf) and left.width + right.width <= 240
+        exact = budgets.exact(promise, left, right) if narrow else None
+        # Rounding nothing is taken whenever it costs no more than ordinary data does.
+        if not exact or exact.scheme.gemms > self.ordinary.gemms:
+            for budget in budgets.ladder(promise, left, right, max_bits):
+                if exact and budget.scheme.gemms >= exact.scheme.gemms:
+                    break
+                if (used := proof.worst_case(promise, budget, left, right)) <= 1:
+                    return self._plan(budget, BY_MAXIMA, used)
+                if used == math.inf:  # no floor, at any budget
+                    break
+        return exact and self._plan(exact, EXACT_FACTORS, 0)
+
+    def is_near_miss(self, best: Plan | None) -> bool:
+        """Whether a proof entry by entry would surely bring the budget down to the ordinary one."""
+        if best and best.budget.scheme.gemms <= self.ordinary.gemms:
+            return False
+        usual = (each for each in self.trial_ladder(magnitudes=False) if each.scheme is self.ordinary)
+        return any(proof.worst_case(self.promise, each, *self.summaries) < NEAR_MISS for each in usual)
+
+    def trial_ladder(self, magnitudes: bool) -> list[Budget]:
         # Levels under the ordinary one seldom pass, and the moments alone are wanted only for a cheap plan.
-        most = math.inf if magnitudes else self.cheap_enough
-        rising = budgets.ladder(promise, *job.summaries, self.max_bits)
+        most = math.inf if magnitudes else self.goal.cheap_enough
+        rising = budgets.ladder(self.promise, *self.summaries, self.goal.max_bits)
         worthwhile = itertools.takewhile(lambda budget: budget.scheme.gemms <= most, rising)
-        ladder = [each for each in worthwhile if each.scheme.gemms >= self.ordinary.gemms][: proof.LEVELS - 1]
-        if not ladder:
-            return None
-        left, right = (pipeline.rows_of(job, factor) for factor in (job.left, job.right))
-        trial = Trial(
-            job.workspace.upload(proof.row_terms(promise, left, [budget.left.room for budget in ladder])),
-            job.workspace.upload(proof.row_terms(promise, right, [budget.right.room for budget in ladder])),
-            proof.level_factors(promise, ladder),
-            magnitudes,
-        )
-        tallies, levels = pipeline.prove(job, trial)
+        return [each for each in worthwhile if each.scheme.gemms >= self.ordinary.gemms][: proof.LEVELS - 1]
+
+    def by_entries(
+        self, ladder: list[Budget], trial: Trial, tallies: NDArray[np.int64], levels: Levels | None
+    ) -> Plan | None:
+        """`tallies` has, for each level, the entries that it leaves and their cost in dot products."""
         reason = "proved entry by entry from " + (
-            "a product of magnitudes" if magnitudes else "row statistics"
+            "a product of magnitudes" if trial.magnitudes else "row statistics"
         )
-        plans: list[Plan] = []
+        plans = []
         for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
-            plan = self._plan(budget, reason, 1)
-            if failing > self.nonfinite:
-                repair = (
-                    dots * TILE_REPAIR * REPAIR_TILE**2 / FEW_REPAIRS + failing * NATIVE_ENTRY
-                ) / job.entries
-                plan = plan._replace(
-                    failing=failing, repair=self.parts * repair, trial=trial, level=level, levels=levels
-                )
-            plans.append(plan)
-            if plan.trial is None:
+            plans.append(self._plan(budget, reason, 1))
+            if failing <= self.nonfinite:
                 break
-        return min(plans, key=self._cost)
+            cost = (
+                dots * TILE_REPAIR * REPAIR_TILE**2 / FEW_REPAIRS + failing * NATIVE_ENTRY
+            ) / self.job.entries
+            plans[-1] = plans[-1]._replace(
+                failing=failing, repair_cost=self.parts * cost, repairs=Repairs(trial, level, levels)
+            )
+        return self.best(*plans)
+
+    def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:
+        entries, (_, max_bits, _, race) = self.job.entries, self.goal
+        if best is None:
+            within = "" if max_bits is None else f" within max_bits={max_bits}"
+            return Native(f"no budget{within} proves the promise", True, proof_gemms)
+        unproved = bool(best.failing)
+        if best.failing and best.failing - self.nonfinite > entries / 2:
+            return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms)
+        if race and race.is_lost(best.budget.scheme, best.repair_cost):
+            needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
+            return Native(
+                f"native should be faster than the {needs} that this data needs", unproved, proof_gemms
+            )
+        return best._replace(proof_gemms=proof_gemms)
 
 
-def _spread(job: Job, *factors: Factor) -> float:
+def spread(factors: Iterable[NDArray[np.void]]) -> float:
     """The product of the factors' typical deviation over mean. A row of which 1/n counts has √(n − 1)."""
-    samples = (_some_rows(job, factor) for factor in factors)
+    samples = map(_some_rows, factors)
     return math.prod(_median(rows["deviation"] / np.maximum(rows["mean"], 1e-30)) for rows in samples)
 
 
-def _spread_of_zeros(job: Job, *factors: Factor) -> float:
+def spread_of_zeros(factors: Iterable[NDArray[np.void]], k: int) -> float:
     """The part of it that no balancing can remove."""
-    samples = (_some_rows(job, factor) for factor in factors)
-    return math.prod(math.sqrt(max(_median(job.shape.k / most_nonzeros(rows)) - 1, 0)) for rows in samples)
+    return math.prod(
+        math.sqrt(max(_median(k / most_nonzeros(rows)) - 1, 0)) for rows in map(_some_rows, factors)
+    )
 
 
-def _some_rows(job: Job, factor: Factor) -> NDArray[np.void]:
-    rows = pipeline.rows_of(job, factor).ravel()
-    rows = rows[:: max(rows.size // SAMPLE_ROWS, 1)]
+def _some_rows(rows: NDArray[np.void]) -> NDArray[np.void]:
+    rows = rows.ravel()[:: max(rows.size // SAMPLE_ROWS, 1)]
     return rows.compress(rows["norm"] > 0)
 
 

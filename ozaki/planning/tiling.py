@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ozaki.operand import Shape, Triangle, Window
-from ozaki.schemes import strassen
+from ozaki.core.stack import MOST_AXES, Block, Shape, Triangle, Window, matrix_axes
 from ozaki.schemes.scheme import CHUNK
+from ozaki.schemes.strassen import PRODUCTS
 
 STRIP = 32  # planes are padded to this many rows
 GRANULE = 64  # blocks start on multiples of this, and sums are padded to it
@@ -36,18 +35,12 @@ class Footprint(NamedTuple):
     longest_k: int = 2**62
     limits: tuple[float, float, float] = (math.inf, math.inf, math.inf)
     shared: bool = False  # whether a block on the diagonal needs the left planes only
-    may_halve: bool = False  # whether the stages can take a level of Strassen's algorithm
+    may_strassen: bool = False  # whether the stages can take a level of Strassen's algorithm
 
     def plus(self, other: Footprint) -> Footprint:
         a, b, c = map(min, self.limits, other.limits)
         sizes = self.left + other.left, self.right + other.right, self.out + other.out
         return Footprint(*sizes, min(self.longest_k, other.longest_k), (a, b, c))
-
-
-class Block(NamedTuple):
-    left: Window
-    right: Window
-    out: Window
 
 
 class Tiling(NamedTuple):
@@ -56,26 +49,33 @@ class Tiling(NamedTuple):
     rows: int
     columns: int
     depth: int
-    halved: bool = False  # whether each block goes through Strassen's algorithm
+    strassen: bool = False  # whether each block goes through Strassen's algorithm
 
-    @functools.lru_cache(maxsize=1024)  # noqa: B019
     def buffers(self, footprint: Footprint) -> tuple[int, int, int]:
         """Bytes of the left planes, the right planes and the sums."""
         left, right = (math.prod(map(min, self.box, side)) for side in self.shape.factor_batches)
         if footprint.shared and self.rows == self.shape.m:
             right = 0
         return (
-            planes_bytes(left * footprint.left, self.rows, self.depth, self.halved),
-            planes_bytes(right * footprint.right, self.columns, self.depth, self.halved),
+            planes_bytes(left * footprint.left, self.rows, self.depth, self.strassen),
+            planes_bytes(right * footprint.right, self.columns, self.depth, self.strassen),
             math.prod(self.box) * footprint.out * padded(self.rows, GRANULE) * padded(self.columns, GRANULE),
         )
+
+    @property
+    def is_whole(self) -> bool:
+        return (self.rows, self.columns, self.depth, self.box) == self.shape[:4]
+
+    def slowdown(self, footprint: Footprint) -> float:
+        """How many times as long it takes as the uncut product."""
+        uncut = Tiling(self.shape, self.shape.batch, *self.shape[:3])
+        launches = math.prod(-(-size // extent) for size, extent in zip(uncut.box, self.box, strict=True))
+        times = [self.shape.count * (_cost(each, footprint) - LAUNCH_BYTES) for each in (self, uncut)]
+        return (times[0] + launches * LAUNCH_BYTES) / (times[1] + LAUNCH_BYTES)
 
     def blocks(self, triangle: Triangle | None = None) -> Iterator[Block]:
         """Each block once, with all of k. Neighbours share a factor, which then need not be encoded again."""
         shape, k = self.shape, range(self.shape.k)
-        if (self.box, self.rows, self.columns) == (shape.batch, shape.m, shape.n):
-            yield _only_block(shape)
-            return
         for corner, box in boxes(shape.batch, self.box):
             left, right, out = (
                 _matrices(batch, corner, box) for batch in (*shape.factor_batches, shape.batch)
@@ -89,26 +89,18 @@ class Tiling(NamedTuple):
                 columns.reverse()
 
 
-@functools.lru_cache(maxsize=1024)
-def _only_block(shape: Shape) -> Block:
-    (left, right), m, n, k = shape.factor_batches, range(shape.m), range(shape.n), range(shape.k)
-    return Block(Window(0, left, m, k), Window(0, right, n, k), Window(0, shape.batch, m, n))
-
-
-def stored_shape(rows: int, depth: int, halved: bool) -> tuple[int, int, int]:
+def stored_shape(rows: int, depth: int, strassen: bool) -> tuple[int, int, int]:
     """How many matrices a plane is stored as, and their rows and columns."""
-    if halved:
-        return strassen.PRODUCTS, padded(rows, 2 * TILE) // 2, padded(depth, 2 * CHUNK) // 2
+    if strassen:
+        return PRODUCTS, padded(rows, 2 * TILE) // 2, padded(depth, 2 * CHUNK) // 2
     return 1, padded(rows, STRIP), padded(depth, CHUNK)
 
 
-def planes_bytes(planes: int, rows: int, depth: int, halved: bool = False) -> int:
-    return planes and planes * math.prod(stored_shape(rows, depth, halved)) + OVERREAD
+def planes_bytes(planes: int, rows: int, depth: int, strassen: bool = False) -> int:
+    return planes and planes * math.prod(stored_shape(rows, depth, strassen)) + OVERREAD
 
 
 def pieces(size: int, step: int) -> Iterable[range]:
-    if 0 < size <= step:
-        return (range(size),)
     return (range(start, min(start + step, size)) for start in range(0, size, step))
 
 
@@ -139,52 +131,53 @@ def smallest(shape: Shape) -> Tiling:
     )
 
 
-@functools.lru_cache(maxsize=1024)
 def fitting(shape: Shape, footprint: Footprint, room: int, square: bool) -> Tiling:
     """The quickest tiling within `room`, which must hold the `smallest` one."""
-    plain = _least_traffic(shape, footprint, room, square, halved=False)
+    plain = _least_traffic(shape, footprint, room, square, strassen=False)
     assert plain
-    halved = footprint.may_halve and _least_traffic(shape, footprint, room, square, halved=True)
-    if halved and _cost(halved, footprint) < (1 - STRASSEN_GAIN) * _cost(plain, footprint):
-        return halved
+    other = footprint.may_strassen and _least_traffic(shape, footprint, room, square, strassen=True)
+    if other and _cost(other, footprint) < (1 - STRASSEN_GAIN) * _cost(plain, footprint):
+        return other
     return plain
 
 
 def _least_traffic(
-    shape: Shape, footprint: Footprint, room: int, square: bool, halved: bool
+    shape: Shape, footprint: Footprint, room: int, square: bool, strassen: bool
 ) -> Tiling | None:
     def fits(tiling: Tiling) -> bool:
-        left, right = (math.prod(map(min, tiling.box, side)) for side in shape.factor_batches)
+        sides = [tuple(map(min, tiling.box, side)) for side in shape.factor_batches]
+        left, right = map(math.prod, sides)
         count, rows, columns = math.prod(tiling.box), tiling.rows, tiling.columns
         entries = left * rows * shape.k, right * columns * shape.k, count * rows * columns
         return (
             sum(tiling.buffers(footprint)) <= room
             and all(each <= limit for each, limit in zip(entries, footprint.limits, strict=True))
             and count * padded(rows, TILE) * padded(columns, TILE) * footprint.out <= MOST_ENTRIES
+            and all(len(matrix_axes(side, tiling.box)) <= MOST_AXES for side in sides)
         )
 
     # Strassen's kernel cannot add to earlier sums, so it takes all of k at once.
     depths = [
-        depth for depth in ([shape.k] if halved else _sizes(shape.k, CHUNK)) if depth <= footprint.longest_k
+        depth for depth in ([shape.k] if strassen else _sizes(shape.k, CHUNK)) if depth <= footprint.longest_k
     ]
     if not depths:
         return None
     for box in _boxes_by_size(shape.batch):
-        if fits(whole := Tiling(shape, box, shape.m, shape.n, depths[0], halved)):
+        if fits(whole := Tiling(shape, box, shape.m, shape.n, depths[0], strassen)):
             return whole
     ones = (1,) * len(shape.batch)
     candidates = (
-        next(filter(fits, (Tiling(shape, ones, rows, columns, depth, halved) for depth in depths)), None)
+        next(filter(fits, (Tiling(shape, ones, rows, columns, depth, strassen) for depth in depths)), None)
         for rows in _sizes(shape.m, GRANULE)
         for columns in ([rows] if square else _sizes(shape.n, GRANULE))
-        if fits(Tiling(shape, ones, rows, columns, depths[-1], halved))
+        if fits(Tiling(shape, ones, rows, columns, depths[-1], strassen))
     )
     return min(filter(None, candidates), key=lambda tiling: _traffic(tiling, footprint), default=None)
 
 
 def _traffic(tiling: Tiling, footprint: Footprint) -> float:
     """The bytes that one product of the batch moves."""
-    shape, growth = tiling.shape, strassen.PRODUCTS / 4 if tiling.halved else 1
+    shape, growth = tiling.shape, PRODUCTS / 4 if tiling.strassen else 1
     down, across, deep = (
         -(-shape.m // tiling.rows),
         -(-shape.n // tiling.columns),
@@ -198,12 +191,12 @@ def _traffic(tiling: Tiling, footprint: Footprint) -> float:
 
 def _cost(tiling: Tiling, footprint: Footprint) -> float:
     """The traffic, and the multiplications as the bytes that could be moved meanwhile."""
-    shape, span = tiling.shape, TILE * (1 + tiling.halved)
+    shape, span = tiling.shape, TILE * (1 + tiling.strassen)
     down, across = (
         sum(-(-len(piece) // span) for piece in pieces(size, step))
         for size, step in ((shape.m, tiling.rows), (shape.n, tiling.columns))
     )
-    products, _, depth = stored_shape(tiling.rows, shape.k, tiling.halved)
+    products, _, depth = stored_shape(tiling.rows, shape.k, tiling.strassen)
     multiply_adds = footprint.out * products * down * across * TILE**2 * (depth + TILE_OVERHEAD)
     return _traffic(tiling, footprint) + multiply_adds / MULTIPLY_ADDS_PER_BYTE
 

@@ -30,7 +30,7 @@ def slices_for(bits: float) -> int:
 @functools.cache
 def _budget(slices: tuple[int, int], lowest_diagonal: int, kinds: Kinds) -> Budget:
     left, right = (Encoding(_PARTS, 1 + kind, count, 8) for kind, count in zip(kinds, slices, strict=True))
-    scalings = (Scaling(2.0 ** (bits_kept(count) - 1), False) for count in slices)
+    scalings = (Scaling(1.0, False, bits_kept(count) - 1) for count in slices)
     return Budget(Scheme("ozaki1", left, right, _SUMS[kinds], lowest_diagonal), *scalings)
 
 

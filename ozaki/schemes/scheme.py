@@ -63,18 +63,19 @@ class Sum(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """Each row is scaled by the largest power of two that keeps its size within `room`.
+    """Each row is scaled by the largest power of two that keeps its size within `room` · 2^`octaves`.
 
     The size is the 2-norm, or else the largest power of two not above any part of an entry.
     """
 
     room: float
     by_norm: bool
+    octaves: int = 0  # for rooms past the range of a float
 
     @property
     def integer_bits(self) -> int:
         """Bits, sign included, that hold any scaled and rounded part."""
-        return math.frexp(self.room * (1.001 if self.by_norm else 2))[1] + 1
+        return math.frexp(self.room * (1.001 if self.by_norm else 2))[1] + self.octaves + 1
 
 
 @dataclass(frozen=True, eq=False)  # schemes are built once, so identity is equality
@@ -84,6 +85,9 @@ class Scheme:
     right: Encoding
     sums: tuple[Sum, ...]
     lowest_diagonal: int = 0  # those below are dropped
+
+    def __repr__(self) -> str:
+        return f"{self.method}[{self.gemms} INT8 GEMMs]"
 
     @functools.cached_property
     def diagonals(self) -> range:

@@ -10,7 +10,7 @@ import pytest
 from api_helpers import assert_equal, emulated, host, integers, normal
 
 import ozaki
-from ozaki.settings import Settings, process_wide, resolve
+from ozaki.core.settings import Settings, process_wide, resolve
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from ozaki import pipeline, placement
 from ozaki.job import Factor, Job
 from ozaki.operand import Shape, Stack
 from ozaki.planning.dispatch import Work
-from ozaki.settings import Settings
+from ozaki.core.settings import Settings
 
 pytestmark = pytest.mark.gpu
 

@@ -7,6 +7,7 @@
 //   PAIRS                        pairs of terms in each part
 //   TERMS, WEIGHTS, PRODUCT      the tables below
 //   FUSED                        whether alpha and beta, being powers of two, go in before the rounding
+#include "gate.cuh"
 #include "integer.cuh"
 #include "result.cuh"
 #include "sums.cuh"
@@ -64,7 +65,7 @@ struct Diagonal {
 #pragma unroll
             for (int pair = 0; pair < PAIRS; ++pair) {
                 const u32 weight = weights[part][limb][pair], bytes = zipped[pair][i / 2];
-                if (weight) sum = i % 2 ? __dp2a_hi(weight, bytes, sum) : __dp2a_lo(weight, bytes, sum);
+                if (weight) sum = i % 2 ? dp2a_hi(weight, bytes, sum) : dp2a_lo(weight, bytes, sum);
             }
             return sum;
         };
@@ -129,8 +130,18 @@ __device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&
     return FUSED ? value : entry.combined(value);
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void decode(
-    const __grid_constant__ Target target, Sums sums, Scaling left_scaling, Scaling right_scaling, i64 lowest_bit) {
+struct Decode {
+    Gate gate;
+    Target target;
+    Sums sums;
+    Scaling left, right;
+    i64 lowest_bit;
+};
+
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void decode(const __grid_constant__ Decode decode) {
+    if (!decode.gate.opens()) return;
+    const Target& target = decode.target;
+    const Sums& sums = decode.sums;
     __shared__ Line lines[2 * SIDE];
     const u32 down = ceil_div(sums.rows, SIDE), across = sums.groups;
     const u32 matrix = blockIdx.x / (down * across), group = blockIdx.x % across;
@@ -143,7 +154,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void decode(
         Row measured = {};
         Line line = is_row ? row_line(target, matrix, first_row + threadIdx.x, measured)
                            : column_line(target, matrix, group * SIDE + threadIdx.x - SIDE, measured);
-        line.exponent = is_row ? lowest_bit - left_scaling.exponent(measured) : -right_scaling.exponent(measured);
+        line.exponent = is_row ? decode.lowest_bit - decode.left.exponent(measured) : -decode.right.exponent(measured);
         lines[threadIdx.x] = line;
     }
     __syncthreads();

@@ -14,40 +14,50 @@ __device__ __forceinline__ double take_digit(double& integer) {
     return carry ? -digit : digit;
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(
-    const __grid_constant__ View view, const int* shifts, Table<Row> rows, Scaling scaling, i64 digit_count,
-    i64 form_count, uint4* planes) {
-    const Strip strip(view, Place(view), shifts);
-    const int exponent = strip.row < view.rows ? scaling.exponent(rows.at(strip.matrix, strip.row)) : 0;
-    const Destination destination(strip, planes, digit_count * form_count);
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(const __grid_constant__ Encode encode) {
+    if (!encode.gate.opens()) return;
+    const Encoded& side = encode.side();
+    const View& view = side.panel.view;
+    const Strip strip(view, Place(view, encode.block()), side.panel.shifts);
+    const int exponent = strip.row < view.rows ? side.scaling.exponent(side.panel.rows.at(strip.matrix, strip.row)) : 0;
+    const Destination destination(strip, side.planes, side.digits * side.forms);
 
     double rest[OWNED][PARTS];
+    int zeros[OWNED][PARTS] = {};  // digits below an entry's last bit, left out of a scale that could overflow
 #pragma unroll
-    for (int i = 0; i < OWNED * PARTS; ++i) {
-        const double x = strip.scaled(i / PARTS, i % PARTS, exponent) * unit_with_sign(i % PARTS && view.conjugate);
-        rest[i / PARTS][i % PARTS] = DIGIT_BITS ? rint(x) : x;
+    for (int i = 0; i < OWNED; ++i) {
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) {
+#if DIGIT_BITS
+            const int field = __double2hiint(strip.value[i].part[part]) >> 20 & 0x7ff;
+            zeros[i][part] = max(field - 1075 + exponent + strip.shift(i), 0) / DIGIT_BITS;
+#endif
+            const double x = strip.scaled(i, part, exponent - zeros[i][part] * DIGIT_BITS);
+            rest[i][part] = (DIGIT_BITS ? rint(x) : x) * unit_with_sign(part && view.conjugate);
+        }
     }
 
 #pragma unroll 1
-    for (int number = 0; number < (DIGIT_BITS ? int(digit_count) : 1); ++number) {
+    for (int number = 0; number < (DIGIT_BITS ? int(side.digits) : 1); ++number) {
         Digit digits[OWNED][PARTS];
 #pragma unroll
         for (int i = 0; i < OWNED * PARTS; ++i) {
             double& x = rest[i / PARTS][i % PARTS];
             Digit& digit = digits[i / PARTS][i % PARTS];
-            digit = nearest_integer(DIGIT_BITS ? take_digit(x) : x);
+            digit = nearest_integer(!DIGIT_BITS ? x : number < zeros[i / PARTS][i % PARTS] ? 0 : take_digit(x));
             digit.word[WORDS - 1] ^= OFFSET;
         }
-        destination.write_forms(number, form_count, digits);
+        destination.write_forms(number, side.forms, digits);
     }
 }
 
 // The proof's operand: one plane of magnitudes, rounded down to the row's unit and clipped at 127.
-extern "C" __global__ __launch_bounds__(THREADS) void encode_magnitudes(const __grid_constant__ View view,
-                                                                        const int* shifts, Table<Row> rows,
-                                                                        uint4* planes) {
-    const Strip strip(view, Place(view), shifts);
-    const int unit = strip.row < view.rows ? rows.at(strip.matrix, strip.row).unit : 0;
-    Destination::write(Destination(strip, planes, 1).first, 0,
+extern "C" __global__ __launch_bounds__(THREADS) void encode_magnitudes(const __grid_constant__ Encode encode) {
+    if (!encode.gate.opens()) return;
+    const Encoded& side = encode.side();
+    const View& view = side.panel.view;
+    const Strip strip(view, Place(view, encode.block()), side.panel.shifts);
+    const int unit = strip.row < view.rows ? side.panel.rows.at(strip.matrix, strip.row).unit : 0;
+    Destination::write(Destination(strip, side.planes, 1).first, 0,
                        [&](int i) { return min(strip.magnitude(i, 4 - unit) >> 4, 127u); });
 }

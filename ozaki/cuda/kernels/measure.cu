@@ -17,6 +17,14 @@ struct alignas(16) Chunk {
     u32 nonfinite, nonzeros, sum, squares, clipped_sum, clipped_squares;
 };
 
+struct Measured {
+    Panel panel;
+    Chunk* chunks;
+    u64* summary;
+    i64 first;  // whether the summary starts afresh
+};
+using Measure = Sides<Measured>;
+
 template <int LANES, class T, class Combine> __device__ __forceinline__ T across(T value, Combine combine) {
 #pragma unroll
     for (int step = 1; step < LANES; step *= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
@@ -33,9 +41,13 @@ __device__ __forceinline__ u64 magnitude_bits(double x) {
     return u64(__double2hiint(x) & 0x7fffffff) << 32 | u32(__double2loint(x));
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ View view,
-                                                                     const int* shifts, Chunk* chunks) {
-    const Strip strip(view, Place(view), shifts);
+extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
+    await_previous_kernel();
+    const Measured& side = measure.of(blockIdx.x);
+    const View& view = side.panel.view;
+    const u32 block = measure.within(blockIdx.x);
+    if (block == 0 && side.first && threadIdx.x < FIGURES) side.summary[threadIdx.x] = 0;
+    const Strip strip(view, Place(view, block), side.panel.shifts);
 
     int lowest = NO_LOWEST;
     u32 nonzeros = 0, highest_word = 0;
@@ -91,7 +103,7 @@ extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_ch
                          sum_across<SHARERS>(clipped_sum),
                          sum_across<SHARERS>(clipped_squares)};
     if (strip.sharer == 0 && strip.row < view.rows)
-        chunks[(strip.matrix * view.rows + strip.row) * strip.chunks + strip.chunk] = chunk;
+        side.chunks[(strip.matrix * view.rows + strip.row) * strip.chunks + strip.chunk] = chunk;
 }
 
 __device__ __forceinline__ u64 shifted_down(u64 value, int bits) { return value >> min(bits, 62); }
@@ -137,20 +149,21 @@ __device__ __forceinline__ Row merged(const Chunk* chunks, u32 count, int column
                0};
 }
 
-constexpr int MERGED_ROWS = 16, FIGURES = 11;
+constexpr int MERGED_ROWS = 16;
 
-// A warp for each row. `summary` gains the maxima of the figures of planning/rows.py's Summary.
-extern "C" __global__ __launch_bounds__(32 * MERGED_ROWS) void measure_rows(const __grid_constant__ View view,
-                                                                            const Chunk* chunks,
-                                                                            Table<Row> rows, u64* summary) {
+// A warp for each row. The summary gains the maxima of their figures.
+extern "C" __global__ __launch_bounds__(32 * MERGED_ROWS) void measure_rows(const __grid_constant__ Measure measure) {
+    await_previous_kernel();
+    const Measured& side = measure.of(blockIdx.x);
+    const View& view = side.panel.view;
     __shared__ Row block_rows[MERGED_ROWS];
-    const u32 warp = threadIdx.x / 32, index = blockIdx.x * MERGED_ROWS + warp;
+    const u32 warp = threadIdx.x / 32, index = measure.within(blockIdx.x) * MERGED_ROWS + warp;
     const u32 matrix = index / u32(view.rows), count = ceil_div(view.columns, CHUNK);
     const bool inside = matrix < view.matrices;
-    const Row own = inside ? merged(chunks + i64(index) * count, count, view.columns_of(matrix)) : Row{};
+    const Row own = inside ? merged(side.chunks + i64(index) * count, count, view.columns_of(matrix)) : Row{};
     if (threadIdx.x % 32 == 0) {
         block_rows[warp] = own;
-        if (inside) rows.at(matrix, index % u32(view.rows)) = own;
+        if (inside) side.panel.rows.at(matrix, index % u32(view.rows)) = own;
     }
     __syncthreads();
     if (threadIdx.x >= FIGURES * MERGED_ROWS + 16) return;  // whole warps go on to the shuffles
@@ -169,5 +182,5 @@ extern "C" __global__ __launch_bounds__(32 * MERGED_ROWS) void measure_rows(cons
     const double largest = across<MERGED_ROWS>(own_figure, [](double a, double b) { return fmax(a, b); });
     // Doubles that are not negative are ordered as their bit patterns are.
     if (threadIdx.x % MERGED_ROWS == 0 && figure < FIGURES)
-        atomicMax(summary + figure, u64(__double_as_longlong(largest)));
+        atomicMax(side.summary + figure, u64(__double_as_longlong(largest)));
 }

@@ -67,6 +67,7 @@ struct Fragments {
 };
 
 extern "C" __global__ __launch_bounds__(THREADS, 2) void multiply(const __grid_constant__ Product product) {
+    if (!product.gate.opens()) return;
     const Tile<SIDE> tile(product, blockIdx.x);
     if (!tile.wanted) return;
     const Terms terms(product, tile.plane);

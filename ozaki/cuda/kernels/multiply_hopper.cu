@@ -170,6 +170,7 @@ extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (C
         publish_barriers();
     }
     cluster_sync();
+    if (!product.gate.opens()) return;
 
     const u32 warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
     if (warpgroup == CONSUMERS) {

@@ -23,11 +23,27 @@ struct Form {
 
     __device__ __forceinline__ u32 weighted(const Digit (&parts)[PARTS], int part, u32 sum) const {
 #pragma unroll
-        for (int w = 0; w < WORDS; ++w) sum = __dp4a(parts[part].word[w], weights[part][w], sum);
+        for (int w = 0; w < WORDS; ++w) sum = dp4a(parts[part].word[w], weights[part][w], sum);
         return sum;
     }
 };
 __constant__ Form forms[] = {FORMS};
+
+struct Encoded {
+    Panel panel;
+    Scaling scaling;
+    i64 digits, forms, stored_rows;
+    uint4* planes;
+};
+
+struct Encode {
+    Gate gate;
+    Sides<Encoded> factors;
+
+    // Backwards, so that what measure read last is still in the cache.
+    __device__ __forceinline__ const Encoded& side() const { return factors.of(gridDim.x - 1 - blockIdx.x); }
+    __device__ __forceinline__ u32 block() const { return factors.within(gridDim.x - 1 - blockIdx.x); }
+};
 
 // A thread's 16 bytes in each of a matrix's `count` planes.
 struct Destination {

@@ -3,6 +3,7 @@
 //
 // A warp takes one repair tile at a time, a lane to a column; in the tallies, a lane stands for a level.
 // Macros: SIDE and FEW, as planning/search.py prices repairs.
+#include "instructions.cuh"
 #include "rows.cuh"
 #include "sums.cuh"
 
@@ -19,13 +20,14 @@ struct Trial {
     Table<RowTerms> left, right;
     Axes left_matrix, right_matrix;
     Sums magnitudes;  // null data if only the moments are used
-    u8* levels;       // null if only the tallies are wanted
-    i64 levels_matrix_stride, levels_row_stride;
+    Levels levels;    // null data if only the tallies are wanted
+    u64* tallies;
     i64 matrices, rows, columns, triangle, lead, level_count;
     float factors[LEVELS][2];
 };
 
-extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_constant__ Trial trial, u64* tallies) {
+extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_constant__ Trial trial) {
+    await_previous_kernel();
     __shared__ float2 factors[LEVELS];
     __shared__ u32 histograms[WARPS][LEVELS];
     const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -41,7 +43,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_cons
         const RowTerms b = rows ? trial.right.at(trial.right_matrix.offset(matrix), column) : RowTerms{};
         const RowTerms* left = &trial.left.at(left_matrix, first_row);
         const i64* products = trial.magnitudes.at<i64>(matrix, 0, column / GROUP, first_row) + column % GROUP;
-        u8* levels = trial.levels + matrix * trial.levels_matrix_stride + first_row * trial.levels_row_stride + column;
+        u8* levels = trial.levels.data + matrix * trial.levels.matrix_stride + first_row * trial.levels.row_stride + column;
         const int above_diagonal = trial.lead + column - first_row;
         histograms[warp][lane] = 0;
         __syncwarp();
@@ -63,7 +65,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_cons
                 for (int step = LEVELS / 2; step > 0; step /= 2)
                     if (!passes(min(level + step, int(trial.level_count)) - 1)) level += step;
             }
-            if (trial.levels) levels[i * trial.levels_row_stride] = level;
+            if (trial.levels.data) levels[i * trial.levels.row_stride] = level;
             if (level) atomicAdd(&histograms[warp][level], 1);
         }
         __syncwarp();
@@ -74,5 +76,5 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_cons
         failing += above, work += min(above, u32(FEW));
         __syncwarp();
     }
-    if (tallies && failing) atomicAdd(tallies + lane, failing), atomicAdd(tallies + LEVELS + lane, work);
+    if (trial.tallies && failing) atomicAdd(trial.tallies + lane, failing), atomicAdd(trial.tallies + LEVELS + lane, work);
 }

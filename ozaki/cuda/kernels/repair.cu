@@ -1,26 +1,29 @@
-// Repair: compute the entries that decode left out, in the result's own precision. Twin: cpu/repair.py.
+// Repair: compute the entries that decode left out, in floating point. Twin: cpu/repair.py.
 //
 // Each warp looks over one tile, and the block then repairs those that need it. A few entries get a dot
 // product each; more get a product of the whole tile.
 // The factors' windows have all of k, and are never groups.
 // Macros: LEFT and RIGHT, the factors' types; SIDE and FEW, as planning/search.py prices them.
+#include "instructions.cuh"
 #include "result.cuh"
 
-constexpr int THREADS = 256, WARPS = THREADS / 32, HALF = SIDE / 2, DEPTH = sizeof(Result) > 8 ? 32 : 64;
+using Wide = Number<decltype(Real() + LEFT::Real() + RIGHT::Real()), PARTS>;
+
+constexpr int THREADS = 256, WARPS = THREADS / 32, HALF = SIDE / 2, DEPTH = sizeof(Wide) > 8 ? 32 : 64;
 static_assert(HALF * HALF == THREADS, "a thread has four entries of the tile");
 
-template <class Element> __device__ __forceinline__ Result read(const View& view, const char* address) {
+template <class Element> __device__ __forceinline__ Wide read(const View& view, const char* address) {
     const Element element = *reinterpret_cast<const Element*>(address);
-    Result value = {};
+    Wide value = {};
     value.part[0] = element.part[0];
     if (Element::PARTS == 2) {
-        const Real imag = element.part[Element::PARTS - 1];
+        const Wide::Real imag = element.part[Element::PARTS - 1];
         value.part[PARTS - 1] = view.conjugate ? -imag : imag;
     }
     return value;
 }
 
-__device__ __forceinline__ void add_product(Result& sum, const Result& a, const Result& b) {
+__device__ __forceinline__ void add_product(Wide& sum, const Wide& a, const Wide& b) {
     sum.part[0] = fma(a.part[0], b.part[0], sum.part[0]);
     if (PARTS == 2) {
         constexpr int IMAG = PARTS - 1;
@@ -29,17 +32,24 @@ __device__ __forceinline__ void add_product(Result& sum, const Result& a, const 
     }
 }
 
+__device__ __forceinline__ Result narrowed(const Wide& sum) {
+    Result value;
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) value.part[part] = sum.part[part];
+    return value;
+}
+
 // The whole block calls this; thread 0 gets the result.
-__device__ __forceinline__ Result dot(const View& left, const char* a, const View& right, const char* b) {
-    __shared__ Result partial[THREADS];
-    Result sum = {};
+__device__ __forceinline__ Wide dot(const View& left, const char* a, const View& right, const char* b) {
+    __shared__ Wide partial[THREADS];
+    Wide sum = {};
 #pragma unroll 4
     for (u32 t = threadIdx.x; t < left.columns; t += THREADS)
         add_product(sum, read<LEFT>(left, a + left.column_offset(0, t)), read<RIGHT>(right, b + right.column_offset(0, t)));
     for (int active = THREADS / 2; active > 0; active /= 2) {
         if (threadIdx.x >= active && threadIdx.x < 2 * active) partial[threadIdx.x] = sum;
         __syncthreads();
-        if (threadIdx.x < active) Entry::add(sum, partial[threadIdx.x + active]);
+        if (threadIdx.x < active) add(sum, partial[threadIdx.x + active]);
     }
     __syncthreads();
     return sum;
@@ -50,7 +60,7 @@ template <class Element> struct Slab {
     static constexpr int OWNED = SIDE * DEPTH / THREADS;
     const View& view;
     const char* const* rows;
-    Result values[OWNED];
+    Wide values[OWNED];
 
     // Adjacent threads take entries that are adjacent in memory.
     __device__ __forceinline__ uint2 place(int i) const {
@@ -68,10 +78,10 @@ template <class Element> struct Slab {
             addresses[i] = rows[place(i).x] && t < view.columns ? rows[place(i).x] + offset : nullptr;
         }
 #pragma unroll
-        for (int i = 0; i < OWNED; ++i) values[i] = addresses[i] ? read<Element>(view, addresses[i]) : Result{};
+        for (int i = 0; i < OWNED; ++i) values[i] = addresses[i] ? read<Element>(view, addresses[i]) : Wide{};
     }
 
-    __device__ __forceinline__ void put(Result (*tile)[SIDE + 1]) const {
+    __device__ __forceinline__ void put(Wide (*tile)[SIDE + 1]) const {
 #pragma unroll
         for (int i = 0; i < OWNED; ++i) tile[place(i).y][place(i).x] = values[i];
     }
@@ -96,11 +106,11 @@ __device__ __forceinline__ bool may_need_repair(const Target& target, const Tile
     const u32 row = tile.row + min(lane, rows - 1), column = min(tile.column + lane, u32(target.out.columns) - 1);
     bool any = target.left_rows.at(target.left_matrix.offset(tile.matrix), row).nonfinite |
                target.right_rows.at(target.right_matrix.offset(tile.matrix), column).nonfinite;
-    if (target.levels) {
-        const u8* levels = target.levels + tile.matrix * target.levels_matrix_stride + column;
+    if (target.levels.data) {
+        const u8* levels = target.levels.data + tile.matrix * target.levels.matrix_stride + column;
 #pragma unroll 16
         for (u32 i = 0; i < SIDE; ++i)
-            any |= levels[(tile.row + min(i, rows - 1)) * target.levels_row_stride] > int(target.level);
+            any |= levels[(tile.row + min(i, rows - 1)) * target.levels.row_stride] > int(target.level);
     }
     return __any_sync(~0u, any);
 }
@@ -108,7 +118,7 @@ __device__ __forceinline__ bool may_need_repair(const Target& target, const Tile
 __device__ __forceinline__ void repair_tile(const Target& target, const View& left, const View& right, Tile tile) {
     __shared__ Line lines[2 * SIDE];
     __shared__ const char* starts[2 * SIDE];
-    __shared__ Result left_tile[DEPTH][SIDE + 1], right_tile[DEPTH][SIDE + 1];
+    __shared__ Wide left_tile[DEPTH][SIDE + 1], right_tile[DEPTH][SIDE + 1];
     __shared__ int listed, list[FEW];
 
     if (threadIdx.x == 0) listed = 0;
@@ -139,14 +149,14 @@ __device__ __forceinline__ void repair_tile(const Target& target, const View& le
     if (listed <= FEW) {
         for (int i = 0; i < listed; ++i) {
             const int row = list[i] / SIDE, line = SIDE + list[i] % SIDE;
-            const Result sum = dot(left, starts[row], right, starts[line]);
+            const Wide sum = dot(left, starts[row], right, starts[line]);
             const Entry entry = {target, lines[row], lines[line]};
-            if (threadIdx.x == 0) entry.store(entry.combined(sum));
+            if (threadIdx.x == 0) entry.store(entry.combined(narrowed(sum)));
         }
         return;
     }
 
-    Result sums[4] = {};
+    Wide sums[4] = {};
     Slab<LEFT> a = {left, starts};
     Slab<RIGHT> b = {right, starts + SIDE};
     a.fetch(0), b.fetch(0);
@@ -164,13 +174,18 @@ __device__ __forceinline__ void repair_tile(const Target& target, const View& le
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         const Entry entry = {target, lines[y + i / 2 * HALF], lines[SIDE + x + i % 2 * HALF]};
-        if (failing >> i & 1) entry.store(entry.combined(sums[i]));
+        if (failing >> i & 1) entry.store(entry.combined(narrowed(sums[i])));
     }
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, 2) void repair(const __grid_constant__ Target target,
-                                                                const __grid_constant__ View left,
-                                                                const __grid_constant__ View right) {
+struct Repair {
+    Target target;
+    View left, right;
+};
+
+extern "C" __global__ __launch_bounds__(THREADS, 2) void repair(const __grid_constant__ Repair repair) {
+    await_previous_kernel();
+    const Target& target = repair.target;
     __shared__ bool suspect[WARPS];
     // A block's tiles are far apart and in different columns, so a failing row or column spreads over many blocks.
     const auto index = [](u32 warp) { return warp * gridDim.x + (blockIdx.x + warp) % gridDim.x; };
@@ -180,6 +195,6 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void repair(const __grid_con
 #pragma unroll 1
     for (int warp = 0; warp < WARPS; ++warp) {
         __syncthreads();
-        if (suspect[warp]) repair_tile(target, left, right, Tile(target.out, index(warp)));
+        if (suspect[warp]) repair_tile(target, repair.left, repair.right, Tile(target.out, index(warp)));
     }
 }

@@ -1,6 +1,6 @@
 // Remainders by a modulus up to 256, in two full-rate floating-point instructions.
 #pragma once
-#include "view.cuh"
+#include "instructions.cuh"
 
 struct Modulus {
     float inverse;  // rounded up

@@ -1,4 +1,4 @@
-// What decode and repair share: which of them writes an entry, and the epilogue. Twin: epilogue.py.
+// What decode and repair share: which of them writes an entry, and the epilogue. Twin: cpu/result.py.
 // Macros: RESULT, the result's type; PLAIN, true if there is no epilogue, triangle or level to heed.
 #pragma once
 #include "rows.cuh"
@@ -11,14 +11,14 @@ enum Activation { NO_ACTIVATION, RELU, GELU };
 
 struct Target {
     View out, addend, bias;  // the last two have null data if absent
-    double alpha[2], beta[2];
+    double alpha[2], beta[2];  // written by each run
     i64 activation, hermitian;
     i64 triangle;  // 1 or -1 if only the upper or lower triangle is written
     i64 lead;      // how far the window's first column is to the right of the diagonal
     Table<Row> left_rows, right_rows;
     Axes left_matrix, right_matrix;  // from a matrix of the result to those of its factors
-    const u8* levels;                // the budget level that proves each entry; null if all are proved
-    i64 levels_matrix_stride, levels_row_stride, level;
+    Levels levels;                   // null data if all entries are proved
+    i64 level;
 };
 
 enum State { FINITE, NONFINITE, OUTSIDE };
@@ -35,7 +35,7 @@ __device__ __forceinline__ Line row_line(const Target& target, u32 matrix, u32 r
     const auto address = [&](const View& view) { return !PLAIN && view.data ? i64(view.row_address(matrix, row)) : 0; };
     if (int(row) >= target.out.rows_of(matrix)) return {0, OUTSIDE};
     measured = target.left_rows.at(target.left_matrix.offset(matrix), row);
-    const i64 level = PLAIN ? 0 : matrix * target.levels_matrix_stride + row * target.levels_row_stride;
+    const i64 level = PLAIN ? 0 : matrix * target.levels.matrix_stride + row * target.levels.row_stride;
     const i64 out = i64(target.out.row_address(matrix, row));
     return {out, measured.nonfinite, 0, address(target.addend), address(target.bias), level, int(row)};
 }
@@ -48,6 +48,11 @@ __device__ __forceinline__ Line column_line(const Target& target, u32 matrix, u3
     return {out, measured.nonfinite, 0, offset(target.addend), offset(target.bias), column, int(target.lead + column)};
 }
 
+template <class Value> __device__ __forceinline__ void add(Value& sum, const Value& term) {
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) sum.part[part] += term.part[part];
+}
+
 struct Entry {
     const Target& target;
     const Line &row, &column;
@@ -57,7 +62,7 @@ struct Entry {
     }
     __device__ __forceinline__ bool decoded() const {
         if ((row.state | column.state) != FINITE || !in_triangle()) return false;
-        return PLAIN || !target.levels || target.levels[row.level + column.level] <= int(target.level);
+        return PLAIN || !target.levels.data || target.levels.data[row.level + column.level] <= int(target.level);
     }
     __device__ __forceinline__ bool repaired() const {
         return (row.state | column.state) < OUTSIDE && in_triangle() && !decoded();
@@ -84,11 +89,6 @@ struct Entry {
             if (PARTS == 2 && target.hermitian && row.index == column.index) value.part[PARTS - 1] = 0;
         }
         *reinterpret_cast<Result*>(row.out + column.out) = value;
-    }
-
-    static __device__ __forceinline__ void add(Result& sum, const Result& term) {
-#pragma unroll
-        for (int part = 0; part < PARTS; ++part) sum.part[part] += term.part[part];
     }
 
     static __device__ __forceinline__ Result times(const double (&factor)[2], const Result& x) {

@@ -2,6 +2,7 @@
 // threads share a row. A warp then touches whole 32-byte sectors whether rows or columns are adjacent.
 // Macros: ELEMENT, the operand's type; BALANCED, whether column t is multiplied by 2^shifts[t].
 #pragma once
+#include "gate.cuh"
 #include "rows.cuh"
 
 using Element = ELEMENT;
@@ -16,17 +17,33 @@ __device__ __forceinline__ double times_power_of_two(double x, int n) {
     return x * __hiloint2double((half + 1023) << 20, 0) * __hiloint2double((n - half + 1023) << 20, 0);
 }
 
+// A window of a factor, with the records of its rows and the shifts of its columns.
+struct Panel {
+    View view;
+    Table<Row> rows;
+    const int* shifts;
+};
+
+// One launch may serve both factors: the blocks from `split` on take the second.
+template <class Side> struct Sides {
+    i64 split;
+    Side sides[2];
+
+    __device__ __forceinline__ const Side& of(u32 block) const { return sides[block >= u32(split)]; }
+    __device__ __forceinline__ u32 within(u32 block) const { return block >= u32(split) ? block - u32(split) : block; }
+};
+
 // Where a thread stands when blocks cover the first `rows` by `columns` of each matrix.
 struct Place {
     u32 matrix = 0, strips, chunks, row, chunk, sharer;
 
-    __device__ __forceinline__ explicit Place(const View& view) : Place(view, view.rows, view.columns) {}
+    __device__ __forceinline__ Place(const View& view, u32 block) : Place(view, block, view.rows, view.columns) {}
 
-    __device__ __forceinline__ Place(const View& view, u32 rows, u32 columns)
+    __device__ __forceinline__ Place(const View& view, u32 block, u32 rows, u32 columns)
         : strips(ceil_div(rows, STRIP_ROWS)), chunks(ceil_div(columns, CHUNK)) {
         // Consecutive blocks walk along whichever direction is adjacent in memory.
-        if (view.matrices > 1) matrix = blockIdx.x / (strips * chunks);
-        const u32 place = blockIdx.x - matrix * strips * chunks;
+        if (view.matrices > 1) matrix = block / (strips * chunks);
+        const u32 place = block - matrix * strips * chunks;
         const bool down = view.row_axes.stride[0] == sizeof(Element);
         const u32 period = down ? strips : chunks, slow = place / period, fast = place - slow * period;
         chunk = down ? slow : fast;

@@ -2,6 +2,7 @@
 // Macros: WIDE, whether sums are kept whole or reduced by their modulus; STRASSEN, whether the planes are
 // the operands of Strassen's products, so that a tile stands for the same tile of all four quadrants.
 #pragma once
+#include "gate.cuh"
 #include "residue.cuh"
 #include "sums.cuh"
 
@@ -22,6 +23,7 @@ struct Sum {
 };
 
 struct Product {
+    Gate gate;
     Planes left, right;
     Sums out;
     i64 matrices, chunks, accumulate;
@@ -104,7 +106,7 @@ __device__ __forceinline__ uint4 residues(const Sum& sum, const int* fragments, 
 #pragma unroll
         for (int b = 0; b < 4; ++b) {
             const u32 entry = fragments[16 * (word / 2) + 4 * b + 2 * r + word % 2] ^ 1u << 31;
-            bytes[b] = sum.modulus.remainder(__dp4a(entry, sum.weights, sum.bias + (old >> 8 * b & 255)));
+            bytes[b] = sum.modulus.remainder(dp4a(entry, sum.weights, sum.bias + (old >> 8 * b & 255)));
         }
         return packed(bytes);
     };

@@ -1,4 +1,4 @@
-// Number types, and strided stacks of matrices as the kernels see them. Mirrors cuda/view.py.
+// Number types, and strided stacks of matrices as the kernels see them. Mirrors cuda/structs.py.
 #pragma once
 
 using u8 = unsigned char;

@@ -1,0 +1,1 @@
+"""One adapter for each array library. Each operand is described here once, and then known by its address."""

@@ -1,0 +1,91 @@
+"""NumPy arrays, and whatever else can be read as one without losing its meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ozaki.arrays.library import Library, Operand
+from ozaki.core.layout import Layout
+
+_JUST_VALUES = ("pandas", "dask")  # once `check_labels` has passed
+
+
+class NumPy(Library):
+    def describe(self, value: Any) -> Operand:
+        array = value if type(value) is np.ndarray else _as_array(value)
+        if array.dtype.kind not in "fciubOm":
+            raise TypeError(f"an operand must hold numbers, not {array.dtype}")
+        layout = Layout(array.shape, array.strides, array.dtype, None, array.flags.aligned)
+        return Operand(layout, array.ctypes.data, array, self, None)
+
+    def empty(self, layout: Layout, order: Any) -> Operand:
+        array = np.empty(layout.shape, layout.dtype, order)
+        return Operand(layout, array.ctypes.data, array, self, None)
+
+
+NUMPY = NumPy()
+
+
+def _as_array(value: Any) -> Any:
+    name = f"{type(value).__module__}.{type(value).__name__}"
+    if is_sparse(value):
+        raise TypeError(f"an operand is sparse ({name}): make it dense, or use its own product")
+    if has_own_arithmetic(value):
+        raise TypeError(
+            f"a {name} has arithmetic of its own, which this call would lose: pass its bare values"
+        )
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(
+            "an operand has masked entries, which a product would count: fill them, or use numpy.ma.dot"
+        )
+    array = np.asarray(value)
+    if array.dtype == object and not array.ndim and not hasattr(array.item(), "__mul__"):
+        raise TypeError(f"an operand must hold numbers, but is a {name.removeprefix('builtins.')}")
+    return array
+
+
+def is_sparse(value: object) -> bool:
+    return any("sparse" in kind.__module__.split(".") for kind in type(value).__mro__)
+
+
+def has_own_arithmetic(value: object) -> bool:
+    """Whether NumPy would leave a product to the value's class, as it does for one with units."""
+    kind = type(value)
+    hooks = ("__array_ufunc__", "__array_function__")
+    overrides = any(getattr(kind, hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks)
+    return overrides and _package(value) not in _JUST_VALUES and not is_sparse(value)
+
+
+def _package(value: object) -> str | None:
+    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return next((package for package in packages if package in _JUST_VALUES), None)
+
+
+def check_labels(values: Iterable[Any], terms: Iterable[Sequence[Hashable]], strict: bool = False) -> None:
+    """Refuse to pair the axes of pandas objects by position where pandas would go by their labels.
+
+    `terms` name each value's axes. Unless `strict`, axes that share no label at all are taken by position.
+    """
+    seen: dict[Hashable, Any] = {}
+    for value, term in zip(values, terms, strict=True):
+        for name, labels in zip(
+            term, getattr(value, "axes", ()) if _package(value) == "pandas" else (), strict=False
+        ):
+            other = seen.setdefault(name, labels)
+            if not other.equals(labels) and (strict or labels.isin(other).any()):
+                raise ValueError(
+                    "the operands' pandas labels are not aligned: reindex one, or pass their values"
+                )
+
+
+def like_subclass(result: Any, *values: Any) -> Any:
+    """The result as the foremost subclass of ndarray among the values, as NumPy's `matmul` gives it."""
+    subclasses = [
+        value for value in values if isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    ]
+    if not subclasses or type(result) is not np.ndarray:
+        return result
+    return max(subclasses, key=lambda value: value.__array_priority__).__array_wrap__(result)

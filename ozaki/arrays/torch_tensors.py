@@ -1,0 +1,98 @@
+"""PyTorch tensors. Imported only once there is one."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from ozaki.arrays.cupy_arrays import gpu_site
+from ozaki.arrays.library import Library, Operand
+from ozaki.core.layout import Device, Layout
+from ozaki.core.site import HOST, Site
+
+_NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int32 int64"
+_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+_FROM_NUMPY = {theirs: ours for ours, theirs in _TO_NUMPY.items()}
+
+
+class Torch(Library):
+    namespace = "torch"
+
+    def describe(self, value: Any) -> Operand:
+        check_plain(value)
+        if value.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                "a tensor requires a gradient, which flows only through ozaki.matmul without out; "
+                "use that, or detach the tensor"
+            )
+        if (dtype := _TO_NUMPY.get(value.dtype)) is None:
+            raise TypeError(f"a tensor of type {value.dtype} cannot be used in this call: cast it")
+        if value.is_conj() or value.is_neg():  # the one case in which a tensor is copied
+            value = value.resolve_conj().resolve_neg()
+        address, device = value.data_ptr(), value.get_device() if value.is_cuda else None
+        strides = tuple([stride * dtype.itemsize for stride in value.stride()])
+        layout = Layout(tuple(value.shape), strides, dtype, device, not address % dtype.itemsize)
+        return Operand(layout, address, value, self, device)
+
+    def empty(self, layout: Layout, order: str) -> Operand:
+        if layout.dtype not in _FROM_NUMPY:
+            raise TypeError(f"the result is {layout.dtype}, which PyTorch cannot hold")
+        strides = [stride // layout.dtype.itemsize for stride in layout.strides]
+        device = "cpu" if layout.device is None else layout.device
+        tensor = torch.empty_strided(layout.shape, strides, dtype=_FROM_NUMPY[layout.dtype], device=device)
+        return Operand(layout, tensor.data_ptr(), tensor, self, layout.device)
+
+    def site(self, device: Device) -> Site:
+        if device is None:
+            return HOST
+        return gpu_site()(
+            device, torch.cuda.current_stream(device).cuda_stream, functools.partial(_allocate, device)
+        )
+
+    def refusal_to_write(self, value: Any) -> str | None:
+        return "it is a lazily conjugated or negated view" if value.is_conj() or value.is_neg() else None
+
+    def note_write(self, value: Any) -> None:
+        torch.autograd.graph.increment_version(value)  # or a backward pass would use the new values
+
+
+TORCH = Torch()
+
+
+def _allocate(device: int, size: int) -> tuple[Any, int]:
+    tensor = torch.empty(size, dtype=torch.uint8, device=device)
+    return tensor, tensor.data_ptr()
+
+
+def has_own_arithmetic(tensor: Any) -> bool:
+    """Whether its class overrides PyTorch's functions, as masked and distributed tensors do."""
+    kind = type(tensor)
+    if kind in (torch.Tensor, torch.nn.Parameter) or issubclass(kind, torch.nn.Parameter):
+        return False
+    function = getattr(kind.__torch_function__, "__func__", None)
+    overrides_dispatch = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return overrides_dispatch or function is not torch.Tensor.__torch_function__.__func__
+
+
+def check_plain(tensor: Any) -> None:
+    """Refuse a tensor that is more than the numbers at its address, or whose use is being recorded."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch.jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
+        raise RuntimeError("ozaki cannot be traced: the trace would hold this call's result as a constant")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(
+            f"a tensor is sparse or nested ({tensor.layout}): make it dense, or use PyTorch's product"
+        )
+    if has_own_arithmetic(tensor):
+        raise TypeError(f"a {type(tensor).__name__} has arithmetic of its own, which this call would lose")
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise TypeError(f"a tensor is on the device {tensor.device}, but ozaki runs on CPUs and CUDA GPUs")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise TypeError("ozaki does not work under torch.func's transformations, such as vmap, grad and jvp")
+    if forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError("a tensor has a forward-mode tangent, which ozaki would drop")

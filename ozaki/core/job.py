@@ -1,0 +1,99 @@
+"""A product as the stages see it: its factors, what has been learnt of them, and where its result goes."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ozaki.core.layout import DType
+from ozaki.core.stack import Address, Shape, Stack, Triangle, Window
+from ozaki.schemes.scheme import Budget, Encoding, Kinds, Scaling
+from ozaki.schemes.strassen import Link
+
+Activation: TypeAlias = Literal["relu", "gelu"]
+
+
+class Planes(NamedTuple):
+    """An encoded window of a factor."""
+
+    at: Address
+    window: Window
+    encoding: Encoding
+    scaling: Scaling
+    links: tuple[Link, ...] = ()  # if the planes are the operands of Strassen's products
+
+    def __repr__(self) -> str:
+        return f"{self.at}[{self.encoding.planes} planes]"
+
+
+class Factor(NamedTuple):
+    stack: Stack
+    rows: Address | None = None  # once measured, a planning.rows.ROW for each row
+    summary: Address | None = None  # and their maxima, a planning.rows.Summary
+    shifts: Address | None = None  # if balanced, an int32 for each column: it counts 2^shift times
+    planes: Planes | None = None  # if prepared
+    budget: Budget | None = None  # what those planes were made for
+
+
+class Job(NamedTuple):
+    left: Factor
+    right: Factor  # the very same as `left` but for conjugation, if there is a triangle
+    shape: Shape
+    dtype: DType
+    triangle: Triangle | None = None
+
+    @property
+    def kinds(self) -> Kinds:
+        return self.left.stack.dtype.kind == "c", self.right.stack.dtype.kind == "c"
+
+    @property
+    def entries(self) -> int:
+        shape = self.shape
+        return shape.count * (shape.m * (shape.m + 1) // 2 if self.triangle else shape.m * shape.n)
+
+
+class Epilogue(NamedTuple):
+    """activation((alpha·product + beta·addend) + bias), but for the stacks and the scalars' values."""
+
+    scaled: bool = False  # alpha is not 1
+    fused: bool = False  # alpha and beta are powers of two, and go in before the one rounding
+    activation: Activation | None = None
+    hermitian: bool = False  # the diagonal is made real
+
+
+class Target(NamedTuple):
+    """`addend` and `bias` have the result's shape, if need be through strides of zero."""
+
+    out: Stack
+    addend: Stack | None = None
+    bias: Stack | None = None
+    epilogue: Epilogue = Epilogue()
+
+
+class Levels(NamedTuple):
+    """For each entry of a window of the result, a byte: the first level of the ladder that proves it."""
+
+    at: Address
+    window: Window
+
+
+class Trial(NamedTuple):
+    """What the prove stage needs to find those levels."""
+
+    left: Address  # a planning.proof.TERMS for each row
+    right: Address
+    factors: tuple[tuple[float, float], ...]  # for each level and side
+    magnitudes: bool  # whether the floor uses the product of magnitudes too
+
+
+class Repairs(NamedTuple):
+    """The entries above `level` are computed natively, besides those that meet an Inf or NaN."""
+
+    trial: Trial
+    level: int
+    levels: Levels | None  # the trial's outcome, if there was room to keep it
+
+
+def precision(dtype: DType) -> int:
+    return np.finfo(dtype).nmant + 1

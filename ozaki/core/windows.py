@@ -1,0 +1,53 @@
+"""Reading and writing a window of a stack in host memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki.core.layout import Layout, sizes_of
+from ozaki.core.site import Frame, host_array
+from ozaki.core.stack import Triangle, View, Window
+
+
+def array_of(view: View, frame: Frame) -> tuple[NDArray[Any], Any]:
+    """A view, and the index that picks the window from it: `...` if it holds just the window, in C order."""
+    stack, window = view
+    groups = stack.groups
+    axes = sum(groups, ())
+    array = host_array(
+        Layout(sizes_of(axes), tuple(step for _, step in axes), stack.dtype, None), frame[stack.at]
+    )
+    if len(axes) == 3:
+        return array[window.slices], ...
+    if window.shape == stack.whole.shape:
+        return array, ...
+    flat = np.ix_(*(np.arange(each.start, each.stop) for each in window.slices))
+    return array, tuple(
+        axis.reshape(index.shape)
+        for index, group in zip(flat, groups, strict=True)
+        for axis in np.unravel_index(index.ravel(), sizes_of(group))
+    )
+
+
+def read(view: View, frame: Frame) -> NDArray[Any]:
+    """As matrices × rows × columns: a view if there is one, else a copy."""
+    array, index = array_of(view, frame)
+    return array[index].reshape(view.window.shape)
+
+
+def write(view: View, frame: Frame, values: NDArray[Any], where: Any = True) -> None:
+    array, index = array_of(view, frame)
+    if where is not True:
+        values = np.where(where, values, read(view, frame))
+    array[index] = values.reshape(array.shape) if index is ... else values
+
+
+def in_triangle(window: Window, triangle: Triangle | None, xp: Any = np) -> Any:
+    """A mask of the window's rows × columns that are to be written, or True for all."""
+    if triangle is None:
+        return True
+    rows, columns = (xp.arange(each.start, each.stop) for each in (window.rows, window.columns))
+    return rows[:, None] <= columns if triangle == "upper" else rows[:, None] >= columns

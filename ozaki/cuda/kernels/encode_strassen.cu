@@ -1,0 +1,42 @@
+// Encode for Strassen's algorithm: the planes of its seven operands, each a quadrant in size.
+// A block reads the same strip of every quadrant, and sums the rounded integers, which is exact.
+// Macro: LINKS, from schemes/strassen.py.
+#include "planes.cuh"
+
+struct Link {
+    int product, keep, sign, row_half, k_half;
+};
+__constant__ Link links[] = {LINKS};
+
+constexpr int BLOCKS = BALANCED || PARTS * WORDS > 4 ? 1 : PARTS * WORDS > 2 ? 2 : 3;  // on a multiprocessor
+
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode_strassen(const __grid_constant__ Encode encode) {
+    if (!encode.gate.opens()) return;
+    const Encoded& side = encode.factors.sides[0];  // each factor has links of its own
+    const View& view = side.panel.view;
+    constexpr int PRODUCTS = sizeof links / sizeof(Link);
+    const Place corner(view, blockIdx.x, side.stored_rows, ceil_div(view.columns, 2));
+    const Destination destination(corner, side.planes, PRODUCTS * side.forms);
+
+    Digit sums[OWNED][PARTS] = {};
+#pragma unroll 1
+    for (const Link link : links) {
+        Place place = corner;
+        place.row += link.row_half * side.stored_rows, place.chunk += link.k_half * place.chunks;
+        const Strip strip(view, place, side.panel.shifts);
+        // Rows are mixed, so one that is absent or not finite must count as zero.
+        const Row row = side.panel.rows.at(place.matrix, min(place.row, u32(view.rows) - 1));
+        const bool counts = place.row < view.rows && !row.nonfinite;
+        const int exponent = side.scaling.exponent(row);
+#pragma unroll
+        for (int i = 0; i < OWNED * PARTS; ++i) {
+            const bool negative = (link.sign < 0) != (i % PARTS && view.conjugate);
+            const double x = strip.scaled(i / PARTS, i % PARTS, exponent) * unit_with_sign(negative);
+            Digit& sum = sums[i / PARTS][i % PARTS];
+            if (!link.keep) sum = {}, sum.word[WORDS - 1] = OFFSET;
+            sum.negate_if(link.keep < 0);  // which leaves the offset as it is
+            sum.add(nearest_integer(counts ? x : 0));
+        }
+        destination.write_forms(link.product, side.forms, sums);
+    }
+}

@@ -1,0 +1,26 @@
+// The PTX that every card's kernels use. NVRTC 12.1 and 12.2 do not declare these as intrinsics.
+#pragma once
+#include "view.cuh"
+
+// c plus the products of the four unsigned bytes of a and of b.
+__device__ __forceinline__ u32 dp4a(u32 a, u32 b, u32 c) {
+    asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
+    return c;
+}
+
+// c plus the products of the two halves of a and the low, or the high, two bytes of b.
+__device__ __forceinline__ u32 dp2a_lo(u32 a, u32 b, u32 c) {
+    asm("dp2a.lo.u32.u32 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
+    return c;
+}
+__device__ __forceinline__ u32 dp2a_hi(u32 a, u32 b, u32 c) {
+    asm("dp2a.hi.u32.u32 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
+    return c;
+}
+
+// From sm_90 on, a kernel is started while the one before it drains. It must touch no memory before this.
+__device__ __forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}

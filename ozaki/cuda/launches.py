@@ -1,0 +1,189 @@
+"""The launches of each step: kernel, grid and argument. This needs no GPU, so CI checks them."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ozaki.core.job import Epilogue
+from ozaki.core.stack import Address, Triangle, Window
+from ozaki.core.steps import Decode, Encode, Judge, Measure, Multiply, Prove, Repair
+from ozaki.cuda import structs, variants
+from ozaki.cuda.structs import Struct
+from ozaki.cuda.variants import Variant
+from ozaki.planning.dispatch import Card
+from ozaki.planning.proof import LEVELS, REPAIR_TILE
+from ozaki.planning.tiling import GRANULE, STRIP, TILE, stored_shape
+from ozaki.planning.verdict import MOST_RUNGS
+from ozaki.schemes import strassen
+from ozaki.schemes.scheme import CHUNK
+
+MAILBOX = Address("mailbox")  # pinned host memory
+MERGED_ROWS = 16  # by a block of measure_rows
+WARPS = 8  # in a block of prove or repair, each with a tile
+# Dynamic shared memory: the stages, and for Hopper the barriers and room to align.
+SHARED_BYTES = {"multiply_hopper": 4 * 48 * 1024 + 64 + 1024, "multiply_ampere": 3 * 32 * 1024}
+
+
+class Launch(NamedTuple):
+    variant: Variant
+    kernel: str
+    blocks: int
+    threads: int
+    argument: Struct  # each kernel takes one, by value
+
+
+@functools.singledispatch
+def launches(step: Any, card: Card) -> Iterator[Launch]:
+    """None, for a step that is no kernel of ours."""
+    yield from ()
+
+
+def _tiles(window: Window, height: int, width: int) -> int:
+    count, rows, columns = window.shape
+    return count * -(-rows // height) * -(-columns // width)
+
+
+def _shared(sides: list[tuple[Variant, int, Struct]]) -> Iterator[tuple[Variant, int, Struct]]:
+    """strip.cuh's Sides. Two factors share a launch where they share a variant."""
+    for group in [sides] if sides[0][0] == sides[-1][0] else [sides[:1], sides[1:]]:
+        (variant, split, first), (_, _, last) = group[0], group[-1]
+        yield variant, sum(blocks for _, blocks, _ in group), {"split": split, "sides": [first, last]}
+
+
+@launches.register
+def _measure(step: Measure, card: Card) -> Iterator[Launch]:
+    chunks, rows = [], []
+    for side in step.sides:
+        stack, window = side.panel.view
+        variant = variants.measure(stack.dtype, side.panel.shifts is not None)
+        argument = side._asdict() | {"panel": structs.panel(side.panel)}
+        chunks.append((variant, _tiles(window, STRIP, CHUNK), argument))
+        rows.append((variant, -(-window.shape[0] * len(window.rows) // MERGED_ROWS), argument))
+    for kernel, threads, sides in ("measure_chunks", 256, chunks), ("measure_rows", 32 * MERGED_ROWS, rows):
+        for variant, blocks, argument in _shared(sides):
+            yield Launch(variant, kernel, blocks, threads, argument)
+
+
+@launches.register
+def _judge(step: Judge, card: Card) -> Iterator[Launch]:
+    accuracy, margins, rungs = step.ladder
+    padded = [*rungs, *[(0, 0, 0)] * (MOST_RUNGS - len(rungs))]
+    argument = {
+        "left": step.left,
+        "right": step.right,
+        "verdict": step.verdict,
+        "mailbox": MAILBOX,
+        "accuracy": ("entrywise", "normwise", "bits").index(accuracy),
+        "count": len(rungs),
+        "margins": list(margins),
+        "rungs": [
+            dict(zip(("left", "right", "least_span"), map(float, rung), strict=True)) for rung in padded
+        ],
+    }
+    yield Launch(variants.JUDGE, "judge", 1, 32, argument)
+
+
+@launches.register
+def _prove(step: Prove, card: Card) -> Iterator[Launch]:
+    out, factors = step.block.out, step.trial.factors
+    argument = {
+        "left": structs.table(step.left),
+        "right": structs.table(step.right),
+        **structs.factor_matrices(step.block),
+        "magnitudes": structs.sums(step.magnitudes, 1, out),
+        "levels": structs.levels(step.levels, out),
+        "tallies": step.tallies,
+        **dict(zip(("matrices", "rows", "columns"), out.shape, strict=True)),
+        "triangle": structs.triangle_sign(step.triangle),
+        "lead": step.block.lead,
+        "level_count": len(factors),
+        "factors": b"".join(struct.pack("2f", *each) for each in factors).ljust(8 * LEVELS, b"\0"),
+    }
+    blocks = min(-(-_tiles(out, REPAIR_TILE, REPAIR_TILE) // WARPS), 8 * card.profile.multiprocessors)
+    yield Launch(variants.PROVE, "prove", blocks, 32 * WARPS, argument)
+
+
+@launches.register
+def _encode(step: Encode, card: Card) -> Iterator[Launch]:
+    sides = []
+    for panel, (at, window, encoding, scaling, links) in step.sides:
+        bits = encoding.digit_bits or scaling.integer_bits + strassen.EXTRA_BITS * bool(links)
+        element, balanced = panel.view.stack.dtype, panel.shifts is not None
+        variant = variants.encode(
+            element, balanced, encoding.family, -(-bits // 32), encoding.digit_bits, links
+        )
+        _, rows, columns = stored_shape(len(window.rows), len(window.columns), bool(links))
+        side = {
+            "panel": structs.panel(panel),
+            "scaling": structs.scaling(scaling),
+            "digits": encoding.digits,
+            "forms": encoding.forms,
+            "stored_rows": rows,
+            "planes": at,
+        }
+        sides.append((variant, window.shape[0] * (rows // STRIP) * (columns // CHUNK), side))
+    for variant, blocks, factors in _shared(sides):
+        kernel = variant.source if encoding.family else "encode_magnitudes"
+        yield Launch(variant, kernel, blocks, 256, {"gate": structs.gate(step.gate), "factors": factors})
+
+
+@launches.register
+def _multiply(step: Multiply, card: Card) -> Iterator[Launch]:
+    scheme, (left, right, out), with_strassen = step.scheme, step.block, bool(step.left.links)
+    argument = {
+        "gate": structs.gate(step.gate),
+        "left": structs.planes(step.left, left, out),
+        "right": structs.planes(step.right, right, out),
+        "out": structs.sums(step.sums, scheme.planes, out),
+        "matrices": out.shape[0],
+        "chunks": stored_shape(1, len(left.columns), with_strassen)[2] // CHUNK,
+        "accumulate": left.columns.start > 0,
+        "triangle": structs.triangle_sign(step.triangle),
+        "lowest_diagonal": scheme.lowest_diagonal,
+        "sum_count": len(scheme.sums),
+        "sums": structs.sum_records(scheme),
+    }
+    if card.gemm == "multiply_hopper":
+        tiles = scheme.planes * _square_tiles(out, TILE * (1 + with_strassen), step.triangle)
+        blocks, threads = 2 * min(tiles, card.profile.multiprocessors // 2), 384
+    else:
+        blocks, threads = scheme.planes * _square_tiles(out, 128, step.triangle), 128
+    yield Launch(
+        variants.multiply(card.gemm, scheme.wide, with_strassen), "multiply", blocks, threads, argument
+    )
+
+
+def _square_tiles(out: Window, side: int, triangle: Triangle | None) -> int:
+    """As tiles.cuh counts them."""
+    down = -(-len(out.rows) // side)
+    return out.shape[0] * ((down + 1) // 2) * (down + 1) if triangle else _tiles(out, side, side)
+
+
+@launches.register
+def _decode(step: Decode, card: Card) -> Iterator[Launch]:
+    (scheme, left, right), result = step.budget, step.result
+    plain = result.epilogue == Epilogue() and not (
+        result.addend or result.bias or result.triangle or result.levels
+    )
+    argument = {
+        "gate": structs.gate(step.gate),
+        "target": structs.target(result),
+        "sums": structs.sums(step.sums, scheme.planes, result.block.out),
+        "left": structs.scaling(left),
+        "right": structs.scaling(right),
+        "lowest_bit": scheme.lowest_diagonal * scheme.digit_bits,
+    }
+    variant = variants.decode(result.out.stack.dtype, scheme, plain, result.epilogue.fused)
+    yield Launch(variant, "decode", _tiles(result.block.out, GRANULE, GRANULE), 256, argument)
+
+
+@launches.register
+def _repair(step: Repair, card: Card) -> Iterator[Launch]:
+    left, right, result = step
+    variant = variants.repair(result.out.stack.dtype, left.stack.dtype, right.stack.dtype)
+    argument = {"target": structs.target(result), "left": structs.view(left), "right": structs.view(right)}
+    blocks = -(-_tiles(result.block.out, REPAIR_TILE, REPAIR_TILE) // WARPS)
+    yield Launch(variant, "repair", blocks, 32 * WARPS, argument)

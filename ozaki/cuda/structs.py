@@ -1,0 +1,138 @@
+"""The kernels' structs, as dictionaries with the fields' names and order.
+
+Every field is one or more 64-bit words: an int, a float, an `Address` or None for a pointer, bytes for
+what is packed already, or a list or dictionary of these.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from typing import Any, TypeAlias
+
+from ozaki.core.job import Levels, Planes
+from ozaki.core.layout import Axes
+from ozaki.core.stack import MOST_AXES, Address, Block, Triangle, View, Window, matrix_axes
+from ozaki.core.steps import Gate, Panel, Result, Table
+from ozaki.cuda import variants
+from ozaki.planning.tiling import GRANULE, stored_shape
+from ozaki.schemes.scheme import CHUNK, Scaling, Scheme
+
+Struct: TypeAlias = dict[str, Any]
+
+ALPHA = bytes(16)  # stands where each run writes alpha, and then beta
+MOST_SUMS = 96
+SUM = struct.Struct("2f2I5B3x")
+_ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2}
+
+
+@functools.lru_cache(maxsize=1024)
+def axes(merged: Axes) -> bytes:
+    sizes, strides = zip(*reversed(merged), *[(1, 0)] * (MOST_AXES - len(merged)), strict=True)
+    return struct.pack(f"{1 + 2 * MOST_AXES}q", len(merged), *sizes, *strides)
+
+
+def view(source: View | None) -> Struct | bytes:
+    if source is None:
+        return bytes(8 * 9) + 3 * axes(((1, 0),))
+    stack, window = source
+    matrices, rows, columns = window.shape
+    return {
+        "data": None if stack.ragged else stack.at,
+        "members": stack.at if stack.ragged else None,
+        "conjugate": stack.conjugate,
+        "first_matrix": window.first,
+        "first_row": window.rows.start,
+        "first_column": window.columns.start,
+        "matrices": matrices,
+        "rows": rows,
+        "columns": columns,
+    } | dict(zip(("matrix_axes", "row_axes", "column_axes"), map(axes, stack.groups), strict=True))
+
+
+def table(source: Table) -> Struct:
+    return source._asdict()
+
+
+def panel(source: Panel) -> Struct:
+    return {"view": view(source.view), "rows": table(source.rows), "shifts": source.shifts}
+
+
+def gate(source: Gate | None) -> Struct:
+    return source._asdict() if source else {"verdict": None, "level": 0}
+
+
+def scaling(source: Scaling) -> Struct:
+    return source._replace(room=float(source.room))._asdict()
+
+
+def sums(at: Address | None, planes: int, out: Window) -> Struct:
+    return {"data": at, "planes": planes, "groups": -(-len(out.columns) // GRANULE), "rows": len(out.rows)}
+
+
+def triangle_sign(triangle: Triangle | None) -> int:
+    return 0 if triangle is None else 1 if triangle == "upper" else -1
+
+
+def factor_matrices(block: Block) -> Struct:
+    left, right = (axes(matrix_axes(side.batch_shape, block.out.batch_shape)) for side in block[:2])
+    return {"left_matrix": left, "right_matrix": right}
+
+
+def levels(source: Levels | None, out: Window) -> Struct:
+    if source is None:
+        return {"data": None, "matrix_stride": 0, "row_stride": 0}
+    stored = source.window
+    _, rows, columns = stored.shape
+    row = (out.first - stored.first) * rows + out.rows.start - stored.rows.start
+    first = source.at.plus(row * columns + out.columns.start - stored.columns.start)
+    return {"data": first, "matrix_stride": rows * columns, "row_stride": columns}
+
+
+def target(result: Result) -> Struct:
+    return {
+        "out": view(result.out),
+        "addend": view(result.addend),
+        "bias": view(result.bias),
+        "alpha": ALPHA,
+        "beta": [0.0, 0.0],
+        "activation": _ACTIVATIONS[result.epilogue.activation],
+        "hermitian": result.epilogue.hermitian,
+        "triangle": triangle_sign(result.triangle),
+        "lead": result.block.lead,
+        "left_rows": table(result.left_rows),
+        "right_rows": table(result.right_rows),
+        **factor_matrices(result.block),
+        "levels": levels(result.levels, result.block.out),
+        "level": result.level,
+    }
+
+
+def planes(source: Planes, window: Window, out: Window) -> Struct:
+    stored, encoding = source.window, source.encoding
+    operands, rows, columns = stored_shape(len(stored.rows), len(stored.columns), bool(source.links))
+    matrix_stride = rows * columns * operands * encoding.planes
+    start = (
+        (window.first - stored.first) * matrix_stride
+        + (window.columns.start - stored.columns.start) * rows
+        + (window.rows.start - stored.rows.start) * CHUNK
+    )
+    return {
+        "data": source.at.plus(start),
+        "chunk_stride": rows * CHUNK,
+        "plane_stride": rows * columns,
+        "forms": encoding.forms,
+        "digits": operands * encoding.digits,
+        "matrix_axes": axes(matrix_axes(window.batch_shape, out.batch_shape, matrix_stride)),
+    }
+
+
+@functools.cache
+def sum_records(scheme: Scheme) -> bytes:
+    records = []
+    for each in scheme.sums:
+        p, (left, right) = each.modulus or 1, zip(each.pairs[0], each.pairs[-1], strict=True)
+        reduction = variants.inverse(p), -p, variants.byte_weights(p), -(2**31) % p
+        records.append(SUM.pack(*reduction, len(each.pairs), *left, *right))
+    assert len(records) <= MOST_SUMS
+    return b"".join(records).ljust(MOST_SUMS * SUM.size, b"\0")

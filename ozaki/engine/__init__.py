@@ -1,0 +1,1 @@
+"""From a problem to a program, and from a program to a result and its report."""

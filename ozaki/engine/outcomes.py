@@ -1,0 +1,64 @@
+"""What the caller hears of a product: its report, and any fallback."""
+
+from __future__ import annotations
+
+import threading
+
+from ozaki.engine.build import Setup
+from ozaki.planning import budgets
+from ozaki.planning.search import Native, Plan
+from ozaki.report import FallbackError, FallbackWarning, Report, warn_caller
+
+_warned = threading.Lock()  # taken by the first kernel that does not compile, and never given back
+
+
+def warn_once(cause: str) -> None:
+    if _warned.acquire(blocking=False):
+        warn_caller(
+            f"a kernel is not available, so the products that need it run natively: {cause}", RuntimeWarning
+        )
+
+
+def announce_fallback(setup: Setup, outcome: Plan | Native) -> None:
+    settings = setup.problem.settings
+    if settings.fallback == "native" or not (
+        outcome.unproved if isinstance(outcome, Native) else outcome.failing
+    ):
+        return
+    if isinstance(outcome, Native):
+        message = f"the product cannot be emulated: {outcome.reason}"
+    else:
+        cause = f"fail the proof of accuracy={settings.accuracy!r} or meet" if outcome.repairs else "meet"
+        message = (
+            f"{outcome.failing} of {setup.job.entries} entries cannot be emulated: they {cause} an Inf or NaN"
+        )
+    if settings.fallback == "raise":
+        raise FallbackError(f'{message}; fallback="native" would compute them natively')
+    warn_caller(message, FallbackWarning)
+
+
+def report_of(setup: Setup, outcome: Plan | Native, workspace: int) -> Report:
+    job, accuracy = setup.job, setup.problem.settings.accuracy
+    name, gemms, bits, bound, reason = "native", outcome.proof_gemms, None, None, outcome.reason
+    native_entries = job.entries * setup.problem.multiplies
+    if isinstance(outcome, Plan):
+        (scheme, *scalings), repairs = outcome.budget, outcome.repairs
+        repeated_proof = bool(repairs and repairs.trial.magnitudes and not repairs.levels)
+        name, gemms = scheme.method, gemms + scheme.gemms + repeated_proof
+        bits = accuracy if isinstance(accuracy, int) and name == "ozaki2" else None
+        bits = bits or max(map(budgets.bits_kept, scalings, outcome.summaries or ()))
+        bound, native_entries, reason = outcome.bound, outcome.failing or 0, f"{setup.reason}; {reason}"
+    return Report(
+        method=name,
+        device="cuda" if setup.card else "cpu",
+        shape=setup.problem.sizes,
+        batch=job.shape.count,
+        dtype=job.dtype,
+        accuracy=accuracy,
+        int8_gemms=-(-gemms // 2) if job.triangle else gemms,
+        bits=bits,
+        bound=bound,
+        native_entries=native_entries,
+        workspace=workspace,
+        reason=reason,
+    )

@@ -1,0 +1,60 @@
+"""A factor that is measured and encoded once, for many products."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ozaki.core.job import Factor, Planes, Target
+from ozaki.core.settings import Settings
+from ozaki.core.site import Site
+from ozaki.core.stack import Address, Stack
+from ozaki.engine import build
+from ozaki.engine.problem import Problem
+from ozaki.engine.run import Run
+from ozaki.planning import budgets, tiling
+from ozaki.planning.dispatch import Card
+from ozaki.planning.proof import Promise
+from ozaki.planning.rows import Summary
+from ozaki.schemes.scheme import Budget
+
+
+class Encoded(NamedTuple):
+    """What a problem knows of a prepared factor, whose tables and planes are addressed by its name."""
+
+    budget: Budget
+    rows: int  # offsets into the tables
+    summary: int
+
+    def factor(self, stack: Stack) -> Factor:
+        tables, name = Address(f"{stack.at.name} tables"), stack.at.name
+        planes = Planes(Address(f"{name} planes"), stack.whole, self.budget.scheme.left, self.budget.left)
+        return Factor(stack, tables.plus(self.rows), tables.plus(self.summary), None, planes, self.budget)
+
+
+def typical_problem(stack: Stack, settings: Settings) -> Problem:
+    """The factor times one like itself, which decides where and how it is encoded."""
+    out = stack._replace(column_axes=stack.row_axes, at=Address("out"))
+    # What excludes these options is the type of a product, which is not known yet.
+    method = "auto" if settings.method == "native" else settings.method
+    settings = settings._replace(method=method, max_bits=None, workspace=None)
+    return Problem(Factor(stack), Factor(stack), Target(out), stack.dtype, settings)
+
+
+def encode(
+    problem: Problem, stack: Stack, address: int, site: Site, card: Card | None
+) -> tuple[Encoded, Run]:
+    """The run keeps the memory, under the names "a tables" and "a planes"."""
+    build.check_size(problem.job.shape)
+    run, settings = Run(site, card, {"a": address}), problem.settings
+    job = problem.job._replace(left=Factor(stack), right=Factor(stack), triangle="upper")  # measured once
+    factor = run.execute(build.measurement, card, job, "a tables").left
+    assert factor.rows and factor.summary
+    summary = Summary._make(run.download(factor.summary, float, (len(Summary._fields),)).tolist())
+    method, k = "ozaki2" if settings.method == "auto" else settings.method, stack.columns
+    budget = budgets.for_any_partner(
+        Promise(method, settings.accuracy, problem.work.precision, job.kinds, k, k), summary
+    )
+    encoded = Encoded(budget, factor.rows.offset, factor.summary.offset)
+    run.take("a planes", tiling.planes_bytes(stack.count * budget.scheme.left.planes, stack.rows, k))
+    run.execute(build.encoding, card, encoded.factor(stack))
+    return encoded, run

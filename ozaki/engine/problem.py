@@ -1,0 +1,143 @@
+"""A product without its data: layouts, types and options. Programs are built and cached for problems."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ozaki.core.job import Epilogue, Factor, Job, Target, precision
+from ozaki.core.layout import EMULATED, Device, DType, broadcast, meeting, real_type
+from ozaki.core.settings import Buffer, Settings
+from ozaki.core.stack import Shape, Stack, Triangle
+from ozaki.planning import dispatch
+
+_OTHER: dict[Triangle | None, Triangle | None] = {None: None, "upper": "lower", "lower": "upper"}
+
+
+class Scalars(NamedTuple):
+    """All that a program knows of alpha and beta."""
+
+    multiplies: bool = True  # alpha is not 0
+    scaled: bool = False  # alpha is not 1
+    adds: bool = False  # beta is not 0
+    fused: bool = False  # they belong inside the exact product's one rounding
+
+    @staticmethod
+    def of(alpha: complex, beta: complex, settings: Settings) -> Scalars:
+        fused = (
+            settings.accuracy == "exact"
+            and (alpha != 1 or beta != 0)
+            and all(not x.imag and abs(math.frexp(x.real)[0]) in (0, 0.5) for x in (alpha, beta))
+        )
+        return Scalars(alpha != 0, alpha != 1, beta != 0, fused)
+
+    def epilogue(self, hermitian: bool = False) -> Epilogue:
+        return Epilogue(self.scaled, self.fused, None, hermitian)
+
+
+class Problem:
+    """out[b, i, j] = epilogue(Σₜ left[b, i, t] · right[b, j, t]), rounded to `dtype`.
+
+    The factors are read as at most `factor_type`, by default `dtype`, and their batch axes broadcast. With a
+    `triangle` both hold the same array, and the rest of `out` is left alone. `column_major` is the order in
+    which the calling function makes a result when it is given no `out`.
+    """
+
+    def __init__(
+        self,
+        left: Factor,
+        right: Factor,
+        target: Target,
+        dtype: DType,
+        settings: Settings,
+        *,
+        multiplies: bool = True,
+        triangle: Triangle | None = None,
+        column_major: bool = False,
+        factor_type: DType | None = None,
+        least_k: int | None = None,  # below k only in a group of products
+    ) -> None:
+        self.sizes = left.stack.rows, right.stack.rows, left.stack.columns  # as the caller has them
+        self.types = _factor_types(left, right, dtype, factor_type or dtype, settings, triangle)
+        if _rows_are_adjacent(target.out):  # the stages write fastest along rows
+            left, right, triangle, column_major = right, left, _OTHER[triangle], not column_major
+            out, addend, bias = target.out.transposed(), target.addend, target.bias
+            target = Target(out, addend and addend.transposed(), bias and bias.transposed(), target.epilogue)
+            self.types = self.types[::-1]
+        batches = left.stack.batch_shape, right.stack.batch_shape
+        shape = Shape(
+            left.stack.rows, right.stack.rows, left.stack.columns, broadcast(*batches) or (), batches
+        )
+        self.job, self.target, self.settings = Job(left, right, shape, dtype, triangle), target, settings
+        self.least_k = least_k or shape.k
+        self.multiplies = multiplies and 0 not in (*shape[:3], *shape.batch)
+        self.may_be_native = _native_allowed(settings, dtype)
+
+        kinds = self.types[0].kind == "c", self.types[1].kind == "c"
+        prepared = left.rows is not None, right.rows is not None
+        self.work = dispatch.Work(
+            shape, kinds, precision(dtype), 0.5 if triangle else 1, prepared, column_major
+        )
+        self.must_emulate = not self.may_be_native or settings.method not in ("auto", "native")
+        # Asked first of the fastest card, so that small products never start CUDA.
+        self.may_gain_by_a_gpu = self.multiplies and dispatch.worth_a_gpu(
+            dispatch.H200, self.work, self.must_emulate
+        )
+
+        self.stacks = tuple(filter(None, (left.stack, right.stack, *target[:3])))
+        self.device = _one_device(self.stacks, settings)
+        self.crosses = any(stack.device is None for stack in self.stacks)  # if it runs on a GPU
+        out = target.out
+        # For each input, the distances to `out` at which writing would change it before it is read.
+        self.hazards = tuple(
+            (stack.at.name, meeting(stack.layout.reach, out.layout.reach))
+            for stack in self.stacks
+            if stack.at != out.at and stack.device == out.device and not stack.ragged
+        )
+
+
+def _factor_types(
+    left: Factor, right: Factor, dtype: DType, widest: DType, settings: Settings, triangle: Triangle | None
+) -> tuple[DType, ...]:
+    """Real numbers stay real and single precision stays single, since encoding widens them for free."""
+
+    def read_as(own: DType) -> DType:
+        if own.kind in "iu" and settings.accuracy == "exact":
+            return np.dtype(float)
+        limit = real_type(widest) if own.kind in "biuf" else widest
+        return own if own in EMULATED and own.itemsize <= limit.itemsize and limit.kind == own.kind else limit
+
+    types = [read_as(left.stack.dtype), read_as(right.stack.dtype)]
+    if dtype.kind == "c" and not any(each.kind == "c" for each in types):
+        # A product is complex only if a factor is. The conversion falls on one that is small and not prepared.
+        costs = [(side.rows is not None, side.stack.layout.size) for side in (left, right)]
+        for side in (0, 1) if triangle else (costs.index(min(costs)),):
+            types[side] = np.result_type(types[side], dtype)
+    return tuple(types)
+
+
+def _rows_are_adjacent(out: Stack) -> bool:
+    _, rows, columns = out.groups
+    return 0 < abs(rows[-1][1]) < abs(columns[-1][1])
+
+
+def _native_allowed(settings: Settings, dtype: DType) -> bool:
+    """Whether the BLAS is accurate enough for the promise."""
+    bits = precision(dtype)
+    if settings.exceeds(bits) and (settings.method == "native" or settings.max_bits is not None):
+        conflict = 'method="native"' if settings.method == "native" else "max_bits"
+        raise ValueError(
+            f"accuracy={settings.accuracy} cannot be combined with {conflict}: {dtype} holds {bits} bits"
+        )
+    return not settings.exceeds(bits)
+
+
+def _one_device(stacks: tuple[Stack, ...], settings: Settings) -> Device:
+    buffer = settings.workspace
+    devices = [stack.device for stack in stacks] + [buffer.device if isinstance(buffer, Buffer) else None]
+    gpus = sorted({device for device in devices if device is not None})
+    if len(gpus) > 1:
+        raise ValueError(f"the arrays are on GPUs {gpus}: move them to one")
+    return gpus[0] if gpus else None

@@ -1,0 +1,126 @@
+"""A program: steps, and the memory that they need. It is data, and can be built and printed without a GPU."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from ozaki.core.settings import ALIGNMENT
+from ozaki.core.site import Action
+from ozaki.core.stack import Address
+from ozaki.core.steps import Step
+from ozaki.cpu import stages as twin
+from ozaki.planning.dispatch import Card
+from ozaki.planning.tiling import padded
+from ozaki.report import logger
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+MOST_STEPS = 64  # that are kept; the rest of a longer program is made again by each run
+OVERSTEP = 2**23  # the room that planning takes under too small a cap, so that the error can name the least
+TRACE = logging.DEBUG // 2  # the level at which each new program is logged
+
+
+class Region(NamedTuple):
+    """One allocation."""
+
+    name: str
+    lasting: bool  # it is kept for the call's later programs
+    counted: bool = True  # as workspace
+    on_host: bool = False  # even in a program for a GPU
+
+
+SCRATCH = Region("scratch", lasting=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Program(Generic[T]):
+    title: str
+    card: Card | None
+    memory: tuple[tuple[Region, int], ...]
+    parts: tuple[tuple[Address, int, str], ...]  # of the regions: the start, size and use of each
+    least: int  # the smallest room that it could be built for
+    final: bool  # whether it writes the result, whatever the data
+    head: tuple[Step, ...]
+    unroll: Callable[[], Iterable[Step]] | None  # all the steps, if there are more than `head`
+    outcome: T  # what its builder has to tell
+
+    def steps(self) -> Iterable[Step]:
+        return self.unroll() if self.unroll else self.head
+
+    @functools.cached_property
+    def actions(self) -> tuple[Action, ...]:
+        """`head`, with its kernels loaded."""
+        return tuple(map(self.link, self.head))
+
+    def link(self, step: Step) -> Action:
+        if self.card is None:
+            return twin.link(step)
+        from ozaki.cuda import stages
+
+        return stages.link(step, self.card)
+
+    def __str__(self) -> str:
+        lines = [f"{self.title} on {self.card.name if self.card else 'the CPU'}"]
+        lines += [f"  {at!r:24}{size:14,} bytes  {use}" for at, size, use in self.parts]
+        lines += [f"  {type(step).__name__:10}{', '.join(dict.fromkeys(_names(step)))}" for step in self.head]
+        return "\n".join(lines + ["  …"] * bool(self.unroll))
+
+
+def _names(value: object) -> Iterator[str]:
+    """The stacks, buffers and schemes in a step: all that has a short name of its own."""
+    if type(value).__name__ in ("Address", "Stack", "View", "Planes", "Scheme"):
+        yield repr(value)
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _names(each)
+
+
+class Draft:
+    """A program's memory, while the program is being built."""
+
+    def __init__(self, card: Card | None, room: int) -> None:
+        self.card, self.room = card, room
+        self.device = card and card.number
+        self.sizes: dict[Region, int] = {}
+        self.parts: dict[str, tuple[Address, int, str]] = {}
+        self.held = self.least = 0
+
+    def take(self, region: Region, use: str, size: int) -> Address:
+        """Asked again for the same use, as by a later block, it gives the same memory."""
+        if use not in self.parts:
+            start, size = self.sizes.get(region, 0), padded(size, ALIGNMENT)
+            self.parts[use] = Address(region.name, start), size, use
+            if size:
+                self.sizes[region] = start + size
+            self.held += size * region.counted
+        assert size <= self.parts[use][1]
+        return self.parts[use][0]
+
+    def room_for(self, least: int) -> int:
+        """How much a stage may take, given that it cannot work in less than `least`."""
+        self.least = max(self.least, self.held + least)
+        return self.room - self.held if self.least <= self.room else max(least, OVERSTEP)
+
+    def program(
+        self, title: str, unroll: Callable[[], Iterable[Step]], outcome: U, final: bool
+    ) -> Program[U]:
+        head = tuple(itertools.islice(unroll(), MOST_STEPS))
+        program = Program(
+            title,
+            self.card,
+            tuple(sorted(self.sizes.items(), key=lambda item: not item[0].lasting)),
+            tuple(part for part in self.parts.values() if part[1]),
+            self.least or self.held,
+            final,
+            head,
+            unroll if len(head) == MOST_STEPS else None,
+            outcome,
+        )
+        logger.log(TRACE, "%s", program)
+        return program

@@ -1,0 +1,111 @@
+"""Put the routes in place of other libraries' functions while any patch is open, and put those back after."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from scipy.linalg.blas import get_blas_funcs
+
+from ozaki.arrays.door import UNPATCHED
+from ozaki.hooks.import_watch import ImportWatch
+from ozaki.hooks.routes import OVERRIDES, ROUTES, Route
+
+
+class _Thread(threading.local):
+    inside_route = False
+
+
+_thread = _Thread()
+_lock = threading.RLock()
+_open_patches = 0
+_patched_libraries: set[str] = set()
+_undo = ExitStack()
+_ABSENT = object()
+
+
+@contextmanager
+def redirected() -> Iterator[None]:
+    """Keep the routes in place for a block. Blocks may overlap, on any threads."""
+    global _open_patches
+    importlib.import_module("ozaki.cpu.blas")  # it must bind SciPy's own functions, not the routes
+    with _lock:
+        _open_patches += 1
+        if _open_patches == 1:
+            _watch.start()
+    try:
+        _watch.catch_up()
+        yield
+    finally:
+        with _lock:
+            _open_patches -= 1
+            if _open_patches == 0:
+                _watch.stop()
+                _undo.close()
+                _patched_libraries.clear()
+                _forget_blas_lookups()
+
+
+def _patch_library(library: str) -> None:
+    # Names are resolved outside the lock, because that imports, and an import can be waiting for the lock.
+    routes = [(place, pkgutil.resolve_name(place[0]), route) for place, route in ROUTES[library].items()]
+    overrides = [
+        (pkgutil.resolve_name(owner), name, value)
+        for (owner, name), value in OVERRIDES.get(library, {}).items()
+    ]
+    with _lock:
+        if not _open_patches or library in _patched_libraries:
+            return
+        _patched_libraries.add(library)
+        for place, owner, route in routes:
+            original = getattr(owner, place[1], None)
+            if original is not None:  # releases of a library differ in their private names
+                UNPATCHED[place] = original
+                _undo.callback(UNPATCHED.pop, place)
+                routed = _routed(original, route)
+                routed.__module__, routed.__qualname__ = place  # where pickle must look for it
+                _replace(owner, place[1], routed)
+        for owner, name, value in overrides:
+            _replace(owner, name, value)
+        _forget_blas_lookups()
+
+
+_watch = ImportWatch(ROUTES, _patch_library)
+
+
+def _replace(owner: Any, name: str, value: object) -> None:
+    before = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, value)
+    if before is _ABSENT:  # inherited, as the methods of CuPy's arrays are
+        _undo.callback(delattr, owner, name)
+    else:
+        _undo.callback(setattr, owner, name, before)
+
+
+def _routed(original: Callable[..., Any], route: Route) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def routed(*args: Any, **kwargs: Any) -> Any:
+        # A reference taken inside the block outlives it, and from then on must act as the original.
+        if _open_patches and not _thread.inside_route:
+            _thread.inside_route = True
+            try:
+                result = route(*args, **kwargs)
+            finally:
+                _thread.inside_route = False
+            if result is not NotImplemented:
+                return result
+        return original(*args, **kwargs)
+
+    if hasattr(original, "_cpointer"):  # how compiled code gets at one of SciPy's routines
+        vars(routed)["_cpointer"] = original._cpointer
+    return routed
+
+
+def _forget_blas_lookups() -> None:
+    """`get_blas_funcs` remembers the functions that it has handed out."""
+    getattr(get_blas_funcs, "memo", {}).clear()

@@ -1,0 +1,133 @@
+"""Which functions of SciPy, PySCF and CuPy are replaced, and what each becomes in ozaki's terms.
+
+A route takes the arguments of the function that it replaces. It returns `NotImplemented` to leave a call
+to that function. Routes look up `ozaki.<name>` on every call, so that `ozaki run` can time them there.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import ozaki
+from ozaki.core.layout import Array, on_gpu
+
+Route: TypeAlias = Callable[..., Any]
+Place: TypeAlias = tuple[str, str]  # a module or class, and the name of an attribute
+
+BLAS_FUNCTIONS = ("dgemm", "zgemm", "sgemm", "cgemm", "dsyrk", "zsyrk", "zherk")
+_EMULATED_TYPES = "fdFD"
+
+
+def _scipy_blas(name: str, /, *args: Any, **kwargs: Any) -> Array:
+    return getattr(ozaki, name)(*args, **kwargs)
+
+
+def _pyscf_gemm(
+    dtype: type,
+    /,
+    trans_a: str,
+    trans_b: str,
+    m: int,
+    n: int,
+    k: int,
+    a: Array,
+    b: Array,
+    c: Array,
+    alpha: complex = 1,
+    beta: complex = 0,
+    offseta: int = 0,
+    offsetb: int = 0,
+    offsetc: int = 0,
+) -> Array:
+    """PySCF's in-place GEMM on blocks of row-major arrays."""
+    if 0 in (m, n, k) or not all(x.size and x.dtype == dtype and x.flags.c_contiguous for x in (a, b, c)):
+        return NotImplemented
+    left, right = _factor(a, trans_a, (m, k), offseta), _factor(b, trans_b, (k, n), offsetb)
+    ozaki.einsum("mk,kn->mn", left, right, out=_block(c, (m, n), offsetc), alpha=alpha, beta=beta)
+    return c
+
+
+def _factor(array: Array, trans: str, shape: tuple[int, int], offset: int) -> Array:
+    if trans in "Nn":
+        return _block(array, shape, offset)
+    transposed = _block(array, shape[::-1], offset).T
+    return transposed.conj() if trans in "Cc" else transposed
+
+
+def _block(array: Array, shape: tuple[int, int], offset: int) -> Array:
+    """The block of a row-major array that starts `offset` entries in."""
+    size = array.itemsize
+    return np.ndarray(shape, array.dtype, array, offset * size, (array.shape[1] * size, size))
+
+
+def _pyscf_einsum(
+    subscripts: str, *tensors: Any, alpha: complex = 1, beta: complex = 0, out: Any = None, **others: Any
+) -> Array:
+    """The contractions that `lib.einsum` leaves to NumPy: small ones, and those that are not one GEMM."""
+    in_memory = all(isinstance(x, np.ndarray) for x in tensors)
+    if len(tensors) < 2 or not in_memory or not _emulated(tensors, out) or others.keys() - {"optimize"}:
+        return NotImplemented
+    if np.result_type(*tensors, alpha, beta) != np.result_type(*tensors):
+        return NotImplemented
+    return ozaki.einsum(subscripts, *tensors, out=out, alpha=alpha, beta=0 if out is None else beta)
+
+
+def _cupy_product(name: str, /, a: Any = None, b: Any = None, out: Any = None, **others: Any) -> Array:
+    if others or not _emulated_on_gpu((a, b), out):
+        return NotImplemented
+    return getattr(ozaki, name)(a, b, out)
+
+
+def _cupy_tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    return ozaki.tensordot(a, b, axes) if _emulated_on_gpu((a, b)) else NotImplemented
+
+
+def _cupy_einsum(*arguments: Any, optimize: Any = False, **others: Any) -> Array:
+    # What is left to CuPy still has its pairwise products caught, as calls of `cupy.matmul`.
+    if len(arguments) < 3 or not isinstance(arguments[0], str) or others or not isinstance(optimize, bool):
+        return NotImplemented
+    return ozaki.einsum(*arguments) if _emulated_on_gpu(arguments[1:]) else NotImplemented
+
+
+def _emulated(operands: tuple[Array, ...], out: Array | None) -> bool:
+    """Whether the types are ones that ozaki emulates, with no cast into `out`."""
+    if not all(x.dtype.char in _EMULATED_TYPES for x in operands):
+        return False
+    return out is None or out.dtype == np.result_type(*(x.dtype for x in operands))
+
+
+def _emulated_on_gpu(operands: tuple[Any, ...], out: Any = None) -> bool:
+    return all(map(on_gpu, operands)) and (out is None or on_gpu(out)) and _emulated(operands, out)
+
+
+# Keyed by the module whose import makes the places exist. The places lie as deep as they can, so that
+# names bound before the patch (`einsum = lib.einsum` heads many of PySCF's modules) still lead here.
+ROUTES: dict[str, dict[Place, Route]] = {
+    "scipy.linalg": {
+        (module, name): functools.partial(_scipy_blas, name)
+        for module in ("scipy.linalg.blas", "scipy.linalg._fblas")  # `get_blas_funcs` reads the second
+        for name in BLAS_FUNCTIONS
+    },
+    "pyscf.lib": {
+        ("pyscf.lib.numpy_helper", "_dgemm"): functools.partial(_pyscf_gemm, np.float64),
+        ("pyscf.lib.numpy_helper", "_zgemm"): functools.partial(_pyscf_gemm, np.complex128),
+        ("pyscf.lib.numpy_helper", "_numpy_einsum"): _pyscf_einsum,
+    },
+    "cupy": {
+        ("cupy", "matmul"): functools.partial(_cupy_product, "matmul"),
+        ("cupy", "dot"): functools.partial(_cupy_product, "dot"),
+        ("cupy", "tensordot"): _cupy_tensordot,
+        ("cupy", "einsum"): _cupy_einsum,
+        ("cupy:ndarray", "__matmul__"): functools.partial(_cupy_product, "matmul"),
+        ("cupy:ndarray", "dot"): functools.partial(_cupy_product, "dot"),
+    },
+}
+
+# With TBLIS as its backend, `lib.einsum` would reach none of the places above.
+OVERRIDES: dict[str, dict[Place, object]] = {
+    "pyscf.lib": {("pyscf.lib.numpy_helper", "EINSUM_BACKEND"): None},
+}

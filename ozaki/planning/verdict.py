@@ -1,0 +1,84 @@
+"""The verdict: for well-scaled data, the budget follows from the summaries by a test that a GPU can make.
+
+It is the level that `Search` would pick, or −1 where the search must look for itself. Kernel: judge.cu.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+from ozaki.core.job import Job
+from ozaki.core.steps import Ladder, Rung
+from ozaki.planning import budgets
+from ozaki.planning.rows import NORM_EXCESS, Summary
+from ozaki.planning.search import BY_MAXIMA, BY_NORMS, PREPARED, Goal
+from ozaki.schemes.scheme import Budget
+
+MOST_RUNGS = 8
+
+
+class Candidates(NamedTuple):
+    """The budgets that a verdict picks among."""
+
+    budgets: tuple[Budget, ...]
+    ladder: Ladder
+    reason: str
+    likeliest: int = -1
+
+
+def candidates(goal: Goal, job: Job) -> Candidates:
+    promise, usual = goal.promise, budgets.ordinary(goal.promise).gemms
+    margins = promise.least_weight, promise.least_weight
+    if promise.method != "ozaki2" or promise.accuracy == "exact" or goal.max_bits is not None:
+        return Candidates((), Ladder("bits", margins, ()), "")
+    if goal.is_fixed_point:
+        rising = (budgets.fixed_point(promise, (2.0**octave,) * 2) for octave in range(18))
+        found = [each for each in dict.fromkeys(rising) if each.scheme.left.digits == 1][:MOST_RUNGS]
+        sides = zip(promise.kinds, budgets.fixed_point(promise)[1:], strict=True)
+        left, right = (math.sqrt(promise.k * (1 + kind)) / 2 / scaling.room for kind, scaling in sides)
+        halves = [each.left.room * each.right.room / each.scheme.capacity / 2 for each in found]
+        ladder, reason = (
+            Ladder("bits", (left, right), tuple(Rung(half, half, 0) for half in halves)),
+            BY_NORMS,
+        )
+    else:
+        # Without a race, a near miss at the ordinary budget is worth a proof entry by entry.
+        most = goal.cheap_enough if goal.race or promise.accuracy == "normwise" else usual
+        rising = budgets.ladder(promise, budgets.NEVER_EXACT, budgets.NEVER_EXACT, None)
+        prepared = goal.prepared_budgets(job)[:1]
+        found = [
+            each
+            for each in prepared or itertools.takewhile(lambda each: each.scheme.gemms <= most, rising)
+            if not (goal.race and goal.race.is_lost(each.scheme))
+        ][:MOST_RUNGS]
+        rungs = tuple(Rung(*promise.factors(each), 0 if prepared else each.left.room) for each in found)
+        ladder, reason = Ladder(str(promise.accuracy), margins, rungs), PREPARED if prepared else BY_MAXIMA
+    likeliest = next(
+        (level for level, each in enumerate(found) if each.scheme.gemms >= usual), len(found) - 1
+    )
+    return Candidates(tuple(found), ladder, reason, likeliest)
+
+
+def verdict(ladder: Ladder, left: Summary, right: Summary) -> tuple[int, float]:
+    """The first level that proves every entry, and the share of its tolerance that may be used."""
+    (size_a, weight_a), (size_b, weight_b) = map(
+        _figures, (ladder.accuracy,) * 2, (left, right), ladder.margins
+    )
+    kept = 1 - left.deviation_per_mean * right.deviation_per_mean if ladder.accuracy == "entrywise" else 1
+    if kept > 2**-20 and not (left.nonfinite or right.nonfinite):
+        for level, rung in enumerate(ladder.rungs):
+            if (used := (rung.left * size_a * weight_b + rung.right * size_b * weight_a) / kept) <= 1:
+                # A factor that is exact in less room lets the search find a cheaper budget.
+                return (level, used) if min(left.span, right.span) > rung.least_span else (-1, 0)
+    return -1, 0
+
+
+def _figures(accuracy: str, side: Summary, margin: float) -> tuple[float, float]:
+    """Size and weight, as in proof.py; with a number of bits, the norm of a rounded row, which the moduli must hold."""
+    if accuracy == "bits":
+        return side.norm + margin, side.norm + margin
+    if accuracy == "normwise":
+        return NORM_EXCESS, max(NORM_EXCESS * side.total_per_norm, margin * NORM_EXCESS)
+    return side.norm_per_mean, max(side.total_per_mean, margin * side.norm_per_mean)
