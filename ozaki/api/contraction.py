@@ -1,159 +1,130 @@
-"""Runs a network of pairwise products on described operands, through their strides alone."""
-
-from __future__ import annotations
+"""The recipe for a network of pairwise products, which reads and writes its tensors through their strides."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from ozaki.api import unemulated
-from ozaki.api.network import Network, Term, grouped
-from ozaki.api.subscripts import Labels
+import numpy as np
+
+from ozaki.api import exact
+from ozaki.api.network import Network, grouped
+from ozaki.api.recipe import Given, Operation, Recipe, Term, axes_of, stack_of
 from ozaki.arrays import door
-from ozaki.arrays.door import Call
-from ozaki.arrays.library import Operand
-from ozaki.core.cache import cached
 from ozaki.core.job import Factor, Target, precision
-from ozaki.core.layout import DType, Layout, real_type
-from ozaki.core.settings import Settings
-from ozaki.core.stack import Stack
-from ozaki.engine import product
+from ozaki.core.layout import EMULATED, DType, Layout, real_type
 from ozaki.engine.problem import Problem, Scalars
 
 
+class Contraction(NamedTuple):
+    """Its operands are named by their numbers."""
+
+    network: Network
+    by_library: Callable[..., Any]  # the same contraction by an array library, given that and the operands
+    scaling: type | None = None  # the Python type of alpha and beta, unless they are 0 or 1
+    dtype: DType | None = None  # these three are NumPy's keywords
+    order: str | None = None
+    casting: Any = "safe"
+
+
 class _Tensor(NamedTuple):
-    operand: Operand
+    name: str
+    layout: Layout
     term: Term
 
-
-class Contraction(NamedTuple):
-    call: Call
-    settings: Settings
-    dtype: DType  # of the arithmetic
-    rounding: DType  # of the last product
-
-    def run(
-        self, network: Network, operands: Sequence[Operand], out: Operand, alpha: complex, beta: complex
-    ) -> None:
-        """out = alpha·contraction + beta·out. Only the last product writes to `out`."""
-        tensors = dict(enumerate(map(_Tensor, operands, network.terms)))
-        result = _Tensor(out, network.output)
-        if not network.steps:
-            with self.call.site.operations():
-                one = door.describe(self.call.site.xp.ones((), real_type(self.dtype)))
-            self._multiply(tensors[0], _Tensor(one, ()), result, self.rounding, alpha, beta)
-            return
-        *early, last = network.steps
-        for number, step in enumerate(early, len(operands)):
-            left, right = tensors.pop(step.left), tensors.pop(step.right)  # which frees each once it is used
-            is_complex = "c" in (left.operand.layout.dtype.kind, right.operand.layout.dtype.kind)
-            dtype = self.dtype if is_complex else real_type(self.dtype)
-            layout = cached(Layout.packed, network.shape_of(step.labels), dtype, self.call.device)
-            tensors[number] = _Tensor(self.call.scratch(layout), step.labels)
-            self._multiply(left, right, tensors[number], dtype, 1, 0)
-        self._multiply(tensors[last.left], tensors[last.right], result, self.rounding, alpha, beta)
-
-    def _multiply(
-        self, left: _Tensor, right: _Tensor, out: _Tensor, dtype: DType, alpha: complex, beta: complex
-    ) -> None:
-        call, settings = self.call, self.settings
-        layouts = left.operand.layout, right.operand.layout, out.operand.layout
-        kinds = dtype, self.dtype, Scalars.of(alpha, beta, settings), settings.without_address()
-        problem, lone = cached(_pose, layouts, (left.term, right.term, out.term), *kinds)
-        if problem:
-            addresses = {"a": left.operand.address, "b": right.operand.address, "out": out.operand.address}
-            product.multiply(problem, call.site, addresses, settings.workspace, alpha, beta)
-        elif any(lone):
-            self._multiply(self._summed(left, lone[0]), self._summed(right, lone[1]), out, dtype, alpha, beta)
-        else:
-            with call.site.operations():
-                a, b = (
-                    call.array(x.operand, _spread(x.operand.layout, x.term, out.term)) for x in (left, right)
-                )
-                values = call.site.xp.multiply(a, b, dtype=dtype, casting="unsafe")
-                values = unemulated.scaled_sum(values, alpha, beta, beta and call.array(out.operand))
-                call.site.assign(call.view(out.operand), call.site.xp.asarray(values))
-
-    def _summed(self, tensor: _Tensor, labels: Labels) -> _Tensor:
-        """Summing the labels that only one operand has is cheap, but rounds."""
-        if not labels:
-            return tensor
-        kept = tuple(label for label in _axes(tensor.operand.layout, tensor.term) if label not in labels)
-        with self.call.site.operations():
-            array = self.call.array(
-                tensor.operand, _spread(tensor.operand.layout, tensor.term, labels + kept)
-            )
-            dtype = self.dtype if array.dtype.kind == "c" else real_type(self.dtype)
-            return _Tensor(door.describe(array.sum(tuple(range(len(labels))), dtype)), kept)
+    def spread(self, labels: Term) -> tuple[str, Layout]:
+        """A view with the axes `labels`, those it lacks being of size 1."""
+        axes = [axes_of(self.layout, self.term).get(label, (1, 0)) for label in labels]
+        return self.name, self.layout._replace(shape=tuple(x for x, _ in axes), strides=tuple(x for _, x in axes))
 
 
-def _axes(layout: Layout, term: Term) -> dict[str, tuple[int, int]]:
-    """The size and stride of each label. One that is repeated walks a diagonal."""
-    axes: dict[str, tuple[int, int]] = {}
-    for label, (size, stride) in zip(term, layout.axes, strict=True):
-        if label:
-            axes[label] = size, axes.get(label, (1, 0))[1] + stride
-    return axes
+def pose(given: Given, contraction: Contraction) -> Recipe:
+    network, layouts, (_, device, row_major, scalars, settings) = contraction.network, dict(given.layouts), given
+    shape, out = network.shape_of(network.output), layouts.pop("out", None)
+    if out:
+        door.check_output(out, device, shape)
+    own = np.result_type(*[layout.dtype for layout in layouts.values()])
+    dtype = _arithmetic_type(own, out, contraction)
+    rounding = exact.rounding_type(dtype, out, settings)
+    if settings.accuracy == "exact" and dtype.kind in "fc" and own.kind in (dtype.kind, "f"):
+        dtype = np.promote_types(dtype, own)  # a narrower `dtype` must not round the operands
+    alike = contraction.order in ("A", "K") and all(layout.is_packed("F") for layout in layouts.values())
+    order = "F" if (alike or contraction.order == "F") and not row_major else "C"
+    made = {"out": out or Layout.packed(shape, rounding, device, order)}
 
-
-def _spread(layout: Layout, term: Term, labels: Term) -> Layout:
-    """A view with the axes `labels`, those it lacks being of size 1."""
-    axes = [_axes(layout, term).get(label or "", (1, 0)) for label in labels]
-    return layout._replace(shape=tuple(size for size, _ in axes), strides=tuple(stride for _, stride in axes))
-
-
-def _pose(
-    layouts: tuple[Layout, ...],
-    terms: tuple[Term, ...],
-    dtype: DType,
-    factor_type: DType,
-    scalars: Scalars,
-    settings: Settings,
-) -> tuple[Problem | None, tuple[Labels, ...]]:
-    """The product; or the labels to sum first in each factor; or neither, for an elementwise one."""
-    left, right, out = map(_axes, layouts, terms)
-    left_is_larger = math.prod(size for size, _ in left.values()) >= math.prod(
-        size for size, _ in right.values()
-    )
-    strict = settings.exceeds(precision(dtype))
-    lone = tuple(
-        tuple(x for x in own if x not in other and x not in out)
-        for own, other in ((left, right), (right, left))
-    )
-    if any(lone) and not strict:
-        return None, lone
-    # For the whole sum to be rounded once, the partner is broadcast along those labels and they join k.
-    left, right = {x: (right[x][0], 0) for x in lone[1]} | left, {x: (left[x][0], 0) for x in lone[0]} | right
-    batch, rows, columns, inner = grouped(tuple(left), tuple(right), tuple(out), left_is_larger)
-    if (
-        not inner
-        and not (rows and columns)
-        and scalars.multiplies
-        and settings.method in ("auto", "native")
-        and not strict
+    # One operand is left to its library, unless that would round where the accuracy forbids it.
+    rounds = scalars.adds or scalars.scaled or len({*network.terms[0]} - {None}) > len(network.output)
+    if not EMULATED.issuperset((dtype, rounding)) or not (
+        network.steps or not scalars.multiplies or (rounds and settings.exceeds(precision(dtype)))
     ):
-        return None, ()
 
-    batch = tuple(label for label in batch if out[label][0] != 1)
-    a, b, c = (
-        Stack.of(name, layout, *(tuple(axes[label] for label in group) for group in groups))  # type: ignore[arg-type]
-        for name, layout, axes, groups in zip(
-            ("a", "b", "out"),
-            layouts,
-            (left, right, out),
-            ((batch, rows, inner), (batch, columns, inner), (batch, rows, columns)),
-            strict=True,
-        )
-    )
-    target = Target(c, c if scalars.adds else None, None, scalars.epilogue())
-    column_major = bool(rows) and terms[2][-1] == rows[-1]
-    return Problem(
-        Factor(a),
-        Factor(b),
-        target,
-        dtype,
-        settings,
-        multiplies=scalars.multiplies,
-        column_major=column_major,
-        factor_type=factor_type,
-    ), ()
+        def function(xp: Any, *arrays: Any) -> Any:
+            casts = (out or dtype != own) and arrays[0].dtype != object
+            return contraction.by_library(xp, *(x.astype(dtype, copy=False) if casts else x for x in arrays))
+
+        sizes = tuple(network.products()) or ((layouts["0"].size,),) * rounds
+        whole = Operation(function, tuple((name, None) for name in layouts), "out", True, sizes)
+        return Recipe((whole,), made if contraction.order else {}, rounding, order)
+
+    steps: list[Problem | Operation] = []
+    tensors = [_Tensor(name, layout, term) for (name, layout), term in zip(layouts.items(), network.terms, strict=True)]
+
+    def intermediate(labels: Term, *sources: _Tensor) -> _Tensor:
+        is_complex = any(source.layout.dtype.kind == "c" for source in sources)
+        name = f"intermediate {len(made)}"
+        made[name] = Layout.packed(network.shape_of(labels), dtype if is_complex else real_type(dtype), device)
+        return _Tensor(name, made[name], labels)
+
+    def summed(tensor: _Tensor, *others: _Tensor) -> _Tensor:
+        """Summing first the labels that only one factor has is cheap, but rounds."""
+        labels = list(axes_of(tensor.layout, tensor.term))
+        kept = [label for label in labels if any(label in other.term for other in others)]
+        if kept == labels or settings.exceeds(precision(dtype)):
+            return tensor
+        axes, result = tuple(i for i, label in enumerate(labels) if label not in kept), intermediate(kept, tensor)
+        steps.append(Operation(lambda _, x: x.sum(axes, result.layout.dtype), (tensor.spread(labels),), result.name))
+        return result
+
+    if not network.steps:
+        tensors.append(intermediate(()))
+        steps.append(Operation(lambda xp: 1, (), tensors[-1].name))
+    pairs = network.steps or ((0, 1, network.output),)
+    for number, (first, second, labels) in enumerate(pairs, 1):
+        left, right, last = tensors[first], tensors[second], number == len(pairs)
+        tensors.append(_Tensor("out", made["out"], labels) if last else intermediate(labels, left, right))
+        left, right = summed(left, right, tensors[-1]), summed(right, left, tensors[-1])
+        kinds = (rounding, scalars) if last else (tensors[-1].layout.dtype, Scalars())
+        steps.append(_pair(left, right, tensors[-1], network, dtype, *kinds, given))
+    return Recipe(tuple(steps), made, rounding, order)
+
+
+def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -> DType:
+    _, _, scaling, asked, _, casting = contraction
+    dtype = own if asked is None else asked
+    if not np.can_cast(own, dtype, casting):
+        raise TypeError(f"cannot cast the {own} operands to dtype={dtype} under casting={casting!r}")
+    if dtype in EMULATED and scaling is complex:
+        dtype = np.promote_types(dtype, np.complex64)
+    if out and not np.can_cast(scaled := np.result_type(dtype, scaling(2)) if scaling else dtype, out.dtype, casting):
+        raise TypeError(f"cannot {'safely ' * (casting == 'safe')}cast the {scaled} result to out's {out.dtype}")
+    # As in NumPy, a wider out widens the arithmetic.
+    return np.promote_types(dtype, out.dtype) if out and asked is None else dtype
+
+
+def _pair(
+    left: _Tensor, right: _Tensor, out: _Tensor, network: Network, widest: DType, dtype: DType, scalars: Scalars, given: Given
+) -> Problem | Operation:
+    a, b = (tuple(axes_of(side.layout, side.term)) for side in (left, right))
+    left_is_larger = math.prod(network.shape_of(a)) >= math.prod(network.shape_of(b))
+    # A label that is still summed in one factor alone joins k, and the other is broadcast along it.
+    a, b = (own + tuple(x for x in other if x not in own and x not in out.term) for own, other in ((a, b), (b, a)))
+    batch, rows, columns, inner = grouped(a, b, tuple(out.term), left_is_larger)
+    natively = given.settings.method in ("auto", "native") and not given.settings.exceeds(precision(dtype))
+    if not inner and not (rows and columns) and scalars.multiplies and natively:
+        sources = left.spread(out.term), right.spread(out.term)
+        return Operation(lambda xp, x, y: xp.multiply(x, y, dtype=dtype, casting="unsafe"), sources, out.name, True)
+    batch = tuple(label for label in batch if network.sizes[label] != 1)
+    x, y = (Factor(stack_of(*side, (batch, kept, inner), network.sizes)) for side, kept in ((left, rows), (right, columns)))
+    z = stack_of(*out, (batch, rows, columns))
+    target = Target(z, z if scalars.adds else None, None, scalars.epilogue())
+    column_major = bool(rows) and out.term[-1] == rows[-1]
+    return Problem(x, y, target, dtype, given.settings, scalars.multiplies, column_major=column_major, widest=widest)

@@ -11,11 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ozaki.arrays import numpy_arrays
 from ozaki.arrays.cupy_arrays import CUPY
 from ozaki.arrays.library import Library, Operand
 from ozaki.arrays.numpy_arrays import NUMPY
-from ozaki.core.layout import EMULATED, Array, Layout, Sizes
+from ozaki.core.layout import EMULATED, Array, Device, Layout, Sizes
 from ozaki.core.settings import Settings
 from ozaki.core.site import HOST
 
@@ -75,17 +74,31 @@ def as_output(out: Any) -> Any:
     return out
 
 
-def check_output(out: Layout, device: int | None) -> None:
+def check_output(out: Layout, device: Device, shape: Sizes) -> None:
     if out.device != device:
         raise TypeError("out is on the host but an operand is on the GPU; pass an out that is on that GPU")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
     if out.overlaps_itself():
-        raise ValueError(
-            "entries of out share memory, as those of a broadcast array do: it cannot hold a result"
-        )
+        raise ValueError("entries of out share memory, as in a broadcast array, so it cannot hold a result")
 
 
-def wrong_output_shape(given: Sizes, needed: Sizes) -> ValueError:
-    return ValueError(f"out has shape {given}, but the result has shape {needed}")
+def assign(out: Any, result: Any) -> Any:
+    """Copy a result that PyTorch or JAX computed itself into `out`."""
+    strides, dtype = (out.stride(), np.dtype("B")) if is_tensor(out) else (out.strides, out.dtype)
+    check_output(Layout(tuple(out.shape), strides, dtype, None), None, tuple(result.shape))
+    out[...] = result
+    return out
+
+
+def written(out: Any) -> Any:
+    library_of(out).note_write(out)
+    return out
+
+
+def scalar_if_0d(result: Any) -> Any:
+    """NumPy returns scalars for results with no axes; the others have none."""
+    return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
 def is_tensor(value: Any) -> bool:
@@ -101,27 +114,12 @@ def own_library(settings: Settings, out: Any, *values: Any) -> ModuleType | None
     for value in values:
         library = library_of(value)
         if library.namespace and str(value.dtype).removeprefix("torch.") not in _EMULATED_NAMES:
-            floats = any(
-                kind in str(getattr(each, "dtype", "")) for each in values for kind in ("float", "complex")
-            )
-            if not (floats and settings.accuracy == "exact"):
+            types = " ".join(str(getattr(each, "dtype", "")) for each in values)
+            if settings.accuracy != "exact" or not ("float" in types or "complex" in types):
                 return importlib.import_module(library.namespace)
-        elif out is None and not settings.exceeds(53):
-            if library is NUMPY and numpy_arrays.has_own_arithmetic(value):
-                return np
-            if is_tensor(value) and sys.modules[library.__module__].has_own_arithmetic(value):
-                return sys.modules["torch"]
+        elif library.has_own_arithmetic(value) and out is None and not settings.exceeds(53):
+            return importlib.import_module(library.namespace or "numpy")
     return None
-
-
-def assign(out: Any, result: Any) -> Any:
-    """Copy a result that PyTorch or JAX computed itself into `out`."""
-    if tuple(out.shape) != tuple(result.shape):
-        raise wrong_output_shape(tuple(out.shape), tuple(result.shape))
-    if not is_tensor(out):
-        check_output(layout := describe(out).layout, layout.device)
-    out[...] = result
-    return out
 
 
 class Call:
@@ -132,11 +130,11 @@ class Call:
 
     __slots__ = ("device", "library", "site")
 
-    def __init__(self, first: Operand, *others: Operand | None) -> None:
+    def __init__(self, first: Operand, *others: Operand) -> None:
         self.library, self.device = first.library, first.home
         for other in others:
-            if other and (other.library is not self.library or other.home != self.device):
-                self._mix([first, *filter(None, others)])
+            if other.library is not self.library or other.home != self.device:
+                self._mix([first, *others])
                 return
         self.site = self.library.site(self.device)
 
@@ -164,20 +162,12 @@ class Call:
     def __exit__(self, *error: object) -> None:
         self.site.__exit__()
 
-    def scratch(self, layout: Layout, order: str = "C") -> Operand:
+    def scratch(self, layout: Layout, order: str) -> Operand:
         """An array that the caller will not see, from its library's memory all the same."""
         if self.library.namespace is None or self.device is None:
             return (NUMPY if self.device is None else CUPY).empty(layout, order)
         owner, address = self.site.allocate(max(len(layout.reach), 1))
         return Operand(layout, address, self.site.array(layout, address, owner), CUPY, self.device)
-
-    def deliver(self, result: Operand) -> Any:
-        """NumPy returns scalars for results with no axes; the others have none."""
-        return (
-            result.value[()]
-            if self.library is NUMPY and not result.layout.shape
-            else self.library.deliver(result)
-        )
 
     # The rest is for the parts of a call that NumPy or CuPy computes, inside `site.operations()`.
 
@@ -194,7 +184,7 @@ class Call:
             return operand.value.get()  # a host array that was prepared on a GPU
         return self.site.regular(self.site.xp.asarray(self.view(operand, layout)))
 
-    def adopt(self, array: Array, order: str = "C") -> Operand:
+    def adopt(self, array: Array, order: str) -> Operand:
         """An array at this call's site, as one of this call's library."""
         if self.library.namespace is None:
             return (NUMPY if self.site is HOST else CUPY).describe(array)

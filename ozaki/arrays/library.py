@@ -39,6 +39,10 @@ class Library(abc.ABC):
         """What the caller gets for an array from `empty`."""
         return result.value
 
+    def has_own_arithmetic(self, value: Any) -> bool:
+        """Whether the library leaves products to the value's class, as for one with units."""
+        return False
+
     def refusal_to_write(self, value: Any) -> str | None:
         return None
 

@@ -25,6 +25,11 @@ class NumPy(Library):
         array = np.empty(layout.shape, layout.dtype, order)
         return Operand(layout, array.ctypes.data, array, self, None)
 
+    def has_own_arithmetic(self, value: Any) -> bool:
+        hooks = "__array_ufunc__", "__array_function__"
+        overrides = any(getattr(type(value), hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks)
+        return overrides and _package(value) not in _JUST_VALUES and not is_sparse(value)
+
 
 NUMPY = NumPy()
 
@@ -33,7 +38,7 @@ def _as_array(value: Any) -> Any:
     name = f"{type(value).__module__}.{type(value).__name__}"
     if is_sparse(value):
         raise TypeError(f"an operand is sparse ({name}): make it dense, or use its own product")
-    if has_own_arithmetic(value):
+    if NUMPY.has_own_arithmetic(value):
         raise TypeError(
             f"a {name} has arithmetic of its own, which this call would lose: pass its bare values"
         )
@@ -49,14 +54,6 @@ def _as_array(value: Any) -> Any:
 
 def is_sparse(value: object) -> bool:
     return any("sparse" in kind.__module__.split(".") for kind in type(value).__mro__)
-
-
-def has_own_arithmetic(value: object) -> bool:
-    """Whether NumPy would leave a product to the value's class, as it does for one with units."""
-    kind = type(value)
-    hooks = ("__array_ufunc__", "__array_function__")
-    overrides = any(getattr(kind, hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks)
-    return overrides and _package(value) not in _JUST_VALUES and not is_sparse(value)
 
 
 def _package(value: object) -> str | None:

@@ -54,6 +54,12 @@ class Torch(Library):
             device, torch.cuda.current_stream(device).cuda_stream, functools.partial(_allocate, device)
         )
 
+    def has_own_arithmetic(self, value: Any) -> bool:
+        if type(value) is torch.Tensor or isinstance(value, torch.nn.Parameter):
+            return False
+        hooks = "__torch_function__", "__torch_dispatch__"
+        return any(hook in vars(kind) for kind in type(value).__mro__[:-3] for hook in hooks)  # below Tensor
+
     def refusal_to_write(self, value: Any) -> str | None:
         return "it is a lazily conjugated or negated view" if value.is_conj() or value.is_neg() else None
 
@@ -69,16 +75,6 @@ def _allocate(device: int, size: int) -> tuple[Any, int]:
     return tensor, tensor.data_ptr()
 
 
-def has_own_arithmetic(tensor: Any) -> bool:
-    """Whether its class overrides PyTorch's functions, as masked and distributed tensors do."""
-    kind = type(tensor)
-    if kind in (torch.Tensor, torch.nn.Parameter) or issubclass(kind, torch.nn.Parameter):
-        return False
-    function = getattr(kind.__torch_function__, "__func__", None)
-    overrides_dispatch = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return overrides_dispatch or function is not torch.Tensor.__torch_function__.__func__
-
-
 def check_plain(tensor: Any) -> None:
     """Refuse a tensor that is more than the numbers at its address, or whose use is being recorded."""
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
@@ -88,7 +84,7 @@ def check_plain(tensor: Any) -> None:
         raise TypeError(
             f"a tensor is sparse or nested ({tensor.layout}): make it dense, or use PyTorch's product"
         )
-    if has_own_arithmetic(tensor):
+    if TORCH.has_own_arithmetic(tensor):
         raise TypeError(f"a {type(tensor).__name__} has arithmetic of its own, which this call would lose")
     if not (tensor.is_cuda or tensor.is_cpu):
         raise TypeError(f"a tensor is on the device {tensor.device}, but ozaki runs on CPUs and CUDA GPUs")

@@ -99,14 +99,9 @@ class Stack(NamedTuple):
     capacity: float = math.inf  # the most entries that a window may have
 
     @staticmethod
-    def of(
-        name: str, layout: Layout, batch: Axes, rows: Axes, columns: Axes, conjugate: bool = False
-    ) -> Stack:
+    def of(name: str, layout: Layout, batch: Axes, rows: Axes, columns: Axes) -> "Stack":
         rows, columns = (tuple(axis for axis in axes if axis[0] != 1) for axes in (rows, columns))
-        conjugate = conjugate and layout.dtype.kind == "c"
-        return Stack(
-            Address(name), layout.dtype, layout.device, batch, rows, columns, conjugate, layout.aligned
-        )
+        return Stack(Address(name), layout.dtype, layout.device, batch, rows, columns, aligned=layout.aligned)
 
     @property
     def batch_shape(self) -> Sizes:

@@ -31,8 +31,11 @@ class Panel(NamedTuple):
 class Gate(NamedTuple):
     """A step behind a gate does nothing unless the verdict is this level."""
 
-    verdict: Address
-    level: int
+    verdict: Address | None = None  # the gate is always open without one
+    level: int = 0
+
+
+OPEN = Gate()
 
 
 class Result(NamedTuple):
@@ -101,7 +104,7 @@ class Prove(NamedTuple):
 
 class Encode(NamedTuple):
     sides: tuple[tuple[Panel, Planes], ...]
-    gate: Gate | None = None
+    gate: Gate = OPEN
 
 
 class Multiply(NamedTuple):
@@ -113,14 +116,14 @@ class Multiply(NamedTuple):
     block: Block
     triangle: Triangle | None
     sums: Address
-    gate: Gate | None = None
+    gate: Gate = OPEN
 
 
 class Decode(NamedTuple):
     budget: Budget
     sums: Address
     result: Result
-    gate: Gate | None = None
+    gate: Gate = OPEN
 
 
 class Repair(NamedTuple):

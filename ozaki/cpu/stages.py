@@ -28,7 +28,5 @@ _STAGES: dict[type, Callable[..., Any]] = {
 def link(step: steps.Step) -> Action:
     action = blas.link(step) if isinstance(step, steps.Blas) else functools.partial(_STAGES[type(step)], step)
     action = np.errstate(all="ignore")(action)  # like the BLAS, we give Inf and NaN without a word
-    gate = getattr(step, "gate", None)
-    if gate is None:
-        return action
-    return lambda frame: frame.records(gate.verdict, np.int64, ()) == gate.level and action(frame)
+    verdict, level = getattr(step, "gate", steps.OPEN)
+    return (lambda frame: frame.records(verdict, np.int64, ()) == level and action(frame)) if verdict else action

@@ -65,15 +65,15 @@ class Launcher:
     def _pack(self, field: Any) -> None:
         if isinstance(field, int):
             self.words.append(field)
-        elif isinstance(field, dict | list):
-            for each in field.values() if isinstance(field, dict) else field:
-                self._pack(each)
         elif isinstance(field, Address):
             self.pointers.append((len(self.words), *field))
             self.words.append(0)
-        else:
+        elif isinstance(field, bytes | float | None):
             self.scalars = 8 * len(self.words) if field is structs.ALPHA else self.scalars
             self.words.frombytes(field if isinstance(field, bytes) else struct.pack("d", field or 0))
+        else:
+            for _, each in structs.fields(field):
+                self._pack(each)
 
     def __call__(self, frame: Frame) -> None:
         words, addresses, site = self.words[:], frame.addresses, frame.site

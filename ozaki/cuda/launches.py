@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ozaki.core.job import Epilogue
 from ozaki.core.stack import Address, Triangle, Window
-from ozaki.core.steps import Decode, Encode, Judge, Measure, Multiply, Prove, Repair
+from ozaki.core.steps import Decode, Encode, Judge, Measure, Multiply, Prove, Repair, Rung
 from ozaki.cuda import structs, variants
 from ozaki.cuda.structs import Struct
 from ozaki.cuda.variants import Variant
@@ -46,7 +46,7 @@ def _tiles(window: Window, height: int, width: int) -> int:
     return count * -(-rows // height) * -(-columns // width)
 
 
-def _shared(sides: list[tuple[Variant, int, Struct]]) -> Iterator[tuple[Variant, int, Struct]]:
+def _shared(sides: list[tuple[Variant, int, Any]]) -> Iterator[tuple[Variant, int, Struct]]:
     """strip.cuh's Sides. Two factors share a launch where they share a variant."""
     for group in [sides] if sides[0][0] == sides[-1][0] else [sides[:1], sides[1:]]:
         (variant, split, first), (_, _, last) = group[0], group[-1]
@@ -59,9 +59,8 @@ def _measure(step: Measure, card: Card) -> Iterator[Launch]:
     for side in step.sides:
         stack, window = side.panel.view
         variant = variants.measure(stack.dtype, side.panel.shifts is not None)
-        argument = side._asdict() | {"panel": structs.panel(side.panel)}
-        chunks.append((variant, _tiles(window, STRIP, CHUNK), argument))
-        rows.append((variant, -(-window.shape[0] * len(window.rows) // MERGED_ROWS), argument))
+        chunks.append((variant, _tiles(window, STRIP, CHUNK), side))
+        rows.append((variant, -(-window.shape[0] * len(window.rows) // MERGED_ROWS), side))
     for kernel, threads, sides in ("measure_chunks", 256, chunks), ("measure_rows", 32 * MERGED_ROWS, rows):
         for variant, blocks, argument in _shared(sides):
             yield Launch(variant, kernel, blocks, threads, argument)
@@ -70,7 +69,6 @@ def _measure(step: Measure, card: Card) -> Iterator[Launch]:
 @launches.register
 def _judge(step: Judge, card: Card) -> Iterator[Launch]:
     accuracy, margins, rungs = step.ladder
-    padded = [*rungs, *[(0, 0, 0)] * (MOST_RUNGS - len(rungs))]
     argument = {
         "left": step.left,
         "right": step.right,
@@ -79,9 +77,7 @@ def _judge(step: Judge, card: Card) -> Iterator[Launch]:
         "accuracy": ("entrywise", "normwise", "bits").index(accuracy),
         "count": len(rungs),
         "margins": list(margins),
-        "rungs": [
-            dict(zip(("left", "right", "least_span"), map(float, rung), strict=True)) for rung in padded
-        ],
+        "rungs": [*rungs, *[Rung(0.0, 0.0, 0.0)] * (MOST_RUNGS - len(rungs))],
     }
     yield Launch(variants.JUDGE, "judge", 1, 32, argument)
 
@@ -90,8 +86,8 @@ def _judge(step: Judge, card: Card) -> Iterator[Launch]:
 def _prove(step: Prove, card: Card) -> Iterator[Launch]:
     out, factors = step.block.out, step.trial.factors
     argument = {
-        "left": structs.table(step.left),
-        "right": structs.table(step.right),
+        "left": step.left,
+        "right": step.right,
         **structs.factor_matrices(step.block),
         "magnitudes": structs.sums(step.magnitudes, 1, out),
         "levels": structs.levels(step.levels, out),
@@ -117,8 +113,8 @@ def _encode(step: Encode, card: Card) -> Iterator[Launch]:
         )
         _, rows, columns = stored_shape(len(window.rows), len(window.columns), bool(links))
         side = {
-            "panel": structs.panel(panel),
-            "scaling": structs.scaling(scaling),
+            "panel": panel,
+            "scaling": scaling,
             "digits": encoding.digits,
             "forms": encoding.forms,
             "stored_rows": rows,
@@ -127,14 +123,14 @@ def _encode(step: Encode, card: Card) -> Iterator[Launch]:
         sides.append((variant, window.shape[0] * (rows // STRIP) * (columns // CHUNK), side))
     for variant, blocks, factors in _shared(sides):
         kernel = variant.source if encoding.family else "encode_magnitudes"
-        yield Launch(variant, kernel, blocks, 256, {"gate": structs.gate(step.gate), "factors": factors})
+        yield Launch(variant, kernel, blocks, 256, {"gate": step.gate, "factors": factors})
 
 
 @launches.register
 def _multiply(step: Multiply, card: Card) -> Iterator[Launch]:
     scheme, (left, right, out), with_strassen = step.scheme, step.block, bool(step.left.links)
     argument = {
-        "gate": structs.gate(step.gate),
+        "gate": step.gate,
         "left": structs.planes(step.left, left, out),
         "right": structs.planes(step.right, right, out),
         "out": structs.sums(step.sums, scheme.planes, out),
@@ -169,11 +165,11 @@ def _decode(step: Decode, card: Card) -> Iterator[Launch]:
         result.addend or result.bias or result.triangle or result.levels
     )
     argument = {
-        "gate": structs.gate(step.gate),
+        "gate": step.gate,
         "target": structs.target(result),
         "sums": structs.sums(step.sums, scheme.planes, result.block.out),
-        "left": structs.scaling(left),
-        "right": structs.scaling(right),
+        "left": left,
+        "right": right,
         "lowest_bit": scheme.lowest_diagonal * scheme.digit_bits,
     }
     variant = variants.decode(result.out.stack.dtype, scheme, plain, result.epilogue.fused)
@@ -184,6 +180,6 @@ def _decode(step: Decode, card: Card) -> Iterator[Launch]:
 def _repair(step: Repair, card: Card) -> Iterator[Launch]:
     left, right, result = step
     variant = variants.repair(result.out.stack.dtype, left.stack.dtype, right.stack.dtype)
-    argument = {"target": structs.target(result), "left": structs.view(left), "right": structs.view(right)}
+    argument = {"target": structs.target(result), "left": left, "right": right}
     blocks = -(-_tiles(result.block.out, REPAIR_TILE, REPAIR_TILE) // WARPS)
     yield Launch(variant, "repair", blocks, 32 * WARPS, argument)

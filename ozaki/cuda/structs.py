@@ -1,22 +1,23 @@
 """The kernels' structs, as dictionaries with the fields' names and order.
 
 Every field is one or more 64-bit words: an int, a float, an `Address` or None for a pointer, bytes for
-what is packed already, or a list or dictionary of these.
+what is packed already, a `View`, or a list, dictionary or named tuple of these.
 """
 
 from __future__ import annotations
 
 import functools
 import struct
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from ozaki.core.job import Levels, Planes
 from ozaki.core.layout import Axes
 from ozaki.core.stack import MOST_AXES, Address, Block, Triangle, View, Window, matrix_axes
-from ozaki.core.steps import Gate, Panel, Result, Table
+from ozaki.core.steps import Result
 from ozaki.cuda import variants
 from ozaki.planning.tiling import GRANULE, stored_shape
-from ozaki.schemes.scheme import CHUNK, Scaling, Scheme
+from ozaki.schemes.scheme import CHUNK, Scheme
 
 Struct: TypeAlias = dict[str, Any]
 
@@ -32,9 +33,17 @@ def axes(merged: Axes) -> bytes:
     return struct.pack(f"{1 + 2 * MOST_AXES}q", len(merged), *sizes, *strides)
 
 
-def view(source: View | None) -> Struct | bytes:
-    if source is None:
-        return bytes(8 * 9) + 3 * axes(((1, 0),))
+NO_VIEW = bytes(8 * 9) + 3 * axes(((1, 0),))
+
+
+def fields(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The names or indices, and values, of a struct or an array."""
+    if isinstance(value, tuple) and not isinstance(value, View):
+        return zip(value._fields, value, strict=True)  # type: ignore[attr-defined]
+    return enumerate(value) if isinstance(value, list) else (view(value) if isinstance(value, View) else value).items()
+
+
+def view(source: View) -> Struct:
     stack, window = source
     matrices, rows, columns = window.shape
     return {
@@ -48,22 +57,6 @@ def view(source: View | None) -> Struct | bytes:
         "rows": rows,
         "columns": columns,
     } | dict(zip(("matrix_axes", "row_axes", "column_axes"), map(axes, stack.groups), strict=True))
-
-
-def table(source: Table) -> Struct:
-    return source._asdict()
-
-
-def panel(source: Panel) -> Struct:
-    return {"view": view(source.view), "rows": table(source.rows), "shifts": source.shifts}
-
-
-def gate(source: Gate | None) -> Struct:
-    return source._asdict() if source else {"verdict": None, "level": 0}
-
-
-def scaling(source: Scaling) -> Struct:
-    return source._replace(room=float(source.room))._asdict()
 
 
 def sums(at: Address | None, planes: int, out: Window) -> Struct:
@@ -91,17 +84,17 @@ def levels(source: Levels | None, out: Window) -> Struct:
 
 def target(result: Result) -> Struct:
     return {
-        "out": view(result.out),
-        "addend": view(result.addend),
-        "bias": view(result.bias),
+        "out": result.out,
+        "addend": result.addend or NO_VIEW,
+        "bias": result.bias or NO_VIEW,
         "alpha": ALPHA,
         "beta": [0.0, 0.0],
         "activation": _ACTIVATIONS[result.epilogue.activation],
         "hermitian": result.epilogue.hermitian,
         "triangle": triangle_sign(result.triangle),
         "lead": result.block.lead,
-        "left_rows": table(result.left_rows),
-        "right_rows": table(result.right_rows),
+        "left_rows": result.left_rows,
+        "right_rows": result.right_rows,
         **factor_matrices(result.block),
         "levels": levels(result.levels, result.block.out),
         "level": result.level,

@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.job import Factor, Job, Levels, Trial
+from ozaki.core.job import Factor, Job, Levels, Repairs, Trial
 from ozaki.core.site import OutOfMemory
 from ozaki.core.stack import Window
 from ozaki.engine import build
@@ -103,7 +102,7 @@ class Evidence:
                 levels = Levels(
                     run.take(f"{name} levels", size), Window(0, shape.batch, range(shape.m), range(shape.n))
                 )
-        run.execute(build.proof, run.card, job, trial, levels, tallies)
+        run.execute(build.proof, run.card, job, Repairs(trial, 0, levels), tallies)
         return self.search.by_entries(
             ladder, trial, run.download(tallies, np.int64, (2, proof.LEVELS)), levels
         )
@@ -144,16 +143,14 @@ def plan(evidence: Evidence) -> Plan | Native:
     )
 
 
-def plan_without_repairs(goal: Goal, job: Job, summaries: tuple[Summary, Summary]) -> Plan | None:
-    """The plan for data so well-behaved that maxima over rows settle everything."""
-    if any(side.nonfinite for side in summaries):
-        return None
-    found = Search(goal, job, summaries, 0)
-    if goal.promise.accuracy == "exact":
-        return found.exact()
-    if goal.is_fixed_point:
-        return found.fixed_point() if int(goal.promise.accuracy) <= (goal.max_bits or math.inf) else None
-    return best if found.settles(best := found.by_maxima()) else None
+def plan_without_repairs(goal: Goal, job: Job, summaries: tuple[Summary, Summary]) -> Plan | Native:
+    """For a group: the plan for data so well-behaved that maxima over rows settle everything."""
+    found, best = Search(goal, job, summaries, 0), None
+    if not any(side.nonfinite for side in summaries):
+        if goal.promise.accuracy == "exact" or goal.is_fixed_point:
+            return found.fixed_point() if goal.is_fixed_point else found.exact()
+        best = found.by_maxima()
+    return best if best and found.settles(best) else Native("its members need proofs of their own")
 
 
 def _entrywise(evidence: Evidence) -> Plan | Native:

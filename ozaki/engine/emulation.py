@@ -14,6 +14,7 @@ from ozaki.core.job import Factor, Job, Levels, Planes, Repairs, Target, Trial
 from ozaki.core.settings import ALIGNMENT
 from ozaki.core.stack import Address, Block
 from ozaki.core.steps import (
+    OPEN,
     VERDICT,
     Decode,
     Encode,
@@ -101,7 +102,7 @@ class Emulation:
         if self.retrial and self.retrial.magnitudes:
             self.uses["proof"] = footprint(job, MAGNITUDES, draft.card)
 
-    def steps(self, chosen: Tiling, gate: Gate | None = None) -> Iterator[Step]:
+    def steps(self, chosen: Tiling, gate: Gate = OPEN) -> Iterator[Step]:
         job, (out, *inputs, epilogue), ferry = self.job, self.target, Ferry(self.draft.device)
         buffers = {use: take_buffers(self.draft, chosen, use, each) for use, each in self.uses.items()}
         multiply = multiplier(ferry, job, self.budget, chosen, buffers["product"], gate)
@@ -170,7 +171,7 @@ def multiplier(
     budget: Budget,
     chosen: Tiling,
     buffers: Sequence[Address],
-    gate: Gate | None = None,
+    gate: Gate = OPEN,
 ) -> Callable[[Block], Iterator[Step]]:
     """Encodes and multiplies one block at a time, in buffers that all blocks share."""
     sides = (

@@ -1,10 +1,8 @@
 """Separate products of differing shapes, gathered into a few batches on the GPU."""
 
-from __future__ import annotations
-
+import contextlib
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,99 +10,65 @@ import numpy as np
 from ozaki import report
 from ozaki.core.cache import cached
 from ozaki.core.job import Factor, Target
-from ozaki.core.layout import DType
-from ozaki.core.settings import Settings
-from ozaki.core.site import KernelError, OutOfMemory, Site
-from ozaki.core.stack import Address, Stack
-from ozaki.engine import adp, build, outcomes, product
-from ozaki.engine.placement import place
+from ozaki.core.layout import Sizes
+from ozaki.core.site import OutOfMemory, Site
+from ozaki.engine import product
 from ozaki.engine.problem import Problem
-from ozaki.engine.run import Run
 from ozaki.engine.transit import is_reachable
 from ozaki.report import Report
 
-Member: TypeAlias = tuple[
-    Problem, dict[str, int]
-]  # the product of two matrices into a new one, and its addresses
+Member: TypeAlias = tuple[Problem, dict[str, int]]  # of two matrices into a new one, with its addresses
 
 
-def multiply(members: Sequence[Member], site: Site, workspace: Any) -> None:
+def multiply(members: list[Member], site: Site, workspace: Any) -> None:
     """`product.multiply` for each member. Reports come in the same order."""
-    classes = defaultdict(list)
+    classes, done = defaultdict(list), dict[int, Report]()
     for index, (problem, _) in enumerate(members):
         classes[cached(_size_class, problem)].append(index)
-    done: dict[int, Report] = {}
     for size_class, indices in classes.items():
         if size_class and len(indices) > 1:
-            try:
-                done.update(
-                    zip(indices, _together([members[i] for i in indices], site, workspace), strict=False)
-                )
-            except (OutOfMemory, KernelError):
-                continue  # alone, each may still find a way
+            with contextlib.suppress(OutOfMemory):  # alone, each may still find a way
+                done.update(zip(indices, _together([members[i] for i in indices], site, workspace), strict=False))
     for index, (problem, addresses) in enumerate(members):
-        if index in done:
-            report.publish(done[index])
-        else:
-            product.multiply(problem, site, addresses, workspace)
+        if made := done.get(index) or product.multiply(problem, site, addresses, workspace, reports=report.wanted()):
+            report.publish(made)
 
 
 def _size_class(problem: Problem) -> object:
     """Equal for products that can be padded to one shape at most twice as long each way; None for loners."""
-    types = tuple(stack.dtype for stack in problem.stacks)
-    if (
-        problem.crosses
-        or not problem.multiplies
-        or types[:2] != problem.types
-        or not all(map(is_reachable, problem.stacks))
-    ):
+    types, (m, n, k) = tuple(stack.dtype for stack in problem.stacks), problem.sizes
+    if problem.crosses or not problem.multiplies or types[:2] != problem.types:
         return None
-    m, n, k = problem.sizes
-    return (*map(int.bit_length, ((m - 1) // 256, (n - 1) // 256, (k - 1) // 128)), *types)
+    sizes = (m - 1) // 256, (n - 1) // 256, (k - 1) // 128
+    return all(map(is_reachable, problem.stacks)) and (*map(int.bit_length, sizes), *types)
 
 
-def _padded(
-    count: int,
-    sizes: tuple[int, int, int],
-    least_k: int,
-    types: tuple[DType, ...],
-    device: int,
-    settings: Settings,
-) -> Problem:
+def _padded(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
     m, n, k = sizes
     left, right, out = (
-        Stack(Address(name), dtype, device, ((count, 0),), ((rows, 0),), ((columns, 0),), ragged=True)
-        for name, dtype, rows, columns in zip(("a", "b", "out"), types, (m, n, m), (k, k, n), strict=True)
+        stack._replace(batch_axes=((count, 0),), row_axes=((rows, 0),), column_axes=((columns, 0),), ragged=True)
+        for stack, rows, columns in zip(like.stacks, (m, n, m), (k, k, n), strict=True)
     )
-    return Problem(Factor(left), Factor(right), Target(out), out.dtype, settings, least_k=least_k)
+    return Problem(Factor(left), Factor(right), Target(out), out.dtype, like.settings, least_k=least_k)
 
 
 def _together(members: list[Member], site: Site, workspace: Any) -> list[Report]:
     """Their reports; or none, with nothing written, if they are better computed one by one."""
-    first, sizes = members[0][0], [problem.sizes for problem, _ in members]
-    largest, least_k = tuple(map(max, zip(*sizes, strict=True))), min(k for _, _, k in sizes)
-    types = tuple(stack.dtype for stack in first.stacks)
-    problem = cached(_padded, len(members), largest, least_k, types, first.device, first.settings)
-    placement = place(problem)
-    if cached(build.method_for, problem, placement)[0] == "native":
+    sizes, names = [problem.sizes for problem, _ in members], ("a", "b", "out")
+    problem = cached(_padded, members[0][0], len(members), tuple(np.max(sizes, 0).tolist()), min(k for *_, k in sizes))
+    if site.is_capturing():
         return []
-    run = Run(site, placement.card, {}, workspace)
-    for number, name in enumerate(("a", "b", "out")):
-        stacks = [(each.stacks[number], addresses[name]) for each, addresses in members]
-        rows = [
-            (at, each.rows, each.columns, each.groups[1][0][1], each.groups[2][0][1]) for each, at in stacks
-        ]
-        run.upload(name, np.array(rows, np.int64))  # view.cuh's Member
-    setup = run.execute(build.first, problem, placement, (), False, True)
-    verdict = run.verdict()
-    assert setup.goal
-    plan = product.by_verdict(setup, verdict) or adp.plan_without_repairs(
-        setup.goal, setup.job, product.summaries_in(verdict)
-    )
-    if plan is None:
+    # For each stack, a Member of view.cuh.
+    tables = np.array([[(at[name], *cached(_member, each)[i]) for each, at in members] for i, name in enumerate(names)])
+    _owner, start = site.allocate(tables.nbytes)
+    site.upload(start, tables)
+    addresses = {name: start + number * tables[0].nbytes for number, name in enumerate(names)}
+    whole = product.multiply(problem, site, addresses, workspace)
+    if whole is None or whole.method == "native":
         return []
-    if not verdict[0] == setup.gated >= 0:
-        product.finish(setup, plan, run)
-    plan = plan._replace(reason=f"one of a group of {len(members)}; {plan.reason}")
-    whole = outcomes.report_of(setup, plan, run.peak)
-    return [dataclasses.replace(whole, shape=size, batch=1) for size in sizes]
+    reason = f"{whole.reason}; one of a group of {len(members)}"
+    return [dataclasses.replace(whole, shape=size, batch=1, reason=reason) for size in sizes]
+
+
+def _member(problem: Problem) -> list[Sizes]:
+    return [(each.rows, each.columns, each.groups[1][0][1], each.groups[2][0][1]) for each in problem.stacks]

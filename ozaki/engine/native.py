@@ -1,12 +1,10 @@
 """The steps of a native product. Only what the BLAS cannot read or write in place is copied."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
 from ozaki.core.job import Job, Target
-from ozaki.core.layout import DType, Sizes
+from ozaki.core.layout import Sizes
 from ozaki.core.stack import Stack, Window
 from ozaki.core.steps import Blas, Copy, Finish, Step
 from ozaki.cuda import cublas
@@ -15,94 +13,60 @@ from ozaki.engine.transit import Ferry, Steps
 from ozaki.planning import tiling
 
 
-class NativeProduct:
-    """Without `multiplies` there is nothing to multiply, and only the epilogue is left."""
+def native_steps(draft: Draft, job: Job, target: Target, multiplies: bool = True, captured: bool = False) -> Iterator[Step]:
+    """Without `multiplies`, only the epilogue is left."""
+    (out, addend, bias, epilogue), ferry = target, Ferry(draft.device)
+    copies = Region("copies for the BLAS", lasting=False, counted=captured)
 
-    def __init__(
-        self, draft: Draft, job: Job, target: Target, multiplies: bool, capturing: bool = False
-    ) -> None:
-        self.draft, self.job, self.target, self.multiplies = draft, job, target, multiplies
-        self.copies = Region("copies for the BLAS", lasting=False, counted=capturing)
+    def packed(use: str, stack: Stack) -> Stack:
+        return stack.packed(draft.take(copies, use, stack.layout.size * job.dtype.itemsize), job.dtype, stack.device)
 
-    def steps(self) -> Iterator[Step]:
-        job, (out, addend, bias, epilogue), ferry = self.job, self.target, Ferry(self.draft.device)
-        if not job.entries:
-            return
+    def part(stack: Stack, window: Window) -> Steps[Stack]:
+        view = yield from ferry.incoming(stack, window)
+        return view.stack.part(view.window)
 
-        def part(stack: Stack, window: Window) -> Steps[Stack]:
-            stack, window = yield from ferry.incoming(stack, window)
-            return stack.part(window)
-
-        factors = []
-        for use, factor in (("left", job.left), ("right", job.right))[: 2 * self.multiplies]:
-            factors.append(
-                factor.stack
-                if _is_flat(factor.stack)
-                else self._packed(f"flat {use}", factor.stack, job.dtype)
-            )
-            if factors[-1] is not factor.stack:
-                yield Copy(factor.stack, factors[-1])
-        result = out
-        if not (_is_flat(out) and (out.slots or self.draft.card is None or cublas.can_write(out))):
-            result = self._packed("flat result", out, job.dtype)
-            if addend == out or job.triangle:
-                yield Copy(out, result)
-            addend = result if addend == out else addend
-
-        for block in self._tiling(factors).blocks(job.triangle):
-            triangle = job.triangle if block.lead == 0 else None
-            view = ferry.outgoing(result, block.out)
-            c = view.stack.part(view.window)
-            if addend and (old := (yield from part(addend, block.out))) != c:
-                yield Copy(old, c)
-            if factors:
-                left, right = (
-                    (yield from part(factors[0], block.left)),
-                    (yield from part(factors[1], block.right)),
-                )
-                hermitian = bool(epilogue.hermitian and triangle)
-                if self.draft.card:
-                    right = yield from self._readable("right", right, c.batch_shape, False, hermitian)
-                    left = (
-                        right if triangle else (yield from self._readable("left", left, c.batch_shape, True))
-                    )
-                yield Blas(left, right, c, triangle, hermitian)
-            if bias or epilogue.activation or not factors:
-                yield Finish(
-                    c, bias and (yield from part(bias, block.out)), epilogue, triangle, bool(factors)
-                )
-            yield from ferry.deliver(result, job.triangle)
-        yield from ferry.leaving
-        if result is not out:
-            yield Copy(result, out)
-
-    def _tiling(self, factors: list[Stack]) -> tiling.Tiling:
-        shape = self.job.shape if factors else self.job.shape._replace(k=1)
-        left, right = [stack.capacity for stack in factors] or [math.inf] * 2
-        limits = left, right, min(stack.capacity for stack in self.target[:3] if stack)
-        if min(limits) == math.inf:
-            return tiling.Tiling(shape, shape.batch, *shape[:3])
-        return tiling.fitting(
-            shape, tiling.Footprint(0, 0, 0, limits=limits), 0, self.job.triangle is not None
-        )
-
-    def _packed(self, use: str, stack: Stack, dtype: DType) -> Stack:
-        """Complex, or not, and as wide as the result, which is how the BLAS takes it."""
-        at = self.draft.take(self.copies, use, stack.layout.size * dtype.itemsize)
-        return stack.packed(at, dtype, stack.device)
-
-    def _readable(
-        self, use: str, stack: Stack, batch: Sizes, natural: bool, hermitian: bool = False
-    ) -> Steps[Stack]:
-        found = stack.dtype == self.job.dtype and cublas.matrices(stack, batch, natural)
-        if found and not (hermitian and found.operation == cublas.TRANSPOSED):
+    def readable(use: str, stack: Stack, batch: Sizes, hermitian: bool = False) -> Steps[Stack]:
+        found = stack.dtype == job.dtype and cublas.matrices(stack, batch, natural=use == "left")
+        if draft.card is None or (found and not (hermitian and found.operation == cublas.TRANSPOSED)):
             return stack
         # A copy that cuBLAS reads untransposed, as that is the way every routine accepts.
-        source = stack if natural else stack.transposed()
+        source = stack if use == "left" else stack.transposed()
         spread = source._replace(batch_axes=tuple((size, 0) for size in batch)) if stack.count > 1 else source
-        copy = self._packed(use, spread, self.job.dtype)._replace(conjugate=False)
-        yield Copy(source, copy)
-        return copy if natural else copy.transposed()
+        yield Copy(source, copy := packed(use, spread)._replace(conjugate=False))
+        return copy if use == "left" else copy.transposed()
+
+    if not job.entries:
+        return
+    factors, result = [job.left.stack, job.right.stack] * multiplies, out
+    for side, stack in enumerate(factors):
+        if not _is_flat(stack):
+            factors[side] = packed(f"flat factor {side}", stack)
+            yield Copy(stack, factors[side])
+    if not (_is_flat(out) and (out.slots or draft.card is None or cublas.can_write(out))):
+        result = packed("flat result", out)
+        yield from [Copy(out, result)] * bool(addend == out or job.triangle)
+        addend = result if addend == out else addend
+
+    shape, square = job.shape if multiplies else job.shape._replace(k=1), job.triangle is not None
+    left_limit, right_limit = [stack.capacity for stack in factors] or [math.inf] * 2
+    cost = tiling.Footprint(0, 0, 0, limits=(left_limit, right_limit, min(x.capacity for x in target[:3] if x)))
+    chosen = tiling.uncut(shape) if min(cost.limits) == math.inf else tiling.fitting(shape, cost, 0, square)
+    for block in chosen.blocks(job.triangle):
+        triangle, view = job.triangle if block.lead == 0 else None, ferry.outgoing(result, block.out)
+        c, hermitian = view.stack.part(view.window), bool(epilogue.hermitian and triangle)
+        if addend and (old := (yield from part(addend, block.out))) != c:
+            yield Copy(old, c)
+        if factors:
+            left, right = (yield from part(factors[0], block.left)), (yield from part(factors[1], block.right))
+            right = yield from readable("right", right, c.batch_shape, hermitian)
+            left = left if triangle else (yield from readable("left", left, c.batch_shape))
+            yield Blas(left, right, c, triangle, hermitian)
+        if bias or epilogue.activation or not factors:
+            yield Finish(c, bias and (yield from part(bias, block.out)), epilogue, triangle, multiplies)
+        yield from ferry.deliver(result, job.triangle)
+    yield from ferry.leaving
+    if result is not out:
+        yield Copy(result, out)
 
 
 def _is_flat(stack: Stack) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 
+from ozaki.core.site import KernelError
 from ozaki.engine.build import Setup
 from ozaki.planning import budgets
 from ozaki.planning.search import Native, Plan
@@ -12,11 +13,14 @@ from ozaki.report import FallbackError, FallbackWarning, Report, warn_caller
 _warned = threading.Lock()  # taken by the first kernel that does not compile, and never given back
 
 
-def warn_once(cause: str) -> None:
+def obstacle(error: Exception) -> str:
+    """Why a product that was to be emulated starts again natively."""
+    if not isinstance(error, KernelError):
+        return "the GPU has too little memory free"
+    cause = str(error).partition("\n")[0]
     if _warned.acquire(blocking=False):
-        warn_caller(
-            f"a kernel is not available, so the products that need it run natively: {cause}", RuntimeWarning
-        )
+        warn_caller(f"products that need a kernel which is not to be had run natively: {cause}", RuntimeWarning)
+    return cause
 
 
 def announce_fallback(setup: Setup, outcome: Plan | Native) -> None:

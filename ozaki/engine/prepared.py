@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ozaki.core.job import Factor, Planes, Target
 from ozaki.core.settings import Settings
-from ozaki.core.site import Site
+from ozaki.core.site import KernelError, OutOfMemory, Site
 from ozaki.core.stack import Address, Stack
 from ozaki.engine import build
 from ozaki.engine.problem import Problem
@@ -40,21 +40,24 @@ def typical_problem(stack: Stack, settings: Settings) -> Problem:
     return Problem(Factor(stack), Factor(stack), Target(out), stack.dtype, settings)
 
 
-def encode(
-    problem: Problem, stack: Stack, address: int, site: Site, card: Card | None
-) -> tuple[Encoded, Run]:
-    """The run keeps the memory, under the names "a tables" and "a planes"."""
+def encode(problem: Problem, stack: Stack, address: int, site: Site, card: Card | None) -> tuple[Any, ...] | None:
+    """The `Encoded`, the addresses of its parts, and what keeps them; None where products will be native."""
+    if not problem.multiplies or (card.obstacle if card else not problem.must_emulate):
+        return None
     build.check_size(problem.job.shape)
-    run, settings = Run(site, card, {"a": address}), problem.settings
-    job = problem.job._replace(left=Factor(stack), right=Factor(stack), triangle="upper")  # measured once
-    factor = run.execute(build.measurement, card, job, "a tables").left
-    assert factor.rows and factor.summary
-    summary = Summary._make(run.download(factor.summary, float, (len(Summary._fields),)).tolist())
-    method, k = "ozaki2" if settings.method == "auto" else settings.method, stack.columns
-    budget = budgets.for_any_partner(
-        Promise(method, settings.accuracy, problem.work.precision, job.kinds, k, k), summary
-    )
-    encoded = Encoded(budget, factor.rows.offset, factor.summary.offset)
-    run.take("a planes", tiling.planes_bytes(stack.count * budget.scheme.left.planes, stack.rows, k))
-    run.execute(build.encoding, card, encoded.factor(stack))
-    return encoded, run
+    run, settings, k = Run(site, card, {"a": address}), problem.settings, stack.columns
+    method = "ozaki2" if settings.method == "auto" else settings.method
+    job = problem.job._replace(left=Factor(stack), right=Factor(stack), triangle="upper")  # so measured once
+    try:
+        _, rows, summary, *_ = run.execute(build.measurement, card, job, "a tables").left
+        assert rows and summary
+        figures = Summary._make(run.download(summary, float, (len(Summary._fields),)).tolist())
+        promise = Promise(method, settings.accuracy, problem.work.precision, job.kinds, k, k)
+        encoded = Encoded(budgets.for_any_partner(promise, figures), rows.offset, summary.offset)
+        run.take("a planes", tiling.planes_bytes(stack.count * encoded.budget.scheme.left.planes, stack.rows, k))
+        run.execute(build.encoding, card, encoded.factor(stack))
+    except (OutOfMemory, KernelError):
+        if problem.must_emulate:
+            raise
+        return None
+    return encoded, tuple((part, run.addresses[f"a {part}"]) for part in ("tables", "planes")), run.owners

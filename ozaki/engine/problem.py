@@ -40,7 +40,7 @@ class Scalars(NamedTuple):
 class Problem:
     """out[b, i, j] = epilogue(Σₜ left[b, i, t] · right[b, j, t]), rounded to `dtype`.
 
-    The factors are read as at most `factor_type`, by default `dtype`, and their batch axes broadcast. With a
+    The factors are read as at most `widest`, by default `dtype`, and their batch axes broadcast. With a
     `triangle` both hold the same array, and the rest of `out` is left alone. `column_major` is the order in
     which the calling function makes a result when it is given no `out`.
     """
@@ -52,15 +52,14 @@ class Problem:
         target: Target,
         dtype: DType,
         settings: Settings,
-        *,
         multiplies: bool = True,
         triangle: Triangle | None = None,
         column_major: bool = False,
-        factor_type: DType | None = None,
+        widest: DType | None = None,
         least_k: int | None = None,  # below k only in a group of products
     ) -> None:
         self.sizes = left.stack.rows, right.stack.rows, left.stack.columns  # as the caller has them
-        self.types = _factor_types(left, right, dtype, factor_type or dtype, settings, triangle)
+        self.types = _factor_types(left, right, dtype, widest or dtype, settings, triangle)
         if _rows_are_adjacent(target.out):  # the stages write fastest along rows
             left, right, triangle, column_major = right, left, _OTHER[triangle], not column_major
             out, addend, bias = target.out.transposed(), target.addend, target.bias
@@ -89,7 +88,7 @@ class Problem:
         self.stacks = tuple(filter(None, (left.stack, right.stack, *target[:3])))
         self.device = _one_device(self.stacks, settings)
         self.crosses = any(stack.device is None for stack in self.stacks)  # if it runs on a GPU
-        out = target.out
+        out, self.is_group = target.out, target.out.ragged
         # For each input, the distances to `out` at which writing would change it before it is read.
         self.hazards = tuple(
             (stack.at.name, meeting(stack.layout.reach, out.layout.reach))

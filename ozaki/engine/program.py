@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from ozaki.core.settings import ALIGNMENT
-from ozaki.core.site import Action
+from ozaki.core.site import Action, KernelError, OutOfMemory
 from ozaki.core.stack import Address
 from ozaki.core.steps import Step
 from ozaki.cpu import stages as twin
@@ -42,7 +42,7 @@ SCRATCH = Region("scratch", lasting=False)
 class Program(Generic[T]):
     title: str
     card: Card | None
-    memory: tuple[tuple[Region, int], ...]
+    memory: tuple[tuple[Region, int], ...]  # the lasting regions first
     parts: tuple[tuple[Address, int, str], ...]  # of the regions: the start, size and use of each
     least: int  # the smallest room that it could be built for
     final: bool  # whether it writes the result, whatever the data
@@ -50,13 +50,16 @@ class Program(Generic[T]):
     unroll: Callable[[], Iterable[Step]] | None  # all the steps, if there are more than `head`
     outcome: T  # what its builder has to tell
 
-    def steps(self) -> Iterable[Step]:
-        return self.unroll() if self.unroll else self.head
-
     @functools.cached_property
     def actions(self) -> tuple[Action, ...]:
         """`head`, with its kernels loaded."""
         return tuple(map(self.link, self.head))
+
+    def later_actions(self) -> Iterator[Action]:
+        try:
+            yield from map(self.link, itertools.islice(self.unroll() if self.unroll else (), MOST_STEPS, None))
+        except (OutOfMemory, KernelError) as error:  # too late to start again natively
+            raise RuntimeError(f"the product failed part-way: {error}") from error
 
     def link(self, step: Step) -> Action:
         if self.card is None:
@@ -85,22 +88,28 @@ class Draft:
     """A program's memory, while the program is being built."""
 
     def __init__(self, card: Card | None, room: int) -> None:
-        self.card, self.room = card, room
-        self.device = card and card.number
+        self.card, self.device, self.room = card, card and card.number, room
         self.sizes: dict[Region, int] = {}
+        self.ends: dict[Region, int] = {}  # of what is in use
         self.parts: dict[str, tuple[Address, int, str]] = {}
-        self.held = self.least = 0
+        self.least = 0
+
+    @property
+    def held(self) -> int:
+        return sum(end for region, end in self.ends.items() if region.counted)
 
     def take(self, region: Region, use: str, size: int) -> Address:
         """Asked again for the same use, as by a later block, it gives the same memory."""
         if use not in self.parts:
-            start, size = self.sizes.get(region, 0), padded(size, ALIGNMENT)
-            self.parts[use] = Address(region.name, start), size, use
-            if size:
-                self.sizes[region] = start + size
-            self.held += size * region.counted
+            start, size = self.ends.get(region, 0), padded(size, ALIGNMENT)
+            self.parts[use], self.ends[region] = (Address(region.name, start), size, use), start + size
+            self.sizes[region] = max(self.sizes.get(region, 0), start + size)
         assert size <= self.parts[use][1]
         return self.parts[use][0]
+
+    def reuse(self, region: Region) -> None:
+        """Later steps no longer need what the region holds."""
+        self.ends[region] = 0
 
     def room_for(self, least: int) -> int:
         """How much a stage may take, given that it cannot work in less than `least`."""
@@ -111,16 +120,8 @@ class Draft:
         self, title: str, unroll: Callable[[], Iterable[Step]], outcome: U, final: bool
     ) -> Program[U]:
         head = tuple(itertools.islice(unroll(), MOST_STEPS))
-        program = Program(
-            title,
-            self.card,
-            tuple(sorted(self.sizes.items(), key=lambda item: not item[0].lasting)),
-            tuple(part for part in self.parts.values() if part[1]),
-            self.least or self.held,
-            final,
-            head,
-            unroll if len(head) == MOST_STEPS else None,
-            outcome,
-        )
+        memory = sorted((item for item in self.sizes.items() if item[1]), key=lambda item: not item[0].lasting)
+        parts, rest = tuple(part for part in self.parts.values() if part[1]), unroll if head[MOST_STEPS - 1 :] else None
+        program = Program(title, self.card, tuple(memory), parts, self.least or self.held, final, head, rest, outcome)
         logger.log(TRACE, "%s", program)
         return program

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ozaki.core.cache import cached
 from ozaki.core.settings import ALIGNMENT
-from ozaki.core.site import HOST, Frame, KernelError, OutOfMemory, Site
+from ozaki.core.site import HOST, Frame, OutOfMemory, Site
 from ozaki.core.stack import Address
-from ozaki.engine.program import MOST_STEPS, Program, Region
+from ozaki.engine.program import Program, Region
 from ozaki.planning.dispatch import Card
 from ozaki.planning.tiling import padded
 
@@ -71,49 +71,31 @@ class Run(Frame):
 
     def execute(self, build: Callable[..., Program[T]], *arguments: Any) -> T:
         """Run `build(*arguments, room)`, for the most room that can be had, and return its outcome."""
-        room, held, count = self.spare, self.held, len(self.owners)
+        room, mark = self.spare, self.mark()
         while True:
             program = cached(build, *arguments, room)
             if self.cap is not None:
-                self.least = max(self.least, held + program.least)
+                self.least = max(self.least, self.held + program.least)
                 if program.final and self.least > self.cap:
                     raise too_small(self.cap, self.least)
-            actions = program.actions
+            actions, lasting = program.actions, mark
             try:
-                lasting = self._provide(program)
+                for region, size in program.memory:
+                    self._allocate(region, size)
+                    lasting = self.mark() if region.lasting else lasting
                 break
             except OutOfMemory:
-                self.release(held, count)
-                if room <= program.least or not (
-                    asked := sum(n for each, n in program.memory if each.counted)
-                ):
+                self.release(*mark)
+                asked = min(room, sum(size for region, size in program.memory if region.counted))
+                if asked <= program.least:
                     raise
-                room = max(program.least, min(room, asked) * 2 // 3)
+                room = max(program.least, asked * 2 // 3)
         self.peak = max(self.peak, self.held)
-        if not self.dry:
-            for action in actions:
+        if not (self.dry and program.final):
+            for action in itertools.chain(actions, program.later_actions()) if program.unroll else actions:
                 action(self)
-        elif not program.final:
-            for step, action in zip(program.head, actions, strict=True):
-                if not getattr(step, "gate", None):
-                    action(self)
-        if program.unroll and not (self.dry and program.final):
-            try:
-                for step in itertools.islice(program.unroll(), MOST_STEPS, None):
-                    program.link(step)(self)
-            except (OutOfMemory, KernelError) as error:  # too late to start again natively
-                raise RuntimeError(f"the product failed part-way: {error}") from error
         self.release(*lasting)
         return program.outcome
-
-    def _provide(self, program: Program[Any]) -> tuple[int, int]:
-        """Returns the mark that keeps the lasting regions, which come first."""
-        lasting = self.mark()
-        for region, size in program.memory:
-            self._allocate(region, size)
-            if region.lasting:
-                lasting = self.mark()
-        return lasting
 
     def _allocate(self, region: Region, size: int) -> None:
         if region.counted and self.base is not None and size <= self.spare:

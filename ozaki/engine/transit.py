@@ -36,10 +36,13 @@ class Arrival:
         # A captured call may use no memory but its workspace.
         self.copies = Region("copies", lasting=True, counted=capturing)
         self.staging_room = draft.room * (3 if problem.settings.workspace is None else 1) - STAGING_RESERVE
-        self.steps: list[Step] = []
+        self._steps: list[Step] = []
         self.departure: tuple[Step, ...] = ()
         self.job = self._factors(problem.job, problem.types) if problem.multiplies else problem.job
         self.target = self._target(problem.target, problem.job) if problem.job.entries else problem.target
+
+    def steps(self) -> list[Step]:
+        return self._steps
 
     def _factors(self, job: Job, types: tuple[DType, ...]) -> Job:
         def arrived(side: str, factor: Factor, dtype: DType) -> Factor:
@@ -64,7 +67,7 @@ class Arrival:
             out = out.packed(at, job.dtype, out.device)
             self.departure = (Copy(out, given),)
             if addend == given or job.triangle:
-                self.steps.append(Copy(given, out))
+                self._steps.append(Copy(given, out))
             addend = out if addend == given else addend
         addend, bias = (
             stack and self._uploaded(use, self._usable(use, stack, job.dtype), GRANULE**2, 32)
@@ -79,7 +82,7 @@ class Arrival:
         if stack.dtype == dtype and is_reachable(stack) and stack.at.name not in self.overlapping:
             return stack
         copy = self._place(self._region(stack), f"copy of the {use}", stack, dtype, stack.device)
-        self.steps.append(Copy(stack, copy))
+        self._steps.append(Copy(stack, copy))
         return copy
 
     def _uploaded(self, use: str, stack: Stack, least: int, share: int) -> Stack:
@@ -97,7 +100,7 @@ class Arrival:
             row_axes=(),
             column_axes=tuple(stack.layout.axes[axis] for axis in copy.memory_order()),
         )
-        self.steps.append(Send(View(source, source.whole), copy.at))
+        self._steps.append(Send(View(source, source.whole), copy.at))
         return copy
 
     def _place(self, region: Region, use: str, stack: Stack, dtype: DType, device: Device) -> Stack:

@@ -50,7 +50,7 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
 
 def _exact_room(side: Summary) -> float:
     """The span, rounded up to three bits so that like data shares its programs."""
-    fraction, exponent = math.frexp(max(side.span, 1))
+    fraction, exponent = math.frexp(max(side.span, 1.0))
     return math.ldexp(math.ceil(8 * fraction), exponent - 3) if side.width <= WIDEST_SPAN else math.inf
 
 

@@ -62,15 +62,11 @@ class Tiling(NamedTuple):
             math.prod(self.box) * footprint.out * padded(self.rows, GRANULE) * padded(self.columns, GRANULE),
         )
 
-    @property
-    def is_whole(self) -> bool:
-        return (self.rows, self.columns, self.depth, self.box) == self.shape[:4]
-
     def slowdown(self, footprint: Footprint) -> float:
         """How many times as long it takes as the uncut product."""
-        uncut = Tiling(self.shape, self.shape.batch, *self.shape[:3])
-        launches = math.prod(-(-size // extent) for size, extent in zip(uncut.box, self.box, strict=True))
-        times = [self.shape.count * (_cost(each, footprint) - LAUNCH_BYTES) for each in (self, uncut)]
+        whole = uncut(self.shape)
+        launches = math.prod(-(-size // extent) for size, extent in zip(whole.box, self.box, strict=True))
+        times = [self.shape.count * (_cost(each, footprint) - LAUNCH_BYTES) for each in (self, whole)]
         return (times[0] + launches * LAUNCH_BYTES) / (times[1] + LAUNCH_BYTES)
 
     def blocks(self, triangle: Triangle | None = None) -> Iterator[Block]:
@@ -123,6 +119,10 @@ def row_windows(count: int, rows: int, columns: int, most_rows: int) -> Iterator
     for matrices in pieces(count, max(most_rows // rows, 1)):
         for each in pieces(rows, most_rows):
             yield Window(matrices.start, (len(matrices),), each, range(columns))
+
+
+def uncut(shape: Shape) -> Tiling:
+    return Tiling(shape, shape.batch, *shape[:3])
 
 
 def smallest(shape: Shape) -> Tiling:

@@ -40,7 +40,7 @@ def candidates(goal: Goal, job: Job) -> Candidates:
         left, right = (math.sqrt(promise.k * (1 + kind)) / 2 / scaling.room for kind, scaling in sides)
         halves = [each.left.room * each.right.room / each.scheme.capacity / 2 for each in found]
         ladder, reason = (
-            Ladder("bits", (left, right), tuple(Rung(half, half, 0) for half in halves)),
+            Ladder("bits", (left, right), tuple(Rung(half, half, 0.0) for half in halves)),
             BY_NORMS,
         )
     else:
@@ -53,7 +53,7 @@ def candidates(goal: Goal, job: Job) -> Candidates:
             for each in prepared or itertools.takewhile(lambda each: each.scheme.gemms <= most, rising)
             if not (goal.race and goal.race.is_lost(each.scheme))
         ][:MOST_RUNGS]
-        rungs = tuple(Rung(*promise.factors(each), 0 if prepared else each.left.room) for each in found)
+        rungs = tuple(Rung(*promise.factors(each), 0.0 if prepared else each.left.room) for each in found)
         ladder, reason = Ladder(str(promise.accuracy), margins, rungs), PREPARED if prepared else BY_MAXIMA
     likeliest = next(
         (level for level, each in enumerate(found) if each.scheme.gemms >= usual), len(found) - 1
@@ -76,7 +76,7 @@ def verdict(ladder: Ladder, left: Summary, right: Summary) -> tuple[int, float]:
 
 
 def _figures(accuracy: str, side: Summary, margin: float) -> tuple[float, float]:
-    """Size and weight, as in proof.py; with a number of bits, the norm of a rounded row, which the moduli must hold."""
+    """Size and weight, as in proof.py. With a number of bits, both are the norm of a rounded row."""
     if accuracy == "bits":
         return side.norm + margin, side.norm + margin
     if accuracy == "normwise":

@@ -188,5 +188,5 @@ class Budget(NamedTuple):
 
 
 # The proof's product. Its one plane on each side holds magnitudes, in each row's own unit.
-_PLANE, _UNSCALED = Encoding(family=(), forms=1), Scaling(1, False)
+_PLANE, _UNSCALED = Encoding(family=(), forms=1), Scaling(1.0, False)
 MAGNITUDES = Budget(Scheme("proof", _PLANE, _PLANE, (Sum(0, ((0, 0),), 1),)), _UNSCALED, _UNSCALED)
