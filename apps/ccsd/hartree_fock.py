@@ -81,16 +81,17 @@ def _has_core_potential(basis: str, symbol: str) -> bool:
 
 def solve_hartree_fock(molecule: Any) -> Reference:
     """Restricted Hartree–Fock, fitted with the JK set that goes with the basis."""
-    from pyscf import df, scf
+    from pyscf import scf
     from pyscf.data.elements import chemcore
 
-    frozen, doubly_occupied = chemcore(molecule), molecule.nelectron // 2
+    # Some releases of PySCF count in NumPy's integers, which JSON does not take.
+    frozen, doubly_occupied = int(chemcore(molecule)), int(molecule.nelectron) // 2
     if doubly_occupied <= frozen:
         raise AppError("there are no electrons to correlate outside the frozen core")
     if molecule.nao <= doubly_occupied:
         raise AppError(f"basis {molecule.basis!r} leaves no virtual orbitals: choose a larger one")
     with warnings.catch_warnings(action="ignore"):
-        solver = scf.RHF(molecule).density_fit(auxbasis=df.make_auxbasis(molecule))
+        solver = scf.RHF(molecule).density_fit(auxbasis=_auxiliary_basis(molecule, mp2fit=False))
     # The correlation energy is first order in the orbitals' error, so it is the gradient that must be small.
     # Near 1e-8 it all but stops falling.
     solver.run(conv_tol=1e-10, conv_tol_grad=1e-7, max_cycle=100, chkfile=None)
@@ -105,5 +106,14 @@ def fitted_integrals(molecule: Any) -> np.ndarray:
     from pyscf import df
 
     with warnings.catch_warnings(action="ignore"):
-        auxiliary = df.make_auxbasis(molecule, mp2fit=True)
+        auxiliary = _auxiliary_basis(molecule, mp2fit=True)
     return df.incore.cholesky_eri(molecule, auxbasis=auxiliary, max_memory=PYSCF_MEMORY)
+
+
+def _auxiliary_basis(molecule: Any, mp2fit: bool) -> Any:
+    from pyscf import df
+
+    # Given a basis's bare name, PySCF 2.10 to 2.14 fail to find the set for 6-31g(d,p).
+    by_element = molecule.copy()
+    by_element.basis = {"default": molecule.basis}
+    return df.make_auxbasis(by_element, mp2fit=mp2fit)

@@ -93,5 +93,6 @@ def test_other_molecules_match_pyscf(tmp_path, atoms, basis, charge, ecp, frozen
     path = tmp_path / "molecule.xyz"
     path.write_text(f"2\n\n{atoms}\n")
     result = ccsd(str(path), "--basis", basis, "--charge", str(charge), "--device", "cpu")
-    hf, solver = pyscf_ccsd(gto.M(atom=atoms, basis=basis, charge=charge, ecp=ecp, verbose=0), frozen)
+    molecule = gto.M(atom=atoms, basis={"default": basis}, charge=charge, ecp=ecp, verbose=0)
+    hf, solver = pyscf_ccsd(molecule, frozen)
     assert energies(result) == pytest.approx((hf.e_tot, solver.e_corr), abs=1e-8, rel=0)
