@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -89,11 +89,14 @@ def record() -> Iterator[list[Report]]:
     opened = _Record()
     token = _own_records.set((*_own_records.get(), opened))
     _open_records.append(opened)
+    # A block never left is collected in some other context, or at shutdown, when globals are gone.
+    records, in_any_context = _open_records, suppress(ValueError)
     try:
         yield opened.log
     finally:
-        _open_records.remove(opened)
-        _own_records.reset(token)
+        records.remove(opened)
+        with in_any_context:
+            token.var.reset(token)
 
 
 @contextmanager

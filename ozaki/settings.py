@@ -12,7 +12,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
@@ -75,10 +75,13 @@ def options(**options: Unpack[Options]) -> Iterator[None]:
     checked = _checked(options)
     Settings(**checked)  # a contradiction is reported where it was written
     token = _scoped_options.set({**_scoped_options.get(), **checked})
+    # A block never left is collected in some other context, or at shutdown, when globals are gone.
+    in_any_context = suppress(ValueError)
     try:
         yield
     finally:
-        _scoped_options.reset(token)
+        with in_any_context:
+            token.var.reset(token)
 
 
 @contextmanager
@@ -92,13 +95,13 @@ def process_wide(keywords: Mapping[str, Any]) -> Iterator[None]:
             "and threads cannot share a buffer"
         )
     key = object()
-    with _process_lock:
+    with process_lock:
         _process_layers[key] = checked
         _merge_process_layers()
     try:
         yield
     finally:
-        with _process_lock:
+        with process_lock:
             del _process_layers[key]
             _merge_process_layers()
 
@@ -108,8 +111,14 @@ _scoped_options: ContextVar[Mapping[str, Any]] = ContextVar("ozaki_options", def
 _process_options: Mapping[str, Any] = {}
 
 _process_layers: dict[object, Mapping[str, Any]] = {}
-_process_lock = threading.Lock()
 _shared_settings = functools.lru_cache(maxsize=256)(Settings)
+
+# Guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
+process_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=process_lock.acquire, after_in_parent=process_lock.release, after_in_child=process_lock.release
+    )
 
 
 def _merge_process_layers() -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 
 from ozaki.operand import on_gpu
 from ozaki.report import Report, record
+from ozaki.settings import process_lock
 
 _MOST_IN_FLIGHT = 1024
 
@@ -31,7 +31,6 @@ class Stopwatch:
     def __init__(self, finished: Callable[[list[Report], float], None]) -> None:
         self._finished = finished
         self._in_flight: deque[_Call] = deque()
-        self._lock = threading.Lock()
 
     def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -42,7 +41,7 @@ class Stopwatch:
             with record() as reports:
                 result = function(*args, **kwargs)
             seconds = time.perf_counter() - began
-            with self._lock:
+            with process_lock:
                 if stream is None:
                     self._finished(reports, seconds)
                 else:
@@ -54,7 +53,7 @@ class Stopwatch:
         return timed
 
     def finish(self) -> None:
-        with self._lock:
+        with process_lock:
             self._collect(leaving=0)
 
     def _collect(self, leaving: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Unpack
@@ -22,5 +23,10 @@ def patch(**options: Unpack[Options]) -> Iterator[None]:
     >>> with ozaki.patch(accuracy="normwise"):
     ...     pyscf.cc.CCSD(mean_field).run()
     """
-    with process_wide(options), process_wide_records(), redirected():
-        yield
+    shutting_down = sys.is_finalizing
+    try:
+        with process_wide(options), process_wide_records(), redirected():
+            yield
+    except Exception:
+        if not shutting_down():  # a patch never left ends then, when what it would restore is gone
+            raise

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import pkgutil
 import threading
 from collections.abc import Callable, Iterator
@@ -12,9 +11,11 @@ from typing import Any
 
 from scipy.linalg.blas import get_blas_funcs
 
+import ozaki.cpu.native  # noqa: F401  (it must bind SciPy's own functions, not the routes)
 from ozaki.api.arrays import UNPATCHED
 from ozaki.api.patching.import_watch import ImportWatch
 from ozaki.api.patching.routes import OVERRIDES, ROUTES, Route
+from ozaki.settings import process_lock
 
 
 class _Thread(threading.local):
@@ -22,7 +23,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_lock = threading.RLock()
 _open_patches = 0
 _patched_libraries: set[str] = set()
 _undo = ExitStack()
@@ -33,8 +33,7 @@ _ABSENT = object()
 def redirected() -> Iterator[None]:
     """Keep the routes in place for a block. Blocks may overlap, on any threads."""
     global _open_patches
-    importlib.import_module("ozaki.cpu.native")  # it must bind SciPy's own functions, not the routes
-    with _lock:
+    with process_lock:
         _open_patches += 1
         if _open_patches == 1:
             _watch.start()
@@ -42,7 +41,7 @@ def redirected() -> Iterator[None]:
         _watch.catch_up()
         yield
     finally:
-        with _lock:
+        with process_lock:
             _open_patches -= 1
             if _open_patches == 0:
                 _watch.stop()
@@ -58,7 +57,7 @@ def _patch_library(library: str) -> None:
         (pkgutil.resolve_name(owner), name, value)
         for (owner, name), value in OVERRIDES.get(library, {}).items()
     ]
-    with _lock:
+    with process_lock:
         if not _open_patches or library in _patched_libraries:
             return
         _patched_libraries.add(library)
