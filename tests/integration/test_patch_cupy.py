@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.linalg import blas
 
 import ozaki
 
@@ -68,3 +69,9 @@ def test_cupy_is_restored(cupy):
     with ozaki.record() as log:
         assert ((cupy.ones((2, 3)) @ cupy.ones((3, 2))).get() == 3).all()
     assert log == []
+
+
+def test_patched_scipy_takes_cupy_arrays(cupy):
+    a = cupy.ones((20, 20))
+    with ozaki.patch(**FORCED):
+        assert (blas.dgemm(1.0, a, a).get() == 20).all()

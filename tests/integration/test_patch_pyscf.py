@@ -1,6 +1,7 @@
 import itertools
 import logging
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,17 +79,54 @@ def test_einsum_even_if_bound_before_the_patch(subscripts, shapes):
     compare_with_emulation(lambda: einsum_bound_early(subscripts, *map(normal, shapes)))
 
 
+@pytest.mark.skipif(not hasattr(lib.numpy_helper, "contract"), reason="alpha and beta came with PySCF 2.12")
 def test_einsum_accumulates():
     a, b = normal((3, 20)), normal((20, 4))
     compare_with_emulation(lambda: lib.einsum("ij,jk->ik", a, b, alpha=2, beta=3, out=normal((3, 4))))
 
 
 def test_einsum_is_taken_from_tblis_for_the_block(monkeypatch):
-    monkeypatch.setattr(lib.numpy_helper, "EINSUM_BACKEND", "pytblis")
+    helper = lib.numpy_helper
+    switch = ("FOUND_TBLIS", True) if hasattr(helper, "FOUND_TBLIS") else ("EINSUM_BACKEND", "pyscf-tblis")
+    monkeypatch.setattr(helper, *switch)
+    tblis = SimpleNamespace(contract=lambda *args, **kwargs: "from TBLIS")
+    monkeypatch.setattr(helper, "tblis_einsum", tblis, raising=False)
+    a = normal((50, 50))  # PySCF keeps smaller ones from TBLIS
     with ozaki.patch(**FORCED), ozaki.record() as log:
-        lib.einsum("ij,jk->ik", normal((30, 30)), normal((30, 31)))
+        lib.einsum("ij,jk->ik", a, a)
     assert [report.method for report in log] == ["ozaki2"]
-    assert lib.numpy_helper.EINSUM_BACKEND == "pytblis"
+    assert lib.einsum("ij,jk->ik", a, a) == "from TBLIS"
+
+
+class Metres(np.ndarray):
+    def __array_function__(self, function, types, args, kwargs):
+        return super().__array_function__(function, types, args, kwargs).view(Metres)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "emulated"),
+    [
+        (lambda x: lib.tag_array(x, tag=1), True),
+        (lambda x: np.ma.array(x, mask=x > 1), True),
+        (lambda x: x.view(np.matrix), True),
+        (lambda x: x.view(Metres), False),
+        (np.ndarray.tolist, False),
+    ],
+    ids=["tagged", "masked", "matrix", "with units", "list"],
+)
+def test_einsum_of_other_operands_gives_what_pyscf_gives(wrap, emulated):
+    a, b = wrap(normal((3, 20))), normal((20, 4))
+    expected = lib.einsum("...j,jk->...k", a, b)
+    with ozaki.patch(**FORCED), ozaki.record() as log:
+        result = lib.einsum("...j,jk->...k", a, b)
+    assert type(result) is type(expected)
+    assert bool(log) == emulated
+    np.testing.assert_allclose(np.asarray(result), np.asarray(expected), rtol=0, atol=1e-12)
+
+
+def test_dot_of_a_masked_array_reads_its_values_as_pyscf_does():
+    a = normal((5, 30))
+    compare_with_emulation(lambda: lib.dot(np.ma.array(a, mask=a > 1), normal((30, 7))))
 
 
 def test_pyscf_is_patched_when_the_block_imports_it(python):

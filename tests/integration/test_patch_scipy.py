@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.linalg import blas, get_blas_funcs
 
 import ozaki
@@ -29,6 +30,61 @@ def test_each_routine_is_emulated(name):
     assert [report.method for report in log] == ["ozaki2"]
     assert result.dtype == expected.dtype
     np.testing.assert_allclose(result, expected, rtol=0, atol=500 * np.finfo(result.dtype).eps)
+
+
+class Metres(np.ndarray):
+    def __array_ufunc__(self, *args, **kwargs):
+        raise TypeError("the unit would be lost")
+
+
+KINDS = {
+    "list": np.ndarray.tolist,
+    "masked": lambda x: np.ma.array(x, mask=x > 1),
+    "matrix": lambda x: x.view(np.matrix),
+    "with units": lambda x: x.view(Metres),
+    "pandas": lambda x: pytest.importorskip("pandas").DataFrame(x, index=range(len(x), 0, -1)),
+    "torch": lambda x: pytest.importorskip("torch").from_numpy(x),
+    "jax": lambda x: pytest.importorskip("jax.numpy").asarray(x),
+    "strings": lambda x: x.astype(str),
+    "objects": lambda x: x.astype(object),
+}
+
+
+@pytest.mark.parametrize("overwrite_c", [0, 1])
+@pytest.mark.parametrize("name", ["dgemm", "zherk"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_other_operands_give_what_scipy_gives(kind, name, overwrite_c):
+    def call():
+        a, c = KINDS[kind](A.copy()), KINDS[kind](A[:, :9].copy("F"))
+        factors = (a, KINDS[kind](A.T.copy())) if name == "dgemm" else (a,)
+        result = getattr(blas, name)(2, *factors, 3, c=c, overwrite_c=overwrite_c)
+        written = np.asarray(c) if overwrite_c else result
+        return (type(result), result.dtype, result is c), np.array([result, written], complex)
+
+    expected_form, expected_values = call()
+    with ozaki.patch(**FORCED), ozaki.record() as log:
+        form, values = call()
+    assert form == expected_form
+    np.testing.assert_allclose(values, expected_values, rtol=0, atol=1e-12)
+    if not overwrite_c:
+        assert bool(log) == (kind not in ("strings", "objects"))
+
+
+@pytest.mark.parametrize("arguments", [("2", A, B), (1, A, B, "2", A @ B), (1, None, None)])
+def test_what_is_not_a_number_is_left_to_scipy(arguments):
+    expected = blas.dgemm(*arguments)
+    with ozaki.patch(**FORCED):
+        np.testing.assert_array_equal(blas.dgemm(*arguments), expected, strict=True)
+
+
+def test_wrong_calls_fail_as_in_scipy():
+    with ozaki.patch(**FORCED):
+        with pytest.raises(ValueError, match="with a sequence"):
+            blas.dgemm(1, sparse.csr_array(A), B)
+        with pytest.raises(TypeError, match="at most 8"):
+            blas.dgemm(1, A, B, 0, None, 0, 0, 0, 0)
+        with pytest.raises(TypeError, match="alpha"):
+            blas.dgemm(1, A, B, alpha=2)
 
 
 def test_get_blas_funcs_follows_the_patch_though_it_memoises():
@@ -82,6 +138,9 @@ def test_patches_nest_and_options_beat_them():
             assert accuracy_of_a_product() == 30
             with ozaki.options(accuracy=40):
                 assert accuracy_of_a_product() == 40
+            with ozaki.record() as log:
+                blas.dgemm(1.0, A, B, accuracy="normwise")
+            assert log[0].accuracy == "normwise"
         assert accuracy_of_a_product() == 20
     assert accuracy_of_a_product() is None
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,11 +20,28 @@ Route: TypeAlias = Callable[..., Any]
 Place: TypeAlias = tuple[str, str]  # a module or class, and the name of an attribute
 
 BLAS_FUNCTIONS = ("dgemm", "zgemm", "sgemm", "cgemm", "dsyrk", "zsyrk", "zherk")
+_GEMM = ("alpha", "a", "b", "beta", "c", "trans_a", "trans_b", "overwrite_c")
+_RANK_K = ("alpha", "a", "beta", "c", "trans", "lower", "overwrite_c")
 _EMULATED_TYPES = "fdFD"
 
 
 def _scipy_blas(name: str, /, *args: Any, **kwargs: Any) -> Array:
-    return getattr(ozaki, name)(*args, **kwargs)
+    """SciPy reads only an operand's values, whatever its mask, unit, labels or library."""
+    given = dict(zip(_GEMM if name.endswith("gemm") else _RANK_K, args, strict=False), **kwargs)
+    if len(given) != len(args) + len(kwargs):
+        return NotImplemented
+    c = given.get("c")
+    for key in given.keys() & _GEMM[:5]:
+        if isinstance(given[key], int | float | complex) or (given[key] is None and key in ("beta", "c")):
+            continue
+        with suppress(TypeError):  # an array on a GPU, which ozaki takes though SciPy does not
+            given[key] = np.asarray(given[key])
+            if given[key].dtype.kind not in "biufc":
+                return NotImplemented
+    if given.get("overwrite_c") and given.get("c") is not c and not given["c"].flags.writeable:
+        return NotImplemented
+    result = getattr(ozaki, name)(**given)
+    return c if result is given.get("c") and isinstance(c, np.ndarray) else result
 
 
 def _pyscf_gemm(
@@ -68,10 +86,14 @@ def _pyscf_einsum(
     subscripts: str, *tensors: Any, alpha: complex = 1, beta: complex = 0, out: Any = None, **others: Any
 ) -> Array:
     """The contractions that `lib.einsum` leaves to NumPy: small ones, and those that are not one GEMM."""
-    in_memory = all(isinstance(x, np.ndarray) for x in tensors)
-    if len(tensors) < 2 or not in_memory or not _emulated(tensors, out) or others.keys() - {"optimize"}:
+    # NumPy's einsum ignores a subclass, unless it optimizes or the subclass takes the call over.
+    hooks = {getattr(type(x), "__array_function__", None) for x in tensors}
+    if not others.get("optimize") and hooks == {np.ndarray.__array_function__}:
+        tensors = tuple(map(np.asarray, tensors))
+    plain = all(type(x) is np.ndarray for x in (tensors if out is None else (*tensors, out)))
+    if len(tensors) < 2 or not plain or not _emulated(tensors, out) or others.keys() - {"optimize"}:
         return NotImplemented
-    if np.result_type(*tensors, alpha, beta) != np.result_type(*tensors):
+    if np.ndim(alpha) or np.ndim(beta) or np.result_type(*tensors, alpha, beta) != np.result_type(*tensors):
         return NotImplemented
     return ozaki.einsum(subscripts, *tensors, out=out, alpha=alpha, beta=0 if out is None else beta)
 
@@ -127,7 +149,7 @@ ROUTES: dict[str, dict[Place, Route]] = {
     },
 }
 
-# With TBLIS as its backend, `lib.einsum` would reach none of the places above.
+# With TBLIS as its backend, `lib.einsum` would reach none of the places above. 2.12 renamed the switch.
 OVERRIDES: dict[str, dict[Place, object]] = {
-    "pyscf.lib": {("pyscf.lib.numpy_helper", "EINSUM_BACKEND"): None},
+    "pyscf.lib": {("pyscf.lib.numpy_helper", name): None for name in ("FOUND_TBLIS", "EINSUM_BACKEND")},
 }
