@@ -12,7 +12,7 @@ from benchmarks.case import Settings
 from benchmarks.run import run, select
 from benchmarks.suites import SUITES
 from validation.device import NoGpuError
-from validation.output import Row
+from validation.output import MALFORMED, Row
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -65,19 +65,23 @@ def _measure(arguments: argparse.Namespace) -> list[Row]:
 
 
 def _show_saved(arguments: argparse.Namespace) -> list[Row]:
-    runs = [_load(path) for path in arguments.load]
-    for results in runs:
-        tables.print_saved(results)
+    runs, texts = zip(*map(_load, arguments.load), strict=True)
     if arguments.plot:
         from benchmarks.plot import draw  # only the plot needs matplotlib
 
-        draw(runs, arguments.plot)
+        try:
+            draw(runs, arguments.plot)
+        except (ArithmeticError, KeyError, TypeError):
+            names = " or ".join(map(str, arguments.load))
+            raise ValueError(f"{names} lacks a time that the plot needs") from None
+    print(*texts, sep="", end="")
     return [row for results in runs for row in results["rows"]]
 
 
-def _load(path: Path) -> Row:
+def _load(path: Path) -> tuple[Row, str]:
+    """Saved results, and their tables."""
     try:
         results = json.loads(path.read_bytes())
-        return {key: results[key] for key in ("machine", "settings", "rows")}
-    except (KeyError, TypeError, ValueError):
+        return results, tables.whole(results)
+    except MALFORMED:
         raise ValueError(f"{path} was not written by --json") from None

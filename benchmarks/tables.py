@@ -38,8 +38,9 @@ def foot(suite: str, rows: Sequence[Row]) -> str:
     return "".join(f"\n{note}\n" for note in notes)
 
 
-def print_saved(results: Row) -> None:
-    print(caption(results["machine"], results["settings"]))
+def whole(results: Row) -> str:
+    text = caption(results["machine"], results["settings"]) + "\n"
     for suite in SUITES:
         if rows := [row for row in results["rows"] if row["suite"] == suite]:
-            print(head(suite), *map(line, rows), foot(suite, rows), sep="\n", end="")
+            text += "\n".join([head(suite), *map(line, rows), foot(suite, rows)])
+    return text

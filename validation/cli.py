@@ -12,7 +12,7 @@ from pathlib import Path
 
 from validation import plans
 from validation.device import Device, NoGpuError, cpu, gpu
-from validation.output import Row, write_json
+from validation.output import MALFORMED, Row, write_json
 from validation.own_data import BadInputError, own_trial
 from validation.run import run
 from validation.tables import broken_promises, markdown
@@ -60,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         (arguments.out / "results.md").write_text(text, encoding="utf-8")
     except NoGpuError as error:
         parser.exit(2, f"{parser.prog}: this run needs a CUDA GPU: {error}\n")
+    except MemoryError as error:
+        what = " times ".join(map(str, arguments.matrices)) or "this run"
+        parser.exit(2, f"{parser.prog}: {what} does not fit in memory: {error}\n")
     except (BadInputError, OSError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
     from validation.plots import draw_all  # slow to import
@@ -117,8 +120,14 @@ def _choose_trials(arguments: argparse.Namespace, device: Device) -> list[Trial]
 
 
 def _load(path: Path) -> Row:
+    from validation.plots import figures  # slow to import
+
     try:
-        results = json.loads(path.read_bytes())
-        return {key: results[key] for key in ("device", "on_gpu", "trials")}
-    except (KeyError, TypeError, ValueError):
+        saved = json.loads(path.read_bytes())
+        results = {key: saved[key] for key in ("device", "on_gpu", "trials")}
+        # Only laying them out shows that nothing is missing.
+        markdown(results)
+        list(figures(results))
+    except MALFORMED:
         raise BadInputError(f"{path} is not a results.json of this suite") from None
+    return results

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import os
 import platform
+import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
+
+# Variables that would have the baseline emulated or cut to TF32, or retune the emulation that we compare.
+OTHER_ARITHMETIC = re.compile("CUBLAS_.*EMULAT.*|CUPY_TF32|NVIDIA_TF32_OVERRIDE")
 
 
 class NoGpuError(RuntimeError):
@@ -47,6 +52,8 @@ def cpu() -> Device:
 
 
 def gpu() -> Device:
+    for name in list(filter(OTHER_ARITHMETIC.fullmatch, os.environ)):  # before CUDA loads and reads them
+        del os.environ[name]
     try:
         import cupy
     except ImportError as error:

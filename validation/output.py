@@ -1,9 +1,10 @@
-"""Markdown tables and JSON files."""
+"""Markdown tables and JSON files, in UTF-8."""
 
 from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,6 +12,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Row: TypeAlias = dict[str, Any]  # results, as saved in a JSON file
+# What reading and laying out results raises when the file holds something else.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def use_utf8() -> None:
+    """Sets the encoding of a command's output, whatever the locale."""
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+
+
+def legible(name: str) -> str:
+    """A file's name as text that can be drawn and saved: an ASCII locale leaves its bytes undecoded."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
 def table_row(cells: Iterable[str]) -> str:

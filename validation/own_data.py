@@ -9,7 +9,7 @@ import numpy as np
 
 from validation.contenders import NATIVE, SCHEMES, line_up
 from validation.device import Device
-from validation.output import Row
+from validation.output import Row, legible
 from validation.promises import rms_limit
 from validation.trial import Trial
 
@@ -27,7 +27,10 @@ def load_matrix(path: Path) -> np.ndarray:
             matrix = np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
-    except (EOFError, ValueError) as error:
+    except MemoryError as error:
+        size = path.stat().st_size
+        raise BadInputError(f"{path} has {size} bytes, and its header asks for too much ({error})") from None
+    except Exception as error:  # NumPy evaluates the header, and a damaged one can raise any kind
         raise BadInputError(f"{path} is not an array of numbers saved by numpy.save ({error})") from None
     if matrix.ndim != 2 or matrix.size == 0:
         raise BadInputError(f"{path} must hold a matrix with at least one entry, not shape {matrix.shape}")
@@ -46,7 +49,7 @@ def own_trial(a_path: Path, b_path: Path, device: Device) -> Trial:
     if a.dtype != b.dtype or a.dtype.char not in "dD":  # cuBLAS emulates only DGEMM and ZGEMM
         contenders = tuple(contender for contender in contenders if not contender.is_peer)
     side = min(max(math.isqrt(TERMS_FOR_MPMATH // a.shape[1]), 4), 32)
-    name = f"{a_path.name} @ {b_path.name}"
+    name = legible(f"{a_path.name} @ {b_path.name}")
     return Trial(
         name, "own", lambda device: (a, b), contenders, side, timing_seconds=0.2 if device.is_gpu else 0.01
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -29,7 +29,12 @@ AGAINST_PHI = {  # format, colour, width
 
 
 def draw_all(results: Row, folder: Path) -> None:
-    """Draws those of the plots for which there are trials, with a panel for each type."""
+    for name, figure in figures(results):
+        figure.savefig(folder / f"{name}.png", dpi=120)
+
+
+def figures(results: Row) -> Iterator[tuple[str, Figure]]:
+    """Those of the plots for which there are trials, with a panel for each type."""
     pictures: dict[str, tuple[Callable[[Axes, Sequence[Row]], None], Callable[[Row], bool]]] = {
         "error-vs-phi": (_against_phi, lambda r: r["group"] == "families" and r["phi"] is not None),
         "error-vs-bits": (_against_bits, lambda r: r["group"] in ("bits", "own")),
@@ -49,7 +54,7 @@ def draw_all(results: Row, folder: Path) -> None:
             axes.spines[["top", "right"]].set_visible(False)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
         figure.suptitle(results["device"])
-        figure.savefig(folder / f"{name}.png", dpi=120)
+        yield name, figure
 
 
 def _rms(result: Row) -> float:

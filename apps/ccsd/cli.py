@@ -19,6 +19,7 @@ from apps.common.command import Outcome, positive_float, positive_int, progress
 from apps.common.comparison import Json, Setting, compare, emulated_share, format_table
 from apps.common.device import Device, release_cached_memory, to_host
 from apps.common.errors import AppError
+from apps.common.text import legible
 
 TIMED = "seconds per iteration"
 
@@ -73,7 +74,7 @@ def _calculate(arguments: argparse.Namespace, device: Device, settings: Sequence
             runs.append(_solve(reference, h, stopping, arguments.dipole))
 
     result = {
-        "title": f"CCSD of {Path(arguments.molecule).stem} in {arguments.basis}",
+        "title": legible(f"CCSD of {Path(arguments.molecule).stem} in {arguments.basis}"),
         "timed": TIMED,
         "frozen": reference.frozen,
         **sizes,

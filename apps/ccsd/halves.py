@@ -31,4 +31,4 @@ def split_halves(x: Array, p: np.ndarray, q: np.ndarray) -> Array:
 
 @functools.cache
 def _kernel(cupy: Any) -> Any:
-    return cupy.RawKernel(Path(__file__).with_suffix(".cu").read_text(), "split_halves")
+    return cupy.RawKernel(Path(__file__).with_suffix(".cu").read_text("utf-8"), "split_halves")

@@ -1,5 +1,6 @@
 """Where an application keeps its arrays: CuPy on a GPU, NumPy on the CPU."""
 
+import os
 import re
 import sys
 import time
@@ -39,6 +40,9 @@ def select_device(name: str) -> Device:
 
 
 def _select_gpu(index: int) -> Device:
+    # These would have cuBLAS emulate the products that we call native, so they go before it loads.
+    for name in "CUBLAS_EMULATE_DOUBLE_PRECISION", "CUBLAS_EMULATE_SINGLE_PRECISION":
+        os.environ.pop(name, None)
     try:
         import cupy
     except ImportError as error:

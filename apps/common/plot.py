@@ -6,6 +6,7 @@ from pathlib import Path
 
 from apps.common.comparison import Json
 from apps.common.errors import AppError
+from apps.common.text import use_utf8
 
 NATIVE_COLOUR, EMULATED_COLOUR = "#8a8f98", "#2a6fbb"
 
@@ -44,6 +45,7 @@ def draw_comparison(result: Json, path: Path | str) -> None:
 
 
 if __name__ == "__main__":
+    use_utf8()
     parser = argparse.ArgumentParser(prog="python -m apps.common.plot", description=__doc__)
     parser.add_argument("result", type=Path, help="the output of --compare --json")
     parser.add_argument("picture", type=Path, help="the file to write")
@@ -51,7 +53,7 @@ if __name__ == "__main__":
     try:
         check_destination(arguments.picture)
         draw_comparison(json.loads(arguments.result.read_bytes()), arguments.picture)
-    except (KeyError, json.JSONDecodeError):
+    except (LookupError, TypeError, ValueError, RecursionError):
         parser.error(f"{arguments.result} is not the output of --compare --json")
     except (AppError, OSError) as error:
         parser.error(str(error))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 import ozaki
@@ -24,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ValueError as error:
         parser.exit(2, f"ozaki: {error}\n")
     if arguments["command"] == "check":
+        sys.__stdout__.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         return check(settings.device, arguments["size"])
     script_argv = arguments["script"][1:] if arguments["script"][:1] == ["--"] else arguments["script"]
     if not script_argv:

@@ -6,7 +6,7 @@ import atexit
 import builtins
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -70,6 +70,8 @@ def _execute_as_main(source: bytes, path: str) -> int:
 def _print_table(stopwatch: Stopwatch, tally: Tally, process: int) -> None:
     if os.getpid() == process:  # not in a forked child
         stopwatch.finish()
-        if not sys.stdout.closed:
-            sys.stdout.flush()  # so that the table comes last in a file that takes both streams
-        print(f"\n{tally}", file=sys.stderr)
+        for stream in sys.stdout, sys.stderr:
+            with suppress(AttributeError, ValueError):  # the script may have replaced or closed it
+                stream.flush()  # so that the table comes last
+        with open(2, "w", encoding="utf-8", closefd=False) as errors:  # sys.stderr is the script's to set
+            print(f"\n{tally}", file=errors)

@@ -44,6 +44,14 @@ def test_comparison_and_its_plot(monkeypatch, tmp_path, capsys, device, main, ar
     assert redrawn.read_bytes() == drawn.read_bytes()
 
 
+@pytest.mark.parametrize("content", [b"[]", b'{"comparison": []}', b"\x89PNG"])
+def test_a_file_that_is_no_comparison_is_named(tmp_path, content):
+    (tmp_path / "result.json").write_bytes(content)
+    done = python_m("apps.common.plot", tmp_path / "result.json", tmp_path / "drawn.png")
+    assert done.returncode == 2
+    assert "result.json is not the output of --compare --json" in done.stderr
+
+
 def test_comparison_as_a_table(monkeypatch, capsys):
     monkeypatch.setattr(epsilon, "SUSTAIN_SECONDS", 0.01)
     assert epsilon.main(["--compare", "--device", "cpu"]) == 0

@@ -97,6 +97,17 @@ def test_saved_results_are_printed_and_drawn_without_a_gpu(tmp_path, capsys):
     assert (tmp_path / "plot.png").exists()
 
 
+@pytest.mark.parametrize("rows", [7, [{}], [{"suite": "shapes"}], [{"suite": "shapes", "name": "real 8"}]])
+def test_damaged_results_get_one_line_and_nothing_is_written(tmp_path, capsys, rows):
+    saved = {"machine": {"card": "Card", "cupy": "14"}, "settings": {"seconds": 1, "shrink": 1}, "rows": rows}
+    (tmp_path / "saved.json").write_text(json.dumps(saved))
+    with pytest.raises(SystemExit, match="2"):
+        main(["--load", str(tmp_path / "saved.json"), "--plot", str(tmp_path / "plot.png")])
+    output, errors = capsys.readouterr()
+    assert "saved.json" in errors
+    assert not output and not (tmp_path / "plot.png").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -123,6 +123,22 @@ def write_truncated(path):
     path.write_bytes(path.read_bytes()[:-8])
 
 
+def header_alone(shape):
+    def write(path):
+        with path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "<f8", "fortran_order": False, "shape": shape}
+            )
+            file.write(bytes(32))
+
+    return write
+
+
+def write_unclosed_header(path):
+    np.save(path, np.eye(3))
+    path.write_bytes(path.read_bytes().replace(b"}", b" "))
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
@@ -132,6 +148,9 @@ def write_truncated(path):
         (lambda path: path.write_text("1,2,3\n4,5,6\n"), "saved by numpy.save"),
         (write_archive, "saved by numpy.save"),
         (write_truncated, "saved by numpy.save"),
+        (write_unclosed_header, "saved by numpy.save"),
+        (header_alone((10**9, 10**9)), "has 160 bytes, and its header asks for too much"),
+        (header_alone((10**30, 3)), "saved by numpy.save"),
         (lambda path: np.save(path, np.full((3, 3), None)), "saved by numpy.save"),
         (lambda path: np.save(path, np.full((3, 3), "x")), "use float32"),
         (lambda path: np.save(path, np.ones(3)), "not shape (3,)"),
@@ -147,6 +166,28 @@ def test_a_bad_file_gets_one_line(validate, tmp_path, capsys, write, message):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert "a.npy" in line
+
+
+def test_a_product_too_large_for_memory_gets_one_line(validate, tmp_path, capsys):
+    np.save(tmp_path / "a.npy", np.ones((5_000_000, 1), bool))  # 200 TB: more than a process can address
+    np.save(tmp_path / "b.npy", np.ones((1, 5_000_000), bool))
+    with pytest.raises(SystemExit, match="2"):
+        validate(tmp_path / "a.npy", tmp_path / "b.npy")
+    assert "b.npy does not fit in memory" in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "trials",
+    ["7", "[{}]", '[{"name": "x", "group": "bits", "results": {}}]', "[" * 100_000],
+    ids=["no list", "no name", "nothing to draw", "endless"],
+)
+def test_damaged_results_get_one_line_and_nothing_is_written(tmp_path, capsys, trials):
+    (tmp_path / "saved.json").write_text(f'{{"device": "CPU", "on_gpu": false, "trials": {trials}}}')
+    with pytest.raises(SystemExit, match="2"):
+        main(["--load", str(tmp_path / "saved.json"), "--out", str(tmp_path / "out")])
+    output, errors = capsys.readouterr()
+    assert "saved.json is not a results.json" in errors
+    assert not output and not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(
