@@ -1,7 +1,11 @@
 import functools
-import sys
 
 import pytest
+
+from ozaki.core.cache import cached
+from ozaki.core.steps import OPEN
+from ozaki.engine import product
+from ozaki.engine.program import Program
 
 
 @functools.cache
@@ -20,10 +24,45 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def no_recordings():
-    """A recording from an earlier test would bypass whatever this one patches."""
-    if module := sys.modules.get("ozaki.cuda.recording"):
-        module.known.clear()
+def no_programs():
+    """A program from an earlier test would bypass whatever this one patches."""
+    cached.cache_clear()
+
+
+class Steps(list):
+    def on_gpu(self):
+        return [step for step, device in zip(self, self.devices, strict=True) if device is not None]
+
+
+@pytest.fixture
+def steps_run(monkeypatch):
+    """Lists the steps that are carried out, but for those whose gate stays shut."""
+    link, steps = Program.link, Steps()
+    devices = steps.devices = []
+
+    def watched(program, step):
+        action, gate = link(program, step), getattr(step, "gate", OPEN)
+
+        def run(frame):
+            if gate == OPEN or frame.verdict()[0] == gate.level:
+                steps.append(step)
+                devices.append(frame.site.device)
+            action(frame)
+
+        return run
+
+    monkeypatch.setattr(Program, "link", watched)
+    return steps
+
+
+@pytest.fixture
+def addresses_seen(monkeypatch):
+    """Lists the addresses that the product routine is given, in place of running it."""
+    seen = []
+    monkeypatch.setattr(
+        product, "multiply", lambda problem, site, addresses, *_: seen.append(dict(addresses))
+    )
+    return seen
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -44,7 +44,9 @@ def _gemm(name: str) -> Callable[..., Any]:
         `trans_a` and `trans_b` are 0, 1 (transpose) or 2 (conjugate transpose). The result is
         Fortran-ordered. With `overwrite_c` it is `c` itself, if that is Fortran-contiguous and of its type.
         """
-        routine = _Routine(_TYPES[name[0]], _flag("trans_a", trans_a, (0, 1, 2)), _flag("trans_b", trans_b, (0, 1, 2)))
+        routine = _Routine(
+            _TYPES[name[0]], _flag("trans_a", trans_a, (0, 1, 2)), _flag("trans_b", trans_b, (0, 1, 2))
+        )
         return _update(routine, alpha, {"a": a, "b": b}, beta, c, overwrite_c, resolve(options))
 
     gemm.__name__ = gemm.__qualname__ = name
@@ -82,10 +84,19 @@ dsyrk, zsyrk, zherk = _rank_k("dsyrk", (0, 1, 2)), _rank_k("zsyrk", (0, 1)), _ra
 
 
 def _update(
-    routine: _Routine, alpha: Any, values: dict[str, Any], beta: Any, c: Any, overwrite_c: Any, settings: Settings
+    routine: _Routine,
+    alpha: Any,
+    values: dict[str, Any],
+    beta: Any,
+    c: Any,
+    overwrite_c: Any,
+    settings: Settings,
 ) -> Any:
     dtype = routine.dtype
-    alpha, beta = _scalar("alpha", alpha, dtype, settings), _scalar("beta", 0 if beta is None else beta, dtype, settings)
+    alpha, beta = (
+        _scalar("alpha", alpha, dtype, settings),
+        _scalar("beta", 0 if beta is None else beta, dtype, settings),
+    )
     if routine.hermitian and (alpha.imag or beta.imag):
         raise ValueError(f"zherk needs a real alpha and beta, not {alpha} and {beta}")
     if not door.are_plain(*values.values(), c):
@@ -95,7 +106,9 @@ def _update(
     if c is not None:
         operands["c"] = old = _matrix("c", c, dtype, settings)
         overwrite_c = overwrite_c and not old.library.refusal_to_write(c)
-    writable = c is not None and overwrite_c and (old.library is not numpy_arrays.NUMPY or old.value.flags.writeable)
+    writable = (
+        c is not None and overwrite_c and (old.library is not numpy_arrays.NUMPY or old.value.flags.writeable)
+    )
     # With nothing to add, the BLAS returns at once, and leaves even an imaginary diagonal as it was.
     details = routine, bool(overwrite_c), bool(writable), routine.hermitian and beta == 1
     result = recipe.follow(_pose, details, operands, settings, alpha, 0.0 if c is None else beta)
@@ -105,7 +118,10 @@ def _update(
 def _pose(given: Given, details: tuple[_Routine, bool, bool, bool]) -> Recipe:
     (dtype, trans_a, trans_b, triangle, hermitian), overwrite, writable, may_return_at_once = details
     layouts, scalars, order = dict(given.layouts), given.scalars, "C" if given.row_major else "F"
-    a, b = (_stack(name, layouts[name], trans) for name, trans in (("a", trans_a), ("a" if triangle else "b", trans_b)))
+    a, b = (
+        _stack(name, layouts[name], trans)
+        for name, trans in (("a", trans_a), ("a" if triangle else "b", trans_b))
+    )
     left, right, c = a.transposed() if trans_a else a, b if trans_b else b.transposed(), layouts.get("c")
     if left.columns != right.columns:
         raise ValueError(
@@ -116,16 +132,22 @@ def _pose(given: Given, details: tuple[_Routine, bool, bool, bool]) -> Recipe:
     if c and _stack("c", c).whole.shape[1:] != shape:
         raise ValueError(f"c has shape {c.shape}, but the product has shape {shape}")
     new = Layout.packed(c.shape if c else shape, dtype, given.device, order)
-    in_place = c and overwrite and c.dtype == dtype and c.device == given.device and c.regular and c.is_packed("F")
+    in_place = (
+        c and overwrite and c.dtype == dtype and c.device == given.device and c.regular and c.is_packed("F")
+    )
     if in_place and not writable:
         raise ValueError("c is read-only, so overwrite_c cannot be honoured")
     out = _stack("c", c) if c and in_place else _stack("out", new)
     hermitian &= not (may_return_at_once and (not scalars.multiplies or not left.columns))
     addend = (out if triangle else _stack("c", c)) if c and scalars.adds else None
     target = Target(out, addend, None, scalars.epilogue(hermitian))
-    problem = Problem(Factor(left), Factor(right), target, dtype, given.settings, scalars.multiplies, triangle, not triangle)
+    problem = Problem(
+        Factor(left), Factor(right), target, dtype, given.settings, scalars.multiplies, triangle, not triangle
+    )
     other_triangle = Operation(lambda _, old=0: old, (("c", c),) if c else (), "out")
-    return Recipe((other_triangle, problem) if triangle and not in_place else (problem,), {"out": new}, dtype, order)
+    return Recipe(
+        (other_triangle, problem) if triangle and not in_place else (problem,), {"out": new}, dtype, order
+    )
 
 
 def _stack(name: str, layout: Layout, trans: int = 0) -> Stack:
@@ -157,9 +179,13 @@ def _matrix(name: str, value: Any, dtype: DType, settings: Settings) -> Operand:
     if len(shape) > 2:
         raise ValueError(f"{name} must be a matrix, but has shape {shape}; matmul takes stacks")
     if own.kind == "O":
-        if not all(hasattr(entry, "__float__") or hasattr(entry, "__complex__") for entry in operand.value.flat):
+        if not all(
+            hasattr(entry, "__float__") or hasattr(entry, "__complex__") for entry in operand.value.flat
+        ):
             raise TypeError(f"{name} must hold numbers only")
-        if settings.accuracy == "exact" and any(isinstance(x, int) and x != float(x) for x in operand.value.flat):
+        if settings.accuracy == "exact" and any(
+            isinstance(x, int) and x != float(x) for x in operand.value.flat
+        ):
             raise ValueError('accuracy="exact" cannot take integers that float64 would round')
         return door.describe(operand.value.astype(dtype))
     if own.kind == "c" and dtype.kind != "c":

@@ -34,11 +34,17 @@ class _Tensor(NamedTuple):
     def spread(self, labels: Term) -> tuple[str, Layout]:
         """A view with the axes `labels`, those it lacks being of size 1."""
         axes = [axes_of(self.layout, self.term).get(label, (1, 0)) for label in labels]
-        return self.name, self.layout._replace(shape=tuple(x for x, _ in axes), strides=tuple(x for _, x in axes))
+        return self.name, self.layout._replace(
+            shape=tuple(x for x, _ in axes), strides=tuple(x for _, x in axes)
+        )
 
 
 def pose(given: Given, contraction: Contraction) -> Recipe:
-    network, layouts, (_, device, row_major, scalars, settings) = contraction.network, dict(given.layouts), given
+    network, layouts, (_, device, row_major, scalars, settings) = (
+        contraction.network,
+        dict(given.layouts),
+        given,
+    )
     shape, out = network.shape_of(network.output), layouts.pop("out", None)
     if out:
         door.check_output(out, device, shape)
@@ -66,12 +72,17 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         return Recipe((whole,), made if contraction.order else {}, rounding, order)
 
     steps: list[Problem | Operation] = []
-    tensors = [_Tensor(name, layout, term) for (name, layout), term in zip(layouts.items(), network.terms, strict=True)]
+    tensors = [
+        _Tensor(name, layout, term)
+        for (name, layout), term in zip(layouts.items(), network.terms, strict=True)
+    ]
 
     def intermediate(labels: Term, *sources: _Tensor) -> _Tensor:
         is_complex = any(source.layout.dtype.kind == "c" for source in sources)
         name = f"intermediate {len(made)}"
-        made[name] = Layout.packed(network.shape_of(labels), dtype if is_complex else real_type(dtype), device)
+        made[name] = Layout.packed(
+            network.shape_of(labels), dtype if is_complex else real_type(dtype), device
+        )
         return _Tensor(name, made[name], labels)
 
     def summed(tensor: _Tensor, *others: _Tensor) -> _Tensor:
@@ -80,8 +91,13 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         kept = [label for label in labels if any(label in other.term for other in others)]
         if kept == labels or settings.exceeds(precision(dtype)):
             return tensor
-        axes, result = tuple(i for i, label in enumerate(labels) if label not in kept), intermediate(kept, tensor)
-        steps.append(Operation(lambda _, x: x.sum(axes, result.layout.dtype), (tensor.spread(labels),), result.name))
+        axes, result = (
+            tuple(i for i, label in enumerate(labels) if label not in kept),
+            intermediate(kept, tensor),
+        )
+        steps.append(
+            Operation(lambda _, x: x.sum(axes, result.layout.dtype), (tensor.spread(labels),), result.name)
+        )
         return result
 
     if not network.steps:
@@ -104,27 +120,47 @@ def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -
         raise TypeError(f"cannot cast the {own} operands to dtype={dtype} under casting={casting!r}")
     if dtype in EMULATED and scaling is complex:
         dtype = np.promote_types(dtype, np.complex64)
-    if out and not np.can_cast(scaled := np.result_type(dtype, scaling(2)) if scaling else dtype, out.dtype, casting):
-        raise TypeError(f"cannot {'safely ' * (casting == 'safe')}cast the {scaled} result to out's {out.dtype}")
+    if out and not np.can_cast(
+        scaled := np.result_type(dtype, scaling(2)) if scaling else dtype, out.dtype, casting
+    ):
+        raise TypeError(
+            f"cannot {'safely ' * (casting == 'safe')}cast the {scaled} result to out's {out.dtype}"
+        )
     # As in NumPy, a wider out widens the arithmetic.
     return np.promote_types(dtype, out.dtype) if out and asked is None else dtype
 
 
 def _pair(
-    left: _Tensor, right: _Tensor, out: _Tensor, network: Network, widest: DType, dtype: DType, scalars: Scalars, given: Given
+    left: _Tensor,
+    right: _Tensor,
+    out: _Tensor,
+    network: Network,
+    widest: DType,
+    dtype: DType,
+    scalars: Scalars,
+    given: Given,
 ) -> Problem | Operation:
     a, b = (tuple(axes_of(side.layout, side.term)) for side in (left, right))
     left_is_larger = math.prod(network.shape_of(a)) >= math.prod(network.shape_of(b))
     # A label that is still summed in one factor alone joins k, and the other is broadcast along it.
-    a, b = (own + tuple(x for x in other if x not in own and x not in out.term) for own, other in ((a, b), (b, a)))
+    a, b = (
+        own + tuple(x for x in other if x not in own and x not in out.term) for own, other in ((a, b), (b, a))
+    )
     batch, rows, columns, inner = grouped(a, b, tuple(out.term), left_is_larger)
     natively = given.settings.method in ("auto", "native") and not given.settings.exceeds(precision(dtype))
     if not inner and not (rows and columns) and scalars.multiplies and natively:
         sources = left.spread(out.term), right.spread(out.term)
-        return Operation(lambda xp, x, y: xp.multiply(x, y, dtype=dtype, casting="unsafe"), sources, out.name, True)
+        return Operation(
+            lambda xp, x, y: xp.multiply(x, y, dtype=dtype, casting="unsafe"), sources, out.name, True
+        )
     batch = tuple(label for label in batch if network.sizes[label] != 1)
-    x, y = (Factor(stack_of(*side, (batch, kept, inner), network.sizes)) for side, kept in ((left, rows), (right, columns)))
+    x, y = (
+        Factor(stack_of(*side, (batch, kept, inner), network.sizes))
+        for side, kept in ((left, rows), (right, columns))
+    )
     z = stack_of(*out, (batch, rows, columns))
     target = Target(z, z if scalars.adds else None, None, scalars.epilogue())
     column_major = bool(rows) and out.term[-1] == rows[-1]
-    return Problem(x, y, target, dtype, given.settings, scalars.multiplies, column_major=column_major, widest=widest)
+    return Problem(
+        x, y, target, dtype, given.settings, scalars.multiplies, column_major=column_major, widest=widest
+    )

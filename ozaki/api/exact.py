@@ -25,23 +25,35 @@ def rounding_type(dtype: DType, out: Layout | None, settings: Settings) -> DType
 
 def check(call: Call, operands: dict[str, Operand], dtype: DType, scalars: tuple[complex, ...]) -> None:
     """Refuse what a cast would round. The `scalars` are alpha and beta, if they are applied in `dtype`."""
-    kinds = {name: operand.layout.dtype.kind for name, operand in operands.items() if name not in ("bias", "out")}
+    kinds = {
+        name: operand.layout.dtype.kind for name, operand in operands.items() if name not in ("bias", "out")
+    }
     if "O" in kinds.values() and {"f", "c"} & {*kinds.values()}:
-        raise TypeError('accuracy="exact" cannot mix floats with Python objects, such as integers past 64 bits')
+        raise TypeError(
+            'accuracy="exact" cannot mix floats with Python objects, such as integers past 64 bits'
+        )
     for name in [name for name, kind in kinds.items() if kind in "iu"] * (dtype in EMULATED):
         with call.site.operations():
             cast = (integers := call.array(operands[name])).astype(real_type(dtype) if name == "c" else float)
-            if not ((cast.astype(integers.dtype) == integers) & (cast < np.iinfo(integers.dtype).max + 1.0)).all():
+            if not (
+                (cast.astype(integers.dtype) == integers) & (cast < np.iinfo(integers.dtype).max + 1.0)
+            ).all():
                 raise ValueError(f'accuracy="exact" cannot take integers that {cast.dtype} would round')
     for name, value in zip(("alpha", "beta"), scalars, strict=False):
         if dtype.char in "fF" and 0 < abs(value) < math.inf and not 2.0**-126 <= abs(value) < 2.0**128:
-            raise ValueError(f'with accuracy="exact", {name} must be a power of two or in the range of {dtype}')
+            raise ValueError(
+                f'with accuracy="exact", {name} must be a power of two or in the range of {dtype}'
+            )
 
 
-def by_rationals(function: Callable[..., Any], arrays: Sequence[Array], dtype: DType, products: Sequence[Sizes]) -> Array:
+def by_rationals(
+    function: Callable[..., Any], arrays: Sequence[Array], dtype: DType, products: Sequence[Sizes]
+) -> Array:
     """`function(numpy, *arrays)` without error, then rounded once: for float16 and long double."""
     if sum(map(math.prod, products)) > MOST_TERMS:
-        raise ValueError(f'accuracy="exact" takes float16 and long double only up to {MOST_TERMS} terms in all')
+        raise ValueError(
+            f'accuracy="exact" takes float16 and long double only up to {MOST_TERMS} terms in all'
+        )
     arrays = [array.get() if on_gpu(array) else array for array in arrays]
     if not all(np.isfinite(array).all() for array in arrays):
         return np.asarray(function(np, *arrays), dtype)

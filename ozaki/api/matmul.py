@@ -86,7 +86,9 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
     return [results[index] if index in results else _matmul(*pair, settings) for index, pair in pairs.items()]
 
 
-def _matmul(a: Any, b: Any, settings: Settings, out: Any = None, bias: Any = None, activation: Any = None) -> Any:
+def _matmul(
+    a: Any, b: Any, settings: Settings, out: Any = None, bias: Any = None, activation: Any = None
+) -> Any:
     if plain := door.are_plain(a, b, out, bias):
         operands = {"a": door.describe(a), "b": door.describe(b)}
     elif (result := _by_own_library(a, b, settings, out, bias, activation)) is not None:
@@ -160,18 +162,28 @@ def _result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
 
 
 def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activation | None]) -> Recipe:
-    (a, b, bias, out), (*encoded, activation) = map(dict(given.layouts).get, ("a", "b", "bias", "out")), details
+    (a, b, bias, out), (*encoded, activation) = (
+        map(dict(given.layouts).get, ("a", "b", "bias", "out")),
+        details,
+    )
     assert a and b
-    shape, dtype = _result_shape(a.shape, b.shape, bias.shape if bias else ()), np.promote_types(a.dtype, b.dtype)
+    shape, dtype = (
+        _result_shape(a.shape, b.shape, bias.shape if bias else ()),
+        np.promote_types(a.dtype, b.dtype),
+    )
     matrix = "m" * (len(a.shape) > 1) + "n" * (len(b.shape) > 1)
     emulated, dtype = dtype in EMULATED, np.promote_types(dtype, bias.dtype) if bias else dtype
     if activation is not None and dtype.kind == "c":
         raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
     if out:
         # As in NumPy, `out` may broadcast the batch further.
-        fits = broadcast(shape, out.shape) == out.shape and all(out.shape[~i] == shape[~i] for i in range(len(matrix)))
+        fits = broadcast(shape, out.shape) == out.shape and all(
+            out.shape[~i] == shape[~i] for i in range(len(matrix))
+        )
         door.check_output(out, given.device, out.shape if fits else shape)
-        if not np.can_cast(own := np.result_type(dtype, 0.5) if activation == "gelu" else dtype, out.dtype, "same_kind"):
+        if not np.can_cast(
+            own := np.result_type(dtype, 0.5) if activation == "gelu" else dtype, out.dtype, "same_kind"
+        ):
             raise TypeError(f"cannot cast the {own} result to out's {out.dtype}")
     rounding = exact.rounding_type(dtype, None if bias else out, given.settings)
     written = out or Layout.packed(shape, rounding, given.device)
@@ -186,12 +198,22 @@ def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activatio
         return Recipe((whole, last) if activation else (whole,), {}, rounding)
 
     term = term_of(len(written.shape), matrix)
-    batch = [label for label, size in zip(term, written.shape, strict=True) if size != 1 and isinstance(label, int)]
-    added = bias and recipe.stack_of("bias", bias, term[len(term) - len(bias.shape) :], (batch, "m", "n"), sizes)
-    target = Target(recipe.stack_of("out", written, term, (batch, "m", "n")), None, added, Epilogue(activation=activation))
+    batch = [
+        label for label, size in zip(term, written.shape, strict=True) if size != 1 and isinstance(label, int)
+    ]
+    added = bias and recipe.stack_of(
+        "bias", bias, term[len(term) - len(bias.shape) :], (batch, "m", "n"), sizes
+    )
+    target = Target(
+        recipe.stack_of("out", written, term, (batch, "m", "n")), None, added, Epilogue(activation=activation)
+    )
     stacks = factor_stack("a", a, "left", batch), factor_stack("b", b, "right", batch)
-    left, right = (kept.factor(stack) if kept else Factor(stack) for kept, stack in zip(encoded, stacks, strict=True))  # type: ignore[union-attr]
-    return Recipe((Problem(left, right, target, rounding, given.settings, widest=dtype),), {"out": written}, rounding)
+    left, right = (
+        kept.factor(stack) if kept else Factor(stack) for kept, stack in zip(encoded, stacks, strict=True)
+    )  # type: ignore[union-attr]
+    return Recipe(
+        (Problem(left, right, target, rounding, given.settings, widest=dtype),), {"out": written}, rounding
+    )
 
 
 def _unemulated(xp: Any, a: Any, b: Any, *bias: Any) -> Any:

@@ -70,14 +70,20 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
             return Prepared(side, settings, None, call.array(given).copy())
 
     batch = [label for label, size in zip(range(2 - len(shape), 0), shape, strict=False) if size != 1]
-    problem = encoding.typical_problem(factor_stack("a", given.layout._replace(dtype=dtype), side, batch), settings)
+    problem = encoding.typical_problem(
+        factor_stack("a", given.layout._replace(dtype=dtype), side, batch), settings
+    )
     card, order = place(problem).card, "F" if len(shape) == 2 and given.layout.is_packed("F") else "C"
-    with Call(given._replace(library=CUPY, home=card.number) if card and given.home is None else given) as call:
+    with Call(
+        given._replace(library=CUPY, home=card.number) if card and given.home is None else given
+    ) as call:
         snapshot, kept = call.scratch(Layout.packed(shape, dtype, call.device, order), order), None
         with call.site.operations():
             call.site.assign(call.view(snapshot), call.array(given))
         stack = factor_stack("a", snapshot.layout, side, batch)
-        if settings.method != "native" and (made := encoding.encode(problem, stack, snapshot.address, call.site, card)):
+        if settings.method != "native" and (
+            made := encoding.encode(problem, stack, snapshot.address, call.site, card)
+        ):
             snapshot, kept = snapshot._replace(encoded=made[0], parts=made[1]), made[2]
     return Prepared(side, settings, snapshot._replace(library=given.library, home=given.home), kept)
 

@@ -67,12 +67,16 @@ def follow(
         for step in recipe.steps:
             name = step.target if isinstance(step, Operation) else step.target.out.at.name
             if name not in operands and (layout := recipe.made.get(name)):
-                operands[name] = call.library.empty(layout, recipe.order) if name == "out" else call.scratch(layout, "C")
+                operands[name] = (
+                    call.library.empty(layout, recipe.order) if name == "out" else call.scratch(layout, "C")
+                )
                 addresses[name] = operands[name].address
             scalars = (alpha, beta) if step is recipe.steps[-1] else (1, 0)
             if isinstance(step, Operation):
                 _operate(call, step, recipe, operands, settings, *scalars)
-            elif made := product.multiply(step, call.site, addresses, settings.workspace, *scalars, report.wanted()):
+            elif made := product.multiply(
+                step, call.site, addresses, settings.workspace, *scalars, report.wanted()
+            ):
                 report.publish(made)
             if len(recipe.steps) > 1:  # each intermediate is used once
                 for used, _ in step.sources if isinstance(step, Operation) else step.hazards:
@@ -91,7 +95,11 @@ def recipe_for(
 ) -> Recipe:
     layouts = tuple([(name, operand.layout) for name, operand in operands.items()])
     scalars = Scalars.of(alpha, beta, settings)
-    recipe = cached(pose, Given(layouts, call.device, call.library.row_major, scalars, settings.without_address()), details)
+    recipe = cached(
+        pose,
+        Given(layouts, call.device, call.library.row_major, scalars, settings.without_address()),
+        details,
+    )
     if settings.accuracy == "exact" and recipe.dtype.kind in "fcO":
         exact.check(call, operands, recipe.dtype, () if scalars.fused else (alpha, beta))
     return recipe
@@ -107,7 +115,13 @@ def addresses_of(operands: dict[str, Operand]) -> dict[str, int]:
 
 
 def _operate(
-    call: Call, step: Operation, recipe: Recipe, operands: dict[str, Operand], settings: Settings, alpha: complex, beta: complex
+    call: Call,
+    step: Operation,
+    recipe: Recipe,
+    operands: dict[str, Operand],
+    settings: Settings,
+    alpha: complex,
+    beta: complex,
 ) -> None:
     def evaluate(xp: ModuleType, old: Any, *arrays: Any) -> Any:
         result = step.function(xp, *arrays)
@@ -139,7 +153,9 @@ def axes_of(layout: Layout, term: Term) -> dict[Hashable, tuple[int, int]]:
     return axes
 
 
-def stack_of(name: str, layout: Layout, term: Term, groups: Sequence[Term], sizes: Mapping[Any, int] | None = None) -> Stack:
+def stack_of(
+    name: str, layout: Layout, term: Term, groups: Sequence[Term], sizes: Mapping[Any, int] | None = None
+) -> Stack:
     """An operand with these labels of batch, rows and columns. It is broadcast to any `sizes` that are given."""
     axes = axes_of(layout, term)
     axes |= {label: (size, 0) for label, size in (sizes or {}).items() if axes.get(label, (1, 0))[0] != size}
@@ -183,4 +199,6 @@ def activated(library: ModuleType, result: Any, activation: Activation | None) -
 def unemulated_report(sizes: Sizes, dtype: DType, device: Device, settings: Settings) -> Report:
     (batch, m, n, k), where = sizes, "cpu" if device is None else "cuda"
     reason = f"{dtype} is not emulated"
-    return Report("native", where, (m, n, k), batch, dtype, settings.accuracy, 0, None, None, batch * m * n, 0, reason)
+    return Report(
+        "native", where, (m, n, k), batch, dtype, settings.accuracy, 0, None, None, batch * m * n, 0, reason
+    )

@@ -82,7 +82,9 @@ def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Optio
     axes = tuple(reversed(range(len(_shape(a))))) if axes is None else tuple(axes)
     if door.is_tensor(a):
         return a.permute(axes)
-    keeps_more = isinstance(a, np.ndarray) or numpy_arrays.NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
+    keeps_more = (
+        isinstance(a, np.ndarray) or numpy_arrays.NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
+    )
     return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a).value, axes)
 
 
@@ -90,7 +92,9 @@ def _shape(value: Any) -> Sizes:
     return tuple(value.shape) if hasattr(value, "shape") else door.describe(value).layout.shape
 
 
-def _einsum(subscripts: str, shapes: tuple[Sizes, ...], optimize: Any, keywords: tuple[Any, ...]) -> Contraction:
+def _einsum(
+    subscripts: str, shapes: tuple[Sizes, ...], optimize: Any, keywords: tuple[Any, ...]
+) -> Contraction:
     terms, output = parse(subscripts, shapes)
     text = spelled_out(terms, output) if "." in subscripts and "->" in subscripts else subscripts
 
@@ -114,11 +118,18 @@ def _tensordot(a: Sizes, b: Sizes, of_a: Sizes, of_b: Sizes) -> Contraction:
     right = tuple(left[of_a[of_b.index(axis)]] if axis in of_b else f"b{axis}" for axis in range(len(b)))
     output = tuple(label for label in left + right if (label in left) != (label in right))
     planned = network.plan((left, right), output, (a, b), False)
-    return Contraction(planned, lambda library, x, y: door.unpatched(library, "tensordot")(x, y, (of_a, of_b)))
+    return Contraction(
+        planned, lambda library, x, y: door.unpatched(library, "tensordot")(x, y, (of_a, of_b))
+    )
 
 
 def _contract(
-    planned: Contraction, values: Sequence[Any], out: Any, settings: Settings, alpha: complex = 1, beta: complex = 0
+    planned: Contraction,
+    values: Sequence[Any],
+    out: Any,
+    settings: Settings,
+    alpha: complex = 1,
+    beta: complex = 0,
 ) -> Any:
     out = door.as_output(out)
     if not door.are_plain(*values, out):

@@ -27,7 +27,9 @@ class NumPy(Library):
 
     def has_own_arithmetic(self, value: Any) -> bool:
         hooks = "__array_ufunc__", "__array_function__"
-        overrides = any(getattr(type(value), hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks)
+        overrides = any(
+            getattr(type(value), hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks
+        )
         return overrides and _package(value) not in _JUST_VALUES and not is_sparse(value)
 
 

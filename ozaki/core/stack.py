@@ -99,7 +99,7 @@ class Stack(NamedTuple):
     capacity: float = math.inf  # the most entries that a window may have
 
     @staticmethod
-    def of(name: str, layout: Layout, batch: Axes, rows: Axes, columns: Axes) -> "Stack":
+    def of(name: str, layout: Layout, batch: Axes, rows: Axes, columns: Axes) -> Stack:
         rows, columns = (tuple(axis for axis in axes if axis[0] != 1) for axes in (rows, columns))
         return Stack(Address(name), layout.dtype, layout.device, batch, rows, columns, aligned=layout.aligned)
 

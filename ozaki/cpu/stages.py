@@ -29,4 +29,6 @@ def link(step: steps.Step) -> Action:
     action = blas.link(step) if isinstance(step, steps.Blas) else functools.partial(_STAGES[type(step)], step)
     action = np.errstate(all="ignore")(action)  # like the BLAS, we give Inf and NaN without a word
     verdict, level = getattr(step, "gate", steps.OPEN)
-    return (lambda frame: frame.records(verdict, np.int64, ()) == level and action(frame)) if verdict else action
+    return (
+        (lambda frame: frame.records(verdict, np.int64, ()) == level and action(frame)) if verdict else action
+    )

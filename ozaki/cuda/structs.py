@@ -40,7 +40,11 @@ def fields(value: Any) -> Iterable[tuple[Any, Any]]:
     """The names or indices, and values, of a struct or an array."""
     if isinstance(value, tuple) and not isinstance(value, View):
         return zip(value._fields, value, strict=True)  # type: ignore[attr-defined]
-    return enumerate(value) if isinstance(value, list) else (view(value) if isinstance(value, View) else value).items()
+    return (
+        enumerate(value)
+        if isinstance(value, list)
+        else (view(value) if isinstance(value, View) else value).items()
+    )
 
 
 def view(source: View) -> Struct:

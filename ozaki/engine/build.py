@@ -45,7 +45,13 @@ class Setup:
 
 
 def first(
-    problem: Problem, place: Placement, overlaps: tuple[str, ...], captured: bool, waits: bool, dry: bool, room: int
+    problem: Problem,
+    place: Placement,
+    overlaps: tuple[str, ...],
+    captured: bool,
+    waits: bool,
+    dry: bool,
+    room: int,
 ) -> Program[Setup]:
     """Every call starts with this program, and most end with it."""
     card, settings, draft = place.card, problem.settings, Draft(place.card, room)
@@ -64,11 +70,15 @@ def first(
         product = partial(native_steps, draft, job, target, problem.multiplies, captured)
         return draft.program("native product", setup, lambda: chain(arrival.steps(), product()), final=True)
 
-    promise = Promise(method, settings.accuracy, problem.work.precision, job.kinds, job.shape.k, problem.least_k)
+    promise = Promise(
+        method, settings.accuracy, problem.work.precision, job.kinds, job.shape.k, problem.least_k
+    )
     may_lose = not (problem.must_emulate or problem.is_group)
     race = Race(card.profile, problem.work) if card and may_lose else None
     goal = Goal(promise, settings.max_bits, settings.fallback != "native", race)
-    screens = promise.accuracy == "entrywise" and not goal.avoid_repairs and max(job.shape[:2]) >= 8 * SCREENED_ROWS
+    screens = (
+        promise.accuracy == "entrywise" and not goal.avoid_repairs and max(job.shape[:2]) >= 8 * SCREENED_ROWS
+    )
     if screens and race and race.is_worth_screening():  # a few rows are tried before all are measured
         return draft.program("arrival", replace(setup, goal=goal), arrival.steps)
 
@@ -86,9 +96,13 @@ def first(
     return draft.program(title, setup, lambda: chain(arrival.steps(), measuring.steps(), after))
 
 
-def _gated_product(draft: Draft, job: Job, target: Target, found: verdict.Candidates, at: Address) -> list[Step]:
+def _gated_product(
+    draft: Draft, job: Job, target: Target, found: verdict.Candidates, at: Address
+) -> list[Step]:
     """The product for the likeliest verdict, queued behind it so that the GPU need not wait for the host."""
-    if found.likeliest < 0 or any(stack and stack.slots for stack in (job.left.stack, job.right.stack, *target[:3])):
+    if found.likeliest < 0 or any(
+        stack and stack.slots for stack in (job.left.stack, job.right.stack, *target[:3])
+    ):
         return []
     draft.reuse(SCRATCH)
     product = Emulation(draft, job, target, found.budgets[found.likeliest], repair=False)
@@ -96,7 +110,11 @@ def _gated_product(draft: Draft, job: Job, target: Target, found: verdict.Candid
     if sum(tiling.uncut(job.shape).buffers(cost)) > room:
         return []
     chosen = tiling.fitting(job.shape, cost, room, job.triangle is not None)
-    return list(product.steps(chosen, Gate(at, found.likeliest))) if chosen[:5] == tiling.uncut(job.shape)[:5] else []
+    return (
+        list(product.steps(chosen, Gate(at, found.likeliest)))
+        if chosen[:5] == tiling.uncut(job.shape)[:5]
+        else []
+    )
 
 
 def check_size(shape: Shape) -> None:
@@ -108,20 +126,32 @@ def check_size(shape: Shape) -> None:
         )
 
 
-def emulated(setup: Setup, job: Job, budget: Budget, repair: bool, repairs: Repairs | None, room: int) -> Program:
+def emulated(
+    setup: Setup, job: Job, budget: Budget, repair: bool, repairs: Repairs | None, room: int
+) -> Program:
     """The product under a plan; or if in this little room native is faster, that, with the reason as outcome."""
     draft, race = Draft(setup.card, room), setup.goal and setup.goal.race
     product = Emulation(draft, job, setup.target, budget, repair, repairs)
     chosen = emulation.cut(draft, job, list(product.uses.values()))
-    if race and room < usual_room(setup.card) and race.is_lost(budget.scheme, 0, chosen.slowdown(product.uses["product"])):
-        where = "the little memory that the GPU has free" if setup.problem.settings.workspace is None else "this workspace"
+    if (
+        race
+        and room < usual_room(setup.card)
+        and race.is_lost(budget.scheme, 0, chosen.slowdown(product.uses["product"]))
+    ):
+        where = (
+            "the little memory that the GPU has free"
+            if setup.problem.settings.workspace is None
+            else "this workspace"
+        )
         return native(setup, Native(f"native should be faster than emulation in {where}"), room)
     return draft.program("emulated product", None, lambda: product.steps(chosen), final=True)
 
 
 def native(setup: Setup, outcome: Native | None, room: int) -> Program[Native | None]:
     draft = Draft(setup.card, room)
-    return draft.program("native product", outcome, lambda: native_steps(draft, setup.job, setup.target), final=True)
+    return draft.program(
+        "native product", outcome, lambda: native_steps(draft, setup.job, setup.target), final=True
+    )
 
 
 def departure(setup: Setup, room: int) -> Program[None]:
@@ -140,5 +170,10 @@ def proof(card: Card | None, job: Job, repairs: Repairs, tallies: Address, room:
 
 def encoding(card: Card | None, factor: Factor, room: int) -> Program[None]:
     assert factor.planes
-    sides = ((Panel(View(factor.stack, factor.stack.whole), table(factor, factor.stack.whole), None), factor.planes),)
+    sides = (
+        (
+            Panel(View(factor.stack, factor.stack.whole), table(factor, factor.stack.whole), None),
+            factor.planes,
+        ),
+    )
     return Draft(card, room).program("encoding", None, lambda: [Encode(sides)])

@@ -28,9 +28,13 @@ def multiply(members: list[Member], site: Site, workspace: Any) -> None:
     for size_class, indices in classes.items():
         if size_class and len(indices) > 1:
             with contextlib.suppress(OutOfMemory):  # alone, each may still find a way
-                done.update(zip(indices, _together([members[i] for i in indices], site, workspace), strict=False))
+                done.update(
+                    zip(indices, _together([members[i] for i in indices], site, workspace), strict=False)
+                )
     for index, (problem, addresses) in enumerate(members):
-        if made := done.get(index) or product.multiply(problem, site, addresses, workspace, reports=report.wanted()):
+        if made := done.get(index) or product.multiply(
+            problem, site, addresses, workspace, reports=report.wanted()
+        ):
             report.publish(made)
 
 
@@ -46,7 +50,9 @@ def _size_class(problem: Problem) -> object:
 def _padded(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
     m, n, k = sizes
     left, right, out = (
-        stack._replace(batch_axes=((count, 0),), row_axes=((rows, 0),), column_axes=((columns, 0),), ragged=True)
+        stack._replace(
+            batch_axes=((count, 0),), row_axes=((rows, 0),), column_axes=((columns, 0),), ragged=True
+        )
         for stack, rows, columns in zip(like.stacks, (m, n, m), (k, k, n), strict=True)
     )
     return Problem(Factor(left), Factor(right), Target(out), out.dtype, like.settings, least_k=least_k)
@@ -55,11 +61,15 @@ def _padded(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
 def _together(members: list[Member], site: Site, workspace: Any) -> list[Report]:
     """Their reports; or none, with nothing written, if they are better computed one by one."""
     sizes, names = [problem.sizes for problem, _ in members], ("a", "b", "out")
-    problem = cached(_padded, members[0][0], len(members), tuple(np.max(sizes, 0).tolist()), min(k for *_, k in sizes))
+    problem = cached(
+        _padded, members[0][0], len(members), tuple(np.max(sizes, 0).tolist()), min(k for *_, k in sizes)
+    )
     if site.is_capturing():
         return []
     # For each stack, a Member of view.cuh.
-    tables = np.array([[(at[name], *cached(_member, each)[i]) for each, at in members] for i, name in enumerate(names)])
+    tables = np.array(
+        [[(at[name], *cached(_member, each)[i]) for each, at in members] for i, name in enumerate(names)]
+    )
     _owner, start = site.allocate(tables.nbytes)
     site.upload(start, tables)
     addresses = {name: start + number * tables[0].nbytes for number, name in enumerate(names)}

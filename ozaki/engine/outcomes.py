@@ -19,7 +19,9 @@ def obstacle(error: Exception) -> str:
         return "the GPU has too little memory free"
     cause = str(error).partition("\n")[0]
     if _warned.acquire(blocking=False):
-        warn_caller(f"products that need a kernel which is not to be had run natively: {cause}", RuntimeWarning)
+        warn_caller(
+            f"products that need a kernel which is not to be had run natively: {cause}", RuntimeWarning
+        )
     return cause
 
 

@@ -40,7 +40,9 @@ def typical_problem(stack: Stack, settings: Settings) -> Problem:
     return Problem(Factor(stack), Factor(stack), Target(out), stack.dtype, settings)
 
 
-def encode(problem: Problem, stack: Stack, address: int, site: Site, card: Card | None) -> tuple[Any, ...] | None:
+def encode(
+    problem: Problem, stack: Stack, address: int, site: Site, card: Card | None
+) -> tuple[Any, ...] | None:
     """The `Encoded`, the addresses of its parts, and what keeps them; None where products will be native."""
     if not problem.multiplies or (card.obstacle if card else not problem.must_emulate):
         return None
@@ -54,7 +56,9 @@ def encode(problem: Problem, stack: Stack, address: int, site: Site, card: Card 
         figures = Summary._make(run.download(summary, float, (len(Summary._fields),)).tolist())
         promise = Promise(method, settings.accuracy, problem.work.precision, job.kinds, k, k)
         encoded = Encoded(budgets.for_any_partner(promise, figures), rows.offset, summary.offset)
-        run.take("a planes", tiling.planes_bytes(stack.count * encoded.budget.scheme.left.planes, stack.rows, k))
+        run.take(
+            "a planes", tiling.planes_bytes(stack.count * encoded.budget.scheme.left.planes, stack.rows, k)
+        )
         run.execute(build.encoding, card, encoded.factor(stack))
     except (OutOfMemory, KernelError):
         if problem.must_emulate:

@@ -44,7 +44,9 @@ def multiply(
         except (OutOfMemory, KernelError) as error:
             if problem.must_emulate or placement.obstacle or not placement.card:
                 raise (error.__cause__ if isinstance(error.__cause__, MemoryError) else error) from None
-            placement = Placement(None if problem.device is None else placement.card, "", outcomes.obstacle(error))
+            placement = Placement(
+                None if problem.device is None else placement.card, "", outcomes.obstacle(error)
+            )
             run.release()
 
 
@@ -74,7 +76,9 @@ def _start(problem: Problem, placement: Placement, run: Run) -> Setup:
     overlapping = tuple([name for name, distances in problem.hazards if out - addresses[name] in distances])
     if run.base is not None:
         for stack in problem.stacks:
-            if stack.device is not None and run.base - run[stack.at] in meeting(stack.layout.reach, range(run.cap)):
+            if stack.device is not None and run.base - run[stack.at] in meeting(
+                stack.layout.reach, range(run.cap)
+            ):
                 raise ValueError("the workspace buffer overlaps an operand or the result")
         capturing = run.site.is_capturing()
         # With fixed bits and the caller's buffer, only a wish to hear of fallbacks makes a call wait.

@@ -57,7 +57,9 @@ class Program(Generic[T]):
 
     def later_actions(self) -> Iterator[Action]:
         try:
-            yield from map(self.link, itertools.islice(self.unroll() if self.unroll else (), MOST_STEPS, None))
+            yield from map(
+                self.link, itertools.islice(self.unroll() if self.unroll else (), MOST_STEPS, None)
+            )
         except (OutOfMemory, KernelError) as error:  # too late to start again natively
             raise RuntimeError(f"the product failed part-way: {error}") from error
 
@@ -117,11 +119,18 @@ class Draft:
         return self.room - self.held if self.least <= self.room else max(least, OVERSTEP)
 
     def program(
-        self, title: str, unroll: Callable[[], Iterable[Step]], outcome: U, final: bool
+        self, title: str, outcome: U, unroll: Callable[[], Iterable[Step]], final: bool = False
     ) -> Program[U]:
         head = tuple(itertools.islice(unroll(), MOST_STEPS))
-        memory = sorted((item for item in self.sizes.items() if item[1]), key=lambda item: not item[0].lasting)
-        parts, rest = tuple(part for part in self.parts.values() if part[1]), unroll if head[MOST_STEPS - 1 :] else None
-        program = Program(title, self.card, tuple(memory), parts, self.least or self.held, final, head, rest, outcome)
+        memory = sorted(
+            (item for item in self.sizes.items() if item[1]), key=lambda item: not item[0].lasting
+        )
+        parts, rest = (
+            tuple(part for part in self.parts.values() if part[1]),
+            unroll if head[MOST_STEPS - 1 :] else None,
+        )
+        program = Program(
+            title, self.card, tuple(memory), parts, self.least or self.held, final, head, rest, outcome
+        )
         logger.log(TRACE, "%s", program)
         return program

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import pkgutil
 import threading
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from typing import Any
 from scipy.linalg.blas import get_blas_funcs
 
 from ozaki.arrays.door import UNPATCHED
+from ozaki.core.settings import process_lock
 from ozaki.hooks.import_watch import ImportWatch
 from ozaki.hooks.routes import OVERRIDES, ROUTES, Route
 
@@ -22,7 +22,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_lock = threading.RLock()
 _open_patches = 0
 _patched_libraries: set[str] = set()
 _undo = ExitStack()
@@ -33,8 +32,7 @@ _ABSENT = object()
 def redirected() -> Iterator[None]:
     """Keep the routes in place for a block. Blocks may overlap, on any threads."""
     global _open_patches
-    importlib.import_module("ozaki.cpu.blas")  # it must bind SciPy's own functions, not the routes
-    with _lock:
+    with process_lock:
         _open_patches += 1
         if _open_patches == 1:
             _watch.start()
@@ -42,7 +40,7 @@ def redirected() -> Iterator[None]:
         _watch.catch_up()
         yield
     finally:
-        with _lock:
+        with process_lock:
             _open_patches -= 1
             if _open_patches == 0:
                 _watch.stop()
@@ -58,7 +56,7 @@ def _patch_library(library: str) -> None:
         (pkgutil.resolve_name(owner), name, value)
         for (owner, name), value in OVERRIDES.get(library, {}).items()
     ]
-    with _lock:
+    with process_lock:
         if not _open_patches or library in _patched_libraries:
             return
         _patched_libraries.add(library)

@@ -39,13 +39,10 @@ def test_every_function_returns_a_jax_array_on_the_operands_device(put, device):
     assert_equal(ozaki.dot(b[0], b[0]), right[0] @ right[0])
 
 
-def test_operands_are_not_copied(put, monkeypatch):
-    arrays = []
-    monkeypatch.setattr("ozaki.product.multiply", lambda left, *_: arrays.append(left.array))
+def test_operands_are_not_copied(put, addresses_seen):
     a = put(integers(0, (4, 4)))
     ozaki.matmul(a, a)
-    (lent,) = arrays
-    assert (lent.ctypes.data if isinstance(lent, np.ndarray) else lent.data.ptr) == a.unsafe_buffer_pointer()
+    assert addresses_seen[0]["a"] == a.unsafe_buffer_pointer()
 
 
 def test_arrays_stay_immutable(put):

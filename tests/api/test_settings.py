@@ -15,7 +15,7 @@ from ozaki.core.settings import Settings, process_wide, resolve
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
-    for name in Settings.__slots__:
+    for name in Settings._fields:
         monkeypatch.delenv(f"OZAKI_{name.upper()}", raising=False)
 
 

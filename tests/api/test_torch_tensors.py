@@ -39,17 +39,10 @@ def test_every_function_returns_a_tensor_on_the_operands_device(tensor, device):
     assert ozaki.explain(a, b.clone().requires_grad_()).shape == (4, 5, 3)
 
 
-def test_operands_and_result_are_not_copied(tensor, monkeypatch):
-    addresses = []
-
-    def multiply(*call):
-        for array in (stack.array for stack in call[:3]):
-            addresses.append(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
-
-    monkeypatch.setattr("ozaki.product.multiply", multiply)
+def test_operands_and_result_are_not_copied(tensor, addresses_seen):
     a, b = tensor(normal(0, (4, 6)))[:, ::2], tensor(normal(1, (5, 3))).T
     result = ozaki.matmul(a, b)
-    assert addresses == [a.data_ptr(), b.data_ptr(), result.data_ptr()]
+    assert addresses_seen == [{"a": a.data_ptr(), "b": b.data_ptr(), "out": result.data_ptr()}]
 
 
 def test_lazy_conjugation_and_negation_are_honoured(tensor, device):

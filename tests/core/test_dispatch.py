@@ -5,10 +5,12 @@ import pytest
 from oracle import check, emulated, pair, sample
 
 import ozaki
-from ozaki import decision, pipeline
-from ozaki.operand import Shape
-from ozaki.planning import adp, dispatch, search
-from ozaki.planning.rival import Rival
+from ozaki.core.stack import Shape
+from ozaki.core.steps import Measure
+from ozaki.cuda import availability
+from ozaki.engine import adp, build
+from ozaki.planning import dispatch, search
+from ozaki.planning.race import Race
 from ozaki.planning.rows import ROW, most_nonzeros
 
 RTX_4090 = dispatch.profile((8, 9), 128, 2.52e9, 1.008e12)
@@ -83,13 +85,13 @@ ROUTES = {
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize(("m", "n"), [(301, 200), (200, 301)])
 def test_the_order_of_out_does_not_sway_the_cost_model(monkeypatch, route, m, n):
-    (call, column_major), estimates, method = ROUTES[route], [], decision.method
+    (call, column_major), estimates, method = ROUTES[route], [], build.method_for
 
-    def watched(where, work, *rest):
-        estimates.append(dispatch.native_seconds(dispatch.H200, work))
-        return method(where, work, *rest)
+    def watched(problem, placement):
+        estimates.append(dispatch.native_seconds(dispatch.H200, problem.work))
+        return method(problem, placement)
 
-    monkeypatch.setattr(decision, "method", watched)
+    monkeypatch.setattr(build, "method_for", watched)
     for order in "CF":
         call(*pair(6, m, n, 400), np.empty((m, n), order=order))
     even = dispatch.native_seconds(dispatch.H200, dispatch.Work(Shape(302, 200, 400), (False, False), 53))
@@ -101,16 +103,14 @@ def test_the_order_of_out_does_not_sway_the_cost_model(monkeypatch, route, m, n)
 def test_auto_gives_the_same_bits_for_either_order_of_out():
     import cupy
 
-    from ozaki.cuda import device
-
     # Sizes at which an odd leading dimension alone makes emulation win.
-    card = device.current().profile
+    card = availability.card(0).profile
     k = next((k for k in range(512, 4096, 2) if chosen(card, 4096, 4095, k) != "native"), None)
     if k is None or chosen(card, 4095, 4096, k) != "native":
         pytest.skip("this card's choice does not depend on odd sizes")
     a, b = map(cupy.asarray, pair(7, 4096, 4095, k))
     with ozaki.record() as log:
-        ozaki.dgemm(1, a, b)  # a remembered native call, with the layouts of the last one here
+        ozaki.dgemm(1, a, b)  # a native call, with the layouts of the last one here
         first, second = (ozaki.matmul(a, b, cupy.empty((4096, 4095), order=order)) for order in "CF")
     assert [report.method for report in log] == ["native", "ozaki2", "ozaki2"]
     assert (first == second).all()
@@ -136,10 +136,8 @@ def test_hard_data_gets_the_same_plan_for_either_order_of_out(seed):
 
 def race_against_h200(monkeypatch, shape):
     """Makes the twin plan a small product as if it were one of this shape, under method="auto"."""
-    rival, plan = Rival(dispatch.H200, dispatch.Work(shape, (False, False), 53)), adp.plan
-    monkeypatch.setattr(
-        adp, "plan", lambda job, promise, settings, _, wait: plan(job, promise, settings, rival, wait)
-    )
+    race = Race(dispatch.H200, dispatch.Work(shape, (False, False), 53))
+    monkeypatch.setattr(build, "Goal", lambda *fields: search.Goal(*fields[:-1], race))
 
 
 @pytest.mark.parametrize("size", [8192, 16384])  # only the larger has time to prove a sample
@@ -162,8 +160,8 @@ def test_hard_data_is_given_up_early_or_rescued(monkeypatch, xp, size, phi, grad
 @pytest.mark.parametrize(("density", "method"), [(0.01, "native"), (0.9, "ozaki2")])
 def test_no_balancing_is_tried_where_zeros_rule_it_out(monkeypatch, xp, density, method):
     race_against_h200(monkeypatch, Shape(8192, 8192, 8192))
-    shifted, tries = search.shifted, []
-    monkeypatch.setattr(search, "shifted", lambda job: (tries.append(job.shape), shifted(job))[1])
+    shifted, tries = adp.Evidence.shifted, []
+    monkeypatch.setattr(adp.Evidence, "shifted", lambda each: (tries.append(each), shifted(each))[1])
     rng, grades = np.random.default_rng(8), np.logspace(-40, 40, 1024)
     a, b = (sample(rng, (1024, 1024)) * (rng.random((1024, 1024)) < density) for _ in range(2))
     report = ozaki.explain(
@@ -176,8 +174,8 @@ def test_no_balancing_is_tried_where_zeros_rule_it_out(monkeypatch, xp, density,
 def test_rows_tell_their_nonzeros_within_a_factor_of_two(dtype):
     rng = np.random.default_rng(9)
     a = sample(rng, (200, 700), dtype, phi=8) * (rng.random((200, 700)) < np.linspace(0.02, 1, 200)[:, None])
-    with ozaki.options(method="ozaki2", device="cpu"):
-        rows = ozaki.prepare(a, "left")._stack.factor.rows.view(ROW)[:200]
+    prepared = ozaki.prepare(a, "left", method="ozaki2", device="cpu")
+    rows = np.frombuffer(prepared._kept[0], ROW, 200, prepared._operand.encoded.rows)
     ratios = most_nonzeros(rows) / np.count_nonzero(a, axis=1)
     assert 1 <= ratios.min() < ratios.max() < 2.01
 
@@ -190,16 +188,14 @@ def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(monkeypa
 
 
 @pytest.mark.parametrize(("phi", "method", "rows_measured"), [(3, "native", 64), (None, "ozaki2", 512)])
-def test_factors_that_are_slow_to_measure_are_sampled_first(monkeypatch, xp, phi, method, rows_measured):
+def test_factors_that_are_slow_to_measure_are_sampled_first(
+    monkeypatch, steps_run, xp, phi, method, rows_measured
+):
     race_against_h200(monkeypatch, Shape(768, 8192, 100_000))
-    measure, rows = pipeline.measure, []
-
-    def watched(job, *rest, **options):
-        rows.append(job.shape.n)
-        measure(job, *rest, **options)
-
-    monkeypatch.setattr(pipeline, "measure", watched)
     a, b = pair(5, 4, 512, 300, phi=phi)
     c, report = emulated(xp, a, b, fallback="native")
+    rows = [
+        side.panel.view.stack.rows for step in steps_run if isinstance(step, Measure) for side in step.sides
+    ]
     assert (report.method, max(rows)) == (method, rows_measured)
     check(c[:, :8], report, a, b[:, :8])

@@ -42,10 +42,23 @@ def test_wide_rows(xp, dtype, method, span):
     )
 
 
-def test_rows_past_the_limit_are_refused(xp):
-    a = np.array([[1e300, 1e-300], [1e-300, 1e300]])
-    with pytest.raises(ValueError, match="up to 940 bits"):
-        emulated(xp, a, a, accuracy="exact")
+@both_methods
+def test_rows_from_the_largest_number_to_the_smallest(xp, method):
+    huge, tiny = np.finfo(float).max, np.finfo(float).smallest_subnormal
+    a = np.array([[huge, tiny, -huge], [1e-300, 1e300, 3 * tiny], [0, -0.0, 1]])
+    b = np.array([[0.5, 1], [3, 2.0**-20], [0.5, 1]])
+    for left, right in (a, b), (b.T, a.T):
+        c, _ = emulated(xp, left, right, accuracy="exact", method=method)
+        np.testing.assert_array_equal(c, rounded_product(left, right))
+
+
+@pytest.mark.parametrize("phase", [1, 0.6 + 0.8j])
+def test_a_gaussian_kernel_that_runs_down_to_the_subnormals(xp, phase):
+    x = np.arange(28.0)
+    kernel = np.exp(-((x[:, None] - x) ** 2)) * phase
+    assert 0 < abs(kernel).min() < np.finfo(float).smallest_normal
+    c, _ = emulated(xp, kernel, kernel, accuracy="exact")
+    np.testing.assert_array_equal(c, rounded_product(kernel, kernel))
 
 
 @both_methods

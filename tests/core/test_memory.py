@@ -7,9 +7,10 @@ import pytest
 from oracle import emulated, host, pair, sample
 
 import ozaki
-from ozaki.operand import Shape
+from ozaki.core.site import OutOfMemory
+from ozaki.core.stack import Shape
+from ozaki.engine.run import Run
 from ozaki.planning import tiling
-from ozaki.workspace import Workspace
 
 
 def least_workspace(call):
@@ -74,14 +75,14 @@ def test_rank_k_updates_are_tiled(xp, lower):
 def test_failed_allocations_lead_to_smaller_blocks(monkeypatch):
     a, b = pair(5, 200, 200, 200)
     whole, untiled = emulated(np, a, b)
-    allocate, limit = Workspace._allocate, untiled.workspace // 3
+    allocate, limit = Run._allocate, untiled.workspace // 3
 
-    def scarce(workspace, size):
-        if workspace.held + size > limit:
-            raise MemoryError
-        return allocate(workspace, size)
+    def scarce(run, region, size):
+        if run.held + size > limit:
+            raise OutOfMemory
+        return allocate(run, region, size)
 
-    monkeypatch.setattr(Workspace, "_allocate", scarce)
+    monkeypatch.setattr(Run, "_allocate", scarce)
     np.testing.assert_array_equal(emulated(np, a, b)[0], whole)
     limit = 50_000
     with pytest.raises(MemoryError):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from oracle import check, emulated, used
 
-from ozaki.planning import adp
+from ozaki.engine import product
 from ozaki.schemes import ozaki1, ozaki2
 
 K = 1024
@@ -61,17 +61,20 @@ def test_no_entry_leaves_its_bound(xp, family, dtype, method, accuracy):
 @pytest.mark.parametrize("method", ["ozaki2", "ozaki1"])
 def test_a_budget_cut_short_is_noticed(monkeypatch, family, dtype, method):
     cut = 1 if family in FAMILIES[:2] and dtype is float and method == "ozaki2" else 2
-    honest = adp.plan
+    honest = product._plan
 
-    def short(job, *arguments):
-        plan = honest(job, *arguments)
-        scheme = plan.budget.scheme
+    def short(*arguments):
+        plan = honest(*arguments)
+        scheme, job = plan.budget.scheme, plan.job
         if method == "ozaki1":
             return plan._replace(budget=ozaki1.triangle(scheme.left.digits - cut, job.kinds))
         count = len({each.modulus for each in scheme.sums}) - cut
         return plan._replace(budget=ozaki2.shared_out(count, job.kinds, (np.inf, np.inf), (np.inf, np.inf)))
 
-    monkeypatch.setattr(adp, "plan", short)
+    monkeypatch.setattr(product, "_plan", short)
+    monkeypatch.setattr(
+        "ozaki.engine.build.MOST_GATED_BYTES", 0
+    )  # or the product would not wait for the plan
     assert any(
         used(emulated(np, a, b, method=method)[0], a, b) > 1 for a, b in cases(family, dtype, range(2, 14))
     )

@@ -1,7 +1,6 @@
 """Work that must be done only once."""
 
 import collections
-import importlib
 
 import numpy as np
 import pytest
@@ -11,15 +10,16 @@ import ozaki
 
 
 @pytest.fixture
-def calls(monkeypatch, device):
-    """How often each stage runs."""
-    stages, counts = importlib.import_module(f"ozaki.{device}.stages"), collections.Counter()
+def calls(steps_run, device):
+    """Tells how many factors were measured and encoded, and how often the other stages ran, since last asked."""
 
-    def counted(name, stage):
-        return lambda *arguments: (counts.update([name]), stage(*arguments))
+    def counts():
+        found = collections.Counter()
+        while steps_run:
+            step = steps_run.pop()
+            found[type(step).__name__.lower()] += len(getattr(step, "sides", [None]))
+        return found
 
-    for name in "measure", "encode", "multiply", "decode":
-        monkeypatch.setattr(stages, name, counted(name, getattr(stages, name)))
     with ozaki.options(method="ozaki2", fallback="raise", device=device):
         yield counts
 
@@ -35,10 +35,11 @@ def test_a_prepared_factor_is_neither_measured_nor_encoded_again(xp, calls, dtyp
         ozaki.prepare(xp.asarray(b), "right", **options),
     )
     for operands, fresh in ((left, xp.asarray(b)), 1), ((xp.asarray(a), right), 1), ((left, right), 0):
-        calls.clear()
+        calls()
         with ozaki.record() as log:
             c = ozaki.matmul(*operands, **options)
-        assert (calls["measure"], calls["encode"], calls["multiply"]) == (fresh, fresh, 1)
+        counts = calls()
+        assert (counts["measure"], counts["encode"], counts["multiply"]) == (fresh, fresh, 1)
         check(host(c), log[0], a, b)
 
 
@@ -56,7 +57,7 @@ def test_a_batch_runs_each_stage_once(xp, calls):
     rng = np.random.default_rng(4)
     a, b = sample(rng, (30, 140)), sample(rng, (50, 140, 20))
     c, report = emulated(xp, a, b)
-    assert calls == {"measure": 2, "encode": 2, "multiply": 1, "decode": 1}
+    assert calls() == {"measure": 2, "judge": 1, "encode": 2, "multiply": 1, "decode": 1}
     check(c[49], report, a, b[49])
 
 
@@ -66,7 +67,8 @@ def test_a_batch_runs_each_stage_once(xp, calls):
 def test_rank_k_updates_encode_once(xp, calls, update, dtype, gemms):
     with ozaki.record() as log:
         getattr(ozaki, update)(1, xp.asarray(sample(np.random.default_rng(5), (40, 200), dtype)))
-    assert (calls["measure"], calls["encode"], log[0].int8_gemms) == (1, 1, gemms)
+    counts = calls()
+    assert (counts["measure"], counts["encode"], log[0].int8_gemms) == (1, 1, gemms)
 
 
 def test_a_group_shares_its_launches_on_the_gpu(xp, calls):
@@ -74,7 +76,7 @@ def test_a_group_shares_its_launches_on_the_gpu(xp, calls):
     pairs = [pair(seed, *rng.integers([1, 1, 130], [20, 70, 256])) for seed in range(12)]
     with ozaki.record() as log:
         results = ozaki.grouped_matmul(*([xp.asarray(x) for x in side] for side in zip(*pairs, strict=True)))
-    assert calls["multiply"] == (12 if xp is np else 1)
+    assert calls()["multiply"] == (12 if xp is np else 1)
     for (a, b), c, report in zip(pairs, results, log, strict=True):
         assert (report.method, report.shape) == ("ozaki2", (*c.shape, len(b)))
         check(host(c), report, a, b)

@@ -1,14 +1,14 @@
-"""Strassen's tables, and when they are used. tests/gpu/test_halved.py runs their kernels."""
+"""Strassen's tables, and when they are used. tests/gpu/test_strassen_kernels.py runs their kernels."""
 
 import numpy as np
 import pytest
 
-from ozaki.operand import Shape
+from ozaki.core.stack import Shape
 from ozaki.planning import tiling
 from ozaki.schemes import strassen
 from ozaki.schemes.strassen import Slot
 
-FOOTPRINT = tiling.Footprint(14, 14, 14, longest_k=130944, may_halve=True)
+FOOTPRINT = tiling.Footprint(14, 14, 14, longest_k=130944, may_strassen=True)
 
 
 def operands(matrix, links):
@@ -38,7 +38,7 @@ def test_operands_fit_their_extra_bits(links):
 
 
 @pytest.mark.parametrize(
-    ("shape", "gibibytes", "halved"),
+    ("shape", "gibibytes", "taken"),
     [
         ((16384, 16384, 16384), 24, True),
         ((16384, 16384, 16384), 14, True),
@@ -49,7 +49,7 @@ def test_operands_fit_their_extra_bits(links):
         ((16384, 16384, 140000), 200, False),
     ],
 )
-def test_only_large_blocks_are_halved_and_within_the_cap(shape, gibibytes, halved):
+def test_only_large_blocks_take_it_and_within_the_cap(shape, gibibytes, taken):
     chosen = tiling.fitting(Shape(*shape), FOOTPRINT, gibibytes * 2**30, False)
-    assert chosen.halved == halved
+    assert chosen.strassen == taken
     assert sum(chosen.buffers(FOOTPRINT)) <= gibibytes * 2**30

@@ -1,15 +1,24 @@
 import pytest
 
+from ozaki.cuda import availability
+
 
 @pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
 
 
-@pytest.fixture(params=["own", "multiply_ampere"])
-def any_gemm(request, monkeypatch):
-    """Runs a test with the card's own INT8 kernel, and with the one that serves every card."""
-    from ozaki.cuda import device
+@pytest.fixture
+def pretend(monkeypatch):
+    """Changes what is known of the card."""
+    card = availability.card
+    return lambda **changes: monkeypatch.setattr(
+        availability, "card", lambda number: card(number)._replace(**changes)
+    )
 
+
+@pytest.fixture(params=["own", "multiply_ampere"])
+def any_gemm(request, pretend):
+    """Runs a test with the card's own INT8 kernel, and with the one that serves every card."""
     if request.param != "own":
-        monkeypatch.setattr(device.current(), "gemm", request.param)
+        pretend(gemm=request.param)

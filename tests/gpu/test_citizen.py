@@ -103,10 +103,8 @@ def test_a_full_pool_means_smaller_blocks_and_then_a_clean_error(cupy):
     np.testing.assert_array_equal(out.get(), expected)
 
 
-def test_a_card_without_a_kernel_goes_native_and_says_why(cupy, monkeypatch):
-    from ozaki.cuda import device
-
-    monkeypatch.setattr(device.current(), "capability", (7, 5))
+def test_a_card_without_a_kernel_goes_native_and_says_why(cupy, pretend):
+    pretend(capability=(7, 5))
     a, b = pair(8, 20, 20, 20)
     c, report = emulated(cupy, a, b, fallback="native")
     assert report.method == "native"

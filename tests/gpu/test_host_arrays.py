@@ -1,5 +1,7 @@
 """NumPy operands on the GPU. A small workspace makes them stream as if they were larger than the card."""
 
+import threading
+
 import numpy as np
 import pytest
 from oracle import emulated, pair, sample
@@ -12,10 +14,11 @@ streamed_or_not = pytest.mark.parametrize("workspace", [None, 1_500_000])
 
 @pytest.fixture(autouse=True)
 def small_parcels(monkeypatch):
-    from ozaki.cuda import courier
+    from ozaki.cuda import transfer
 
-    monkeypatch.setattr(courier, "PARCEL_BYTES", 50_000)
-    monkeypatch.setattr(courier, "THREAD_BYTES", 9_000)
+    monkeypatch.setattr(transfer, "LARGEST_PARCEL", 50_000)
+    monkeypatch.setattr(transfer, "_thread", threading.local())  # whose buffers are of that size
+    monkeypatch.setattr(transfer, "SMALLEST_PARCEL", 9_000)
 
 
 def on_both(call, method, workspace):

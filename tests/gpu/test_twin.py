@@ -7,39 +7,9 @@ import pytest
 from oracle import emulated, host, pair, sample
 
 import ozaki
-from ozaki import pipeline, placement
-from ozaki.job import Factor, Job
-from ozaki.operand import Shape, Stack
-from ozaki.planning.dispatch import Work
-from ozaki.core.settings import Settings
+from ozaki.core.steps import Encode
 
 pytestmark = pytest.mark.gpu
-
-
-def measured(array, shifts):
-    shape = Shape(len(array), 1, array.shape[1])
-    where = placement.place([array], Work(shape, (False, False), 53), Settings(device="cpu"), True)
-    with where.workspace(None) as workspace:
-        factor = Factor(Stack(array), shifts=None if shifts is None else workspace.upload(shifts))
-        job = Job(factor, factor, shape, array.dtype, None, where.stages, workspace, shape.k)
-        pipeline.measure(job, [factor])
-        return pipeline.rows_of(job, factor).tolist(), factor.summary
-
-
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128, np.float32, np.complex64])
-@pytest.mark.parametrize("balanced", [False, True])
-def test_measure(cupy, dtype, balanced):
-    rng, info = np.random.default_rng(1), np.finfo(dtype)
-    a = sample(rng, (45, 4500), dtype, phi=2)
-    a[0], a[1, 7], a[2, 4499], a[3, 130:], a[4] = 0, np.inf, np.nan, 0, np.round(a[4])
-    a[5] *= info.smallest_subnormal * 100
-    a[6] *= info.smallest_normal
-    a[7, 9] = info.max / 2**41
-    a[8] *= rng.random(4500) < 0.01
-    shifts = rng.integers(-40, 40, 4500, np.int32) if balanced else None
-    expected = measured(a, shifts)
-    for order in "CF":
-        assert measured(cupy.asarray(a, order=order), shifts) == expected
 
 
 def assert_same(cupy, a, b, **options):
@@ -83,16 +53,15 @@ def test_the_same_entries_are_repaired(cupy, dtype):
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize(("phi", "encodes"), [(None, 2), (1.2, 4)])
-def test_planes_encoded_before_the_plan_are_used_only_if_they_match(cupy, monkeypatch, dtype, phi, encodes):
-    from ozaki.cuda import stages
-
-    encode, families = stages.encode, []
-    monkeypatch.setattr(
-        stages, "encode", lambda f, planes: (families.append(planes.encoding.family), encode(f, planes))
-    )
+@pytest.mark.parametrize(("phi", "gated"), [(None, True), (1.2, False)])
+def test_the_product_behind_the_gate_counts_only_if_the_verdict_is_its_own(
+    cupy, steps_run, dtype, phi, gated
+):
     assert_same(cupy, *pair(9, 70, 90, 300, dtype, phi))
-    assert sum(map(bool, families)) == encodes  # the proof's planes have no family
+    encodings = [
+        step for step in steps_run.on_gpu() if isinstance(step, Encode) and step.sides[0][1].encoding.family
+    ]
+    assert [step.gate.verdict is not None for step in encodings] == [gated]
 
 
 def test_alpha_and_beta(cupy):

@@ -1,4 +1,4 @@
-"""Repeated products play recorded launches. No result or report may show it."""
+"""A repeated product runs the program that was built for the first. No result or report may show it."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +8,7 @@ import pytest
 from oracle import emulated, host, pair
 
 import ozaki
+from ozaki.engine.program import Draft
 
 pytestmark = pytest.mark.gpu
 
@@ -15,12 +16,16 @@ OPTIONS = {"method": "ozaki2", "device": "cpu"}
 
 
 @pytest.fixture
-def plays(monkeypatch):
-    from ozaki.cuda.recording import Recording
+def built(monkeypatch):
+    """Lists the programs that are built for the GPU."""
+    build, programs = Draft.program, []
 
-    play, played = Recording.play, []
-    monkeypatch.setattr(Recording, "play", lambda *call: (played.append(call[0]), play(*call))[1])
-    return played
+    def watched(draft, *arguments, **keywords):
+        programs.extend([arguments[0]] * bool(draft.card))
+        return build(draft, *arguments, **keywords)
+
+    monkeypatch.setattr(Draft, "program", watched)
+    return programs
 
 
 def assert_same(cupy, product, operands, kept):
@@ -49,16 +54,16 @@ PRODUCTS = {
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_a_repeat_takes_new_data_at_new_addresses(cupy, plays, name):
+def test_a_repeat_takes_new_data_at_new_addresses(cupy, built, name):
     kept, reports = [], []
     for seed in range(5):
         a, b = pair(seed, 70, 90, 300, complex)
         reports.append(assert_same(cupy, PRODUCTS[name], (a, b, np.asfortranarray(a @ b)), kept))
-    assert len(plays) == 3 * 3  # measuring, encoding ahead and the rest, from the third call on
+    assert built == ["emulated product"]
     assert len({report.workspace for report in reports}) == 1
 
 
-def test_harder_data_still_gets_a_plan_of_its_own(cupy, plays):
+def test_harder_data_still_gets_a_plan_of_its_own(cupy):
     kept, gemms, grades = [], set(), np.logspace(-30, 30, 300)
     for seed, kind in enumerate(["plain"] * 3 + ["heavy", "graded", "infinite", "plain"] * 3):
         a, b = pair(seed, 70, 90, 300, phi=2 if kind == "heavy" else None)
@@ -68,19 +73,18 @@ def test_harder_data_still_gets_a_plan_of_its_own(cupy, plays):
             a[3, 4] = np.inf
         gemms.add(assert_same(cupy, ozaki.matmul, (a, b), kept).int8_gemms)
     assert len(gemms) > 1
-    assert len(plays) > 2 * 13
 
 
-def test_scalars_and_shared_addresses_are_not_taken_from_the_recording(cupy, plays):
+def test_scalars_and_shared_addresses_are_arguments_of_a_run(cupy, built):
     kept, (a, b) = [], pair(1, 80, 80, 80)
     for _ in range(3):
         assert_same(cupy, lambda a: ozaki.dgemm(2, a, a), [a], kept)
-    assert plays
     assert_same(cupy, lambda a: ozaki.dgemm(3, a, a), [a], kept)
     assert_same(cupy, lambda a, b: ozaki.dgemm(2, a, b), [a, b], kept)
+    assert len(built) == 1
 
 
-def test_a_repeat_makes_do_with_less_memory(cupy, plays):
+def test_a_repeat_makes_do_with_less_memory(cupy):
     left, right = pair(2, 500, 500, 500)
     expected, _ = emulated(np, left, right)
     pool = cupy.cuda.MemoryPool()
@@ -89,7 +93,6 @@ def test_a_repeat_makes_do_with_less_memory(cupy, plays):
         with ozaki.record() as log:
             for _ in range(3):
                 ozaki.matmul(a, b, out)
-        assert plays
         pool.free_all_blocks()
         pool.set_limit(pool.used_bytes() + log[0].workspace // 3)
         for _ in range(3):
@@ -98,7 +101,7 @@ def test_a_repeat_makes_do_with_less_memory(cupy, plays):
             np.testing.assert_array_equal(out.get(), expected)
 
 
-def test_threads_share_a_recording(cupy, plays):
+def test_threads_share_a_program(cupy):
     pairs = [pair(seed, 150, 140, 130) for seed in range(8)]
 
     def work(operands):
@@ -109,11 +112,10 @@ def test_threads_share_a_recording(cupy, plays):
         for operands, results in zip(pairs, pool.map(work, pairs), strict=True):
             expected, _ = emulated(np, *operands)
             assert all((each == expected).all() for each in results)
-    assert plays
 
 
-def test_threads_may_race_to_load_a_kernel(cupy, plays, monkeypatch):
-    from ozaki.cuda import compiler, launch
+def test_threads_may_race_to_load_a_kernel(cupy, monkeypatch):
+    from ozaki.cuda import compiler, driver
 
     a, b = pair(4, 70, 90, 300)
     cubin, delays = compiler.cubin, iter([0, 0.5])
@@ -123,11 +125,9 @@ def test_threads_may_race_to_load_a_kernel(cupy, plays, monkeypatch):
         return cubin(*variant)
 
     monkeypatch.setattr(compiler, "cubin", late_for_the_second_thread)
-    for cache in launch._module, launch._function:
-        cache.cache_clear()
+    driver._module.cache_clear()
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(lambda _: emulated(cupy, a, b)[0], range(8)))
-    assert plays
     assert all((each == emulated(np, a, b)[0]).all() for each in results)
 
 

@@ -5,30 +5,21 @@ import pytest
 from oracle import emulated, host, pair, sample
 
 import ozaki
-from ozaki.planning import head_start, tiling
+from ozaki.core.steps import Multiply
+from ozaki.cuda import availability
+from ozaki.planning import tiling
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
-def always_halved(monkeypatch):
-    from ozaki.cuda import device, stages
-
-    if device.current().gemm != "multiply_hopper":
+def always_strassen(monkeypatch, steps_run):
+    if availability.card(0).gemm != "multiply_hopper":
         pytest.skip("only Hopper's kernel has Strassen's algorithm")
-    multiply, halved = stages.multiply, []
-
-    def watched(scheme, left, *rest):
-        if not scheme.wide:  # not the proof's product
-            halved.append(bool(left.links))
-        multiply(scheme, left, *rest)
-
-    monkeypatch.setattr(stages, "multiply", watched)
-    monkeypatch.setattr(head_start, "encode", lambda *_: None)
     monkeypatch.setattr(tiling, "STRASSEN_GAIN", -np.inf)
-    monkeypatch.setattr(tiling, "fitting", tiling.fitting.__wrapped__)
     yield
-    assert set(halved) == {True}
+    products = [step for step in steps_run.on_gpu() if isinstance(step, Multiply)]
+    assert {bool(step.left.links) for step in products if not step.scheme.wide} == {True}
 
 
 def assert_same(cupy, a, b, **options):
