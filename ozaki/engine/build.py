@@ -89,8 +89,9 @@ def first(
         raise too_small(room, draft.sizes[TABLES] + sum(tiling.smallest(job.shape).buffers(usual)))
     if waits and job.left.summary and job.right.summary:
         candidates = verdict.candidates(goal, job)
-        gated = [] if dry else _gated_product(draft, job, target, candidates, measuring.verdict)
-        after = [Judge(job.left.summary, job.right.summary, candidates.ladder, measuring.verdict), *gated]
+        gated = _gated_product(draft, job, target, candidates, measuring.verdict)
+        after = [Judge(job.left.summary, job.right.summary, candidates.ladder, measuring.verdict)]
+        after += [] if dry else gated
         setup = replace(setup, candidates=candidates, gated=candidates.likeliest if gated else -1)
     title = "emulated product" if setup.gated >= 0 else "measurement"
     return draft.program(title, setup, lambda: chain(arrival.steps(), measuring.steps(), after))

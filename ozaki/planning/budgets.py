@@ -36,7 +36,7 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
             if max_bits is None or ozaki1.bits_kept(slices) <= max_bits:
                 yield ozaki1.triangle(slices, promise.kinds)
         return
-    spans = _exact_room(left), _exact_room(right)
+    spans = _coarse(max(left.span, 1.0)), _coarse(max(right.span, 1.0))
     limits = _largest_room(left, max_bits), _largest_room(right, max_bits)
     # With less room, a factor that rounds would use up the tolerance alone, whatever its rows.
     hopeless = 2.0 ** (promise.precision - (2 if promise.accuracy == "entrywise" else 5))
@@ -48,10 +48,10 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
             yield budget
 
 
-def _exact_room(side: Summary) -> float:
-    """The span, rounded up to three bits so that like data shares its programs."""
-    fraction, exponent = math.frexp(max(side.span, 1.0))
-    return math.ldexp(math.ceil(8 * fraction), exponent - 3) if side.width <= WIDEST_SPAN else math.inf
+def _coarse(room: float) -> float:
+    """Rounded up to three bits, so that like data shares its programs."""
+    fraction, exponent = math.frexp(room)
+    return math.ldexp(math.ceil(8 * fraction), exponent - 3) if room < math.inf else room
 
 
 def _largest_room(side: Summary, max_bits: int | None) -> float:
@@ -64,7 +64,12 @@ def exact(promise: Promise, left: Summary, right: Summary) -> Budget:
     """The budget under which nothing is rounded or dropped."""
     if promise.method == "ozaki1":
         return ozaki1.rectangle(left.width, right.width, promise.kinds)
-    rooms = _exact_room(left), _exact_room(right)
+    spans = [max(side.span, 1.0) if side.width <= WIDEST_SPAN else math.inf for side in (left, right)]
+    rooms = list(map(_coarse, spans))
+    if ozaki2.moduli_for(math.prod(rooms), promise.kinds) > ozaki2.moduli_for(
+        math.prod(spans), promise.kinds
+    ):
+        rooms = spans
     a, b = (
         Scaling(room, True) if room < math.inf else Scaling(1.0, False, int(side.width) - 1)
         for room, side in zip(rooms, (left, right), strict=True)

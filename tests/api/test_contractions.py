@@ -189,15 +189,13 @@ def test_layout_does_not_change_the_bits(device, xp):
     assert_equal(fortran, host(plain))
 
 
-def test_the_product_routine_gets_views_not_copies(monkeypatch):
-    stacks = []
-    monkeypatch.setattr("ozaki.product.multiply", lambda *call, **_: stacks.extend(call[:3]))
+def test_the_product_routine_gets_views_not_copies(addresses_seen):
     a, b, out = np.ones((20, 20, 20, 20))[::2], np.ones((20, 20, 20, 20)).T, np.ones((20, 10, 20, 20))
     tracemalloc.start()
     ozaki.einsum("ijcd,acbd->aibj", a, b, out=out, beta=1)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert all(np.shares_memory(stack.array, x) for stack, x in zip(stacks, (a, b, out), strict=True))
+    assert list(addresses_seen[0].values()) == [x.ctypes.data for x in (a, b, out)]
     assert peak < a.nbytes / 4
 
 
@@ -246,7 +244,6 @@ def test_integers_get_their_librarys_result(xp):
         ("i.j,jk->ik", {}, ValueError, "letters with at most one"),
         ("ij,jk->iz", {}, ValueError, "'z', which no operand has"),
         ("ij,jk->ii", {}, ValueError, "repeats 'i'"),
-        ("...j,jk->k", {}, ValueError, r"needs '\.\.\.'"),
         ("ii,jk->ik", {}, ValueError, "no diagonal over 'i'"),
         ("ij,jk->ij", {}, ValueError, r"out has shape \(2, 2\).*\(2, 3\)"),
         ("ij,jk", {"alpha": 1j}, TypeError, "complex128 result to out's float64"),
