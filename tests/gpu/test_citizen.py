@@ -159,3 +159,32 @@ def test_a_workspace_that_overlaps_an_operand_is_refused(cupy):
     with pytest.raises(ValueError, match="overlaps"):
         ozaki.matmul(buffer[:9], cupy.ones((400, 9)), method="ozaki2", workspace=buffer)
     assert (buffer == 1).all()
+
+
+@pytest.mark.parametrize("method", ["ozaki2", "native"])
+def test_a_captured_call_keeps_its_copies_in_its_workspace(cupy, method):
+    """One for an operand that `out` overlaps, and one for integers."""
+    values = np.random.default_rng(10).integers(-9, 9, (60, 60))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        a, b = cupy.asarray(values, float), cupy.asarray(values)
+        options = {"method": method, "accuracy": 50, "workspace": cupy.empty(2**21, "uint8")}
+        ozaki.matmul(a.copy(), b, bias=1.0, **options)
+        stream.begin_capture()
+        ozaki.matmul(a, b, a, bias=1.0, **options)
+        graph = stream.end_capture()
+        others = [cupy.full(2**power, 7.0) for power in range(6, 18) for _ in range(4)]
+        graph.launch(stream)
+        np.testing.assert_array_equal(a.get(), values @ values + 1)
+        assert all((each == 7).all() for each in others)
+
+
+def test_a_native_call_gives_the_same_bits_however_often_it_was_made(cupy):
+    rng = np.random.default_rng(11)
+    for m, n, k in [(1, 322, 241), *rng.integers(1, 400, (20, 3)).tolist()]:
+        a, b = (
+            cupy.asarray(sample(rng, (2 * x, 2 * y)), order=rng.choice(["C", "F"]))
+            for x, y in ((m, k), (k, n))
+        )
+        a, b = a[:m, 1 : k + 1], b[:: rng.choice([-2, 2]), :n]
+        first, *later = (ozaki.matmul(a, b, accuracy=20).get() for _ in range(3))
+        assert all((first == each).all() for each in later)

@@ -49,3 +49,15 @@ def test_ten_thousand_calls_leak_nothing(cupy):
         return pool.used_bytes()
 
     assert run(200) == run(10_000)
+
+
+def test_a_native_product_with_k_past_32_bits(cupy):
+    if cupy.cuda.runtime.memGetInfo()[0] < 24 * 2**30:
+        pytest.skip("needs 24 GiB of free GPU memory")
+    x = cupy.zeros(2**32 + 5, np.float32)
+    x[0], x[2**31], x[-1] = 1, 2, 3
+    assert ozaki.matmul(x, x) == 14
+    far = x[:: 2**31]  # whose copy needs offsets past 32 bits too
+    assert (ozaki.matmul(far[::-1], cupy.eye(3)) == cupy.asarray([0, 2, 1])).all()
+    del x, far
+    cupy.get_default_memory_pool().free_all_blocks()

@@ -1,0 +1,43 @@
+"""`python tests/compile_kernels.py`: compile the kernels of sample programs for every card. Needs no GPU."""
+
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import gpu_programs
+
+from ozaki.cuda import compiler
+from ozaki.cuda.launches import SHARED_BYTES, launches
+
+# The shared memory that one block may have, in KiB.
+SHARED_LIMITS = {(8, 0): 163, (8, 6): 99, (8, 9): 99, (9, 0): 227, (10, 0): 227, (12, 0): 99}
+FIRST_NVRTC = {(10, 0): (12, 8), (12, 0): (12, 8)}
+
+
+def variants(card):
+    programs = [*gpu_programs.usual(card), *(gpu_programs.unusual(card) if card.capability == (9, 0) else ())]
+    return {launch.variant for each in programs for step in each.head for launch in launches(step, card)}
+
+
+def compiles(card, variant):
+    _, log = compiler.build(*variant, card.architecture, ("--ptxas-options=-v",))
+    registers, static = (
+        max(map(int, re.findall(rf"(\d+) {what}", log)), default=0) for what in ("registers", "bytes smem")
+    )
+    shared = static + SHARED_BYTES.get(variant.source, 0)
+    complaints = "warning" in log.lower() or "Performance Loss" in log
+    good = registers > 0 and shared <= 1024 * SHARED_LIMITS[card.capability] and not complaints
+    summary = f"{card.architecture:7}{variant.source:16}{registers:4} registers{shared:7} bytes shared"
+    print(summary, "" if good else f"FAILED\n{log}")
+    return good
+
+
+if __name__ == "__main__":
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # a cached compilation has no resource report
+    version = compiler.nvrtc_version()
+    print("NVRTC {}.{}".format(*version))
+    cards = [gpu_programs.card(each) for each in SHARED_LIMITS if version >= FIRST_NVRTC.get(each, ())]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        jobs = [pool.submit(compiles, card, variant) for card in cards for variant in variants(card)]
+    sys.exit(not all(job.result() for job in jobs))

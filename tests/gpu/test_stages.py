@@ -1,0 +1,227 @@
+"""Each stage alone against its twin: from the twin's inputs, it must give the twin's outputs."""
+
+import numpy as np
+import pytest
+from gpu_programs import ROOM, layout, problem
+from oracle import sample
+
+from ozaki.core.job import Factor, Levels, Trial
+from ozaki.core.site import HOST, Frame
+from ozaki.core.stack import Address, Window
+from ozaki.core.steps import Decode, Encode, Judge, Ladder, Measure, Multiply, Prove, Repair, Rung
+from ozaki.cpu import stages as twin
+from ozaki.cuda import availability
+from ozaki.engine import emulation
+from ozaki.engine.program import Draft, Region
+from ozaki.planning import proof, rows
+from ozaki.schemes import ozaki1, ozaki2
+from ozaki.schemes.scheme import MAGNITUDES, Scaling
+
+pytestmark = pytest.mark.gpu
+
+M, N, K = 70, 300, 200
+TYPES = [np.float64, np.complex128, np.float32, np.complex64]
+
+
+def planes_order(planes):
+    """Where the GPU keeps each byte that the twin has as plane × matrix × row × column."""
+    count, (matrices, height, width) = planes.encoding.planes, planes.window.shape
+    plane, matrix, row, column = np.ogrid[:count, :matrices, :height, :width]
+    chunk = (matrix * count + plane) * -(-width // 128) + column // 128
+    return (chunk * -(-height // 32) * 32 + row) * 128 + 16 * (column % 8 ^ row % 8) + column % 128 // 8
+
+
+def sums_order(scheme, out):
+    matrices, height, width = out.shape
+    plane, matrix, row, c = np.ogrid[: scheme.planes, :matrices, :height, :width]
+    square = (matrix * -(-height // 64) + row // 64) * -(-width // 64) + c // 64
+    within = c % 64 if scheme.wide else c % 8 // 2 * 16 + c % 64 // 32 * 8 + c % 2 * 4 + c % 32 // 8
+    return ((square * scheme.planes + plane) * 64 + row % 64) * 64 + within
+
+
+def reordered(step):
+    """The buffers that a step reads, and those that it writes, whose order differs between the devices."""
+
+    def sums(at, scheme, out):
+        return at, np.int64 if scheme.wide else np.uint8, sums_order(scheme, out)
+
+    match step:
+        case Encode():
+            return [], [(planes.at, np.int8, planes_order(planes)) for _, planes in step.sides]
+        case Multiply():
+            factors = [(planes.at, np.int8, planes_order(planes)) for planes in (step.left, step.right)]
+            return factors, [sums(step.sums, step.scheme, step.block.out)]
+        case Decode():
+            return [sums(step.sums, step.budget.scheme, step.result.block.out)], []
+        case Prove(magnitudes=Address()):
+            return [sums(step.magnitudes, MAGNITUDES.scheme, step.block.out)], []
+    return [], []
+
+
+def typed(memory, at, dtype):
+    return memory[at.name][at.offset :].view(dtype)
+
+
+def run_on_twin(step, memory):
+    frame = Frame(HOST, {name: array.ctypes.data for name, array in memory.items()}, 0.5 - 3j, 2)
+    twin.link(step)(frame)
+    return frame
+
+
+def compare(step, memory):
+    """Runs the step on both devices. Returns the memory as the GPU leaves it, in the twin's order."""
+    import cupy
+
+    from ozaki.cuda import stages
+    from ozaki.cuda.site import GpuSite
+
+    (inputs, outputs), start = reordered(step), {name: array.copy() for name, array in memory.items()}
+    for at, dtype, order in inputs:
+        values, target = typed(memory, at, dtype)[: order.size], typed(start, at, dtype)
+        target[: (order.max() // 4096 + 1) * 4096] = 0
+        target[order.ravel()] = values
+    on_gpu = {name: cupy.asarray(array) for name, array in start.items()}
+    with GpuSite(0) as site:
+        frame = Frame(site, {name: array.data.ptr for name, array in on_gpu.items()}, 0.5 - 3j, 2)
+        stages.link(step, availability.card(0))(frame)
+    found, expected = {name: array.get() for name, array in on_gpu.items()}, run_on_twin(step, memory)
+    for at, dtype, order in outputs:
+        np.testing.assert_array_equal(
+            typed(found, at, dtype)[order.ravel()], typed(memory, at, dtype)[: order.size]
+        )
+    if isinstance(step, Judge):
+        assert frame.verdict() == expected.verdict()
+    return found
+
+
+def prepare(dtype, budget=None, shifts=None, order="C", special=False, trial=None):
+    """The steps of `zgemm`'s kind of product, and memory that holds its operands."""
+    rng, info = np.random.default_rng(1), np.finfo(dtype)
+    a, b, c = (sample(rng, shape, dtype, phi=2) for shape in ((M, K), (N, K), (M, N)))
+    a[0], a[3, 130:], a[4] = 0, 0, np.round(a[4])
+    a[5] *= info.smallest_subnormal * 100
+    a[6] *= info.smallest_normal
+    a[7, 9] = info.max / 2**60
+    a[8] *= rng.random(K) < 0.03
+    if special:
+        a[1, 7], a[2, K - 1], b[200, 0] = np.inf, np.nan, -np.inf
+    layouts = [layout(x.shape, dtype, order=order) for x in (a, b, c)]
+    posed = problem(*layouts[:2], (3, 2), c=layouts[2])
+    memory = {
+        name: x.ravel(order).view(np.uint8)
+        for name, x in zip(("a", "b", "c", "out"), (a, b, c, 0 * c), strict=True)
+    }
+    job, draft = posed.job, Draft(None, ROOM)
+    if shifts is not None:
+        memory["shifts"] = shifts.view(np.uint8)
+        job = job._replace(
+            **{x: Factor(getattr(job, x).stack, shifts=Address("shifts")) for x in ("left", "right")}
+        )
+    measuring = emulation.Measuring(draft, job, Region("tables", lasting=True))
+    product = emulation.Emulation(
+        draft, measuring.job, posed.target, budget or BUDGETS["moduli"](job.kinds), True
+    )
+    steps = [*measuring.steps(), *product.steps(emulation.cut(draft, job, list(product.uses.values())))]
+    if trial:
+        steps[1:] = emulation.proving(draft, measuring.job, trial, LEVELS, Address("tallies"))()
+    return steps, memory | {region.name: np.zeros(size, np.uint8) for region, size in draft.sizes.items()}
+
+
+def alone(kind, steps, memory):
+    """Lets the twin run up to the first step of this kind, and compares that one."""
+    for step in steps:
+        if isinstance(step, kind):
+            return compare(step, memory)
+        run_on_twin(step, memory)
+    raise AssertionError(f"no {kind}")
+
+
+BUDGETS = {
+    "moduli": lambda kinds: ozaki2.shared_out(15, kinds, (np.inf, np.inf), (np.inf, np.inf)),
+    "slices": lambda kinds: ozaki1.triangle(3, kinds),
+    "bands": lambda kinds: ozaki2.holding(*[Scaling(2.0**130, True)] * 2, 2.0**260, K, kinds),
+}
+LEVELS = Levels(Address("levels"), Window(0, (), range(N), range(M)))
+each_budget = pytest.mark.parametrize(
+    ("dtype", "name"), [*((dtype, "moduli") for dtype in TYPES), (complex, "slices"), (float, "bands")]
+)
+
+
+def budget_for(dtype, name):
+    return BUDGETS[name]((np.dtype(dtype).kind == "c",) * 2)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("balanced", [False, True])
+def test_measure(dtype, order, balanced):
+    shifts = np.random.default_rng(2).integers(-40, 40, K, np.int32) if balanced else None
+    steps, memory = prepare(dtype, shifts=shifts, order=order, special=True)
+    np.testing.assert_array_equal(alone(Measure, steps, memory)["tables"], memory["tables"])
+    assert memory["tables"].any()
+
+
+@pytest.mark.parametrize("accuracy", ["entrywise", "normwise", "bits"])
+def test_judge(accuracy):
+    rng, levels = np.random.default_rng(3), set()
+    rungs = tuple(Rung(0.3**level, 0.2**level, 2.0 * level) for level in range(1, 6))
+    step = Judge(Address("left"), Address("right"), Ladder(accuracy, (0.5, 2.0), rungs), Address("verdict"))
+    for _ in range(60):
+        summaries = 2 ** rng.uniform(-2, 3, (2, len(rows.Summary._fields)))
+        summaries[:, 0], summaries[:, -1], summaries[:, 2] = (
+            rng.random(2) < 0.1,
+            rng.uniform(0, 1.3, 2),
+            9 * rng.random(2) + 3,
+        )
+        memory = dict(
+            zip(
+                ("left", "right", "verdict"), np.vstack([summaries, summaries[0]]).view(np.uint8), strict=True
+            )
+        )
+        level = compare(step, memory)["verdict"].view(np.int64)[0]
+        assert level == memory["verdict"].view(np.int64)[0]
+        levels.add(level)
+    assert len(levels) > 2 and -1 in levels
+
+
+@each_budget
+def test_encode(dtype, name):
+    alone(Encode, *prepare(dtype, budget_for(dtype, name)))
+
+
+@each_budget
+def test_multiply(any_gemm, dtype, name):
+    alone(Multiply, *prepare(dtype, budget_for(dtype, name)))
+
+
+@each_budget
+def test_decode(dtype, name):
+    steps, memory = prepare(dtype, budget_for(dtype, name), special=True)
+    np.testing.assert_array_equal(alone(Decode, steps, memory)["out"].view(dtype), memory["out"].view(dtype))
+    assert np.count_nonzero(memory["out"].view(dtype)) == (M - 2) * (N - 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_repair(dtype):
+    steps, memory = prepare(dtype, special=True)
+    np.testing.assert_array_equal(alone(Repair, steps, memory)["out"].view(dtype), memory["out"].view(dtype))
+    assert np.sum(~np.isfinite(memory["out"].view(dtype))) == M * N - (M - 2) * (N - 1)
+
+
+@pytest.mark.parametrize("magnitudes", [False, True])
+def test_prove(magnitudes):
+    rng, factors = np.random.default_rng(4), tuple((2.0**-level, 1.5**-level) for level in range(20))
+    trial = Trial(Address("left terms"), Address("right terms"), factors, magnitudes)
+    steps, memory = prepare(float, trial=trial)
+    for name, count in ("left terms", N), ("right terms", M):
+        terms = np.zeros(count, proof.TERMS)
+        for field in proof.TERMS.names:
+            terms[field] = rng.integers(5, 25, count) if field == "exact_from" else rng.random(count)
+        memory[name] = terms.view(np.uint8)
+    memory |= {"levels": np.zeros(M * N, np.uint8), "tallies": np.zeros(16 * proof.LEVELS, np.uint8)}
+    if magnitudes:
+        alone(Encode, steps, {name: array.copy() for name, array in memory.items()})
+    found = alone(Prove, steps, memory)
+    for name in "levels", "tallies":
+        np.testing.assert_array_equal(found[name], memory[name])
+    assert len(np.unique(memory["levels"])) > 5

@@ -1,0 +1,75 @@
+"""Programs for GPUs that need not be present."""
+
+import numpy as np
+
+from ozaki.api import blas, matmul
+from ozaki.api.recipe import Given
+from ozaki.core.job import Factor, Levels, Repairs, Trial
+from ozaki.core.layout import Layout
+from ozaki.core.settings import Settings
+from ozaki.core.stack import Address, Window
+from ozaki.engine import build
+from ozaki.engine.placement import Placement
+from ozaki.engine.problem import Scalars
+from ozaki.planning import dispatch
+from ozaki.schemes import ozaki1, ozaki2
+from ozaki.schemes.scheme import Scaling
+
+ROOM = 2**35
+
+
+def card(capability=(9, 0)):
+    gemm = "multiply_hopper" if capability == (9, 0) else "multiply_ampere"
+    return dispatch.Card(0, "a card", capability, 3 * ROOM, dispatch.H200, gemm)
+
+
+def layout(shape, dtype=float, device=0, order="C"):
+    return Layout.packed(shape, np.dtype(dtype), device, order)
+
+
+def problem(a, b, scalars=None, **more):
+    """Of `matmul`; or given `scalars`, of `zgemm`. The rest are further layouts, and options."""
+    layouts = {"a": a, "b": b} | {name: more.pop(name) for name in ("bias", "c", "out") if name in more}
+    settings = Settings(**{"method": "ozaki2", **more})
+    device = next((each.device for each in layouts.values() if each.device is not None), None)
+    given = Given(tuple(layouts.items()), device, False, Scalars.of(*scalars or (1, 0), settings), settings)
+    if scalars:
+        return blas._pose(given, (blas._Routine(a.dtype, 0, 2), False, False, False)).steps[-1]
+    return matmul._pose(given, (None, None, None)).steps[-1]
+
+
+def first(posed, on=None, room=ROOM, overlaps=()):
+    return build.first(posed, Placement(on or card()), overlaps, False, True, False, room)
+
+
+def usual(on):
+    """Those that well-scaled data, a proof entry by entry and a repair take."""
+    opening = first(problem(layout((700, 300)), layout((300, 500))), on)
+    setup = opening.outcome
+    trial = Trial(Address("left terms"), Address("right terms"), ((1.0, 1.0),), magnitudes=True)
+    repairs = Repairs(trial, 0, Levels(Address("levels"), Window(0, (), range(700), range(500))))
+    yield opening
+    yield build.proof(on, setup.job, repairs, Address("tallies"), ROOM)
+    yield build.emulated(setup, setup.job, setup.candidates.budgets[-1], True, repairs, ROOM)
+
+
+def unusual(on):
+    """One of every other sort of kernel."""
+    real, both = (False, False), (True, True)
+    large = first(problem(layout((16384, 16384)), layout((16384, 16384))), on).outcome
+    yield build.emulated(large, large.job, large.candidates.budgets[-1], False, None, ROOM)
+    z = layout((40, 40), complex)
+    yield first(problem(z, z, (2j, 3), c=z), on)
+    single = first(problem(layout((9, 9), "F"), layout((9, 9), "F")), on).outcome
+    shifted = (Factor(side.stack, shifts=Address("shifts")) for side in single.job[:2])
+    yield (
+        balanced := build.measurement(
+            on, single.job._replace(left=next(shifted), right=next(shifted)), "t", ROOM
+        )
+    )
+    yield build.emulated(single, balanced.outcome, ozaki1.triangle(4, both), True, None, ROOM)
+    exact = first(
+        problem(layout((9, 9)), layout((9, 9)), (2, 1), c=layout((9, 9)), accuracy="exact"), on
+    ).outcome
+    bands = ozaki2.holding(*[Scaling(2.0**150, True)] * 2, 2.0**300, 9, real)
+    yield build.emulated(exact, exact.job, bands, False, None, ROOM)
