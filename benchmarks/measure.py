@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import ozaki
 from benchmarks.case import Case, Settings
@@ -60,9 +62,23 @@ def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) ->
     """The mean time of each stage's kernels. Timing them slows the call, so it is a run of its own."""
     if not device.is_gpu:
         return {}
-    from ozaki.cuda.driver import timed_stages
+    from ozaki.cuda import driver
 
-    with timed_stages() as seconds:
+    cuda, launch, timeline = device.xp.cuda, driver.launch_kernel, []
+
+    def timed(function: int, *arguments: int) -> None:
+        start = cuda.get_current_stream().record(cuda.Event())
+        launch(function, *arguments)
+        timeline.append(
+            (driver.kernel_names[function], start, cuda.get_current_stream().record(cuda.Event()))
+        )
+
+    with mock.patch.object(driver, "launch_kernel", timed):
         for _ in range(count):
             call()
-    return {stage: total / count for stage, total in seconds.items()}
+    device.synchronize()
+    seconds: dict[str, float] = defaultdict(float)
+    for kernel, start, end in timeline:
+        stage = "measure" if kernel == "judge" else kernel.partition("_")[0]
+        seconds[stage] += cuda.get_elapsed_time(start, end) / 1e3 / count
+    return dict(seconds)

@@ -4,8 +4,7 @@ import pytest
 
 from ozaki.core.cache import cached
 from ozaki.core.steps import OPEN
-from ozaki.engine import product
-from ozaki.engine.program import Program
+from ozaki.engine import product, program
 
 
 @functools.cache
@@ -37,21 +36,18 @@ class Steps(list):
 @pytest.fixture
 def steps_run(monkeypatch):
     """Lists the steps that are carried out, but for those whose gate stays shut."""
-    link, steps = Program.link, Steps()
-    devices = steps.devices = []
+    link, steps = program._link, Steps()
+    steps.devices = []
 
-    def watched(program, step):
-        action, gate = link(program, step), getattr(step, "gate", OPEN)
+    def note(step, frame):
+        if (gate := getattr(step, "gate", OPEN)) == OPEN or frame.verdict()[0] == gate.level:
+            steps.append(step)
+            steps.devices.append(frame.site.device)
 
-        def run(frame):
-            if gate == OPEN or frame.verdict()[0] == gate.level:
-                steps.append(step)
-                devices.append(frame.site.device)
-            action(frame)
+    def watched(some, card):
+        return [*link(some, card), *(functools.partial(note, step) for step in some)]
 
-        return run
-
-    monkeypatch.setattr(Program, "link", watched)
+    monkeypatch.setattr(program, "_link", watched)
     return steps
 
 

@@ -4,9 +4,11 @@ import numpy as np
 
 from ozaki.api import blas, matmul
 from ozaki.api.recipe import Given
+from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.job import Factor, Levels, Repairs, Trial
 from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings
+from ozaki.core.site import Site
 from ozaki.core.stack import Address, Window
 from ozaki.engine import build
 from ozaki.engine.placement import Placement
@@ -32,10 +34,13 @@ def problem(a, b, scalars=None, **more):
     layouts = {"a": a, "b": b} | {name: more.pop(name) for name in ("bias", "c", "out") if name in more}
     settings = Settings(**{"method": "ozaki2", **more})
     device = next((each.device for each in layouts.values() if each.device is not None), None)
-    given = Given(tuple(layouts.items()), device, False, Scalars.of(*scalars or (1, 0), settings), settings)
+    (site := Site()).device = device
+    given = Given(
+        layouts, NUMPY, site, Scalars(*Scalars.kinds(*scalars, settings) if scalars else ()), settings
+    )
     if scalars:
-        return blas._pose(given, (blas._Routine(a.dtype, 0, 2), False, False, False)).steps[-1]
-    return matmul._pose(given, (None, None, None)).steps[-1]
+        return blas._pose(given, (blas._Routine(a.dtype, 0, 2), False, False, False)).steps[-1].work
+    return matmul._pose(given, (None, None, None)).steps[-1].work
 
 
 def first(posed, on=None, room=ROOM, overlaps=()):

@@ -1,15 +1,14 @@
 """The level-3 routines of `scipy.linalg.blas`, with SciPy's conventions and without its accidents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from ozaki import report
-from ozaki.api import recipe
-from ozaki.api.recipe import Given, Operation, Recipe
+from ozaki.api import exact, recipe
+from ozaki.api.recipe import Call, Given, Recipe, Step
 from ozaki.arrays import door, numpy_arrays
-from ozaki.arrays.library import Operand
 from ozaki.core.job import Factor, Target
 from ozaki.core.layout import DType, Layout
 from ozaki.core.settings import Options, Settings, resolve
@@ -92,67 +91,99 @@ def _update(
     overwrite_c: Any,
     settings: Settings,
 ) -> Any:
-    dtype = routine.dtype
-    alpha, beta = (
-        _scalar("alpha", alpha, dtype, settings),
-        _scalar("beta", 0 if beta is None else beta, dtype, settings),
-    )
+    dtype, refusal = routine.dtype, None
+    alpha = _scalar("alpha", alpha, dtype, settings)
+    beta = _scalar("beta", 0.0 if beta is None else beta, dtype, settings)
     if routine.hermitian and (alpha.imag or beta.imag):
         raise ValueError(f"zherk needs a real alpha and beta, not {alpha} and {beta}")
-    if not door.are_plain(*values.values(), c):
+    if c is not None:
+        values["c"], refusal = c, overwrite_c and door.library_of(c).refusal_to_write(c)
+    if not door.are_plain(*map(type, values.values())):
         terms = "ki" if routine.trans_a else "ik", "jk" if routine.trans_b else "kj", "ij"
         numpy_arrays.check_labels((values["a"], values.get("b", values["a"]), c), terms)
-    operands = {name: _matrix(name, value, dtype, settings) for name, value in values.items()}
-    if c is not None:
-        operands["c"] = old = _matrix("c", c, dtype, settings)
-        overwrite_c = overwrite_c and not old.library.refusal_to_write(c)
-    writable = (
-        c is not None and overwrite_c and (old.library is not numpy_arrays.NUMPY or old.value.flags.writeable)
-    )
+    if c is not None and door.library_of(c) is not numpy_arrays.NUMPY:
+        overwrite_c = (
+            overwrite_c and not refusal
+        )  # a read-only NumPy array is an error, if it would do otherwise
+    elif overwrite_c and c is not None and not isinstance(c, np.ndarray):
+        values["c"] = c = door.describe(c)[2]
     # With nothing to add, the BLAS returns at once, and leaves even an imaginary diagonal as it was.
-    details = routine, bool(overwrite_c), bool(writable), routine.hermitian and beta == 1
-    result = recipe.follow(_pose, details, operands, settings, alpha, 0.0 if c is None else beta)
-    return door.written(c if isinstance(c, np.ndarray) else old.value) if result is None else result
+    details = routine, bool(overwrite_c), not refusal, routine.hermitian and beta == 1
+    result = recipe.follow(_pose, details, values, settings, alpha, 0.0 if c is None else beta)
+    return door.library_of(c).note_write(c) or c if result is None else result
 
 
 def _pose(given: Given, details: tuple[_Routine, bool, bool, bool]) -> Recipe:
     (dtype, trans_a, trans_b, triangle, hermitian), overwrite, writable, may_return_at_once = details
-    layouts, scalars, order = dict(given.layouts), given.scalars, "C" if given.row_major else "F"
-    a, b = (
-        _stack(name, layouts[name], trans)
-        for name, trans in (("a", trans_a), ("a" if triangle else "b", trans_b))
+    (layouts, library, site, scalars, settings), steps = given, [*exact.checks(given, dtype)]
+    c, order = layouts.get("c"), "C" if library.row_major else "F"
+    in_place = (
+        c and overwrite and (c.dtype, c.device) == (dtype, site.device) and c.regular and c.is_packed("F")
     )
-    left, right, c = a.transposed() if trans_a else a, b if trans_b else b.transposed(), layouts.get("c")
+    if in_place and not writable:
+        raise ValueError("c is read-only, so overwrite_c cannot be honoured")
+    for name in list(layouts):
+        steps += _as_matrix(given, name, dtype)
+    a, b = _stack("a", layouts, trans_a), _stack("a" if triangle else "b", layouts, trans_b)
+    left, right = a.transposed() if trans_a else a, b if trans_b else b.transposed()
     if left.columns != right.columns:
         raise ValueError(
             f"cannot multiply shapes {a.whole.shape[1:]} and {b.whole.shape[1:]} with trans_a={trans_a} and "
             f"trans_b={trans_b}: the inner sizes {left.columns} and {right.columns} differ"
         )
     shape = left.rows, right.rows
-    if c and _stack("c", c).whole.shape[1:] != shape:
+    if c and _stack("c", layouts).whole.shape[1:] != shape:
         raise ValueError(f"c has shape {c.shape}, but the product has shape {shape}")
-    new = Layout.packed(c.shape if c else shape, dtype, given.device, order)
-    in_place = (
-        c and overwrite and c.dtype == dtype and c.device == given.device and c.regular and c.is_packed("F")
-    )
-    if in_place and not writable:
-        raise ValueError("c is read-only, so overwrite_c cannot be honoured")
-    out = _stack("c", c) if c and in_place else _stack("out", new)
+    layouts["out"] = Layout.packed(c.shape if c else shape, dtype, site.device, order)
+    out, makes = _stack("c" if in_place else "out", layouts), None if in_place else "out"
+    if triangle and makes:  # the other triangle
+        steps.append(Step(lambda call: call.write("out", call.read("c", layouts["c"]) if c else 0), makes))
     hermitian &= not (may_return_at_once and (not scalars.multiplies or not left.columns))
-    addend = (out if triangle else _stack("c", c)) if c and scalars.adds else None
-    target = Target(out, addend, None, scalars.epilogue(hermitian))
+    target = Target(
+        out,
+        (out if triangle else _stack("c", layouts)) if scalars.adds else None,
+        None,
+        scalars.epilogue(hermitian),
+    )
     problem = Problem(
-        Factor(left), Factor(right), target, dtype, given.settings, scalars.multiplies, triangle, not triangle
+        Factor(left),
+        Factor(right),
+        target,
+        dtype,
+        settings,
+        scalars.multiplies,
+        triangle,
+        not triangle,
+        is_new=not in_place,
     )
-    other_triangle = Operation(lambda _, old=0: old, (("c", c),) if c else (), "out")
-    return Recipe(
-        (other_triangle, problem) if triangle and not in_place else (problem,), {"out": new}, dtype, order
-    )
+    return Recipe(given, (*steps, Step(problem, None if triangle else makes)), dtype, order)
 
 
-def _stack(name: str, layout: Layout, trans: int = 0) -> Stack:
+def _as_matrix(given: Given, name: str, dtype: DType) -> Iterator[Step]:
+    """A real routine sees only the real part, and objects are cast. Their layouts change to match."""
+    shape, _, own = (layout := given.layouts[name])[:3]
+    if len(shape) > 2:
+        raise ValueError(f"{name} must be a matrix, but has shape {shape}; matmul takes stacks")
+    if own.kind == "c" and dtype.kind != "c":
+        given.layouts[name] = layout._replace(dtype=np.empty(0, own).real.dtype)
+        yield Step(lambda _: _warn_of_imaginary_part(name))
+
+    def cast(call: Call) -> None:
+        objects = call.arrays[name]
+        if not all(hasattr(entry, "__float__") or hasattr(entry, "__complex__") for entry in objects.flat):
+            raise TypeError(f"{name} must hold numbers only")
+        if given.settings.accuracy == "exact" and any(type(x) is int and x != float(x) for x in objects.flat):
+            raise ValueError('accuracy="exact" cannot take integers that float64 would round')
+        _, call.addresses[name], call.arrays[name] = door.describe(objects.astype(dtype, order="C"))
+
+    if own.kind == "O":
+        given.layouts[name] = Layout.packed(shape, dtype, None)
+        yield Step(cast)
+
+
+def _stack(name: str, layouts: dict[str, Layout], trans: int = 0) -> Stack:
     """A scalar is 1×1 and a vector is a column."""
-    stack = Stack.of(name, layout, (), layout.axes[:1], layout.axes[1:])
+    stack = Stack.of(name, layout := layouts[name], (), layout.axes[:1], layout.axes[1:])
     return stack._replace(conjugate=trans == 2 and layout.dtype.kind == "c")
 
 
@@ -170,28 +201,6 @@ def _scalar(name: str, value: Any, dtype: DType, settings: Settings) -> complex:
     if number.imag and dtype.kind != "c":
         _warn_of_imaginary_part(name)
     return number if number.imag and dtype.kind == "c" else float(number.real)
-
-
-def _matrix(name: str, value: Any, dtype: DType, settings: Settings) -> Operand:
-    """A real routine sees only the real part."""
-    operand = door.describe(value)
-    shape, _, own = operand.layout[:3]
-    if len(shape) > 2:
-        raise ValueError(f"{name} must be a matrix, but has shape {shape}; matmul takes stacks")
-    if own.kind == "O":
-        if not all(
-            hasattr(entry, "__float__") or hasattr(entry, "__complex__") for entry in operand.value.flat
-        ):
-            raise TypeError(f"{name} must hold numbers only")
-        if settings.accuracy == "exact" and any(
-            isinstance(x, int) and x != float(x) for x in operand.value.flat
-        ):
-            raise ValueError('accuracy="exact" cannot take integers that float64 would round')
-        return door.describe(operand.value.astype(dtype))
-    if own.kind == "c" and dtype.kind != "c":
-        _warn_of_imaginary_part(name)
-        return operand._replace(layout=operand.layout._replace(dtype=np.empty(0, own).real.dtype))
-    return operand
 
 
 def _warn_of_imaginary_part(name: str) -> None:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ozaki.api import exact
+from ozaki.api import exact, unemulated
 from ozaki.api.network import Network, grouped
-from ozaki.api.recipe import Given, Operation, Recipe, Term, axes_of, stack_of
+from ozaki.api.recipe import Call, Given, Recipe, Step, Term, axes_of, stack_of
 from ozaki.arrays import door
 from ozaki.core.job import Factor, Target, precision
 from ozaki.core.layout import EMULATED, DType, Layout, real_type
@@ -40,50 +40,61 @@ class _Tensor(NamedTuple):
 
 
 def pose(given: Given, contraction: Contraction) -> Recipe:
-    network, layouts, (_, device, row_major, scalars, settings) = (
-        contraction.network,
-        dict(given.layouts),
-        given,
+    network, (layouts, library, site, scalars, settings) = contraction.network, given
+    names, shape, out = (
+        [name for name in layouts if name != "out"],
+        network.shape_of(network.output),
+        layouts.get("out"),
     )
-    shape, out = network.shape_of(network.output), layouts.pop("out", None)
     if out:
-        door.check_output(out, device, shape)
-    own = np.result_type(*[layout.dtype for layout in layouts.values()])
+        door.check_output(out, site.device, shape)
+    own = np.result_type(*[layouts[name].dtype for name in names])
     dtype = _arithmetic_type(own, out, contraction)
     rounding = exact.rounding_type(dtype, out, settings)
     if settings.accuracy == "exact" and dtype.kind in "fc" and own.kind in (dtype.kind, "f"):
         dtype = np.promote_types(dtype, own)  # a narrower `dtype` must not round the operands
-    alike = contraction.order in ("A", "K") and all(layout.is_packed("F") for layout in layouts.values())
-    order = "F" if (alike or contraction.order == "F") and not row_major else "C"
-    made = {"out": out or Layout.packed(shape, rounding, device, order)}
+    alike = contraction.order in ("A", "K") and all(layouts[name].is_packed("F") for name in names)
+    order = "F" if (alike or contraction.order == "F") and not library.row_major else "C"
+    steps, layouts["out"] = (
+        [*exact.checks(given, rounding)],
+        out or Layout.packed(shape, rounding, site.device, order),
+    )
 
     # One operand is left to its library, unless that would round where the accuracy forbids it.
     rounds = scalars.adds or scalars.scaled or len({*network.terms[0]} - {None}) > len(network.output)
-    if not EMULATED.issuperset((dtype, rounding)) or not (
-        network.steps or not scalars.multiplies or (rounds and settings.exceeds(precision(dtype)))
-    ):
+    as_product = (
+        network.steps
+        or not scalars.multiplies
+        or (rounds and settings.exceeds(53 if dtype.char in "dD" else 24))
+    )
+    if not (as_product and EMULATED.issuperset((dtype, rounding)) and not layouts["out"].dtype.hasobject):
 
         def function(xp: Any, *arrays: Any) -> Any:
             casts = (out or dtype != own) and arrays[0].dtype != object
             return contraction.by_library(xp, *(x.astype(dtype, copy=False) if casts else x for x in arrays))
 
-        sizes = tuple(network.products()) or ((layouts["0"].size,),) * rounds
-        whole = Operation(function, tuple((name, None) for name in layouts), "out", True, sizes)
-        return Recipe((whole,), made if contraction.order else {}, rounding, order)
-
-    steps: list[Problem | Operation] = []
-    tensors = [
-        _Tensor(name, layout, term)
-        for (name, layout), term in zip(layouts.items(), network.terms, strict=True)
-    ]
+        sizes = list(network.products())
+        terms = sum(map(math.prod, sizes)) or layouts["0"].size * (rounds or rounding != own)
+        whole = Step(
+            unemulated.Whole(function, names, rounding, sizes, terms), contraction.order and not out and "out"
+        )  # type: ignore
+        return Recipe(given, (*steps, whole), rounding, order)
 
     def intermediate(labels: Term, *sources: _Tensor) -> _Tensor:
-        is_complex = any(source.layout.dtype.kind == "c" for source in sources)
-        name = f"intermediate {len(made)}"
-        made[name] = Layout.packed(
-            network.shape_of(labels), dtype if is_complex else real_type(dtype), device
+        is_complex, name = (
+            any(source.layout.dtype.kind == "c" for source in sources),
+            f"intermediate {len(layouts)}",
         )
-        return _Tensor(name, made[name], labels)
+        layouts[name] = Layout.packed(
+            network.shape_of(labels), dtype if is_complex else real_type(dtype), site.device
+        )
+        return _Tensor(name, layouts[name], labels)
+
+    def add(work: Any, result: _Tensor, *sources: _Tensor) -> None:
+        used = tuple(source.name for source in sources if source.name not in names)
+        steps.append(
+            Step(work, None if result.name == "out" and out else result.name, used, result.name == "out")
+        )
 
     def summed(tensor: _Tensor, *others: _Tensor) -> _Tensor:
         """Summing first the labels that only one factor has is cheap, but rounds."""
@@ -91,26 +102,34 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         kept = [label for label in labels if any(label in other.term for other in others)]
         if kept == labels or settings.exceeds(precision(dtype)):
             return tensor
-        axes, result = (
-            tuple(i for i, label in enumerate(labels) if label not in kept),
-            intermediate(kept, tensor),
+        axes, total = tuple(i for i, x in enumerate(labels) if x not in kept), intermediate(kept, tensor)
+        source = tensor.spread(labels)
+        add(
+            lambda call: call.write(total.name, call.read(*source).sum(axes, total.layout.dtype)),
+            total,
+            tensor,
         )
-        steps.append(
-            Operation(lambda _, x: x.sum(axes, result.layout.dtype), (tensor.spread(labels),), result.name)
-        )
-        return result
+        return total
 
+    tensors = [_Tensor(name, layouts[name], term) for name, term in zip(names, network.terms, strict=True)]
     if not network.steps:
-        tensors.append(intermediate(()))
-        steps.append(Operation(lambda xp: 1, (), tensors[-1].name))
+        tensors.append(one := intermediate(()))
+        add(lambda call: call.view(one.name).fill(1), one)
     pairs = network.steps or ((0, 1, network.output),)
     for number, (first, second, labels) in enumerate(pairs, 1):
         left, right, last = tensors[first], tensors[second], number == len(pairs)
-        tensors.append(_Tensor("out", made["out"], labels) if last else intermediate(labels, left, right))
-        left, right = summed(left, right, tensors[-1]), summed(right, left, tensors[-1])
-        kinds = (rounding, scalars) if last else (tensors[-1].layout.dtype, Scalars())
-        steps.append(_pair(left, right, tensors[-1], network, dtype, *kinds, given))
-    return Recipe(tuple(steps), made, rounding, order)
+        tensors.append(
+            result := _Tensor("out", layouts["out"], labels) if last else intermediate(labels, left, right)
+        )
+        left, right = summed(left, right, result), summed(right, left, result)
+        kind = given if last else given._replace(scalars=Scalars())
+        add(
+            _pair(left, right, result, network, dtype, rounding if last else result.layout.dtype, kind),
+            result,
+            left,
+            right,
+        )
+    return Recipe(given, tuple(steps), rounding, order)
 
 
 def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -> DType:
@@ -131,15 +150,9 @@ def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -
 
 
 def _pair(
-    left: _Tensor,
-    right: _Tensor,
-    out: _Tensor,
-    network: Network,
-    widest: DType,
-    dtype: DType,
-    scalars: Scalars,
-    given: Given,
-) -> Problem | Operation:
+    left: _Tensor, right: _Tensor, out: _Tensor, network: Network, widest: DType, dtype: DType, given: Given
+) -> Any:
+    *_, scalars, settings = given
     a, b = (tuple(axes_of(side.layout, side.term)) for side in (left, right))
     left_is_larger = math.prod(network.shape_of(a)) >= math.prod(network.shape_of(b))
     # A label that is still summed in one factor alone joins k, and the other is broadcast along it.
@@ -147,12 +160,20 @@ def _pair(
         own + tuple(x for x in other if x not in own and x not in out.term) for own, other in ((a, b), (b, a))
     )
     batch, rows, columns, inner = grouped(a, b, tuple(out.term), left_is_larger)
-    natively = given.settings.method in ("auto", "native") and not given.settings.exceeds(precision(dtype))
+    natively = settings.method in ("auto", "native") and not settings.exceeds(precision(dtype))
     if not inner and not (rows and columns) and scalars.multiplies and natively:
         sources = left.spread(out.term), right.spread(out.term)
-        return Operation(
-            lambda xp, x, y: xp.multiply(x, y, dtype=dtype, casting="unsafe"), sources, out.name, True
-        )
+
+        def elementwise(call: Call) -> None:
+            values = given.site.xp.multiply(
+                *(call.read(*each) for each in sources), dtype=dtype, casting="unsafe"
+            )
+            call.write(
+                out.name,
+                unemulated.scaled_sum(values, call.alpha, call.beta, call.beta and call.read(out.name)),
+            )
+
+        return elementwise
     batch = tuple(label for label in batch if network.sizes[label] != 1)
     x, y = (
         Factor(stack_of(*side, (batch, kept, inner), network.sizes))
@@ -162,5 +183,5 @@ def _pair(
     target = Target(z, z if scalars.adds else None, None, scalars.epilogue())
     column_major = bool(rows) and out.term[-1] == rows[-1]
     return Problem(
-        x, y, target, dtype, given.settings, scalars.multiplies, column_major=column_major, widest=widest
+        x, y, target, dtype, settings, scalars.multiplies, column_major=column_major, widest=widest
     )

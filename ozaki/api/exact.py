@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ozaki.arrays.door import Call
-from ozaki.arrays.library import Operand
-from ozaki.core.layout import EMULATED, Array, DType, Layout, Sizes, on_gpu, real_type
+from ozaki.api.recipe import Call, Given, Step
+from ozaki.core.layout import EMULATED, Array, DType, Layout, real_type
 from ozaki.core.settings import Settings
+from ozaki.core.site import HOST
 
 MOST_TERMS = 2**20  # of a product in rational arithmetic
 
@@ -23,38 +23,39 @@ def rounding_type(dtype: DType, out: Layout | None, settings: Settings) -> DType
     return np.result_type(real_type(out.dtype), np.complex64 if dtype.kind == "c" else np.float16)
 
 
-def check(call: Call, operands: dict[str, Operand], dtype: DType, scalars: tuple[complex, ...]) -> None:
-    """Refuse what a cast would round. The `scalars` are alpha and beta, if they are applied in `dtype`."""
-    kinds = {
-        name: operand.layout.dtype.kind for name, operand in operands.items() if name not in ("bias", "out")
-    }
-    if "O" in kinds.values() and {"f", "c"} & {*kinds.values()}:
+def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
+    """A step that refuses what a cast would round, if anything could be. `dtype` is the result's."""
+    kinds = {name: layout.dtype.kind for name, layout in given.layouts.items() if name not in ("bias", "out")}
+    if given.settings.accuracy != "exact" or dtype.kind not in "fcO":
+        return ()
+    if dtype.kind == "O" and {"f", "c"} & {*kinds.values()}:
         raise TypeError(
             'accuracy="exact" cannot mix floats with Python objects, such as integers past 64 bits'
         )
-    for name in [name for name, kind in kinds.items() if kind in "iu"] * (dtype in EMULATED):
-        with call.site.operations():
-            cast = (integers := call.array(operands[name])).astype(real_type(dtype) if name == "c" else float)
-            if not (
-                (cast.astype(integers.dtype) == integers) & (cast < np.iinfo(integers.dtype).max + 1.0)
-            ).all():
+    integers = [name for name, kind in kinds.items() if kind in "iu"] * (dtype in EMULATED)
+    narrow = dtype.char in "fF" and not given.scalars.fused
+
+    def check(call: Call) -> None:
+        for name in integers:
+            cast = (values := call.read(name)).astype(real_type(dtype) if name == "c" else float)
+            if not ((cast.astype(values.dtype) == values) & (cast < np.iinfo(values.dtype).max + 1.0)).all():
                 raise ValueError(f'accuracy="exact" cannot take integers that {cast.dtype} would round')
-    for name, value in zip(("alpha", "beta"), scalars, strict=False):
-        if dtype.char in "fF" and 0 < abs(value) < math.inf and not 2.0**-126 <= abs(value) < 2.0**128:
-            raise ValueError(
-                f'with accuracy="exact", {name} must be a power of two or in the range of {dtype}'
-            )
+        for name, value in ("alpha", call.alpha), ("beta", call.beta):
+            if narrow and 0 < abs(value) < math.inf and not 2.0**-126 <= abs(value) < 2.0**128:
+                raise ValueError(
+                    f'with accuracy="exact", {name} must be a power of two or in the range of {dtype}'
+                )
+
+    return (Step(check),) * bool(integers or narrow)
 
 
-def by_rationals(
-    function: Callable[..., Any], arrays: Sequence[Array], dtype: DType, products: Sequence[Sizes]
-) -> Array:
+def by_rationals(function: Callable[..., Any], arrays: Sequence[Array], dtype: DType, terms: int) -> Array:
     """`function(numpy, *arrays)` without error, then rounded once: for float16 and long double."""
-    if sum(map(math.prod, products)) > MOST_TERMS:
+    if terms > MOST_TERMS:
         raise ValueError(
             f'accuracy="exact" takes float16 and long double only up to {MOST_TERMS} terms in all'
         )
-    arrays = [array.get() if on_gpu(array) else array for array in arrays]
+    arrays = list(map(HOST.readable, arrays))
     if not all(np.isfinite(array).all() for array in arrays):
         return np.asarray(function(np, *arrays), dtype)
     exact = np.asarray(function(np, *(np.asarray(np.frompyfunc(_Rational.of, 1, 1)(x)) for x in arrays)))

@@ -7,12 +7,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ozaki.api import exact, recipe
+from ozaki.api import exact, recipe, unemulated
 from ozaki.api.prepared import Prepared, Side, factor_stack, term_of
-from ozaki.api.recipe import Given, Operation, Recipe
+from ozaki.api.recipe import Given, Recipe, Step
 from ozaki.arrays import door, numpy_arrays
-from ozaki.arrays.door import Call
-from ozaki.arrays.library import Operand
 from ozaki.core.cache import cached
 from ozaki.core.job import Activation, Epilogue, Factor, Target
 from ozaki.core.layout import EMULATED, Layout, Sizes, broadcast
@@ -48,13 +46,12 @@ def matmul(
 def explain(a: Any, b: Any, **options: Unpack[Options]) -> Report:
     """The `Report` that `matmul(a, b)` would give. It measures the operands but does not multiply them."""
     settings = resolve(options)
-    operands = _operands(*(x.detach() if door.is_tensor(x) else x for x in (a, b)), None)
-    with Call(*operands.values()) as call:
-        posed = recipe.recipe_for(call, _pose, _details(operands, None), operands, settings)
-        if isinstance(step := posed.steps[0], Operation):
-            return recipe.unemulated_report(step.products[0], posed.dtype, call.device, settings)
-        addresses = recipe.addresses_of(operands) | {"out": 0}
-        return product.multiply(step, call.site, addresses, settings.workspace, dry=True)  # type: ignore[return-value]
+    values, encoded = _operands(*(x.detach() if door.is_tensor(x) else x for x in (a, b)), None)
+    (given, steps, _, _), addresses, _arrays = recipe.prepare(_pose, (*encoded, None), values, settings, ())
+    if isinstance(work := steps[-1].work, unemulated.Whole):
+        return work.reports(given)[0]
+    with given.site.entered():
+        return product.multiply(work, given.site, addresses | {"out": 0}, settings.workspace, dry=True)  # type: ignore
 
 
 def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpack[Options]) -> list[Any]:
@@ -62,8 +59,7 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
     settings, lefts, rights = resolve(options), list(lefts), list(rights)
     if len(lefts) != len(rights):
         raise ValueError(f"there are {len(lefts)} left operands but {len(rights)} right ones")
-    pairs, results = dict(enumerate(zip(lefts, rights, strict=True))), {}
-    groups: dict[object, dict[int, dict[str, Operand]]] = defaultdict(dict)
+    pairs, results, groups = dict(enumerate(zip(lefts, rights, strict=True))), {}, defaultdict(dict)  # type: ignore
     for index, (a, b) in pairs.items():
         try:
             cached(_result_shape, tuple(np.shape(a)), tuple(np.shape(b)), ())
@@ -71,41 +67,44 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
             raise ValueError(f"pair {index}: {error}") from None
         alone = any(isinstance(x, Prepared) or np.ndim(x) != 2 or door.tracks_gradient(x) for x in (a, b))
         if not (alone or door.own_library(settings, None, a, b)):
-            left, right = (operands := _operands(a, b, None)).values()
-            if left.home is not None and np.promote_types(left.layout.dtype, right.layout.dtype) in EMULATED:
-                groups[left.library, left.home, right.library, right.home][index] = operands
+            posed = recipe.prepare(_pose, (None, None, None), _operands(a, b, None)[0], settings, ())
+            given, (step, *others), _, _ = posed[0]
+            if given.site.device is not None and isinstance(step.work, Problem) and not others:
+                groups[type(a), type(b), given.site.device][index] = posed
     for members in groups.values():
-        with Call(*next(iter(members.values())).values()) as call:
-            problems: list[Any] = []
-            for operands in members.values():
-                posed = recipe.recipe_for(call, _pose, _details(operands, None), operands, settings)
-                operands["out"] = call.library.empty(posed.made["out"], "C")
-                problems.append((posed.steps[0], recipe.addresses_of(operands)))
-            group.multiply(problems, call.site, settings.workspace)
-        results |= {index: call.library.deliver(operands["out"]) for index, operands in members.items()}
+        _, library, site, _, _ = next(iter(members.values()))[0].given
+        with site.entered():
+            for posed, addresses, arrays in members.values():
+                addresses["out"], arrays["out"] = library.empty(posed.given.layouts["out"], "C")
+            group.multiply(
+                [(each.steps[0].work, at) for each, at, _ in members.values()], site, settings.workspace
+            )
+        for index, (posed, _, arrays) in members.items():
+            results[index] = library.deliver(arrays["out"], posed.given.layouts["out"])
     return [results[index] if index in results else _matmul(*pair, settings) for index, pair in pairs.items()]
 
 
 def _matmul(
     a: Any, b: Any, settings: Settings, out: Any = None, bias: Any = None, activation: Any = None
 ) -> Any:
-    if plain := door.are_plain(a, b, out, bias):
-        operands = {"a": door.describe(a), "b": door.describe(b)}
+    if plain := door.are_plain(type(a), type(b), type(out), type(bias)):
+        values, details = {"a": a, "b": b}, (None, None, activation)
     elif (result := _by_own_library(a, b, settings, out, bias, activation)) is not None:
         return result
     else:
-        operands = _operands(a, b, bias)
-    if type(bias) in _PYTHON_NUMBERS:
-        bias = np.asarray(bias, np.result_type(operands["a"].layout.dtype, operands["b"].layout.dtype, bias))
+        values, encoded = _operands(a, b, bias)
+        details = (*encoded, activation)
     if bias is not None:
-        operands["bias"] = door.describe(bias)
+        types = (door.describe(values[name])[0][3] for name in "ab")
+        values["bias"] = (
+            np.asarray(bias, np.result_type(*types, bias)) if type(bias) in _PYTHON_NUMBERS else bias
+        )
     if out is not None:
-        operands["out"] = door.describe(out)
-    result = recipe.follow(_pose, _details(operands, activation), operands, settings)
-    if out is not None:
-        return door.written(out)
-    result = door.scalar_if_0d(result)
-    return result if plain else numpy_arrays.like_subclass(result, a, b, bias)
+        recipe.follow(_pose, details, values | {"out": out}, settings)
+        door.library_of(out).note_write(out)
+        return out
+    result = recipe.follow(_pose, details, values, settings)
+    return result if plain and result.shape else numpy_arrays.as_numpy_would(result, a, b, bias)
 
 
 def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, activation: Any) -> Any:
@@ -124,7 +123,7 @@ def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, act
         if bias is not None and type(bias) not in _PYTHON_NUMBERS:
             bias = autograd.as_tensor(bias)
             result, bias = (x.to((bias if bias.is_cuda else result).device) for x in (result, bias))
-    result = recipe.activated(library, result if bias is None else result + bias, activation)
+    result = unemulated.activated(library, result if bias is None else result + bias, activation)
     return result if out is None else door.assign(out, result)
 
 
@@ -132,19 +131,18 @@ def _admitted(operand: Any, side: Side) -> Any:
     """The operand; or for a `Prepared` of a type that is not emulated, its values."""
     if isinstance(operand, Prepared) and operand.side != side:
         raise ValueError(f"the {side} operand was prepared for the {operand.side} side")
-    return operand._snapshot() if isinstance(operand, Prepared) and not operand._operand else operand
+    return operand._snapshot() if isinstance(operand, Prepared) and len(operand._parts) == 1 else operand
 
 
-def _operands(a: Any, b: Any, bias: Any) -> dict[str, Operand]:
+def _operands(a: Any, b: Any, bias: Any) -> tuple[dict[str, Any], tuple[Any, Any]]:
+    """The factors' values by name, with the parts of prepared ones; and how those are encoded."""
     rows, columns, added = (getattr(x, "ndim", 2) for x in (a, b, bias))
     terms = "mk"[-rows:], "kn", ("m" * (rows > 1) + "n" * (columns > 1))[-added:]
     numpy_arrays.check_labels((a, b, bias), terms, strict=True)
-    values = {"a": _admitted(a, "left"), "b": _admitted(b, "right")}
-    return {name: (isinstance(x, Prepared) and x._operand) or door.describe(x) for name, x in values.items()}
-
-
-def _details(operands: dict[str, Operand], activation: Activation | None) -> tuple[Any, ...]:
-    return operands["a"].encoded, operands["b"].encoded, activation
+    factors = {"a": _admitted(a, "left"), "b": _admitted(b, "right")}
+    parts = {name: x._parts if isinstance(x, Prepared) else {"": x} for name, x in factors.items()}
+    values = {name + end: part for name in parts for end, part in parts[name].items()}
+    return values, (getattr(a, "_encoded", None), getattr(b, "_encoded", None))
 
 
 def _result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
@@ -162,11 +160,8 @@ def _result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
 
 
 def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activation | None]) -> Recipe:
-    (a, b, bias, out), (*encoded, activation) = (
-        map(dict(given.layouts).get, ("a", "b", "bias", "out")),
-        details,
-    )
-    assert a and b
+    layouts, device, (*encoded, activation) = given.layouts, given.site.device, details
+    a, b, bias, out = layouts["a"], layouts["b"], layouts.get("bias"), layouts.get("out")
     shape, dtype = (
         _result_shape(a.shape, b.shape, bias.shape if bias else ()),
         np.promote_types(a.dtype, b.dtype),
@@ -180,41 +175,34 @@ def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activatio
         fits = broadcast(shape, out.shape) == out.shape and all(
             out.shape[~i] == shape[~i] for i in range(len(matrix))
         )
-        door.check_output(out, given.device, out.shape if fits else shape)
-        if not np.can_cast(
-            own := np.result_type(dtype, 0.5) if activation == "gelu" else dtype, out.dtype, "same_kind"
-        ):
+        door.check_output(out, device, out.shape if fits else shape)
+        own = np.result_type(dtype, 0.5) if activation == "gelu" else dtype
+        if not np.can_cast(own, out.dtype, "same_kind"):
             raise TypeError(f"cannot cast the {own} result to out's {out.dtype}")
     rounding = exact.rounding_type(dtype, None if bias else out, given.settings)
-    written = out or Layout.packed(shape, rounding, given.device)
-    sizes = dict(zip(term_of(len(shape), matrix), shape, strict=True))
-
+    checks, sizes = exact.checks(given, rounding), dict(zip(term_of(len(shape), matrix), shape, strict=True))
+    written = layouts["out"] = out or Layout.packed(shape, rounding, device)
     if not (emulated and EMULATED.issuperset((dtype, rounding)) and written.dtype.kind in "fc"):
         m, n = sizes.pop("m", 1), sizes.pop("n", 1)
-        sources = tuple((name, None) for name, _ in given.layouts if name != "out")
-        whole = Operation(_unemulated, sources, "product" if activation else "out")
-        whole = whole._replace(products=((math.prod(sizes.values()), m, n, a.shape[-1]),))
-        last = Operation(lambda xp, x: recipe.activated(xp, x, activation), (("product", None),), "out")
-        return Recipe((whole, last) if activation else (whole,), {}, rounding)
+        made = math.prod(sizes.values()), m, n, a.shape[-1]
+        names = "a", "b", *["bias"] * bool(bias)
+        whole = unemulated.Whole(_by_library, names, rounding, [made], math.prod(made), activation)  # type: ignore
+        return Recipe(given, (*checks, Step(whole)), rounding)
 
     term = term_of(len(written.shape), matrix)
     batch = [
-        label for label, size in zip(term, written.shape, strict=True) if size != 1 and isinstance(label, int)
+        label for label, size in zip(term, written.shape, strict=True) if size != 1 and type(label) is int
     ]
     added = bias and recipe.stack_of(
         "bias", bias, term[len(term) - len(bias.shape) :], (batch, "m", "n"), sizes
     )
-    target = Target(
-        recipe.stack_of("out", written, term, (batch, "m", "n")), None, added, Epilogue(activation=activation)
-    )
+    result = recipe.stack_of("out", written, term, (batch, "m", "n"))
     stacks = factor_stack("a", a, "left", batch), factor_stack("b", b, "right", batch)
-    left, right = (
-        kept.factor(stack) if kept else Factor(stack) for kept, stack in zip(encoded, stacks, strict=True)
-    )  # type: ignore[union-attr]
-    return Recipe(
-        (Problem(left, right, target, rounding, given.settings, widest=dtype),), {"out": written}, rounding
-    )
+    left, right = (how.factor(x) if how else Factor(x) for how, x in zip(encoded, stacks, strict=True))  # type: ignore
+    target = Target(result, None, added, Epilogue(activation=activation))  # type: ignore[arg-type]
+    problem = Problem(left, right, target, rounding, given.settings, widest=dtype, is_new=not out)
+    return Recipe(given, (*checks, Step(problem, None if out else "out")), rounding)
 
 
-def _unemulated(xp: Any, a: Any, b: Any, *bias: Any) -> Any:
+def _by_library(xp: Any, a: Any, b: Any, *bias: Any) -> Any:
     return sum(bias, door.unpatched(xp, "matmul")(a, b))

@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeAlias, Unpack
 import numpy as np
 
 from ozaki.api import recipe
+from ozaki.api.recipe import Given, Recipe, Step
 from ozaki.arrays import door
-from ozaki.arrays.cupy_arrays import CUPY
-from ozaki.arrays.door import Call
-from ozaki.arrays.library import Operand
+from ozaki.arrays.library import Memory
 from ozaki.core.layout import EMULATED, Layout
 from ozaki.core.settings import Options, Settings, resolve
+from ozaki.core.site import HOST
 from ozaki.core.stack import Stack
 from ozaki.engine import prepared as encoding
 from ozaki.engine.placement import place
@@ -23,14 +23,14 @@ Side: TypeAlias = Literal["left", "right"]
 class Prepared:
     """What `prepare` returns. It has the `shape` and `dtype` of the array it was made from, and a `side`."""
 
-    __slots__ = ("_kept", "_operand", "_settings", "dtype", "shape", "side")
+    __slots__ = ("_encoded", "_parts", "_settings", "dtype", "shape", "side")
     __array_ufunc__ = None  # NumPy would otherwise take this for a scalar object
 
-    def __init__(self, side: Side, settings: Settings, operand: Operand | None, kept: Any) -> None:
-        self._operand = operand  # the snapshot; None if its type is not emulated
-        self._kept = kept  # what holds the encoding, or else the snapshot
-        self._settings, like = settings._replace(workspace=None), operand.layout if operand else kept
-        self.side, self.shape, self.dtype = side, tuple(like.shape), like.dtype
+    def __init__(self, side: Side, settings: Settings, parts: dict[str, Any], encoded: Any = None) -> None:
+        # By the ends of their names among a call's operands: the snapshot; a specimen of the caller's
+        # array, unless the snapshot is one and its type is not emulated; and any tables and planes.
+        self._parts, self._encoded, self._settings = parts, encoded, settings._replace(workspace=None)
+        self.side, self.shape, self.dtype = side, tuple(parts[""].shape), parts[""].dtype
 
     def __repr__(self) -> str:
         return f"<prepared {self.side} operand, shape {self.shape}, {self.dtype}>"
@@ -43,11 +43,17 @@ class Prepared:
 
     def _snapshot(self) -> Any:
         """The values, as the caller's library holds them."""
-        if self._operand is None:
-            return self._kept
-        with Call(self._operand) as call, call.site.operations():
-            copy = call.adopt(call.array(self._operand).copy(), "C")
-        return call.library.deliver(copy)
+        if " like" not in self._parts:
+            return self._parts[""]
+        return recipe.follow(
+            _pose_copy, None, {f"a{end}": part for end, part in self._parts.items()}, Settings()
+        )
+
+
+def _pose_copy(given: Given, _: None) -> Recipe:
+    return Recipe(
+        given, (Step(lambda call: call.write("out", call.read("a").copy())),), given.layouts["a"].dtype
+    )
 
 
 def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
@@ -62,30 +68,31 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
     if not np.shape(x):
         raise ValueError("prepare takes a vector, a matrix or a stack of matrices, not a scalar")
     if door.own_library(Settings(), None, x) not in (None, np):
-        return Prepared(side, settings, None, x.clone() if door.is_tensor(x) else x.copy())
-    given = door.describe(x)
-    shape, dtype = given.layout.shape, given.layout.dtype.newbyteorder("=")
+        return Prepared(side, settings, {"": x.clone() if door.is_tensor(x) else x.copy()})
+    (library, *fields), address, _owner = door.describe(x)
+    given = Layout(*fields)
+    shape, dtype = given.shape, given.dtype.newbyteorder("=")
     if dtype not in EMULATED:
-        with Call(given) as call, call.site.operations():
-            return Prepared(side, settings, None, call.array(given).copy())
+        return Prepared(side, settings, {"": recipe.follow(_pose_copy, None, {"a": x}, Settings())})
 
     batch = [label for label, size in zip(range(2 - len(shape), 0), shape, strict=False) if size != 1]
-    problem = encoding.typical_problem(
-        factor_stack("a", given.layout._replace(dtype=dtype), side, batch), settings
-    )
-    card, order = place(problem).card, "F" if len(shape) == 2 and given.layout.is_packed("F") else "C"
-    with Call(
-        given._replace(library=CUPY, home=card.number) if card and given.home is None else given
-    ) as call:
-        snapshot, kept = call.scratch(Layout.packed(shape, dtype, call.device, order), order), None
-        with call.site.operations():
-            call.site.assign(call.view(snapshot), call.array(given))
-        stack = factor_stack("a", snapshot.layout, side, batch)
-        if settings.method != "native" and (
-            made := encoding.encode(problem, stack, snapshot.address, call.site, card)
-        ):
-            snapshot, kept = snapshot._replace(encoded=made[0], parts=made[1]), made[2]
-    return Prepared(side, settings, snapshot._replace(library=given.library, home=given.home), kept)
+    problem = encoding.typical_problem(factor_stack("a", given._replace(dtype=dtype), side, batch), settings)
+    placement, order = place(problem), "F" if len(shape) == 2 and given.is_packed("F") else "C"
+    device = placement.card and placement.card.number
+    site = (library if device == given.device else door.adapter("cupy_arrays")).site(device)
+    layout, specimen = Layout.packed(shape, dtype, device, order), Layout.packed((1,), dtype, given.device)
+    with site.entered():
+        start, snapshot = site.empty(layout, order)
+        with site.operations():
+            site.assign(
+                snapshot, site.xp.asarray((HOST if given.device is None else site).array(given, address))
+            )
+        parts = {"": snapshot, " like": library.deliver(library.empty(specimen, "C")[1], specimen)}
+        stack = factor_stack("a", layout, side, batch)
+        made = settings.method != "native" and encoding.encode(problem, stack, start, site, placement)
+    for end in (" tables", " planes") if made else ():
+        parts[end] = Memory(made[1].addresses[f"a{end}"], made[1].owners)  # type: ignore[index]
+    return Prepared(side, settings, parts, made[0] if made else None)
 
 
 def term_of(ndim: int, matrix: str) -> list[Any]:

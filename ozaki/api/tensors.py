@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ozaki.api import contraction, network, recipe
+from ozaki.api import contraction, network, recipe, unemulated
 from ozaki.api.contraction import Contraction
 from ozaki.api.subscripts import from_interleaved, parse, spelled_out
 from ozaki.arrays import door, numpy_arrays
@@ -43,7 +43,7 @@ def einsum(
     keywords = scaling, None if dtype is None else np.dtype(dtype), order, casting
     planned = cached(_einsum, subscripts, tuple(map(_shape, operands)), network.hashable(optimize), keywords)
     result = _contract(planned, operands, out, settings, alpha, beta)
-    return door.scalar_if_0d(result) if out is None else result
+    return numpy_arrays.as_numpy_would(result) if out is None else result
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **options: Unpack[Options]) -> Any:
@@ -64,16 +64,16 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Unpack[Options]) -> Any:
 
 def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
     """The sum of products over the last axis of `a` and the last but one of `b`, as `numpy.dot`."""
-    settings, shapes, plain = resolve(options), (_shape(a), _shape(b)), door.are_plain(a, b)
+    settings, shapes, plain = resolve(options), (_shape(a), _shape(b)), door.are_plain(type(a), type(b))
     if hasattr(out, "dtype") and not any(door.library_of(x).namespace for x in (a, b, out)):
-        dtype = np.promote_types(door.describe(a).layout.dtype, door.describe(b).layout.dtype)
+        dtype = np.promote_types(door.describe(a)[0][3], door.describe(b)[0][3])
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
     if not plain and door.own_library(settings, out, a, b) is np:
         return np.dot(a, b)
     axes = ((-1,), (max(len(shapes[1]) - 2, 0),)) if all(shapes) else ((), ())
     result = _contract(cached(_tensordot, *shapes, *axes), (a, b), out, settings)
-    return numpy_arrays.like_subclass(door.scalar_if_0d(result), a, b) if out is None else result
+    return numpy_arrays.as_numpy_would(result, a, b) if out is None else result
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Options]) -> Any:
@@ -85,11 +85,11 @@ def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Optio
     keeps_more = (
         isinstance(a, np.ndarray) or numpy_arrays.NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
     )
-    return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a).value, axes)
+    return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a)[2], axes)
 
 
 def _shape(value: Any) -> Sizes:
-    return tuple(value.shape) if hasattr(value, "shape") else door.describe(value).layout.shape
+    return tuple(value.shape) if hasattr(value, "shape") else door.describe(value)[0][1]
 
 
 def _einsum(
@@ -131,14 +131,13 @@ def _contract(
     alpha: complex = 1,
     beta: complex = 0,
 ) -> Any:
-    out = door.as_output(out)
-    if not door.are_plain(*values, out):
+    named = {str(number): value for number, value in enumerate(values)}
+    if out is not None:
+        named["out"] = out = door.as_output(out)
+    if not door.are_plain(*map(type, named.values())):
         if planned.dtype is None and (library := door.own_library(settings, out, *values)):
-            result = recipe.scaled_sum(planned.by_library(library, *values), alpha, beta, out)
+            result = unemulated.scaled_sum(planned.by_library(library, *values), alpha, beta, out)
             return result if out is None else door.assign(out, result)
         numpy_arrays.check_labels(values, planned.network.labels)
-    operands = {str(number): door.describe(value) for number, value in enumerate(values)}
-    if out is not None:
-        operands["out"] = door.describe(out)
-    result = recipe.follow(contraction.pose, planned, operands, settings, alpha, beta)
-    return result if out is None else door.written(out)
+    result = recipe.follow(contraction.pose, planned, named, settings, alpha, beta)
+    return result if out is None else door.library_of(out).note_write(out) or out

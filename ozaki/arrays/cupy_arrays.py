@@ -1,41 +1,34 @@
-"""CuPy arrays, and other objects with the CUDA array interface."""
+"""CuPy arrays, and other objects with the CUDA array interface. Imported only once there is one."""
 
-from __future__ import annotations
-
-import functools
-import importlib
-import sys
 from typing import Any
 
-from ozaki.arrays.library import Library, Operand
+from ozaki.arrays.library import Description, Library
 from ozaki.core.layout import Device, Layout
-from ozaki.core.site import Site
 
+try:
+    import cupy
 
-@functools.cache
-def gpu_site() -> Any:
-    """The class, whose module imports CuPy."""
-    try:
-        return importlib.import_module("ozaki.cuda.site").GpuSite
-    except ImportError as error:
-        raise ImportError("arrays on a GPU need CuPy: install ozaki[cuda12] or ozaki[cuda13]") from error
+    from ozaki.cuda.site import GpuSite
+except ImportError as error:
+    raise ImportError("arrays on a GPU need CuPy: install ozaki[cuda12] or ozaki[cuda13]") from error
 
 
 class CuPy(Library):
-    def describe(self, value: Any) -> Operand:
-        cupy = gpu_site().xp
-        if not isinstance(value, cupy.ndarray):
-            value = cupy.asarray(value)
-        memory, dtype = value.data, value.dtype
-        layout = Layout(value.shape, value.strides, dtype, memory.device_id, not memory.ptr % dtype.itemsize)
-        return Operand(layout, memory.ptr, value, self, layout.device)
+    def describe(self, value: Any) -> Description:
+        array = value if isinstance(value, cupy.ndarray) else cupy.asarray(value)
+        address, dtype = (memory := array.data).ptr, array.dtype
+        return (
+            (self, array.shape, array.strides, dtype, memory.device_id, not address % dtype.itemsize),
+            address,
+            array,
+        )
 
-    def empty(self, layout: Layout, order: str) -> Operand:
-        array = sys.modules["cupy"].empty(layout.shape, layout.dtype, order)
-        return Operand(layout, array.data.ptr, array, self, layout.device)
+    def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
+        array = cupy.ndarray(layout.shape, layout.dtype, order=order)
+        return array.data.ptr, array
 
-    def site(self, device: Device) -> Site:
-        return gpu_site()(device)
+    def site(self, device: Device, **others: Any) -> GpuSite:
+        return GpuSite(device, **others)
 
 
-CUPY = CuPy()
+LIBRARY = CuPy()

@@ -1,23 +1,21 @@
 """What the rest of ozaki needs from an array library."""
 
-from __future__ import annotations
-
 import abc
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ozaki.core.layout import Device, Layout
-from ozaki.core.site import HOST, Site
-from ozaki.engine.prepared import Encoded
+from ozaki.core.site import Site
+
+# The library and the fields of a Layout; the address; and what keeps the memory, which is a NumPy or CuPy
+# array unless it is a tensor. They are plain tuples because every call makes them.
+Description: TypeAlias = tuple[tuple[Any, ...], int, Any]
 
 
-class Operand(NamedTuple):
-    layout: Layout
+class Memory(NamedTuple):
+    """Bytes that stand among the operands only for their address."""
+
     address: int
-    value: Any  # keeps the memory; a NumPy or CuPy array, unless the library is PyTorch
-    library: Library
-    home: Device  # where results go: the layout's device, unless a host array was prepared on a GPU
-    encoded: Encoded | None = None
-    parts: tuple[tuple[str, int], ...] = ()  # the addresses of what is encoded, by the ends of their names
+    owner: Any
 
 
 class Library(abc.ABC):
@@ -25,19 +23,19 @@ class Library(abc.ABC):
     row_major = False  # whether it has no other order
 
     @abc.abstractmethod
-    def describe(self, value: Any) -> Operand:
+    def describe(self, value: Any) -> Description:
         """Or an error that names what about the value would be lost."""
 
     @abc.abstractmethod
-    def empty(self, layout: Layout, order: str) -> Operand:
-        """A new array from this library's allocator, for a layout that is packed in this order."""
+    def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
+        """A new array from this library's allocator, packed in this order, after its address."""
 
     def site(self, device: Device) -> Site:
-        return HOST
+        return Site()
 
-    def deliver(self, result: Operand) -> Any:
+    def deliver(self, array: Any, layout: Layout) -> Any:
         """What the caller gets for an array from `empty`."""
-        return result.value
+        return array
 
     def has_own_arithmetic(self, value: Any) -> bool:
         """Whether the library leaves products to the value's class, as for one with units."""

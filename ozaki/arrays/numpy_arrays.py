@@ -7,25 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from ozaki.arrays.library import Library, Operand
+from ozaki.arrays.library import Description, Library
 from ozaki.core.layout import Layout
 
 _JUST_VALUES = ("pandas", "dask")  # once `check_labels` has passed
 
 
 class NumPy(Library):
-    def describe(self, value: Any) -> Operand:
+    def describe(self, value: Any) -> Description:
         array = value if type(value) is np.ndarray else _as_array(value)
         if array.dtype.kind not in "fciubOm":
             raise TypeError(f"an operand must hold numbers, not {array.dtype}")
-        layout = Layout(array.shape, array.strides, array.dtype, None, array.flags.aligned)
-        return Operand(layout, array.ctypes.data, array, self, None)
+        return (
+            (self, array.shape, array.strides, array.dtype, None, array.flags.aligned),
+            array.ctypes.data,
+            array,
+        )
 
-    def empty(self, layout: Layout, order: Any) -> Operand:
-        array = np.empty(layout.shape, layout.dtype, order)
-        return Operand(layout, array.ctypes.data, array, self, None)
+    def empty(self, layout: Layout, order: Any) -> tuple[int, Any]:
+        return (array := np.empty(layout.shape, layout.dtype, order)).ctypes.data, array
+
+    def refusal_to_write(self, value: Any) -> str | None:
+        return None if np.asarray(value).flags.writeable else "it is read-only"
 
     def has_own_arithmetic(self, value: Any) -> bool:
+        if type(value) is np.ndarray:
+            return False
         hooks = "__array_ufunc__", "__array_function__"
         overrides = any(
             getattr(type(value), hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks
@@ -80,8 +87,10 @@ def check_labels(values: Iterable[Any], terms: Iterable[Sequence[Hashable]], str
                 )
 
 
-def like_subclass(result: Any, *values: Any) -> Any:
-    """The result as the foremost subclass of ndarray among the values, as NumPy's `matmul` gives it."""
+def as_numpy_would(result: Any, *values: Any) -> Any:
+    """The result as a scalar, or as the foremost subclass of ndarray among the values."""
+    if type(result) is np.ndarray and not result.ndim:
+        return result[()]
     subclasses = [
         value for value in values if isinstance(value, np.ndarray) and type(value) is not np.ndarray
     ]

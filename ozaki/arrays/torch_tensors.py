@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any
 
@@ -10,10 +9,10 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from ozaki.arrays.cupy_arrays import gpu_site
-from ozaki.arrays.library import Library, Operand
+from ozaki.arrays import door
+from ozaki.arrays.library import Description, Library
 from ozaki.core.layout import Device, Layout
-from ozaki.core.site import HOST, Site
+from ozaki.core.site import Site
 
 _NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int32 int64"
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
@@ -23,7 +22,7 @@ _FROM_NUMPY = {theirs: ours for ours, theirs in _TO_NUMPY.items()}
 class Torch(Library):
     namespace = "torch"
 
-    def describe(self, value: Any) -> Operand:
+    def describe(self, value: Any) -> Description:
         check_plain(value)
         if value.requires_grad and torch.is_grad_enabled():
             raise ValueError(
@@ -34,24 +33,30 @@ class Torch(Library):
             raise TypeError(f"a tensor of type {value.dtype} cannot be used in this call: cast it")
         if value.is_conj() or value.is_neg():  # the one case in which a tensor is copied
             value = value.resolve_conj().resolve_neg()
-        address, device = value.data_ptr(), value.get_device() if value.is_cuda else None
-        strides = tuple([stride * dtype.itemsize for stride in value.stride()])
-        layout = Layout(tuple(value.shape), strides, dtype, device, not address % dtype.itemsize)
-        return Operand(layout, address, value, self, device)
+        address, device, size = (
+            value.data_ptr(),
+            value.get_device() if value.is_cuda else None,
+            dtype.itemsize,
+        )
+        strides = tuple([stride * size for stride in value.stride()])
+        return (self, tuple(value.shape), strides, dtype, device, not address % size), address, value
 
-    def empty(self, layout: Layout, order: str) -> Operand:
+    def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
         if layout.dtype not in _FROM_NUMPY:
             raise TypeError(f"the result is {layout.dtype}, which PyTorch cannot hold")
         strides = [stride // layout.dtype.itemsize for stride in layout.strides]
         device = "cpu" if layout.device is None else layout.device
         tensor = torch.empty_strided(layout.shape, strides, dtype=_FROM_NUMPY[layout.dtype], device=device)
-        return Operand(layout, tensor.data_ptr(), tensor, self, layout.device)
+        return tensor.data_ptr(), tensor
 
     def site(self, device: Device) -> Site:
         if device is None:
-            return HOST
-        return gpu_site()(
-            device, torch.cuda.current_stream(device).cuda_stream, functools.partial(_allocate, device)
+            return Site()
+        return door.adapter("cupy_arrays").site(  # type: ignore[call-arg]
+            device,
+            stream=lambda: torch.cuda.current_stream(device).cuda_stream,
+            allocator=lambda size: self.empty(Layout((size,), (1,), np.dtype("B"), device), "C"),
+            blas_handle=torch.cuda.current_blas_handle,
         )
 
     def has_own_arithmetic(self, value: Any) -> bool:
@@ -67,12 +72,7 @@ class Torch(Library):
         torch.autograd.graph.increment_version(value)  # or a backward pass would use the new values
 
 
-TORCH = Torch()
-
-
-def _allocate(device: int, size: int) -> tuple[Any, int]:
-    tensor = torch.empty(size, dtype=torch.uint8, device=device)
-    return tensor, tensor.data_ptr()
+LIBRARY = Torch()
 
 
 def check_plain(tensor: Any) -> None:
@@ -84,7 +84,7 @@ def check_plain(tensor: Any) -> None:
         raise TypeError(
             f"a tensor is sparse or nested ({tensor.layout}): make it dense, or use PyTorch's product"
         )
-    if TORCH.has_own_arithmetic(tensor):
+    if LIBRARY.has_own_arithmetic(tensor):
         raise TypeError(f"a {type(tensor).__name__} has arithmetic of its own, which this call would lose")
     if not (tensor.is_cuda or tensor.is_cpu):
         raise TypeError(f"a tensor is on the device {tensor.device}, but ozaki runs on CPUs and CUDA GPUs")

@@ -21,6 +21,7 @@ from ozaki.core.layout import Array, on_gpu
 Accuracy: TypeAlias = Literal["entrywise", "normwise", "exact"] | int
 Method: TypeAlias = Literal["auto", "ozaki2", "ozaki1", "native"]
 Fallback: TypeAlias = Literal["native", "warn", "raise"]
+_Layer: TypeAlias = tuple[tuple[str, Any], ...]  # options and their values; later ones win
 
 FEWEST_BITS, MOST_BITS = 8, 106
 ALIGNMENT = 512  # of scratch memory: that of CuPy's pool, so that the count is the pool's own
@@ -78,10 +79,18 @@ def _consistent(chosen: Mapping[str, Any]) -> Settings:
 
 def resolve(keywords: Mapping[str, Any]) -> Settings:
     """The settings of a call that was given `keywords`."""
-    chosen = {**_from_environment(_environment_state()), **_process_options, **_scoped_options.get()}
-    if keywords:
-        chosen.update(_checked(keywords))
-    return _consistent(chosen) if chosen else _DEFAULTS
+    layers = tuple(map(_variable, _RAW_VARIABLES)), _process_options, _scoped_options.get()
+    if "workspace" not in keywords:  # or the cache might keep a buffer alive
+        try:
+            return _resolved(*layers, **keywords)
+        except TypeError:  # an option of a block is one
+            pass
+    return _resolved.__wrapped__(*layers, **keywords)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _resolved(environment: tuple[Any, ...], process: _Layer, scoped: _Layer, /, **keywords: Any) -> Settings:
+    return _consistent(_from_environment(environment) | dict(process + scoped) | _checked(keywords))
 
 
 @contextmanager
@@ -93,7 +102,7 @@ def options(**options: Unpack[Options]) -> Iterator[None]:
     """
     checked = _checked(options)
     _consistent(checked)  # a contradiction is reported where it was written
-    token = _scoped_options.set({**_scoped_options.get(), **checked})
+    token = _scoped_options.set((*_scoped_options.get(), *checked.items()))
     # A block never left is collected in some other context, or at shutdown, when globals are gone.
     in_any_context = suppress(ValueError)
     try:
@@ -125,12 +134,9 @@ def process_wide(keywords: Mapping[str, Any]) -> Iterator[None]:
             _merge_process_layers()
 
 
-# These dictionaries are replaced, never changed, so that `resolve` needs no lock.
-_scoped_options: ContextVar[Mapping[str, Any]] = ContextVar("ozaki_options", default={})  # noqa: B039
-_process_options: Mapping[str, Any] = {}
-
+_scoped_options: ContextVar[_Layer] = ContextVar("ozaki_options", default=())
+_process_options: _Layer = ()
 _process_layers: dict[object, Mapping[str, Any]] = {}
-_DEFAULTS = Settings()
 
 # Guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
 process_lock = threading.RLock()
@@ -142,7 +148,7 @@ if hasattr(os, "register_at_fork"):
 
 def _merge_process_layers() -> None:
     global _process_options
-    _process_options = {name: value for layer in _process_layers.values() for name, value in layer.items()}
+    _process_options = tuple(item for layer in _process_layers.values() for item in layer.items())
 
 
 class _Refused(Exception):
@@ -248,18 +254,13 @@ def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _VARIABLES = tuple(f"OZAKI_{name.upper()}" for name in _RULES)
-_RAW_VARIABLES = tuple(map(os.fsencode, _VARIABLES)) if os.supports_bytes_environ else _VARIABLES
+# os.environ raises and catches a KeyError for each unset name, which would cost more than the rest of a
+# small call. The dictionary under it does not.
+_RAW_VARIABLES = tuple(map(os.environ.encodekey, _VARIABLES))
+_variable = os.environ._data.get  # type: ignore[attr-defined]
 
 
-def _environment_state() -> tuple[str | bytes | None, ...]:
-    # os.environ raises and catches a KeyError for each unset name, which would cost more than the rest
-    # of a small call. The dictionary under it, where there is one, does not.
-    raw = getattr(os.environ, "_data", None)
-    return tuple(map(os.environ.get, _VARIABLES) if raw is None else map(raw.get, _RAW_VARIABLES))
-
-
-@functools.lru_cache(maxsize=16)
-def _from_environment(state: tuple[str | bytes | None, ...]) -> Mapping[str, Any]:
+def _from_environment(state: tuple[str | bytes | None, ...]) -> dict[str, Any]:
     chosen = {}
     for name, variable, raw in zip(_RULES, _VARIABLES, state, strict=True):
         text = os.fsdecode(raw or "").strip()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core.layout import Layout, sizes_of
-from ozaki.core.site import Frame, host_array
+from ozaki.core.site import HOST, Frame
 from ozaki.core.stack import Triangle, View, Window
 
 
@@ -17,7 +17,7 @@ def array_of(view: View, frame: Frame) -> tuple[NDArray[Any], Any]:
     stack, window = view
     groups = stack.groups
     axes = sum(groups, ())
-    array = host_array(
+    array = HOST.array(
         Layout(sizes_of(axes), tuple(step for _, step in axes), stack.dtype, None), frame[stack.at]
     )
     if len(axes) == 3:

@@ -9,20 +9,23 @@ from numpy.typing import NDArray
 from scipy.linalg.blas import cherk, zherk  # bound now, before ozaki.patch can replace them
 
 from ozaki.core import epilogue
-from ozaki.core.site import Action, Frame, host_array
+from ozaki.core.site import Action, Bytes, Frame
 from ozaki.core.steps import Blas
 from ozaki.core.windows import in_triangle
 
 
 def link(step: Blas) -> Action:
     stacks, dtype = (step.left, step.right.transposed(), step.out), step.out.dtype
-    arrays = [(stack.layout, stack.at, -stack.layout.reach.start) for stack in stacks]
+    arrays = [(*stack.layout[:3], stack.at, stack.layout.reach.start) for stack in stacks]
     direct = [
         stack.dtype == dtype and not stack.conjugate and _suits_blas(*stack.layout[:3]) for stack in stacks
     ]
 
     def multiply(frame: Frame) -> None:
-        a, b, out = [host_array(layout, frame[at], below) for layout, at, below in arrays]
+        a, b, out = [
+            np.ndarray(shape, own, Bytes.from_address(frame.addresses[name] + offset + low), -low, strides)
+            for shape, strides, own, (name, offset), low in arrays
+        ]
         a = a if direct[0] else _converted(a, dtype, step.left.conjugate)
         b = b if direct[1] else _converted(b, dtype, step.right.conjugate)
         if frame.alpha == 1 and frame.beta == 0 and not step.triangle:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ozaki.core import windows
 from ozaki.core.job import Levels
 from ozaki.core.layout import Layout
-from ozaki.core.site import Frame, host_array
+from ozaki.core.site import HOST, Frame
 from ozaki.core.stack import View, Window
 from ozaki.core.steps import Panel, Table
 from ozaki.planning.rows import ROW
@@ -49,7 +49,7 @@ def shifts(panel: Panel, frame: Frame) -> NDArray[np.int32] | int:
 
 def records(table: Table, window: Window, frame: Frame, dtype: np.dtype[Any] = ROW) -> NDArray[Any]:
     strides = table.pitch * dtype.itemsize, dtype.itemsize
-    return host_array(Layout(window.shape[:2], strides, dtype, None), frame[table.first])
+    return HOST.array(Layout(window.shape[:2], strides, dtype, None), frame[table.first])
 
 
 def levels(stored: Levels, out: Window, frame: Frame) -> NDArray[np.uint8]:

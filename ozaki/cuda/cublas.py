@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 import struct
-import sys
 import threading
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,10 @@ _SIGNATURES = {
     "syrk_v2_64": "piillpplppl",
     "herk_v2_64": "piillpplppl",
 }
-_MATH_MODE = 0
+_PEDANTIC_MATH = 2
+HANDLE_BYTES = 2**28  # more than a handle takes
+
+_handles: dict[int, tuple[Any, threading.Lock]] = {}  # by device; threads take turns with each
 
 
 class Matrices(NamedTuple):
@@ -77,61 +81,53 @@ def _routine(name: str, dtype: str = "") -> Any:
     return routine
 
 
-@functools.cache
-def _handle(device: int) -> tuple[int | None, threading.Lock]:
-    """Threads take turns with it. The device must be current."""
+def _handle(site: Any) -> tuple[Any, threading.Lock]:
+    """Ours; or on a card too full to make one, that of the array library, if it has the same cuBLAS."""
     handle = ctypes.c_void_p()
-    if _routine("Create_v2")(ctypes.byref(handle)):
-        # A handle needs a few megabytes, and an array library's cache may hold them all.
-        sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
-        if "torch" in sys.modules:
-            sys.modules["torch"].cuda.empty_cache()
-        if status := _routine("Create_v2")(ctypes.byref(handle)):
-            raise OutOfMemory(f"cuBLAS does not start (status {status}); the GPU may have no memory left")
-    _routine("SetMathMode")(handle, _MATH_MODE)
-    return handle.value, threading.Lock()
+    if site.free() - site.pool.free_bytes() > HANDLE_BYTES and not _routine("Create_v2")(
+        ctypes.byref(handle)
+    ):
+        _routine("SetMathMode")(handle, _PEDANTIC_MATH)  # the one mode that no variable turns into emulation
+        return _handles.setdefault(site.device, (handle.value, threading.Lock()))
+    if len(set(re.findall(r"/\S*libcublas\.so\S*", Path("/proc/self/maps").read_text(errors="replace")))) > 1:
+        raise OutOfMemory("the GPU has too little memory free to start cuBLAS")
+    return site.blas_handle(), threading.Lock()
 
 
-def link(step: Blas, device: int) -> Action:
+def link(step: Blas) -> Action:
     """cuBLAS is column-major, so it is asked for outᵀ = right · leftᵀ."""
     left, right, out, triangle, hermitian = step
     batch, (count, m, n), k = out.batch_shape, out.whole.shape, left.columns
     a, c = matrices(right, batch, natural=False), matrices(out, batch, natural=True)
     b = a if triangle else matrices(left, batch, natural=True)
     assert a and b and c
-    if triangle:
-        name, start = "herk_v2_64" if hermitian else "syrk_v2_64", (triangle == "lower", a.operation, m, k)
-    else:
-        name, start = (
-            "gemmStridedBatched_64" if count > 1 else "gemm_v2_64",
-            (a.operation, b.operation, n, m, k),
-        )  # type: ignore[assignment]
-    a_steps, b_steps, c_steps = (each[1 : 2 + (count > 1)] for each in (a, b, c))
-    end = (*c_steps, count) if count > 1 else c_steps
-    routine, set_stream, (handle, lock) = (
-        _routine(name, out.dtype.char),
-        _routine("SetStream_v2"),
-        _handle(device),
+    name = (
+        ("herk_v2" if hermitian else "syrk_v2")
+        if triangle
+        else "gemmStridedBatched"
+        if count > 1
+        else "gemm_v2"
     )
-    scalar = _single if out.dtype.char in "fF" else _double
+    start = (triangle == "lower", a.operation, m, k) if triangle else (a.operation, b.operation, n, m, k)
+    a_steps, b_steps, c_steps = a[1:], b[1:], (*c[1:], count)
+    if count == 1:
+        a_steps, b_steps, c_steps = a_steps[:1], b_steps[:1], c_steps[:1]  # type: ignore[assignment]
+    routine, set_stream = _routine(f"{name}_64", out.dtype.char), _routine("SetStream_v2")
+    (a_name, a_offset), (b_name, b_offset), (c_name, c_offset) = right.at, left.at, out.at
+    # Routines that take a real scalar read the first half.
+    scalar = (
+        struct.Struct("2d").pack if out.dtype.char in "dD" else lambda *parts: np.float32(parts).tobytes()
+    )
 
     def multiply(frame: Frame) -> None:
-        second = () if triangle else (frame[left.at], *b_steps)
-        alpha, beta, a_at, c_at = scalar(frame.alpha), scalar(frame.beta), frame[right.at], frame[out.at]
+        site, at, alpha, beta = frame.site, frame.addresses, frame.alpha, frame.beta
+        handle, lock = _handles.get(site.device) or _handle(site)
+        first = handle, *start, scalar(alpha.real, alpha.imag), at[a_name] + a_offset, *a_steps
+        second = () if triangle else (at[b_name] + b_offset, *b_steps)
         with lock:
-            status = set_stream(handle, frame.site.stream) or routine(
-                handle, *start, alpha, a_at, *a_steps, *second, beta, c_at, *end
-            )
+            set_stream(handle, site.stream())
+            status = routine(*first, *second, scalar(beta.real, beta.imag), at[c_name] + c_offset, *c_steps)
         if status:
             raise RuntimeError(f"cuBLAS's {name} failed with status {status}")
 
     return multiply
-
-
-def _double(value: complex) -> bytes:
-    """Routines that take a real scalar read the first half."""
-    return struct.pack("2d", value.real, value.imag)
-
-
-def _single(value: complex) -> bytes:
-    return np.complex64(value).tobytes()

@@ -25,7 +25,8 @@ from ozaki.core.stack import Address
 from ozaki.core.steps import Fetch, Release, Send
 from ozaki.planning.dispatch import HOST_CORES
 
-SMALLEST_PARCEL, LARGEST_PARCEL = 2**19, 2**22
+PARCEL = 2**22
+LARGEST_DIRECT = 2**24  # up to this, the driver's own copy takes less than waking the threads
 THREADS = min(HOST_CORES, 16)
 
 _threads = ThreadPoolExecutor(THREADS, "ozaki-copy")
@@ -33,7 +34,7 @@ _thread = threading.local()
 
 
 def release(step: Release, frame: Frame) -> None:
-    frame.marks[step.slot] = frame.site.record(cupy.cuda.Event(disable_timing=True))
+    frame.marks = (frame.marks or {}) | {step.slot: frame.site.record()}
 
 
 def send(step: Send, frame: Frame) -> None:
@@ -42,7 +43,7 @@ def send(step: Send, frame: Frame) -> None:
     if array.size == 1:  # as a kernel's argument, so that a graph can hold it
         with site.operations():
             site.array(Layout((), (), array.dtype, site.device), frame[step.target]).fill(array.item())
-    elif array.nbytes <= SMALLEST_PARCEL:
+    elif array.nbytes <= LARGEST_DIRECT:
         site.upload(frame[step.target], array)
     else:
         _in_parcels(array, step.target, frame, runtime.memcpyHostToDevice)
@@ -52,27 +53,28 @@ def fetch(step: Fetch, frame: Frame) -> None:
     array, index = windows.array_of(step.target, frame)
     direct = index is ... and step.triangle is None
     values = array if direct else np.empty(step.target.window.shape, array.dtype)
-    _in_parcels(values, step.source, frame, runtime.memcpyDeviceToHost)
+    if values.nbytes <= LARGEST_DIRECT and values.flags.c_contiguous:
+        frame.site.download(frame[step.source], None, (), values)
+    else:
+        _in_parcels(values, step.source, frame, runtime.memcpyDeviceToHost)
     if not direct:
         windows.write(step.target, frame, values, windows.in_triangle(step.target.window, step.triangle))
 
 
 def _in_parcels(array: NDArray[Any], at: Address, frame: Frame, direction: int) -> None:
     """Returns when all have landed, so no later step need wait."""
-    site = frame.site
-    site.check_may_wait()
-    (frame.marks.pop(at, None) or site.record(cupy.cuda.Event(disable_timing=True))).synchronize()
-    parcels = list(_runs(array, min(max(array.nbytes // THREADS, SMALLEST_PARCEL), LARGEST_PARCEL)))
+    frame.site.uncaptured_stream()
+    ((frame.marks or {}).pop(at, None) or frame.site.record()).synchronize()
+    parcels = list(_runs(array, PARCEL))
     addresses = itertools.accumulate((parcel.nbytes for parcel in parcels), initial=frame[at])
-    move = functools.partial(_move, site.device, direction)
-    list((_threads.map if len(parcels) > 1 else map)(move, parcels, addresses))  # type: ignore[operator]
+    list(_threads.map(functools.partial(_move, frame.site.device, direction), parcels, addresses))
 
 
 def _move(device: int, direction: int, parcel: NDArray[Any], address: int) -> None:
     lanes: dict[Any, Any] = vars(_thread)
     runtime.setDevice(device)
     if device not in lanes:
-        lanes[device] = cupy.cuda.alloc_pinned_memory(LARGEST_PARCEL), cupy.cuda.Stream(non_blocking=True)
+        lanes[device] = cupy.cuda.alloc_pinned_memory(PARCEL), cupy.cuda.Stream(non_blocking=True)
     memory, stream = lanes[device]
     pinned = np.frombuffer(memory, parcel.dtype, parcel.size).reshape(parcel.shape)
     if direction == runtime.memcpyHostToDevice:

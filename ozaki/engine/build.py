@@ -13,7 +13,7 @@ from ozaki.engine.native import native_steps
 from ozaki.engine.placement import Placement, method_for
 from ozaki.engine.problem import Problem
 from ozaki.engine.program import SCRATCH, Draft, Program, Region
-from ozaki.engine.run import too_small, usual_room
+from ozaki.engine.run import too_small
 from ozaki.engine.transit import TABLES, Arrival, table
 from ozaki.planning import budgets, tiling, verdict
 from ozaki.planning.dispatch import Card
@@ -34,6 +34,7 @@ class Setup:
 
     problem: Problem
     card: Card | None
+    usual_room: int
     job: Job
     target: Target
     departure: tuple[Step, ...]  # once the target is complete
@@ -60,7 +61,7 @@ def first(
         check_size(problem.job.shape)
     arrival = Arrival(problem, draft, overlaps, captured)
     job, target = arrival.job, arrival.target
-    setup = Setup(problem, card, job, target, arrival.departure, reason)
+    setup = Setup(problem, card, place.room, job, target, arrival.departure, reason)
     if method == "native":
         # The caller may want to hear first that a scheme will not run. A group is never native as one.
         later = problem.is_group or (problem.multiplies and settings.method not in ("auto", "native"))
@@ -136,7 +137,7 @@ def emulated(
     chosen = emulation.cut(draft, job, list(product.uses.values()))
     if (
         race
-        and room < usual_room(setup.card)
+        and room < setup.usual_room
         and race.is_lost(budget.scheme, 0, chosen.slowdown(product.uses["product"]))
     ):
         where = (

@@ -11,7 +11,7 @@ from ozaki import report
 from ozaki.core.cache import cached
 from ozaki.core.job import Factor, Target
 from ozaki.core.layout import Sizes
-from ozaki.core.site import OutOfMemory, Site
+from ozaki.core.site import OutOfMemory
 from ozaki.engine import product
 from ozaki.engine.problem import Problem
 from ozaki.engine.transit import is_reachable
@@ -20,7 +20,7 @@ from ozaki.report import Report
 Member: TypeAlias = tuple[Problem, dict[str, int]]  # of two matrices into a new one, with its addresses
 
 
-def multiply(members: list[Member], site: Site, workspace: Any) -> None:
+def multiply(members: list[Member], site: Any, workspace: Any) -> None:
     """`product.multiply` for each member. Reports come in the same order."""
     classes, done = defaultdict(list), dict[int, Report]()
     for index, (problem, _) in enumerate(members):
@@ -55,10 +55,12 @@ def _padded(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
         )
         for stack, rows, columns in zip(like.stacks, (m, n, m), (k, k, n), strict=True)
     )
-    return Problem(Factor(left), Factor(right), Target(out), out.dtype, like.settings, least_k=least_k)
+    return Problem(
+        Factor(left), Factor(right), Target(out), out.dtype, like.settings, least_k=least_k, is_new=True
+    )
 
 
-def _together(members: list[Member], site: Site, workspace: Any) -> list[Report]:
+def _together(members: list[Member], site: Any, workspace: Any) -> list[Report]:
     """Their reports; or none, with nothing written, if they are better computed one by one."""
     sizes, names = [problem.sizes for problem, _ in members], ("a", "b", "out")
     problem = cached(
@@ -70,7 +72,7 @@ def _together(members: list[Member], site: Site, workspace: Any) -> list[Report]
     tables = np.array(
         [[(at[name], *cached(_member, each)[i]) for each, at in members] for i, name in enumerate(names)]
     )
-    _owner, start = site.allocate(tables.nbytes)
+    start, _owner = site.allocate(tables.nbytes)
     site.upload(start, tables)
     addresses = {name: start + number * tables[0].nbytes for number, name in enumerate(names)}
     whole = product.multiply(problem, site, addresses, workspace)

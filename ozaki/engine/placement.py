@@ -1,33 +1,45 @@
 """Which device computes a product, and by which method it first tries."""
 
-from typing import NamedTuple
+import functools
+from dataclasses import dataclass
 
+from ozaki.core.cache import cached
 from ozaki.cuda import availability
 from ozaki.engine.problem import Problem
 from ozaki.planning import dispatch
 
+HOST_ROOM = 2**29
 
-class Placement(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Placement:
     card: dispatch.Card | None
     why: str = ""  # for the CPU
     obstacle: str | None = None  # what keeps this call from emulating
 
+    @functools.cached_property
+    def room(self) -> int:
+        """The most scratch to take when there is no cap."""
+        return self.card.memory // 3 if self.card else HOST_ROOM
+
 
 def place(problem: Problem) -> Placement:
-    """Device arrays decide; for host arrays the `device` option does."""
-    if problem.device is not None:
-        return Placement(availability.card(problem.device))
-    if (device := problem.settings.device) == "cpu":
-        return Placement(None, 'device="cpu"')
-    if device != "auto":
-        return Placement(availability.card(int(device.partition(":")[2] or availability.current())))
-    if problem.may_gain_by_a_gpu:
-        if missing := availability.missing():
-            return Placement(None, missing)
+    """Device arrays decide; for host arrays the `device` option does, and the current GPU."""
+    device, why = problem.settings.device, "copies to a GPU would cost more than it saves"
+    if problem.device is not None or ":" in device:
+        number = int(device[5:]) if problem.device is None else problem.device
+        problem.placement = cached(Placement, availability.card(number))
+    elif device == "cpu" or (device == "auto" and not problem.may_gain_by_a_gpu):
+        problem.placement = cached(Placement, None, 'device="cpu"' if device == "cpu" else why)
+    elif device == "auto" and (missing := availability.missing()):
+        problem.placement = cached(Placement, None, missing)
+    else:
         card, emulated = availability.card(availability.current()), problem.must_emulate
-        if not (emulated and card.obstacle) and dispatch.worth_a_gpu(card.profile, problem.work, emulated):
-            return Placement(card)
-    return Placement(None, "copies to a GPU would cost more than it saves")
+        gains = not (emulated and card.obstacle) and cached(
+            dispatch.worth_a_gpu, card.profile, problem.work, emulated
+        )
+        return cached(Placement, card) if gains or device == "cuda" else cached(Placement, None, why)
+    return problem.placement
 
 
 def method_for(problem: Problem, placement: Placement) -> tuple[str, str]:

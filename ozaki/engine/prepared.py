@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ozaki.core.job import Factor, Planes, Target
 from ozaki.core.settings import Settings
 from ozaki.core.site import KernelError, OutOfMemory, Site
 from ozaki.core.stack import Address, Stack
 from ozaki.engine import build
+from ozaki.engine.placement import Placement
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
 from ozaki.planning import budgets, tiling
-from ozaki.planning.dispatch import Card
 from ozaki.planning.proof import Promise
 from ozaki.planning.rows import Summary
 from ozaki.schemes.scheme import Budget
@@ -41,13 +41,13 @@ def typical_problem(stack: Stack, settings: Settings) -> Problem:
 
 
 def encode(
-    problem: Problem, stack: Stack, address: int, site: Site, card: Card | None
-) -> tuple[Any, ...] | None:
-    """The `Encoded`, the addresses of its parts, and what keeps them; None where products will be native."""
+    problem: Problem, stack: Stack, address: int, site: Site, place: Placement
+) -> tuple[Encoded, Run] | None:
+    """The run keeps the tables and planes. None where products will be native."""
+    card, run, settings, k = place.card, Run(site, place, {"a": address}), problem.settings, stack.columns
     if not problem.multiplies or (card.obstacle if card else not problem.must_emulate):
         return None
     build.check_size(problem.job.shape)
-    run, settings, k = Run(site, card, {"a": address}), problem.settings, stack.columns
     method = "ozaki2" if settings.method == "auto" else settings.method
     job = problem.job._replace(left=Factor(stack), right=Factor(stack), triangle="upper")  # so measured once
     try:
@@ -64,4 +64,4 @@ def encode(
         if problem.must_emulate:
             raise
         return None
-    return encoded, tuple((part, run.addresses[f"a {part}"]) for part in ("tables", "planes")), run.owners
+    return encoded, run

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,13 +25,12 @@ class Scalars(NamedTuple):
     fused: bool = False  # they belong inside the exact product's one rounding
 
     @staticmethod
-    def of(alpha: complex, beta: complex, settings: Settings) -> Scalars:
-        fused = (
-            settings.accuracy == "exact"
-            and (alpha != 1 or beta != 0)
-            and all(not x.imag and abs(math.frexp(x.real)[0]) in (0, 0.5) for x in (alpha, beta))
+    def kinds(alpha: complex, beta: complex, settings: Settings) -> tuple[bool, ...]:
+        """The fields, for a pair other than 1 and 0."""
+        fused = settings.accuracy == "exact" and all(
+            not x.imag and abs(math.frexp(x.real)[0]) in (0, 0.5) for x in (alpha, beta)
         )
-        return Scalars(alpha != 0, alpha != 1, beta != 0, fused)
+        return alpha != 0, alpha != 1, beta != 0, fused
 
     def epilogue(self, hermitian: bool = False) -> Epilogue:
         return Epilogue(self.scaled, self.fused, None, hermitian)
@@ -45,6 +44,8 @@ class Problem:
     which the calling function makes a result when it is given no `out`.
     """
 
+    placement: Any = None  # once it is known, unless it follows the current GPU
+
     def __init__(
         self,
         left: Factor,
@@ -57,6 +58,7 @@ class Problem:
         column_major: bool = False,
         widest: DType | None = None,
         least_k: int | None = None,  # below k only in a group of products
+        is_new: bool = False,  # whether `out` is, and so overlaps nothing
     ) -> None:
         self.sizes = left.stack.rows, right.stack.rows, left.stack.columns  # as the caller has them
         self.types = _factor_types(left, right, dtype, widest or dtype, settings, triangle)
@@ -93,7 +95,7 @@ class Problem:
         self.hazards = tuple(
             (stack.at.name, meeting(stack.layout.reach, out.layout.reach))
             for stack in self.stacks
-            if stack.at != out.at and stack.device == out.device and not stack.ragged
+            if stack.at != out.at and stack.device == out.device and not is_new
         )
 
 
@@ -110,7 +112,7 @@ def _factor_types(
 
     types = [read_as(left.stack.dtype), read_as(right.stack.dtype)]
     if dtype.kind == "c" and not any(each.kind == "c" for each in types):
-        # A product is complex only if a factor is. The conversion falls on one that is small and not prepared.
+        # A product is complex only if a factor is. The cast falls on one that is small and not prepared.
         costs = [(side.rows is not None, side.stack.layout.size) for side in (left, right)]
         for side in (0, 1) if triangle else (costs.index(min(costs)),):
             types[side] = np.result_type(types[side], dtype)

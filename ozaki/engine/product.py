@@ -1,11 +1,13 @@
 """The one product routine behind every public function: place it, run its programs, report it."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ozaki.core.cache import cached
 from ozaki.core.layout import meeting
-from ozaki.core.site import HOST, KernelError, OutOfMemory, Site
+from ozaki.core.site import KernelError, OutOfMemory, Site
 from ozaki.engine import adp, build, outcomes
 from ozaki.engine.build import Setup
 from ozaki.engine.placement import Placement, place
@@ -15,6 +17,8 @@ from ozaki.planning import budgets
 from ozaki.planning.rows import Summary
 from ozaki.planning.search import Native, Plan
 from ozaki.report import Report
+
+LEAST_FREE = 2**28  # with less, host arrays would cross to the GPU in pieces too small to gain
 
 
 def multiply(
@@ -31,62 +35,77 @@ def multiply(
 
     With `dry` the factors are measured and the proof is made, but nothing is multiplied.
     """
-    placement = place(problem)
+    placement = problem.placement or place(problem)
     while True:
-        run = Run(site if placement.card else HOST, placement.card, addresses, workspace, alpha, beta, dry)
+        run = Run(site, placement, addresses, alpha, beta)
+        run.dry = dry
         try:
-            if placement.card is None or site.device is not None:
-                return _solve(problem, placement, run, reports)
-            from ozaki.cuda.site import Visit
+            if site.device is not None or placement.card is None:
+                return _solve(problem, placement, run, workspace, reports)
+            from ozaki.cuda.site import visit
 
-            with Visit(placement.card.number, run.owners) as run.site:
-                return _solve(problem, placement, run, reports)
+            with visit(placement.card.number, run.owners) as run.site:
+                return _solve(problem, placement, run, workspace, reports)
         except (OutOfMemory, KernelError) as error:
             if problem.must_emulate or placement.obstacle or not placement.card:
                 raise (error.__cause__ if isinstance(error.__cause__, MemoryError) else error) from None
-            placement = Placement(
-                None if problem.device is None else placement.card, "", outcomes.obstacle(error)
-            )
+            card = None if problem.device is None else placement.card
+            placement = cached(Placement, card, "", outcomes.obstacle(error))
             run.release()
 
 
-def _solve(problem: Problem, placement: Placement, run: Run, reports: bool) -> Report | None:
-    setup = _start(problem, placement, run)
+def _solve(problem: Problem, placement: Placement, run: Run, workspace: Any, reports: bool) -> Report | None:
+    overlaps, conditions = (), (False, True)
+    if problem.hazards:
+        out = run.addresses[problem.target.out.at.name]
+        overlaps = tuple(
+            [name for name, distances in problem.hazards if out - run.addresses[name] in distances]
+        )
+    if workspace is not None or (problem.crosses and placement.card):
+        conditions = _limit_memory(problem, run, workspace)
+    setup = run.execute(build.first, problem, placement, overlaps, *conditions, run.dry)
     outcome: Plan | Native | None = setup.native
     verdict = run.verdict() if setup.candidates else None
     if verdict and verdict[0] == setup.gated >= 0:  # the product is under way
         outcome = _plan(setup, run, verdict) if reports else None
     elif not setup.native or setup.native.unproved:
-        outcome = outcome or _plan(setup, run, verdict)
-        if not (run.dry or problem.is_group):
-            outcomes.announce_fallback(setup, outcome)
-        if isinstance(outcome, Plan):
-            plan = outcome.job, outcome.budget, outcome.failing != 0, outcome.repairs
-            outcome = run.execute(build.emulated, setup, *plan) or outcome
-        elif not problem.is_group:
-            run.execute(build.native, setup, None)
+        outcome = _finish(setup, run, outcome or _plan(setup, run, verdict))
     if setup.departure:
         run.execute(build.departure, setup)
     return outcomes.report_of(setup, outcome, run.peak) if reports and outcome else None
 
 
-def _start(problem: Problem, placement: Placement, run: Run) -> Setup:
-    addresses, settings, capturing, waits = run.addresses, problem.settings, False, True
-    out = addresses[problem.target.out.at.name]
-    overlapping = tuple([name for name, distances in problem.hazards if out - addresses[name] in distances])
-    if run.base is not None:
-        for stack in problem.stacks:
-            if stack.device is not None and run.base - run[stack.at] in meeting(
-                stack.layout.reach, range(run.cap)
-            ):
-                raise ValueError("the workspace buffer overlaps an operand or the result")
-        capturing = run.site.is_capturing()
-        # With fixed bits and the caller's buffer, only a wish to hear of fallbacks makes a call wait.
-        fixed = settings.method == "ozaki2" and isinstance(settings.accuracy, int) and not problem.is_group
-        waits = not fixed or (settings.fallback != "native" and not capturing)
-    elif problem.crosses and placement.card and problem.work.bytes > 2**20:
-        run.fit_what_is_free(may_retreat=problem.device is None and not problem.must_emulate)
-    return run.execute(build.first, problem, placement, overlapping, capturing, waits, run.dry)
+def _limit_memory(problem: Problem, run: Run, workspace: Any) -> tuple[bool, bool]:
+    """Returns whether the call is being captured, and whether it may wait for the GPU."""
+    if workspace is not None:
+        run.limit(workspace)
+    if run.base is None:
+        # Host arrays are uploaded whole only if that leaves room for the product.
+        free = run.site.free() if problem.crosses and run.card and problem.work.bytes > 2**20 else math.inf
+        if free < LEAST_FREE and problem.device is None and not problem.must_emulate:
+            raise OutOfMemory
+        if free < 2 * run.usual:
+            run.usual = 1 << int(free // 6).bit_length()  # few sizes, so that programs are shared
+        return False, True
+    for stack in problem.stacks:
+        if stack.device is not None and run.base - run[stack.at] in meeting(
+            stack.layout.reach, range(run.cap)
+        ):
+            raise ValueError("the workspace buffer overlaps an operand or the result")
+    # With fixed bits and the caller's buffer, only a wish to hear of fallbacks makes a call wait.
+    (accuracy, method, fallback, *_), captured = problem.settings, run.site.is_capturing()
+    fixed = method == "ozaki2" and isinstance(accuracy, int) and not problem.is_group
+    return captured, not fixed or (fallback != "native" and not captured)
+
+
+def _finish(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
+    """Make the product, and tell how that was."""
+    if not (run.dry or setup.problem.is_group):
+        outcomes.announce_fallback(setup, outcome)
+    if isinstance(outcome, Plan):
+        plan = outcome.job, outcome.budget, outcome.failing != 0, outcome.repairs
+        return run.execute(build.emulated, setup, *plan) or outcome
+    return outcome if setup.problem.is_group else run.execute(build.native, setup, None) or outcome
 
 
 @np.errstate(all="ignore")

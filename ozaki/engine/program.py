@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from ozaki.core.settings import ALIGNMENT
@@ -49,32 +48,36 @@ class Program(Generic[T]):
     head: tuple[Step, ...]
     unroll: Callable[[], Iterable[Step]] | None  # all the steps, if there are more than `head`
     outcome: T  # what its builder has to tell
+    actions: list[Action] = field(default_factory=list)
 
-    @functools.cached_property
-    def actions(self) -> tuple[Action, ...]:
-        """`head`, with its kernels loaded."""
-        return tuple(map(self.link, self.head))
-
-    def later_actions(self) -> Iterator[Action]:
-        try:
-            yield from map(
-                self.link, itertools.islice(self.unroll() if self.unroll else (), MOST_STEPS, None)
-            )
-        except (OutOfMemory, KernelError) as error:  # too late to start again natively
-            raise RuntimeError(f"the product failed part-way: {error}") from error
-
-    def link(self, step: Step) -> Action:
-        if self.card is None:
-            return twin.link(step)
-        from ozaki.cuda import stages
-
-        return stages.link(step, self.card)
+    def link(self) -> Iterable[Action]:
+        """The steps as actions, with their kernels loaded. Those of a short program are kept in `actions`."""
+        if self.unroll is None:
+            self.actions[:] = list(_link(self.head, self.card))
+            return self.actions
+        return itertools.chain(list(_link(self.head, self.card)), _later(self.unroll(), self.card))
 
     def __str__(self) -> str:
         lines = [f"{self.title} on {self.card.name if self.card else 'the CPU'}"]
         lines += [f"  {at!r:24}{size:14,} bytes  {use}" for at, size, use in self.parts]
         lines += [f"  {type(step).__name__:10}{', '.join(dict.fromkeys(_names(step)))}" for step in self.head]
         return "\n".join(lines + ["  …"] * bool(self.unroll))
+
+
+def _link(steps: Iterable[Step], card: Card | None) -> Iterable[Action]:
+    if card is None:
+        return map(twin.link, steps)
+    from ozaki.cuda import stages
+
+    return stages.link(steps, card)
+
+
+def _later(steps: Iterable[Step], card: Card | None) -> Iterator[Action]:
+    try:
+        for step in itertools.islice(steps, MOST_STEPS, None):
+            yield from _link([step], card)
+    except (OutOfMemory, KernelError) as error:  # too late to start again natively
+        raise RuntimeError(f"the product failed part-way: {error}") from error
 
 
 def _names(value: object) -> Iterator[str]:

@@ -1,8 +1,5 @@
 """One call: it finds its programs, gives them memory under the caller's cap, and runs them."""
 
-from __future__ import annotations
-
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -11,21 +8,13 @@ from numpy.typing import NDArray
 
 from ozaki.core.cache import cached
 from ozaki.core.settings import ALIGNMENT
-from ozaki.core.site import HOST, Frame, OutOfMemory, Site
+from ozaki.core.site import HOST, Frame, OutOfMemory
 from ozaki.core.stack import Address
+from ozaki.engine.placement import Placement
 from ozaki.engine.program import Program, Region
-from ozaki.planning.dispatch import Card
 from ozaki.planning.tiling import padded
 
 T = TypeVar("T")
-
-HOST_ROOM = 2**29
-LEAST_FREE = 2**28  # with less, host arrays would cross to the GPU in pieces too small to gain
-
-
-def usual_room(card: Card | None) -> int:
-    """The most scratch to take when there is no cap."""
-    return card.memory // 3 if card else HOST_ROOM
 
 
 def too_small(cap: int, least: int) -> ValueError:
@@ -35,73 +24,66 @@ def too_small(cap: int, least: int) -> ValueError:
 class Run(Frame):
     """Memory is a stack. A cap that proves too small is overstepped until the program that would write."""
 
-    __slots__ = ("base", "cap", "card", "dry", "held", "least", "owners", "peak", "usual")
+    cap: Any = None
+    base: Any = None  # of the caller's buffer
+    dry = False  # nothing is multiplied or written
+    held = peak = least = 0
 
     def __init__(
-        self,
-        site: Site,
-        card: Card | None,
-        addresses: dict[str, int],
-        workspace: Any = None,
-        alpha: complex = 1,
-        beta: complex = 0,
-        dry: bool = False,  # nothing is multiplied or written
+        self, site: Any, place: Placement, addresses: dict[str, int], alpha: Any = 1, beta: Any = 0
     ) -> None:
-        Frame.__init__(self, site, addresses, alpha, beta)
-        self.card, self.dry, self.usual = card, dry, usual_room(card)
-        self.cap: Any = workspace
-        self.base: Any = None
-        if not (workspace is None or isinstance(workspace, int)):
+        self.site, self.addresses, self.alpha, self.beta = site, addresses, alpha, beta
+        self.card, self.usual, self.owners = place.card, place.room, []  # type: ignore[var-annotated]
+
+    def limit(self, workspace: Any) -> None:
+        self.cap = workspace
+        if not isinstance(workspace, int):
             self.base = padded(workspace.data.ptr, ALIGNMENT)
             self.cap = max(workspace.data.ptr + workspace.nbytes - self.base, 0)
-        self.held = self.peak = self.least = 0
-        self.owners: list[object] = []
 
     @property
     def spare(self) -> int:
         return self.usual if self.cap is None else self.cap - self.held
 
-    def fit_what_is_free(self, may_retreat: bool) -> None:
-        """For host arrays, which are uploaded whole only if that leaves room for the product."""
-        free = self.site.free()
-        if may_retreat and free < LEAST_FREE:
-            raise OutOfMemory
-        if free < 2 * self.usual:
-            self.usual = 1 << (free // 6).bit_length()  # few sizes, so that programs are shared
-
     def execute(self, build: Callable[..., Program[T]], *arguments: Any) -> T:
         """Run `build(*arguments, room)`, for the most room that can be had, and return its outcome."""
-        room, mark = self.spare, self.mark()
+        program, kept = cached(build, *arguments, self.usual if self.cap is None else self.spare), None
+        if program.memory or self.cap is not None:
+            program, kept = self._provide(program, build, arguments)
+        if not (self.dry and program.final):
+            for action in program.actions or program.link():
+                action(self)
+        if kept:
+            self.release(*kept)
+        return program.outcome
+
+    def _provide(self, program: Program[T], build: Any, arguments: Any) -> tuple[Program[T], tuple[int, int]]:
+        """Allocates for the program, or one for less room. Also gives the mark that keeps what is lasting."""
+        room, start = self.spare, self.mark()
         while True:
-            program = cached(build, *arguments, room)
             if self.cap is not None:
                 self.least = max(self.least, self.held + program.least)
                 if program.final and self.least > self.cap:
                     raise too_small(self.cap, self.least)
-            actions, lasting = program.actions, mark
             try:
+                kept = start
                 for region, size in program.memory:
                     self._allocate(region, size)
-                    lasting = self.mark() if region.lasting else lasting
-                break
+                    kept = self.mark() if region.lasting else kept
+                self.peak = max(self.peak, self.held)
+                return program, kept
             except OutOfMemory:
-                self.release(*mark)
+                self.release(*start)
                 asked = min(room, sum(size for region, size in program.memory if region.counted))
                 if asked <= program.least:
                     raise
-                room = max(program.least, asked * 2 // 3)
-        self.peak = max(self.peak, self.held)
-        if not (self.dry and program.final):
-            for action in itertools.chain(actions, program.later_actions()) if program.unroll else actions:
-                action(self)
-        self.release(*lasting)
-        return program.outcome
+                program = cached(build, *arguments, room := max(program.least, asked * 2 // 3))
 
     def _allocate(self, region: Region, size: int) -> None:
-        if region.counted and self.base is not None and size <= self.spare:
+        if self.base is not None and region.counted and size <= self.spare:
             self.addresses[region.name] = self.base + self.held
         else:
-            owner, self.addresses[region.name] = (HOST if region.on_host else self.site).allocate(size)
+            self.addresses[region.name], owner = (HOST if region.on_host else self.site).allocate(size)
             self.owners.append(owner)
         self.held += size * region.counted
 
@@ -115,7 +97,6 @@ class Run(Frame):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Give back, after the block, all that was taken in it."""
         mark = self.mark()
         yield
         self.release(*mark)
@@ -126,8 +107,7 @@ class Run(Frame):
         return Address(name)
 
     def upload(self, name: str, array: NDArray[Any]) -> Address:
-        at = self.take(name, array.nbytes)
-        self.site.upload(self[at], array)
+        self.site.upload(self[at := self.take(name, array.nbytes)], array)
         return at
 
     def download(self, at: Address, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:

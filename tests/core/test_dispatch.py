@@ -175,7 +175,7 @@ def test_rows_tell_their_nonzeros_within_a_factor_of_two(dtype):
     rng = np.random.default_rng(9)
     a = sample(rng, (200, 700), dtype, phi=8) * (rng.random((200, 700)) < np.linspace(0.02, 1, 200)[:, None])
     prepared = ozaki.prepare(a, "left", method="ozaki2", device="cpu")
-    rows = np.frombuffer(prepared._kept[0], ROW, 200, prepared._operand.encoded.rows)
+    rows = np.frombuffer(prepared._parts[" tables"].owner[0], ROW, 200, prepared._encoded.rows)
     ratios = most_nonzeros(rows) / np.count_nonzero(a, axis=1)
     assert 1 <= ratios.min() < ratios.max() < 2.01
 

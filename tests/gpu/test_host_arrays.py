@@ -16,9 +16,9 @@ streamed_or_not = pytest.mark.parametrize("workspace", [None, 1_500_000])
 def small_parcels(monkeypatch):
     from ozaki.cuda import transfer
 
-    monkeypatch.setattr(transfer, "LARGEST_PARCEL", 50_000)
+    monkeypatch.setattr(transfer, "PARCEL", 50_000)
     monkeypatch.setattr(transfer, "_thread", threading.local())  # whose buffers are of that size
-    monkeypatch.setattr(transfer, "SMALLEST_PARCEL", 9_000)
+    monkeypatch.setattr(transfer, "LARGEST_DIRECT", 9_000)
 
 
 def on_both(call, method, workspace):

@@ -51,13 +51,14 @@ def test_ten_thousand_calls_leak_nothing(cupy):
     assert run(200) == run(10_000)
 
 
-def test_a_native_product_with_k_past_32_bits(cupy):
+def test_native_products_with_strides_past_32_bits(cupy):
     if cupy.cuda.runtime.memGetInfo()[0] < 24 * 2**30:
         pytest.skip("needs 24 GiB of free GPU memory")
-    x = cupy.zeros(2**32 + 5, np.float32)
-    x[0], x[2**31], x[-1] = 1, 2, 3
-    assert ozaki.matmul(x, x) == 14
-    far = x[:: 2**31]  # whose copy needs offsets past 32 bits too
-    assert (ozaki.matmul(far[::-1], cupy.eye(3)) == cupy.asarray([0, 2, 1])).all()
+    x = cupy.empty(2**32 + 2, np.float32)
+    x[0], x[1], x[-2], x[-1] = 1, 2, 3, 4
+    far = cupy.ndarray((2, 2), np.float32, x.data, (4 * 2**32, 4))
+    eye = cupy.eye(2, dtype=np.float32)
+    assert ozaki.matmul(far, eye).get().tolist() == [[1, 2], [3, 4]]  # read in place
+    assert ozaki.matmul(far[::-1], eye).get().tolist() == [[3, 4], [1, 2]]  # copied first
     del x, far
     cupy.get_default_memory_pool().free_all_blocks()

@@ -95,7 +95,9 @@ def test_a_kernel_that_does_not_compile_means_native_and_one_warning(monkeypatch
 def test_host_arrays_on_a_full_card_stay_on_the_cpu(monkeypatch, cupy):
     monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (2**21, 2**36))
     cupy.get_default_memory_pool().free_all_blocks()
-    monkeypatch.setattr("ozaki.engine.run.LEAST_FREE", cupy.get_default_memory_pool().free_bytes() + 2**22)
+    monkeypatch.setattr(
+        "ozaki.engine.product.LEAST_FREE", cupy.get_default_memory_pool().free_bytes() + 2**22
+    )
     a, b = pair(2, 300, 300, 300)
     with ozaki.options(device="cuda"):
         c, report = auto(a, b)

@@ -81,9 +81,9 @@ def compare(step, memory):
         target[: (order.max() // 4096 + 1) * 4096] = 0
         target[order.ravel()] = values
     on_gpu = {name: cupy.asarray(array) for name, array in start.items()}
-    with GpuSite(0) as site:
+    with (site := GpuSite(0)).entered():
         frame = Frame(site, {name: array.data.ptr for name, array in on_gpu.items()}, 0.5 - 3j, 2)
-        stages.link(step, availability.card(0))(frame)
+        next(stages.link([step], availability.card(0)))(frame)
     found, expected = {name: array.get() for name, array in on_gpu.items()}, run_on_twin(step, memory)
     for at, dtype, order in outputs:
         np.testing.assert_array_equal(

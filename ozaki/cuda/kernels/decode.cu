@@ -8,6 +8,7 @@
 //   TERMS, WEIGHTS, PRODUCT      the tables below
 //   FUSED                        whether alpha and beta, being powers of two, go in before the rounding
 #include "gate.cuh"
+#include "instructions.cuh"
 #include "integer.cuh"
 #include "result.cuh"
 #include "sums.cuh"

@@ -1,14 +1,10 @@
 // A product is queued for the likeliest budget before the verdict is known. Mirrors core/steps.py.
 #pragma once
-#include "instructions.cuh"
+#include "view.cuh"
 
 struct Gate {
     const i64* verdict;  // null if the kernel is to run in any case
     i64 level;
 
-    // A kernel's first act.
-    __device__ __forceinline__ bool opens() const {
-        await_previous_kernel();
-        return !verdict || *verdict == level;
-    }
+    __device__ __forceinline__ bool opens() const { return !verdict || *verdict == level; }
 };

@@ -17,10 +17,3 @@ __device__ __forceinline__ u32 dp2a_hi(u32 a, u32 b, u32 c) {
     asm("dp2a.hi.u32.u32 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
     return c;
 }
-
-// From sm_90 on, a kernel is started while the one before it drains. It must touch no memory before this.
-__device__ __forceinline__ void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}

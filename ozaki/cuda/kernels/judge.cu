@@ -1,6 +1,5 @@
 // Judge: the first level of a ladder of budgets that two summaries prove. Twin: planning/verdict.py.
 // One warp runs it, a lane to a level.
-#include "instructions.cuh"
 #include "rows.cuh"
 
 enum Accuracy { ENTRYWISE, NORMWISE, BITS };
@@ -33,7 +32,6 @@ __device__ __forceinline__ double2 figures(i64 accuracy, const Summary& side, do
 }
 
 extern "C" __global__ __launch_bounds__(32) void judge(const __grid_constant__ Judge judge) {
-    await_previous_kernel();
     const int lane = threadIdx.x;
     const Summary left = *judge.left, right = *judge.right;
     if (lane < 2 * FIGURES) {

@@ -42,7 +42,6 @@ __device__ __forceinline__ u64 magnitude_bits(double x) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
-    await_previous_kernel();
     const Measured& side = measure.of(blockIdx.x);
     const View& view = side.panel.view;
     const u32 block = measure.within(blockIdx.x);
@@ -153,7 +152,6 @@ constexpr int MERGED_ROWS = 16;
 
 // A warp for each row. The summary gains the maxima of their figures.
 extern "C" __global__ __launch_bounds__(32 * MERGED_ROWS) void measure_rows(const __grid_constant__ Measure measure) {
-    await_previous_kernel();
     const Measured& side = measure.of(blockIdx.x);
     const View& view = side.panel.view;
     __shared__ Row block_rows[MERGED_ROWS];

@@ -162,6 +162,7 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
 
 extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (CONSUMERS + 1), 1) void multiply(
     const __grid_constant__ Product product) {
+    if (!product.gate.opens()) return;
     const Ring ring = {(dynamic_shared_address() + 1023) & ~1023u};  // the swizzle repeats every 1024 bytes
     if (threadIdx.x < STAGES) {
         const Ring own = {ring.base, threadIdx.x};
@@ -170,7 +171,6 @@ extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (C
         publish_barriers();
     }
     cluster_sync();
-    if (!product.gate.opens()) return;
 
     const u32 warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
     if (warpgroup == CONSUMERS) {

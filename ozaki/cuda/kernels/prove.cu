@@ -3,7 +3,6 @@
 //
 // A warp takes one repair tile at a time, a lane to a column; in the tallies, a lane stands for a level.
 // Macros: SIDE and FEW, as planning/search.py prices repairs.
-#include "instructions.cuh"
 #include "rows.cuh"
 #include "sums.cuh"
 
@@ -27,7 +26,6 @@ struct Trial {
 };
 
 extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_constant__ Trial trial) {
-    await_previous_kernel();
     __shared__ float2 factors[LEVELS];
     __shared__ u32 histograms[WARPS][LEVELS];
     const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;

@@ -4,7 +4,6 @@
 // product each; more get a product of the whole tile.
 // The factors' windows have all of k, and are never groups.
 // Macros: LEFT and RIGHT, the factors' types; SIDE and FEW, as planning/search.py prices them.
-#include "instructions.cuh"
 #include "result.cuh"
 
 using Wide = Number<decltype(Real() + LEFT::Real() + RIGHT::Real()), PARTS>;
@@ -184,7 +183,6 @@ struct Repair {
 };
 
 extern "C" __global__ __launch_bounds__(THREADS, 2) void repair(const __grid_constant__ Repair repair) {
-    await_previous_kernel();
     const Target& target = repair.target;
     __shared__ bool suspect[WARPS];
     // A block's tiles are far apart and in different columns, so a failing row or column spreads over many blocks.
