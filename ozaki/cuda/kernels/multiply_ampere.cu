@@ -110,5 +110,5 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void multiply(const __grid_c
     const u32 warp = threadIdx.x / 32, group = tile.column / GROUP + warp % 2;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-        store_group(product, sum, tile.matrix, tile.plane, tile.row + warp / 2 * 64 + 16 * i, group, sums[i]);
+        Outlet(product, tile.matrix, tile.plane, tile.row + warp / 2 * 64 + 16 * i, group).store<1>(sum, sums[i]);
 }

@@ -109,18 +109,14 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
     int chunks = Terms(product, schedule.tile.plane).count * product.chunks;
     while (!schedule.done()) {
         accumulator.multiply(chunks, true);
-        // The divisions that place the next tile are done while the last multiplications run.
-        const Tile<SIDE> tile = schedule.tile;
+        // The addresses, and the divisions that place the next tile, are done while the last multiplications run.
+        const Tile<SIDE>& tile = schedule.tile;
+        const Outlet outlet(product, tile.matrix, tile.plane, tile.row + accumulator.warp_row(rank), tile.column / GROUP);
         const Sum sum = Terms(product, tile.plane).sum;
         schedule.advance();
         chunks = Terms(product, schedule.tile.plane).count * product.chunks;
         accumulator.finish();
-
-        const u32 row = tile.row + accumulator.warp_row(rank);
-#pragma unroll
-        for (int group = 0; group < SIDE / GROUP; ++group)
-            store_group(product, sum, tile.matrix, tile.plane, row, tile.column / GROUP + group,
-                        accumulator.sums + 32 * group);
+        outlet.store<SIDE / GROUP>(sum, accumulator.sums);
     }
 }
 #else
@@ -142,18 +138,17 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
         for (const Step& step : steps) {
             accumulator.multiply(product.chunks, step.fresh);
             const Sum sum = Terms(product, tile.plane).sum;
-            const u32 first_row = step.target / 2 * grid.x * SIDE + tile.row + accumulator.warp_row(rank);
-            const u32 first_group = (step.target % 2 * grid.y * SIDE + tile.column) / GROUP;
+            const u32 row = step.target / 2 * grid.x * SIDE + tile.row + accumulator.warp_row(rank);
+            const u32 group = (step.target % 2 * grid.y * SIDE + tile.column) / GROUP;
+            const Outlet outlet(product, tile.matrix, tile.plane, row, group);
             accumulator.finish();
 #pragma unroll
             for (int i = 0; i < 2 * SIDE / GROUP; ++i) {
                 const uint4 addend = step.addend == FIRST ? first[i] : step.addend == SECOND ? second[i] : uint4{};
                 const uint4 total = residues(sum, accumulator.sums + 32 * (i / 2), i % 2, addend);
-                const u32 row = first_row + threadIdx.x % 32 / 4 + 8 * (i % 2), group = first_group + i / 2;
                 if (step.target == FIRST) first[i] = total;
                 if (step.target == SECOND) second[i] = total;
-                if (step.target < FIRST && row < product.out.rows && group < product.out.groups)
-                    __stcs(product.out.piece(tile.matrix, tile.plane, group, row), total);
+                if (step.target < FIRST && i / 2 < outlet.groups) __stcs(outlet.piece<uint4>(i / 2, i % 2), total);
             }
         }
     }

@@ -16,9 +16,4 @@ struct Sums {
         const u32 square = (matrix * ceil_div(rows, GROUP) + row / GROUP) * u32(groups) + group;
         return static_cast<Entry*>(data) + u64(square * u32(planes) + plane) * PLANE_STRIDE + row % GROUP * GROUP;
     }
-
-    // This tensor-core thread's 16 residues of a row.
-    __device__ __forceinline__ uint4* piece(u32 matrix, u32 plane, u32 group, u32 row) const {
-        return reinterpret_cast<uint4*>(at<u8>(matrix, plane, group, row)) + threadIdx.x % 4;
-    }
 };

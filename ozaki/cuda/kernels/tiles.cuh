@@ -113,28 +113,55 @@ __device__ __forceinline__ uint4 residues(const Sum& sum, const int* fragments, 
     return make_uint4(reduced(0, addend.x), reduced(1, addend.y), reduced(2, addend.z), reduced(3, addend.w));
 }
 
-__device__ __forceinline__ void store_group(const Product& product, const Sum& sum, u32 matrix, u32 plane,
-                                            u32 first_row, u32 group, const int* fragments) {
-    const u32 lane = threadIdx.x % 32, t = lane % 4;
+#if WIDE
+using Stored = i64;
+#else
+using Stored = u8;
+#endif
+
+// Where a warp's 16 rows of sums go. Rows past the last land in the padding of their square.
+struct Outlet {
+    char* first;
+    u32 group_bytes;
+    int groups;
+    bool accumulate;
+
+    __device__ __forceinline__ Outlet(const Product& product, u32 matrix, u32 plane, u32 row, u32 group) {
+        const Sums& out = product.out;
+        const u32 lane = threadIdx.x % 32;
+        first = reinterpret_cast<char*>(out.at<Stored>(matrix, plane, group, row + lane / 4)) + lane % 4 * 16;
+        group_bytes = u32(out.planes) * PLANE_STRIDE * sizeof(Stored);
+        groups = row < out.rows ? int(out.groups) - int(group) : 0;
+        accumulate = product.accumulate;
+    }
+
+    // This thread's first 16 bytes in its row r of a group.
+    template <class Piece> __device__ __forceinline__ Piece* piece(int group, int r) const {
+        return reinterpret_cast<Piece*>(first + group * group_bytes + r * 8 * GROUP * sizeof(Stored));
+    }
+
+    template <int GROUPS> __device__ __forceinline__ void store(const Sum& sum, const int* fragments) const {
+        if (!WIDE && !accumulate && groups >= GROUPS) {  // the usual case, in one run without a branch
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-        const u32 row = first_row + lane / 4 + 8 * r;
-        if (row >= product.out.rows || group >= product.out.groups) continue;
-        if (WIDE) {
-            const int* entries = fragments + 2 * r;
-            longlong2* target = reinterpret_cast<longlong2*>(product.out.at<i64>(matrix, plane, group, row)) + t;
+            for (int i = 0; i < 2 * GROUPS; ++i)
+                __stcs(piece<uint4>(i / 2, i % 2), residues(sum, fragments + i / 2 * 32, i % 2, uint4{}));
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * GROUPS; ++i) {
+            if (i / 2 >= groups) break;
+            if (!WIDE) {
+                uint4& target = *piece<uint4>(i / 2, i % 2);
+                target = residues(sum, fragments + i / 2 * 32, i % 2, accumulate ? target : uint4{});
+                continue;
+            }
+            const int* entries = fragments + i / 2 * 32 + i % 2 * 2;
 #pragma unroll
             for (int j = 0; j < 8; ++j) {
-                const longlong2 old = product.accumulate ? target[4 * j] : make_longlong2(0, 0);
-                target[4 * j] = make_longlong2(old.x + entries[4 * j], old.y + entries[4 * j + 1]);
+                longlong2& target = piece<longlong2>(i / 2, i % 2)[4 * j];
+                const longlong2 old = accumulate ? target : make_longlong2(0, 0);
+                target = make_longlong2(old.x + entries[4 * j], old.y + entries[4 * j + 1]);
             }
-            continue;
-        }
-        uint4* target = product.out.piece(matrix, plane, group, row);
-        if (product.accumulate) {
-            *target = residues(sum, fragments, r, *target);
-        } else {
-            __stcs(target, residues(sum, fragments, r, uint4{}));
         }
     }
-}
+};
