@@ -1,7 +1,5 @@
 """What a product did, and who gets to hear of it."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import threading
@@ -9,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -43,9 +41,7 @@ class Report:
     reason: str
 
     def __str__(self) -> str:
-        size = "×".join(map(str, self.shape))
-        if self.batch != 1:
-            size = f"{self.batch} of {size}"
+        size = f"{self.batch} of " * (self.batch != 1) + "×".join(map(str, self.shape))
         facts = [f"accuracy {self.accuracy}"]
         if self.int8_gemms:
             facts.append(f"{self.int8_gemms} INT8 GEMM{'s' * (self.int8_gemms != 1)}")
@@ -67,14 +63,8 @@ def _in_binary_units(size: int) -> str:
     return f"{size} B"
 
 
-@dataclass(eq=False, slots=True)
-class _Record:
-    log: list[Report] = field(default_factory=list)
-    thread: int = field(default_factory=threading.get_ident)
-
-
-_own_records: ContextVar[tuple[_Record, ...]] = ContextVar("ozaki_records", default=())
-_open_records: list[_Record] = []
+_own_logs: ContextVar[tuple[object, ...]] = ContextVar("ozaki_records", default=())
+_open_logs: dict[object, tuple[list[Report], int]] = {}  # each with the thread that opened it
 _threads_hearing_all: list[int] = []  # once for each open `process_wide_records`
 
 
@@ -86,15 +76,15 @@ def record() -> Iterator[list[Report]]:
     ...     ozaki.matmul(a, b)
     >>> print(log[0])
     """
-    opened = _Record()
-    token = _own_records.set((*_own_records.get(), opened))
-    _open_records.append(opened)
+    log: list[Report] = []
+    _open_logs[key := object()] = log, threading.get_ident()
+    token = _own_logs.set((*_own_logs.get(), key))
     # A block never left is collected in some other context, or at shutdown, when globals are gone.
-    records, in_any_context = _open_records, suppress(ValueError)
+    logs, in_any_context = _open_logs, suppress(ValueError)
     try:
-        yield opened.log
+        yield log
     finally:
-        records.remove(opened)
+        del logs[key]
         with in_any_context:
             token.var.reset(token)
 
@@ -102,27 +92,26 @@ def record() -> Iterator[list[Report]]:
 @contextmanager
 def process_wide_records() -> Iterator[None]:
     """Let this thread's records, opened before or inside the block, hear the products of every thread."""
-    thread = threading.get_ident()
-    _threads_hearing_all.append(thread)
+    _threads_hearing_all.append(thread := threading.get_ident())
     try:
         yield
     finally:
         _threads_hearing_all.remove(thread)
 
 
-def _listening() -> list[_Record]:
-    own = _own_records.get()
-    return [each for each in _open_records.copy() if each in own or each.thread in _threads_hearing_all]
+def _listening() -> list[list[Report]]:
+    own, logs = _own_logs.get(), _open_logs.copy().items()
+    return [log for key, (log, thread) in logs if key in own or thread in _threads_hearing_all]
 
 
 def wanted() -> bool:
     """Whether a report published now would reach anyone."""
-    return bool(_open_records and _listening()) or logger.isEnabledFor(logging.DEBUG)
+    return bool(_open_logs and _listening()) or logger.isEnabledFor(logging.DEBUG)
 
 
 def publish(report: Report) -> None:
-    for listener in _listening():
-        listener.log.append(report)
+    for log in _listening():
+        log.append(report)
     logger.debug("%s", report)
 
 

@@ -1,7 +1,5 @@
 """PyTorch gradients of `matmul`. Imported only once a tensor asks for one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -23,8 +21,7 @@ def product(a: Any, b: Any, multiply: Multiply) -> torch.Tensor:
 
 
 def as_tensor(value: Any) -> torch.Tensor:
-    if isinstance(value, Prepared):
-        value = value._snapshot()
+    value = value._snapshot() if isinstance(value, Prepared) else value
     if isinstance(value, torch.Tensor):
         return value
     door.describe(value)  # which refuses a mask, a unit or a sparse array

@@ -15,7 +15,7 @@ from ozaki.core.settings import Options, Settings, resolve
 from ozaki.core.stack import Stack, Triangle
 from ozaki.engine.problem import Problem
 
-_TYPES = {"s": np.dtype("f"), "d": np.dtype("d"), "c": np.dtype("F"), "z": np.dtype("D")}
+_TYPES = dict(zip("sdcz", map(np.dtype, "fdFD"), strict=True))
 
 
 class _Routine(NamedTuple):
@@ -43,9 +43,7 @@ def _gemm(name: str) -> Callable[..., Any]:
         `trans_a` and `trans_b` are 0, 1 (transpose) or 2 (conjugate transpose). The result is
         Fortran-ordered. With `overwrite_c` it is `c` itself, if that is Fortran-contiguous and of its type.
         """
-        routine = _Routine(
-            _TYPES[name[0]], _flag("trans_a", trans_a, (0, 1, 2)), _flag("trans_b", trans_b, (0, 1, 2))
-        )
+        routine = _Routine(_TYPES[name[0]], _flag("trans_a", trans_a), _flag("trans_b", trans_b))
         return _update(routine, alpha, {"a": a, "b": b}, beta, c, overwrite_c, resolve(options))
 
     gemm.__name__ = gemm.__qualname__ = name
@@ -83,13 +81,7 @@ dsyrk, zsyrk, zherk = _rank_k("dsyrk", (0, 1, 2)), _rank_k("zsyrk", (0, 1)), _ra
 
 
 def _update(
-    routine: _Routine,
-    alpha: Any,
-    values: dict[str, Any],
-    beta: Any,
-    c: Any,
-    overwrite_c: Any,
-    settings: Settings,
+    routine: _Routine, alpha: Any, values: Any, beta: Any, c: Any, overwrite_c: Any, settings: Settings
 ) -> Any:
     dtype, refusal = routine.dtype, None
     alpha = _scalar("alpha", alpha, dtype, settings)
@@ -102,15 +94,13 @@ def _update(
         terms = "ki" if routine.trans_a else "ik", "jk" if routine.trans_b else "kj", "ij"
         numpy_arrays.check_labels((values["a"], values.get("b", values["a"]), c), terms)
     if c is not None and door.library_of(c) is not numpy_arrays.NUMPY:
-        overwrite_c = (
-            overwrite_c and not refusal
-        )  # a read-only NumPy array is an error, if it would do otherwise
+        overwrite_c = overwrite_c and not refusal  # only for NumPy is that an error
     elif overwrite_c and c is not None and not isinstance(c, np.ndarray):
         values["c"] = c = door.describe(c)[2]
     # With nothing to add, the BLAS returns at once, and leaves even an imaginary diagonal as it was.
     details = routine, bool(overwrite_c), not refusal, routine.hermitian and beta == 1
     result = recipe.follow(_pose, details, values, settings, alpha, 0.0 if c is None else beta)
-    return door.library_of(c).note_write(c) or c if result is None else result
+    return door.library_of(c).written(c) if result is None else result
 
 
 def _pose(given: Given, details: tuple[_Routine, bool, bool, bool]) -> Recipe:
@@ -138,25 +128,12 @@ def _pose(given: Given, details: tuple[_Routine, bool, bool, bool]) -> Recipe:
     out, makes = _stack("c" if in_place else "out", layouts), None if in_place else "out"
     if triangle and makes:  # the other triangle
         steps.append(Step(lambda call: call.write("out", call.read("c", layouts["c"]) if c else 0), makes))
-    hermitian &= not (may_return_at_once and (not scalars.multiplies or not left.columns))
-    target = Target(
-        out,
-        (out if triangle else _stack("c", layouts)) if scalars.adds else None,
-        None,
-        scalars.epilogue(hermitian),
-    )
-    problem = Problem(
-        Factor(left),
-        Factor(right),
-        target,
-        dtype,
-        settings,
-        scalars.multiplies,
-        triangle,
-        not triangle,
-        is_new=not in_place,
-    )
-    return Recipe(given, (*steps, Step(problem, None if triangle else makes)), dtype, order)
+    multiplies = scalars.multiplies
+    hermitian &= not (may_return_at_once and not (multiplies and left.columns))
+    addend = (out if triangle else _stack("c", layouts)) if scalars.adds else None
+    stacks = Factor(left), Factor(right), Target(out, addend, None, scalars.epilogue(hermitian))
+    problem = Problem(*stacks, dtype, settings, multiplies, triangle, not triangle, is_new=not in_place)
+    return Recipe(given, (*steps, Step(problem, None if triangle else makes)), order)
 
 
 def _as_matrix(given: Given, name: str, dtype: DType) -> Iterator[Step]:
@@ -187,7 +164,7 @@ def _stack(name: str, layouts: dict[str, Layout], trans: int = 0) -> Stack:
     return stack._replace(conjugate=trans == 2 and layout.dtype.kind == "c")
 
 
-def _flag(name: str, value: Any, allowed: tuple[int, ...]) -> int:
+def _flag(name: str, value: Any, allowed: tuple[int, ...] = (0, 1, 2)) -> int:
     if value is not None and value not in allowed:
         raise ValueError(f"{name} must be {' or '.join(map(str, allowed))}, not {value!r}")
     return int(value or 0)

@@ -33,20 +33,14 @@ class _Tensor(NamedTuple):
 
     def spread(self, labels: Term) -> tuple[str, Layout]:
         """A view with the axes `labels`, those it lacks being of size 1."""
-        axes = [axes_of(self.layout, self.term).get(label, (1, 0)) for label in labels]
-        return self.name, self.layout._replace(
-            shape=tuple(x for x, _ in axes), strides=tuple(x for _, x in axes)
-        )
+        axes = tuple(axes_of(self.layout, self.term).get(label, (1, 0)) for label in labels)
+        return self.name, Layout.of(axes, *self.layout[2:])
 
 
 def pose(given: Given, contraction: Contraction) -> Recipe:
     network, (layouts, library, site, scalars, settings) = contraction.network, given
-    names, shape, out = (
-        [name for name in layouts if name != "out"],
-        network.shape_of(network.output),
-        layouts.get("out"),
-    )
-    if out:
+    names, shape = [name for name in layouts if name != "out"], network.shape_of(network.output)
+    if out := layouts.get("out"):
         door.check_output(out, site.device, shape)
     own = np.result_type(*[layouts[name].dtype for name in names])
     dtype = _arithmetic_type(own, out, contraction)
@@ -55,18 +49,13 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         dtype = np.promote_types(dtype, own)  # a narrower `dtype` must not round the operands
     alike = contraction.order in ("A", "K") and all(layouts[name].is_packed("F") for name in names)
     order = "F" if (alike or contraction.order == "F") and not library.row_major else "C"
-    steps, layouts["out"] = (
-        [*exact.checks(given, rounding)],
-        out or Layout.packed(shape, rounding, site.device, order),
-    )
+    steps = [*exact.checks(given, rounding)]
+    layouts["out"] = out or Layout.packed(shape, rounding, site.device, order)
 
     # One operand is left to its library, unless that would round where the accuracy forbids it.
     rounds = scalars.adds or scalars.scaled or len({*network.terms[0]} - {None}) > len(network.output)
-    as_product = (
-        network.steps
-        or not scalars.multiplies
-        or (rounds and settings.exceeds(53 if dtype.char in "dD" else 24))
-    )
+    must_not_round = settings.exceeds(53 if dtype.char in "dD" else 24)
+    as_product = network.steps or not scalars.multiplies or (rounds and must_not_round)
     if not (as_product and EMULATED.issuperset((dtype, rounding)) and not layouts["out"].dtype.hasobject):
 
         def function(xp: Any, *arrays: Any) -> Any:
@@ -75,26 +64,20 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
 
         sizes = list(network.products())
         terms = sum(map(math.prod, sizes)) or layouts["0"].size * (rounds or rounding != own)
-        whole = Step(
-            unemulated.Whole(function, names, rounding, sizes, terms), contraction.order and not out and "out"
-        )  # type: ignore
-        return Recipe(given, (*steps, whole), rounding, order)
+        whole = unemulated.Whole(function, names, rounding, sizes, terms)
+        steps.append(Step(whole, "out" if contraction.order and not out else None))
+        return Recipe(given, tuple(steps), order)
 
     def intermediate(labels: Term, *sources: _Tensor) -> _Tensor:
-        is_complex, name = (
-            any(source.layout.dtype.kind == "c" for source in sources),
-            f"intermediate {len(layouts)}",
-        )
-        layouts[name] = Layout.packed(
-            network.shape_of(labels), dtype if is_complex else real_type(dtype), site.device
-        )
+        kind = dtype if any(source.layout.dtype.kind == "c" for source in sources) else real_type(dtype)
+        name = f"intermediate {len(layouts)}"
+        layouts[name] = Layout.packed(network.shape_of(labels), kind, site.device)
         return _Tensor(name, layouts[name], labels)
 
     def add(work: Any, result: _Tensor, *sources: _Tensor) -> None:
         used = tuple(source.name for source in sources if source.name not in names)
-        steps.append(
-            Step(work, None if result.name == "out" and out else result.name, used, result.name == "out")
-        )
+        last = result.name == "out"
+        steps.append(Step(work, None if last and out else result.name, used, last))
 
     def summed(tensor: _Tensor, *others: _Tensor) -> _Tensor:
         """Summing first the labels that only one factor has is cheap, but rounds."""
@@ -103,12 +86,8 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         if kept == labels or settings.exceeds(precision(dtype)):
             return tensor
         axes, total = tuple(i for i, x in enumerate(labels) if x not in kept), intermediate(kept, tensor)
-        source = tensor.spread(labels)
-        add(
-            lambda call: call.write(total.name, call.read(*source).sum(axes, total.layout.dtype)),
-            total,
-            tensor,
-        )
+        source, kind = tensor.spread(labels), total.layout.dtype
+        add(lambda call: call.write(total.name, call.read(*source).sum(axes, kind)), total, tensor)
         return total
 
     tensors = [_Tensor(name, layouts[name], term) for name, term in zip(names, network.terms, strict=True)]
@@ -118,18 +97,12 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
     pairs = network.steps or ((0, 1, network.output),)
     for number, (first, second, labels) in enumerate(pairs, 1):
         left, right, last = tensors[first], tensors[second], number == len(pairs)
-        tensors.append(
-            result := _Tensor("out", layouts["out"], labels) if last else intermediate(labels, left, right)
-        )
+        result = _Tensor("out", layouts["out"], labels) if last else intermediate(labels, left, right)
+        tensors.append(result)
         left, right = summed(left, right, result), summed(right, left, result)
-        kind = given if last else given._replace(scalars=Scalars())
-        add(
-            _pair(left, right, result, network, dtype, rounding if last else result.layout.dtype, kind),
-            result,
-            left,
-            right,
-        )
-    return Recipe(given, tuple(steps), rounding, order)
+        own_call = (rounding, given) if last else (result.layout.dtype, given._replace(scalars=Scalars()))
+        add(_pair(left, right, result, network, dtype, *own_call), result, left, right)
+    return Recipe(given, tuple(steps), order)
 
 
 def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -> DType:
@@ -139,12 +112,9 @@ def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -
         raise TypeError(f"cannot cast the {own} operands to dtype={dtype} under casting={casting!r}")
     if dtype in EMULATED and scaling is complex:
         dtype = np.promote_types(dtype, np.complex64)
-    if out and not np.can_cast(
-        scaled := np.result_type(dtype, scaling(2)) if scaling else dtype, out.dtype, casting
-    ):
-        raise TypeError(
-            f"cannot {'safely ' * (casting == 'safe')}cast the {scaled} result to out's {out.dtype}"
-        )
+    scaled, safely = np.result_type(dtype, scaling(2)) if scaling else dtype, "safely " * (casting == "safe")
+    if out and not np.can_cast(scaled, out.dtype, casting):
+        raise TypeError(f"cannot {safely}cast the {scaled} result to out's {out.dtype}")
     # As in NumPy, a wider out widens the arithmetic.
     return np.promote_types(dtype, out.dtype) if out and asked is None else dtype
 
@@ -156,32 +126,22 @@ def _pair(
     a, b = (tuple(axes_of(side.layout, side.term)) for side in (left, right))
     left_is_larger = math.prod(network.shape_of(a)) >= math.prod(network.shape_of(b))
     # A label that is still summed in one factor alone joins k, and the other is broadcast along it.
-    a, b = (
-        own + tuple(x for x in other if x not in own and x not in out.term) for own, other in ((a, b), (b, a))
-    )
+    a, b = ((*own, *(x for x in a + b if x not in own and x not in out.term)) for own in (a, b))
     batch, rows, columns, inner = grouped(a, b, tuple(out.term), left_is_larger)
     natively = settings.method in ("auto", "native") and not settings.exceeds(precision(dtype))
     if not inner and not (rows and columns) and scalars.multiplies and natively:
         sources = left.spread(out.term), right.spread(out.term)
 
         def elementwise(call: Call) -> None:
-            values = given.site.xp.multiply(
-                *(call.read(*each) for each in sources), dtype=dtype, casting="unsafe"
-            )
-            call.write(
-                out.name,
-                unemulated.scaled_sum(values, call.alpha, call.beta, call.beta and call.read(out.name)),
-            )
+            values = given.site.xp.multiply(*(call.read(*x) for x in sources), dtype=dtype, casting="unsafe")
+            old = call.read(out.name) if call.beta else None
+            call.write(out.name, unemulated.scaled_sum(values, call.alpha, call.beta, old))
 
         return elementwise
     batch = tuple(label for label in batch if network.sizes[label] != 1)
-    x, y = (
-        Factor(stack_of(*side, (batch, kept, inner), network.sizes))
-        for side, kept in ((left, rows), (right, columns))
-    )
+    x = Factor(stack_of(*left, (batch, rows, inner), network.sizes))
+    y = Factor(stack_of(*right, (batch, columns, inner), network.sizes))
     z = stack_of(*out, (batch, rows, columns))
     target = Target(z, z if scalars.adds else None, None, scalars.epilogue())
     column_major = bool(rows) and out.term[-1] == rows[-1]
-    return Problem(
-        x, y, target, dtype, settings, scalars.multiplies, column_major=column_major, widest=widest
-    )
+    return Problem(x, y, target, dtype, settings, scalars.multiplies, None, column_major, widest)

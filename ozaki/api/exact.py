@@ -14,6 +14,7 @@ from ozaki.core.settings import Settings
 from ozaki.core.site import HOST
 
 MOST_TERMS = 2**20  # of a product in rational arithmetic
+_EXACT = 'accuracy="exact"'
 
 
 def rounding_type(dtype: DType, out: Layout | None, settings: Settings) -> DType:
@@ -29,9 +30,7 @@ def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
     if given.settings.accuracy != "exact" or dtype.kind not in "fcO":
         return ()
     if dtype.kind == "O" and {"f", "c"} & {*kinds.values()}:
-        raise TypeError(
-            'accuracy="exact" cannot mix floats with Python objects, such as integers past 64 bits'
-        )
+        raise TypeError(f"{_EXACT} cannot mix floats with Python objects, such as integers past 64 bits")
     integers = [name for name, kind in kinds.items() if kind in "iu"] * (dtype in EMULATED)
     narrow = dtype.char in "fF" and not given.scalars.fused
 
@@ -39,12 +38,10 @@ def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
         for name in integers:
             cast = (values := call.read(name)).astype(real_type(dtype) if name == "c" else float)
             if not ((cast.astype(values.dtype) == values) & (cast < np.iinfo(values.dtype).max + 1.0)).all():
-                raise ValueError(f'accuracy="exact" cannot take integers that {cast.dtype} would round')
+                raise ValueError(f"{_EXACT} cannot take integers that {cast.dtype} would round")
         for name, value in ("alpha", call.alpha), ("beta", call.beta):
             if narrow and 0 < abs(value) < math.inf and not 2.0**-126 <= abs(value) < 2.0**128:
-                raise ValueError(
-                    f'with accuracy="exact", {name} must be a power of two or in the range of {dtype}'
-                )
+                raise ValueError(f"with {_EXACT}, {name} must be a power of two or in the range of {dtype}")
 
     return (Step(check),) * bool(integers or narrow)
 
@@ -52,9 +49,7 @@ def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
 def by_rationals(function: Callable[..., Any], arrays: Sequence[Array], dtype: DType, terms: int) -> Array:
     """`function(numpy, *arrays)` without error, then rounded once: for float16 and long double."""
     if terms > MOST_TERMS:
-        raise ValueError(
-            f'accuracy="exact" takes float16 and long double only up to {MOST_TERMS} terms in all'
-        )
+        raise ValueError(f"{_EXACT} takes float16 and long double only up to {MOST_TERMS} terms in all")
     arrays = list(map(HOST.readable, arrays))
     if not all(np.isfinite(array).all() for array in arrays):
         return np.asarray(function(np, *arrays), dtype)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ozaki.api.prepared import Prepared, Side, factor_stack, term_of
 from ozaki.api.recipe import Given, Recipe, Step
 from ozaki.arrays import door, numpy_arrays
 from ozaki.core.cache import cached
+from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation, Epilogue, Factor, Target
 from ozaki.core.layout import EMULATED, Layout, Sizes, broadcast
 from ozaki.core.settings import Options, Settings, resolve
@@ -46,12 +47,14 @@ def matmul(
 def explain(a: Any, b: Any, **options: Unpack[Options]) -> Report:
     """The `Report` that `matmul(a, b)` would give. It measures the operands but does not multiply them."""
     settings = resolve(options)
-    values, encoded = _operands(*(x.detach() if door.is_tensor(x) else x for x in (a, b)), None)
-    (given, steps, _, _), addresses, _arrays = recipe.prepare(_pose, (*encoded, None), values, settings, ())
+    a, b = (x.detach() if door.is_tensor(x) else x for x in (a, b))
+    values, encoded = _operands(a, b, None)
+    (given, steps, _), addresses, _arrays = recipe.prepare(_pose, (*encoded, None), values, settings)
     if isinstance(work := steps[-1].work, unemulated.Whole):
         return work.reports(given)[0]
     with given.site.entered():
-        return product.multiply(work, given.site, addresses | {"out": 0}, settings.workspace, dry=True)  # type: ignore
+        made = product.multiply(work, given.site, addresses | {"out": 0}, settings.workspace, dry=True)
+    return cast(Report, made)
 
 
 def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpack[Options]) -> list[Any]:
@@ -59,16 +62,17 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
     settings, lefts, rights = resolve(options), list(lefts), list(rights)
     if len(lefts) != len(rights):
         raise ValueError(f"there are {len(lefts)} left operands but {len(rights)} right ones")
-    pairs, results, groups = dict(enumerate(zip(lefts, rights, strict=True))), {}, defaultdict(dict)  # type: ignore
+    pairs, results = dict(enumerate(zip(lefts, rights, strict=True))), {}
+    groups: dict[object, dict[int, Any]] = defaultdict(dict)
     for index, (a, b) in pairs.items():
         try:
-            cached(_result_shape, tuple(np.shape(a)), tuple(np.shape(b)), ())
+            cached(result_shape, tuple(np.shape(a)), tuple(np.shape(b)), ())
         except ValueError as error:
             raise ValueError(f"pair {index}: {error}") from None
         alone = any(isinstance(x, Prepared) or np.ndim(x) != 2 or door.tracks_gradient(x) for x in (a, b))
         if not (alone or door.own_library(settings, None, a, b)):
-            posed = recipe.prepare(_pose, (None, None, None), _operands(a, b, None)[0], settings, ())
-            given, (step, *others), _, _ = posed[0]
+            posed = recipe.prepare(_pose, (None, None, None), _operands(a, b, None)[0], settings)
+            given, (step, *others), _ = posed[0]
             if given.site.device is not None and isinstance(step.work, Problem) and not others:
                 groups[type(a), type(b), given.site.device][index] = posed
     for members in groups.values():
@@ -76,9 +80,7 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
         with site.entered():
             for posed, addresses, arrays in members.values():
                 addresses["out"], arrays["out"] = library.empty(posed.given.layouts["out"], "C")
-            group.multiply(
-                [(each.steps[0].work, at) for each, at, _ in members.values()], site, settings.workspace
-            )
+            group.multiply([(x.steps[0].work, at) for x, at, _ in members.values()], site, settings.workspace)
         for index, (posed, _, arrays) in members.items():
             results[index] = library.deliver(arrays["out"], posed.given.layouts["out"])
     return [results[index] if index in results else _matmul(*pair, settings) for index, pair in pairs.items()]
@@ -94,15 +96,13 @@ def _matmul(
     else:
         values, encoded = _operands(a, b, bias)
         details = (*encoded, activation)
+    if type(bias) in _PYTHON_NUMBERS:
+        bias = np.asarray(bias, np.result_type(*(door.describe(values[name])[0][3] for name in "ab"), bias))
     if bias is not None:
-        types = (door.describe(values[name])[0][3] for name in "ab")
-        values["bias"] = (
-            np.asarray(bias, np.result_type(*types, bias)) if type(bias) in _PYTHON_NUMBERS else bias
-        )
+        values["bias"] = bias
     if out is not None:
         recipe.follow(_pose, details, values | {"out": out}, settings)
-        door.library_of(out).note_write(out)
-        return out
+        return door.library_of(out).written(out)
     result = recipe.follow(_pose, details, values, settings)
     return result if plain and result.shape else numpy_arrays.as_numpy_would(result, a, b, bias)
 
@@ -113,7 +113,7 @@ def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, act
     library = door.own_library(settings, out, a, b) or (door.own_library(settings, out, bias) is np and np)
     if not (library or (out is None and any(map(door.tracks_gradient, (a, b, bias))))):
         return None
-    cached(_result_shape, *(tuple(np.shape(x)) for x in (a, b, bias)))
+    cached(result_shape, *(tuple(np.shape(x)) for x in (a, b, bias)))
     if library:
         result = library.matmul(*(x._snapshot() if isinstance(x, Prepared) else x for x in (a, b)))
     else:  # the epilogue is left to PyTorch, whose backward pass needs the values before the activation
@@ -123,7 +123,10 @@ def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, act
         if bias is not None and type(bias) not in _PYTHON_NUMBERS:
             bias = autograd.as_tensor(bias)
             result, bias = (x.to((bias if bias.is_cuda else result).device) for x in (result, bias))
-    result = unemulated.activated(library, result if bias is None else result + bias, activation)
+    result = result if bias is None else result + bias
+    if activation and "complex" in str(result.dtype):
+        raise ValueError(f"{activation} needs a real result, but this one is {result.dtype}")
+    result = activated(library, result, activation)
     return result if out is None else door.assign(out, result)
 
 
@@ -145,14 +148,14 @@ def _operands(a: Any, b: Any, bias: Any) -> tuple[dict[str, Any], tuple[Any, Any
     return values, (getattr(a, "_encoded", None), getattr(b, "_encoded", None))
 
 
-def _result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
+def result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
     mismatch = f"cannot multiply shapes {a} and {b}"
     if not a or not b:
         raise ValueError(f"{mismatch}: matmul takes no scalars")
     if a[-1] != (k := b[-2:][0]):
         raise ValueError(f"{mismatch}: the inner sizes {a[-1]} and {k} differ")
     if (batch := broadcast(a[:-2], b[:-2])) is None:
-        raise ValueError(f"{mismatch}: their leading axes do not broadcast")
+        raise ValueError(f"{mismatch}: the batches differ, and their leading axes do not broadcast")
     shape = batch + a[-2:-1] + b[-2:][1:]
     if broadcast(bias, shape) != shape:
         raise ValueError(f"a bias of shape {bias} does not broadcast to the product's {shape}")
@@ -160,21 +163,17 @@ def _result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
 
 
 def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activation | None]) -> Recipe:
-    layouts, device, (*encoded, activation) = given.layouts, given.site.device, details
+    layouts, device, encoded, activation = given.layouts, given.site.device, details[:2], details[2]
     a, b, bias, out = layouts["a"], layouts["b"], layouts.get("bias"), layouts.get("out")
-    shape, dtype = (
-        _result_shape(a.shape, b.shape, bias.shape if bias else ()),
-        np.promote_types(a.dtype, b.dtype),
-    )
-    matrix = "m" * (len(a.shape) > 1) + "n" * (len(b.shape) > 1)
+    shape = result_shape(a.shape, b.shape, bias.shape if bias else ())
+    matrix, dtype = "m" * (len(a.shape) > 1) + "n" * (len(b.shape) > 1), np.promote_types(a.dtype, b.dtype)
     emulated, dtype = dtype in EMULATED, np.promote_types(dtype, bias.dtype) if bias else dtype
     if activation is not None and dtype.kind == "c":
         raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
     if out:
         # As in NumPy, `out` may broadcast the batch further.
-        fits = broadcast(shape, out.shape) == out.shape and all(
-            out.shape[~i] == shape[~i] for i in range(len(matrix))
-        )
+        fits = broadcast(shape, out.shape) == out.shape
+        fits = fits and all(out.shape[~axis] == shape[~axis] for axis in range(len(matrix)))
         door.check_output(out, device, out.shape if fits else shape)
         own = np.result_type(dtype, 0.5) if activation == "gelu" else dtype
         if not np.can_cast(own, out.dtype, "same_kind"):
@@ -186,22 +185,18 @@ def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activatio
         m, n = sizes.pop("m", 1), sizes.pop("n", 1)
         made = math.prod(sizes.values()), m, n, a.shape[-1]
         names = "a", "b", *["bias"] * bool(bias)
-        whole = unemulated.Whole(_by_library, names, rounding, [made], math.prod(made), activation)  # type: ignore
-        return Recipe(given, (*checks, Step(whole)), rounding)
+        whole = unemulated.Whole(_by_library, names, rounding, [made], math.prod(made), activation)
+        return Recipe(given, (*checks, Step(whole)))
 
     term = term_of(len(written.shape), matrix)
-    batch = [
-        label for label, size in zip(term, written.shape, strict=True) if size != 1 and type(label) is int
-    ]
-    added = bias and recipe.stack_of(
-        "bias", bias, term[len(term) - len(bias.shape) :], (batch, "m", "n"), sizes
-    )
-    result = recipe.stack_of("out", written, term, (batch, "m", "n"))
+    batch = [x for x, size in zip(term, written.shape, strict=True) if size != 1 and type(x) is int]
+    groups, epilogue = (batch, "m", "n"), Epilogue(activation=activation)
+    added = bias and recipe.stack_of("bias", bias, term[len(term) - len(bias.shape) :], groups, sizes)
     stacks = factor_stack("a", a, "left", batch), factor_stack("b", b, "right", batch)
-    left, right = (how.factor(x) if how else Factor(x) for how, x in zip(encoded, stacks, strict=True))  # type: ignore
-    target = Target(result, None, added, Epilogue(activation=activation))  # type: ignore[arg-type]
+    left, right = (how.factor(x) if how else Factor(x) for how, x in zip(encoded, stacks, strict=True))
+    target = Target(recipe.stack_of("out", written, term, groups), None, added, epilogue)
     problem = Problem(left, right, target, rounding, given.settings, widest=dtype, is_new=not out)
-    return Recipe(given, (*checks, Step(problem, None if out else "out")), rounding)
+    return Recipe(given, (*checks, Step(problem, None if out else "out")))
 
 
 def _by_library(xp: Any, a: Any, b: Any, *bias: Any) -> Any:

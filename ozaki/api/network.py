@@ -1,7 +1,5 @@
 """A contraction's shapes, checked and put in an order of pairwise products. No array is touched here."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections import Counter
@@ -17,6 +15,8 @@ from ozaki.core.layout import Sizes
 # A label for each axis; None for one of size 1 that broadcasts, or that is summed alone.
 Term: TypeAlias = tuple[str | None, ...]
 
+_OPTIMIZE = 'optimize must be True, False, a path or a strategy such as "greedy"'
+
 
 class Step(NamedTuple):
     """One product. Tensors are numbered as they appear: the operands, then each step's result."""
@@ -24,15 +24,6 @@ class Step(NamedTuple):
     left: int
     right: int
     labels: Labels
-
-
-class Groups(NamedTuple):
-    """The labels of one product, by the part they play."""
-
-    batch: Labels
-    rows: Labels
-    columns: Labels
-    inner: Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +34,7 @@ class Network:
     output: Labels
     sizes: dict[str, int]
 
-    def shape_of(self, labels: Labels) -> Sizes:
+    def shape_of(self, labels: Sequence[str]) -> Sizes:
         return tuple(map(self.sizes.__getitem__, labels))
 
     def products(self) -> Iterator[tuple[int, ...]]:
@@ -54,34 +45,26 @@ class Network:
             yield tuple(math.prod(self.shape_of(group)) for group in groups)
 
 
-def grouped(left: Labels, right: Labels, result: Labels, left_is_larger: bool) -> Groups:
-    """Kept labels go in the result's order and summed ones in the larger operand's.
+def grouped(left: Labels, right: Labels, result: Labels, left_is_larger: bool) -> tuple[Labels, ...]:
+    """The labels of a product's batch, rows, columns and k.
 
-    That is memory order for the usual layouts. Strides play no part, so no layout can change the bits.
+    Kept labels go in the result's order and summed ones in the larger operand's, which is memory order
+    for the usual layouts. Strides play no part, so no layout can change the bits.
     """
-    return Groups(
-        batch=tuple(x for x in result if x in left and x in right),
-        rows=tuple(x for x in result if x not in right),
-        columns=tuple(x for x in result if x not in left),
-        inner=tuple(
-            x for x in (left if left_is_larger else right) if x in left and x in right and x not in result
-        ),
-    )
+    shared = [x for x in (left if left_is_larger else right) if x in left and x in right]
+    rows, columns = (tuple(x for x in result if x not in other) for other in (right, left))
+    return tuple(x for x in result if x in shared), rows, columns, tuple(x for x in shared if x not in result)
 
 
 def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Sizes, ...], optimize: Hashable) -> Network:
     sizes = _sizes(terms, shapes)
     uses = Counter(label for term in (*terms, output) for label in set(term))
-    operands = tuple(
-        tuple(
-            None if size == 1 and (sizes[x] != 1 or uses[x] == 1) else x
-            for x, size in zip(term, shape, strict=True)
-        )
-        for term, shape in zip(terms, shapes, strict=True)
-    )
-    tensors = [*map(_labels, operands)]
-    waiting = list(range(len(tensors)))
-    steps = []
+
+    def counted(label: str, size: int) -> str | None:
+        return None if size == 1 and (sizes[label] != 1 or uses[label] == 1) else label
+
+    operands = tuple(tuple(map(counted, term, shape)) for term, shape in zip(terms, shapes, strict=True))
+    tensors, waiting, steps = [*map(_labels, operands)], [*range(len(operands))], []
     for positions in _path(tensors, output, sizes, optimize):
         left, *others = (waiting[position] for position in sorted(positions))
         for right in others:
@@ -90,8 +73,7 @@ def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Sizes, ...], o
             if waiting:
                 needed = set(output).union(*(tensors[tensor] for tensor in waiting))
                 kept = tuple(x for x in dict.fromkeys(tensors[left] + tensors[right]) if x in needed)
-                groups = grouped(tensors[left], tensors[right], kept, True)
-                labels = groups.batch + groups.rows + groups.columns
+                labels = sum(grouped(tensors[left], tensors[right], kept, True)[:3], ())
             steps.append(Step(left, right, labels))
             left = len(tensors)
             tensors.append(labels)
@@ -104,7 +86,7 @@ def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Sizes, ...], o
 def hashable(optimize: Any) -> Hashable:
     """`einsum`'s `optimize` with its lists as tuples, and 0 and 1 as what they mean."""
     if isinstance(optimize, numbers.Number | np.bool_) and optimize not in (0, 1):
-        raise ValueError(f"optimize must be True, False, a path or a strategy, not {optimize!r}")
+        raise ValueError(f"{_OPTIMIZE}, not {optimize!r}")
     return bool(optimize) if isinstance(optimize, numbers.Number | np.bool_) else _frozen(optimize)
 
 
@@ -122,10 +104,8 @@ def _sizes(terms: Sequence[Labels], shapes: Sequence[Sizes]) -> dict[str, int]:
             known = sizes.get(label, 1)
             if known != size and 1 not in (known, size):
                 name = "an axis under '...'" if label.startswith(".") else repr(label)
-                raise ValueError(
-                    f"cannot contract shapes {' and '.join(map(str, shapes))}: "
-                    f"{name} has sizes {known} and {size}"
-                )
+                listed = " and ".join(map(str, shapes))
+                raise ValueError(f"cannot contract shapes {listed}: {name} has sizes {known} and {size}")
             sizes[label] = size if known == 1 else known
     return sizes
 
@@ -151,15 +131,13 @@ def _path(terms: Sequence[Labels], output: Labels, sizes: dict[str, int], optimi
     symbols = {label: opt_einsum.get_symbol(number) for number, label in enumerate(sizes)}
     *inputs, result = ("".join(symbols[label] for label in term) for term in (*terms, output))
     shapes = [tuple(max(sizes[label], 1) for label in term) for term in terms]
-    if isinstance(optimize, str):
-        try:
+    arguments = f"{','.join(inputs)}->{result}", *shapes
+    try:
+        if isinstance(optimize, str):  # two operands would not have it looked up
             opt_einsum.paths.get_path_fn(optimize)
-        except KeyError:
-            raise ValueError(
-                f'optimize must be True, False, a path or a strategy such as "greedy", not {optimize!r}'
-            ) from None
-    equation = f"{','.join(inputs)}->{result}"
-    return opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=optimize, memory_limit=limit)[0]
+        return opt_einsum.contract_path(*arguments, shapes=True, optimize=optimize, memory_limit=limit)[0]
+    except KeyError:
+        raise ValueError(f"{_OPTIMIZE}, not {optimize!r}") from None
 
 
 def _checked_path(path: Sequence[Any], count: int) -> Sequence[Sizes]:

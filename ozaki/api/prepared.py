@@ -16,6 +16,7 @@ from ozaki.core.site import HOST
 from ozaki.core.stack import Stack
 from ozaki.engine import prepared as encoding
 from ozaki.engine.placement import place
+from ozaki.engine.run import Run
 
 Side: TypeAlias = Literal["left", "right"]
 
@@ -45,15 +46,11 @@ class Prepared:
         """The values, as the caller's library holds them."""
         if " like" not in self._parts:
             return self._parts[""]
-        return recipe.follow(
-            _pose_copy, None, {f"a{end}": part for end, part in self._parts.items()}, Settings()
-        )
+        return recipe.follow(_pose_copy, None, {f"a{end}": x for end, x in self._parts.items()}, Settings())
 
 
 def _pose_copy(given: Given, _: None) -> Recipe:
-    return Recipe(
-        given, (Step(lambda call: call.write("out", call.read("a").copy())),), given.layouts["a"].dtype
-    )
+    return Recipe(given, (Step(lambda call: call.write("out", call.read("a").copy())),))
 
 
 def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
@@ -84,15 +81,14 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
     with site.entered():
         start, snapshot = site.empty(layout, order)
         with site.operations():
-            site.assign(
-                snapshot, site.xp.asarray((HOST if given.device is None else site).array(given, address))
-            )
+            source = (HOST if given.device is None else site).array(given, address)
+            site.assign(snapshot, site.xp.asarray(source))
         parts = {"": snapshot, " like": library.deliver(library.empty(specimen, "C")[1], specimen)}
-        stack = factor_stack("a", layout, side, batch)
-        made = settings.method != "native" and encoding.encode(problem, stack, start, site, placement)
-    for end in (" tables", " planes") if made else ():
-        parts[end] = Memory(made[1].addresses[f"a{end}"], made[1].owners)  # type: ignore[index]
-    return Prepared(side, settings, parts, made[0] if made else None)
+        stack, run = factor_stack("a", layout, side, batch), Run(site, placement, {"a": start})
+        encoded = None if settings.method == "native" else encoding.encode(problem, stack, run)
+    for end in (" tables", " planes") if encoded else ():
+        parts[end] = Memory(run.addresses[f"a{end}"], run.owners)
+    return Prepared(side, settings, parts, encoded)
 
 
 def term_of(ndim: int, matrix: str) -> list[Any]:

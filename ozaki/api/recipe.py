@@ -7,14 +7,14 @@ from ozaki import report
 from ozaki.arrays import door
 from ozaki.arrays.library import Library
 from ozaki.core.cache import cached
-from ozaki.core.layout import Array, DType, Layout
+from ozaki.core.layout import Array, Layout
 from ozaki.core.settings import Settings
 from ozaki.core.site import HOST, Site
 from ozaki.core.stack import Stack
 from ozaki.engine import product
 from ozaki.engine.problem import Problem, Scalars
 
-Term: TypeAlias = Sequence[Hashable]  # a label for each axis; None for one of size 1 that is ignored
+Term: TypeAlias = Sequence[Any]  # a label for each axis; None for one of size 1 that is ignored
 
 
 class Given(NamedTuple):
@@ -61,7 +61,7 @@ class Call(NamedTuple):
 
 
 class Step(NamedTuple):
-    work: Problem | Callable[[Call], object]
+    work: Any  # a Problem, or a function of the Call
     makes: str | None = None  # an array to allocate first, which has its layout in `Given.layouts`
     frees: tuple[str, ...] = ()
     scaled: bool = True  # whether alpha and beta are its own
@@ -70,50 +70,40 @@ class Step(NamedTuple):
 class Recipe(NamedTuple):
     given: Given
     steps: tuple[Step, ...]
-    dtype: DType  # of the result, as it is rounded
     order: str = "C"
 
 
+Pose: TypeAlias = Callable[[Given, Any], Recipe]
+
+
 def prepare(
-    pose: Callable[..., Recipe],
-    details: Hashable,
-    values: dict[str, Any],
-    settings: Settings,
-    scalars: tuple[bool, ...],
+    pose: Pose, details: Hashable, values: dict[str, Any], settings: Settings, scalars: tuple[bool, ...] = ()
 ) -> tuple[Recipe, dict[str, int], dict[str, Any]]:
-    """Describes each value once. Returns the recipe `pose(given, details)`, their addresses and their owners."""
-    kinds, addresses, arrays = [], {}, {}
+    """Describes each value once. Returns `pose(given, details)`, the values' addresses and their owners."""
+    kinds: list[Any] = []
+    addresses, arrays = {}, {}
     for name, value in values.items():
-        kind, addresses[name], arrays[name] = door.describer(type(value))(value)  # type: ignore[arg-type]
+        kind, addresses[name], arrays[name] = door.describer(type(value))(value)
         kinds += name, kind
     settings = settings if settings.workspace is None else settings.without_address()
     return cached(_posed, pose, details, settings, scalars, *kinds), addresses, arrays
 
 
-def _posed(
-    pose: Callable[..., Recipe], details: Any, settings: Settings, scalars: Any, *named: Any
-) -> Recipe:
+def _posed(pose: Pose, details: Any, settings: Settings, scalars: Any, *named: Any) -> Recipe:
     kinds = {name: kind for name, kind in zip(named[::2], named[1::2], strict=True) if kind}
     layouts = {name: Layout(*kind[1:]) for name, kind in kinds.items()}
     # A prepared operand brings a specimen of the array that it was made from, which the result follows.
-    library, site = door.meet(
-        (kind[0], kind[4]) for name, kind in kinds.items() if f"{name} like" not in kinds
-    )
+    library, site = door.meet((x[0], x[4]) for name, x in kinds.items() if f"{name} like" not in kinds)
     return pose(Given(layouts, library, site, Scalars(*scalars), settings), details)
 
 
 def follow(
-    pose: Callable[..., Recipe],
-    details: Hashable,
-    values: dict[str, Any],
-    settings: Settings,
-    alpha: Any = 1,
-    beta: Any = 0,
+    pose: Pose, details: Hashable, values: dict[str, Any], settings: Settings, alpha: Any = 1, beta: Any = 0
 ) -> Any:
     """Returns the new result; None if it was written to one of the values."""
     scalars = () if alpha == 1 and beta == 0 else Scalars.kinds(alpha, beta, settings)
-    (given, steps, _, order), addresses, arrays = prepare(pose, details, values, settings, scalars)
-    layouts, library, site, _, _ = given
+    (given, steps, order), addresses, arrays = prepare(pose, details, values, settings, scalars)
+    (layouts, library, site, _, _), workspace = given, settings.workspace
     before = site.enter()
     try:
         for work, makes, frees, scaled in steps:
@@ -123,10 +113,8 @@ def follow(
             factors = (alpha, beta) if scaled else (1, 0)
             if type(work) is not Problem:
                 with site.operations():
-                    work(Call(given, addresses, arrays, *factors))  # type: ignore[operator]
-            elif made := product.multiply(
-                work, site, addresses, settings.workspace, *factors, report.wanted()
-            ):
+                    work(Call(given, addresses, arrays, *factors))
+            elif made := product.multiply(work, site, addresses, workspace, factors, report.wanted()):
                 report.publish(made)
             for name in frees:
                 del arrays[name]
@@ -138,9 +126,9 @@ def follow(
     return library.deliver(arrays["out"], layouts["out"]) if library.namespace else arrays["out"]
 
 
-def axes_of(layout: Layout, term: Term) -> dict[Hashable, tuple[int, int]]:
+def axes_of(layout: Layout, term: Term) -> dict[Any, tuple[int, int]]:
     """The size and stride of each label. One that is repeated walks a diagonal."""
-    axes: dict[Hashable, tuple[int, int]] = {}
+    axes: dict[Any, tuple[int, int]] = {}
     for label, (size, stride) in zip(term, layout.axes, strict=True):
         if label is not None:
             axes[label] = size, axes.get(label, (1, 0))[1] + stride

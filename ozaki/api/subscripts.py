@@ -1,7 +1,5 @@
 """The notation of `einsum`, turned into one label for each axis."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections import Counter
@@ -18,7 +16,7 @@ _LETTERS = ascii_uppercase + ascii_lowercase  # NumPy's order, which decides an 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
-def from_interleaved(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def from_interleaved(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     """The subscripts and operands meant by `operand, [0, 1], operand, [1, 2], ..., [0, 2]`."""
     if len(arguments) < 2:
         raise ValueError("einsum needs subscripts and operands, or operands each followed by a list of axes")

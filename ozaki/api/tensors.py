@@ -10,6 +10,7 @@ from ozaki.api import contraction, network, recipe, unemulated
 from ozaki.api.contraction import Contraction
 from ozaki.api.subscripts import from_interleaved, parse, spelled_out
 from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
 from ozaki.core.layout import Sizes
 from ozaki.core.settings import Options, Settings, resolve
@@ -48,18 +49,20 @@ def einsum(
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **options: Unpack[Options]) -> Any:
     """The sum of products over `axes`, as `numpy.tensordot`: a count, or the axes of `a` and those of `b`."""
-    settings = resolve(options)
+    settings, planned = resolve(options), cached(tensordot_plan, _shape(a), _shape(b), *paired_axes(axes))
+    return _contract(planned, (a, b), None, settings)
+
+
+def paired_axes(axes: Any) -> tuple[Sizes, ...]:
     try:
         count = operator.index(axes)
     except TypeError:
         if not hasattr(axes, "__len__") or len(axes) != 2:
             raise ValueError(f"axes must be a count or a pair of lists of axes, not {axes!r}") from None
-        of_a, of_b = (tuple(map(operator.index, x if np.iterable(x) else [x])) for x in axes)
-    else:
-        if count < 0:
-            raise ValueError(f"axes must not be a negative count, but is {count}")
-        of_a, of_b = tuple(range(-count, 0)), tuple(range(count))
-    return _contract(cached(_tensordot, _shape(a), _shape(b), of_a, of_b), (a, b), None, settings)
+        return tuple(tuple(map(operator.index, x if np.iterable(x) else [x])) for x in axes)
+    if count < 0:
+        raise ValueError(f"axes must not be a negative count, but is {count}")
+    return tuple(range(-count, 0)), tuple(range(count))
 
 
 def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
@@ -72,7 +75,7 @@ def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
     if not plain and door.own_library(settings, out, a, b) is np:
         return np.dot(a, b)
     axes = ((-1,), (max(len(shapes[1]) - 2, 0),)) if all(shapes) else ((), ())
-    result = _contract(cached(_tensordot, *shapes, *axes), (a, b), out, settings)
+    result = _contract(cached(tensordot_plan, *shapes, *axes), (a, b), out, settings)
     return numpy_arrays.as_numpy_would(result, a, b) if out is None else result
 
 
@@ -82,9 +85,7 @@ def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Optio
     axes = tuple(reversed(range(len(_shape(a))))) if axes is None else tuple(axes)
     if door.is_tensor(a):
         return a.permute(axes)
-    keeps_more = (
-        isinstance(a, np.ndarray) or numpy_arrays.NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
-    )
+    keeps_more = isinstance(a, np.ndarray) or NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
     return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a)[2], axes)
 
 
@@ -92,9 +93,7 @@ def _shape(value: Any) -> Sizes:
     return tuple(value.shape) if hasattr(value, "shape") else door.describe(value)[0][1]
 
 
-def _einsum(
-    subscripts: str, shapes: tuple[Sizes, ...], optimize: Any, keywords: tuple[Any, ...]
-) -> Contraction:
+def _einsum(subscripts: str, shapes: tuple[Sizes, ...], optimize: Any, keywords: Any) -> Contraction:
     terms, output = parse(subscripts, shapes)
     text = spelled_out(terms, output) if "." in subscripts and "->" in subscripts else subscripts
 
@@ -105,7 +104,7 @@ def _einsum(
     return Contraction(network.plan(terms, output, shapes, optimize), by_library, *keywords)
 
 
-def _tensordot(a: Sizes, b: Sizes, of_a: Sizes, of_b: Sizes) -> Contraction:
+def tensordot_plan(a: Sizes, b: Sizes, of_a: Sizes, of_b: Sizes) -> Contraction:
     mismatch = f"cannot contract shapes {a} and {b} over axes {of_a} and {of_b}"
     try:
         of_a = np.lib.array_utils.normalize_axis_tuple(of_a, len(a))
@@ -118,18 +117,11 @@ def _tensordot(a: Sizes, b: Sizes, of_a: Sizes, of_b: Sizes) -> Contraction:
     right = tuple(left[of_a[of_b.index(axis)]] if axis in of_b else f"b{axis}" for axis in range(len(b)))
     output = tuple(label for label in left + right if (label in left) != (label in right))
     planned = network.plan((left, right), output, (a, b), False)
-    return Contraction(
-        planned, lambda library, x, y: door.unpatched(library, "tensordot")(x, y, (of_a, of_b))
-    )
+    return Contraction(planned, lambda xp, x, y: door.unpatched(xp, "tensordot")(x, y, (of_a, of_b)))
 
 
 def _contract(
-    planned: Contraction,
-    values: Sequence[Any],
-    out: Any,
-    settings: Settings,
-    alpha: complex = 1,
-    beta: complex = 0,
+    planned: Contraction, values: Sequence[Any], out: Any, settings: Settings, alpha: Any = 1, beta: Any = 0
 ) -> Any:
     named = {str(number): value for number, value in enumerate(values)}
     if out is not None:
@@ -140,4 +132,4 @@ def _contract(
             return result if out is None else door.assign(out, result)
         numpy_arrays.check_labels(values, planned.network.labels)
     result = recipe.follow(contraction.pose, planned, named, settings, alpha, beta)
-    return result if out is None else door.library_of(out).note_write(out) or out
+    return result if out is None else door.library_of(out).written(out)

@@ -17,11 +17,8 @@ class CuPy(Library):
     def describe(self, value: Any) -> Description:
         array = value if isinstance(value, cupy.ndarray) else cupy.asarray(value)
         address, dtype = (memory := array.data).ptr, array.dtype
-        return (
-            (self, array.shape, array.strides, dtype, memory.device_id, not address % dtype.itemsize),
-            address,
-            array,
-        )
+        kind = self, array.shape, array.strides, dtype, memory.device_id, not address % dtype.itemsize
+        return kind, address, array
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
         array = cupy.ndarray(layout.shape, layout.dtype, order=order)

@@ -11,11 +11,12 @@ import numpy as np
 
 from ozaki.arrays.library import Description, Library, Memory
 from ozaki.arrays.numpy_arrays import NUMPY
-from ozaki.core.layout import EMULATED, Device, Layout, Sizes
+from ozaki.core.layout import EMULATED, Device, Layout, Sizes, one_device
 from ozaki.core.settings import Settings
 from ozaki.core.site import Site
 
 _EMULATED_NAMES = frozenset(dtype.name for dtype in EMULATED)
+_by_type: Any = functools.lru_cache(maxsize=128)
 
 # What `ozaki.patch` has replaced, by (module name, function name).
 UNPATCHED: dict[tuple[str, str], Callable[..., Any]] = {}
@@ -26,11 +27,11 @@ def unpatched(module: ModuleType, name: str) -> Callable[..., Any]:
     return UNPATCHED.get((module.__name__, name)) or getattr(module, name)
 
 
-def adapter(module: str) -> Library:
+def adapter(module: str) -> Any:
     return importlib.import_module(f"ozaki.arrays.{module}").LIBRARY
 
 
-@functools.lru_cache(maxsize=128)
+@_by_type
 def _library_of_type(kind: type) -> Library | None:
     # By name, because a type can only come from a library that is already imported.
     names = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
@@ -42,14 +43,14 @@ def _library_of_type(kind: type) -> Library | None:
 
 
 def library_of(value: Any) -> Library:
-    library = _library_of_type(type(value))  # type: ignore[arg-type]
+    library = _library_of_type(type(value))
     return library or (adapter("cupy_arrays") if hasattr(value, "__cuda_array_interface__") else NUMPY)
 
 
-@functools.lru_cache(maxsize=128)
+@_by_type
 def describer(kind: type) -> Callable[[Any], Description]:
     if kind is Memory:
-        return lambda memory: ((), *memory)
+        return lambda memory: ((), memory.address, memory)
     return library.describe if (library := _library_of_type(kind)) else describe
 
 
@@ -57,27 +58,17 @@ def describe(value: Any) -> Description:
     return library_of(value).describe(value)
 
 
-@functools.lru_cache(maxsize=128)
-def are_plain(*kinds: type) -> bool:
+@_by_type
+def are_plain(*kinds: Any) -> bool:
     """Whether none of these types can have a gradient, labels, a mask or a library's own arithmetic."""
-    plain = (
-        type(None),
-        int,
-        float,
-        complex,
-        list,
-        np.ndarray,
-        getattr(sys.modules.get("cupy"), "ndarray", None),
-    )
-    return all(kind in plain for kind in kinds)
+    cupy_array = getattr(sys.modules.get("cupy"), "ndarray", None)
+    return {*kinds} <= {type(None), int, float, complex, list, np.ndarray, cupy_array}
 
 
 def meet(operands: Iterable[tuple[Library, Device]]) -> tuple[Library, Site]:
     """The library and the site of the result: those of an operand on a GPU, if there is one."""
     places = dict.fromkeys(operands)
-    device, *others = sorted({device for _, device in places if device is not None}) or [None]
-    if others:
-        raise ValueError(f"the arrays are on two GPUs, cuda:{device} and cuda:{others[0]}; move them to one")
+    device = one_device(device for _, device in places)
     libraries = [library for library, home in places if home == device]
     leader = max(libraries, key=lambda library: library.namespace is not None)
     site = leader.site(device)
@@ -87,10 +78,11 @@ def meet(operands: Iterable[tuple[Library, Device]]) -> tuple[Library, Site]:
 
 def as_output(out: Any) -> Any:
     """The array that the caller means by `out`, if it may be written to."""
-    out = out[0] if type(out) is tuple and len(out) == 1 else out
-    if out is not None and (library := library_of(out)) is NUMPY and not isinstance(out, np.ndarray):
+    if (out := out[0] if type(out) is tuple and len(out) == 1 else out) is None:
+        return None
+    if (library := library_of(out)) is NUMPY and not isinstance(out, np.ndarray):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if out is not None and (refusal := library.refusal_to_write(out)):
+    if refusal := library.refusal_to_write(out):
         raise ValueError(f"cannot write to out: {refusal}")
     return out
 
@@ -117,9 +109,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def tracks_gradient(value: Any) -> bool:
-    return (
-        getattr(value, "requires_grad", False) and is_tensor(value) and sys.modules["torch"].is_grad_enabled()
-    )
+    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
 def own_library(settings: Settings, out: Any, *values: Any) -> ModuleType | None:

@@ -1,10 +1,8 @@
 """JAX arrays, lent to NumPy or CuPy through DLPack. Imported only once there is one."""
 
-from __future__ import annotations
-
-import functools
 import sys
 import weakref
+from functools import partial
 from typing import Any
 
 import jax
@@ -34,9 +32,8 @@ class Jax(Library):
         if device.platform == "cpu":
             (_, *layout), address, lent = NUMPY.describe(np.from_dlpack(value))
         else:
-            with (cupy := door.adapter("cupy_arrays").site(device.local_hardware_id).xp).cuda.Device(
-                device.local_hardware_id
-            ):
+            cupy = door.adapter("cupy_arrays").site(device.local_hardware_id).xp
+            with cupy.cuda.Device(device.local_hardware_id):
                 (_, *layout), address, lent = door.describe(cupy.from_dlpack(value))
         return (self, *layout), address, lent
 
@@ -57,9 +54,7 @@ class Jax(Library):
         if device is None:
             return Site()
         # JAX knows nothing of our stream, and may reuse an operand's memory as soon as we return.
-        return door.adapter("cupy_arrays").site(
-            device, allocator=functools.partial(_allocate, device), waits=True
-        )  # type: ignore[call-arg]
+        return door.adapter("cupy_arrays").site(device, allocator=partial(_allocate, device), waits=True)
 
     def refusal_to_write(self, value: Any) -> str | None:
         return "JAX arrays are immutable"
@@ -74,10 +69,8 @@ def _device(number: int) -> Any:
 
 def _allocate(device: int, size: int) -> tuple[int, Any]:
     step = max(2 ** size.bit_length() // (2 * SCRATCH_SIZES), 2**16)
-    layout, pool = (
-        Layout.packed((-(-size // step), step), np.dtype("B"), device),
-        _device(device).memory_stats(),
-    )
+    layout = Layout.packed((-(-size // step), step), np.dtype("B"), device)
+    pool = _device(device).memory_stats()
     if pool and layout.size > pool["bytes_limit"] - pool["bytes_in_use"]:
         raise MemoryError("JAX's pool is full")  # its allocator would wait ten seconds before it said so
     _, address, lent = LIBRARY.describe(array := LIBRARY.empty(layout, "C")[1])

@@ -44,5 +44,6 @@ class Library(abc.ABC):
     def refusal_to_write(self, value: Any) -> str | None:
         return None
 
-    def note_write(self, value: Any) -> None:  # noqa: B027
-        """Called once a caller's array has been written to."""
+    def written(self, value: Any) -> Any:
+        """The caller's array, once it has been written to."""
+        return value

@@ -1,15 +1,14 @@
 """NumPy arrays, and whatever else can be read as one without losing its meaning."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ozaki.arrays.library import Description, Library
-from ozaki.core.layout import Layout
+from ozaki.core.site import HOST
 
+_HOOKS = "__array_ufunc__", "__array_function__"
 _JUST_VALUES = ("pandas", "dask")  # once `check_labels` has passed
 
 
@@ -18,14 +17,10 @@ class NumPy(Library):
         array = value if type(value) is np.ndarray else _as_array(value)
         if array.dtype.kind not in "fciubOm":
             raise TypeError(f"an operand must hold numbers, not {array.dtype}")
-        return (
-            (self, array.shape, array.strides, array.dtype, None, array.flags.aligned),
-            array.ctypes.data,
-            array,
-        )
+        kind = self, array.shape, array.strides, array.dtype, None, array.flags.aligned
+        return kind, array.ctypes.data, array
 
-    def empty(self, layout: Layout, order: Any) -> tuple[int, Any]:
-        return (array := np.empty(layout.shape, layout.dtype, order)).ctypes.data, array
+    empty = staticmethod(HOST.empty)
 
     def refusal_to_write(self, value: Any) -> str | None:
         return None if np.asarray(value).flags.writeable else "it is read-only"
@@ -33,10 +28,7 @@ class NumPy(Library):
     def has_own_arithmetic(self, value: Any) -> bool:
         if type(value) is np.ndarray:
             return False
-        hooks = "__array_ufunc__", "__array_function__"
-        overrides = any(
-            getattr(type(value), hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks
-        )
+        overrides = any(getattr(type(value), x, None) not in (None, getattr(np.ndarray, x)) for x in _HOOKS)
         return overrides and _package(value) not in _JUST_VALUES and not is_sparse(value)
 
 
@@ -48,13 +40,9 @@ def _as_array(value: Any) -> Any:
     if is_sparse(value):
         raise TypeError(f"an operand is sparse ({name}): make it dense, or use its own product")
     if NUMPY.has_own_arithmetic(value):
-        raise TypeError(
-            f"a {name} has arithmetic of its own, which this call would lose: pass its bare values"
-        )
+        raise TypeError(f"a {name} has arithmetic of its own, which this call would lose: pass its values")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise ValueError(
-            "an operand has masked entries, which a product would count: fill them, or use numpy.ma.dot"
-        )
+        raise ValueError("an operand has masked entries, which would count: fill them, or use numpy.ma.dot")
     array = np.asarray(value)
     if array.dtype == object and not array.ndim and not hasattr(array.item(), "__mul__"):
         raise TypeError(f"an operand must hold numbers, but is a {name.removeprefix('builtins.')}")
@@ -77,23 +65,18 @@ def check_labels(values: Iterable[Any], terms: Iterable[Sequence[Hashable]], str
     """
     seen: dict[Hashable, Any] = {}
     for value, term in zip(values, terms, strict=True):
-        for name, labels in zip(
-            term, getattr(value, "axes", ()) if _package(value) == "pandas" else (), strict=False
-        ):
+        axes = getattr(value, "axes", ()) if _package(value) == "pandas" else ()
+        for name, labels in zip(term, axes, strict=False):
             other = seen.setdefault(name, labels)
             if not other.equals(labels) and (strict or labels.isin(other).any()):
-                raise ValueError(
-                    "the operands' pandas labels are not aligned: reindex one, or pass their values"
-                )
+                raise ValueError("the operands' pandas labels are not aligned: reindex one, or pass values")
 
 
 def as_numpy_would(result: Any, *values: Any) -> Any:
     """The result as a scalar, or as the foremost subclass of ndarray among the values."""
     if type(result) is np.ndarray and not result.ndim:
         return result[()]
-    subclasses = [
-        value for value in values if isinstance(value, np.ndarray) and type(value) is not np.ndarray
-    ]
+    subclasses = [each for each in values if isinstance(each, np.ndarray) and type(each) is not np.ndarray]
     if not subclasses or type(result) is not np.ndarray:
         return result
     return max(subclasses, key=lambda value: value.__array_priority__).__array_wrap__(result)

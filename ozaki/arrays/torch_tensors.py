@@ -1,7 +1,5 @@
 """PyTorch tensors. Imported only once there is one."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 
@@ -33,12 +31,9 @@ class Torch(Library):
             raise TypeError(f"a tensor of type {value.dtype} cannot be used in this call: cast it")
         if value.is_conj() or value.is_neg():  # the one case in which a tensor is copied
             value = value.resolve_conj().resolve_neg()
-        address, device, size = (
-            value.data_ptr(),
-            value.get_device() if value.is_cuda else None,
-            dtype.itemsize,
-        )
+        address, size = value.data_ptr(), dtype.itemsize
         strides = tuple([stride * size for stride in value.stride()])
+        device = value.get_device() if value.is_cuda else None
         return (self, tuple(value.shape), strides, dtype, device, not address % size), address, value
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
@@ -52,7 +47,7 @@ class Torch(Library):
     def site(self, device: Device) -> Site:
         if device is None:
             return Site()
-        return door.adapter("cupy_arrays").site(  # type: ignore[call-arg]
+        return door.adapter("cupy_arrays").site(
             device,
             stream=lambda: torch.cuda.current_stream(device).cuda_stream,
             allocator=lambda size: self.empty(Layout((size,), (1,), np.dtype("B"), device), "C"),
@@ -68,8 +63,9 @@ class Torch(Library):
     def refusal_to_write(self, value: Any) -> str | None:
         return "it is a lazily conjugated or negated view" if value.is_conj() or value.is_neg() else None
 
-    def note_write(self, value: Any) -> None:
+    def written(self, value: Any) -> Any:
         torch.autograd.graph.increment_version(value)  # or a backward pass would use the new values
+        return value
 
 
 LIBRARY = Torch()
@@ -81,9 +77,7 @@ def check_plain(tensor: Any) -> None:
     if torch.jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
         raise RuntimeError("ozaki cannot be traced: the trace would hold this call's result as a constant")
     if tensor.layout is not torch.strided or tensor.is_nested:
-        raise TypeError(
-            f"a tensor is sparse or nested ({tensor.layout}): make it dense, or use PyTorch's product"
-        )
+        raise TypeError(f"a tensor is sparse or nested ({tensor.layout}): make it dense, or use torch.matmul")
     if LIBRARY.has_own_arithmetic(tensor):
         raise TypeError(f"a {type(tensor).__name__} has arithmetic of its own, which this call would lose")
     if not (tensor.is_cuda or tensor.is_cpu):

@@ -1,25 +1,20 @@
 """The `ozaki` command."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import ozaki
 from ozaki.cli.check import check
 from ozaki.cli.run import run
-from ozaki.core.settings import Options, resolve
+from ozaki.core.settings import Settings, resolve
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments = vars(parser.parse_args(argv))
-    options: Options = {
-        name: arguments[name]  # type: ignore[assignment]
-        for name in ("accuracy", "method", "fallback", "device")
-        if arguments.get(name) is not None
-    }
+    options: Any = {name: arguments[name] for name in Settings._fields if arguments.get(name) is not None}
     try:
         settings = resolve(options)
     except ValueError as error:

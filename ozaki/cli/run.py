@@ -1,7 +1,5 @@
 """`ozaki run`: a script under the patch, and a table of its products when it ends."""
 
-from __future__ import annotations
-
 import atexit
 import builtins
 import os

@@ -1,28 +1,17 @@
 """Time calls of ozaki's functions without making them wait for the GPU."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ozaki.core.layout import on_gpu
-from ozaki.core.settings import process_lock
+from ozaki.hooks.redirection import patch_lock
 from ozaki.report import Report, record
 
 _MOST_IN_FLIGHT = 1024
-
-
-@dataclass(frozen=True, slots=True)
-class _Call:
-    reports: list[Report]
-    host_seconds: float
-    start: Any  # CUDA events on the caller's stream
-    end: Any
 
 
 class Stopwatch:
@@ -30,7 +19,7 @@ class Stopwatch:
 
     def __init__(self, finished: Callable[[list[Report], float], None]) -> None:
         self._finished = finished
-        self._in_flight: deque[_Call] = deque()
+        self._in_flight: deque[tuple[Any, ...]] = deque()  # reports, the host's seconds, two CUDA events
 
     def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -41,27 +30,24 @@ class Stopwatch:
             with record() as reports:
                 result = function(*args, **kwargs)
             seconds = time.perf_counter() - began
-            with process_lock:
+            with patch_lock:
                 if stream is None:
                     self._finished(reports, seconds)
                 else:
                     end = stream.record(sys.modules["cupy"].cuda.Event())
-                    self._in_flight.append(_Call(reports, seconds, start, end))
-                    self._collect(leaving=_MOST_IN_FLIGHT)
+                    self._in_flight.append((reports, seconds, start, end))
+                    self.finish(leaving=_MOST_IN_FLIGHT)
             return result
 
         return timed
 
-    def finish(self) -> None:
-        with process_lock:
-            self._collect(leaving=0)
-
-    def _collect(self, leaving: int) -> None:
-        while len(self._in_flight) > leaving:
-            call = self._in_flight.popleft()
-            call.end.synchronize()  # in mid-run this call is a thousand back, and long over
-            gpu_seconds = sys.modules["cupy"].cuda.get_elapsed_time(call.start, call.end) / 1000
-            self._finished(call.reports, max(call.host_seconds, gpu_seconds))
+    def finish(self, leaving: int = 0) -> None:
+        with patch_lock:
+            while len(self._in_flight) > leaving:
+                reports, seconds, start, end = self._in_flight.popleft()
+                end.synchronize()  # in mid-run this call is a thousand back, and long over
+                on_device = sys.modules["cupy"].cuda.get_elapsed_time(start, end) / 1000
+                self._finished(reports, max(seconds, on_device))
 
 
 def _stream_to_time(*arguments: object) -> Any:

@@ -1,7 +1,5 @@
 """A job's products summed by shape, in bounded memory."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -77,17 +75,10 @@ def _flops(report: Report) -> int:
     return (8 if report.dtype.kind == "c" else 2) * report.batch * math.prod(report.shape)
 
 
-def _cells(row: _Row) -> tuple[str, str, str, str, str, str]:
+def _cells(row: _Row) -> tuple[str, ...]:
     report = row.latest
-    shape = "×".join(map(str, report.shape))
-    why = report.reason
+    shape = f"{report.batch} of " * (report.batch != 1) + "×".join(map(str, report.shape))
+    why, ran = report.reason, f"{report.method} on {report.device}"
     if report.method != "native" and row.native_entries:
         why += f"; native entries in all: {row.native_entries}"
-    return (
-        f"{row.seconds:.3f}",
-        str(row.products),
-        shape if report.batch == 1 else f"{report.batch} of {shape}",
-        str(report.dtype),
-        f"{report.method} on {report.device}",
-        why,
-    )
+    return f"{row.seconds:.3f}", str(row.products), shape, str(report.dtype), ran, why

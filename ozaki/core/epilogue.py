@@ -1,10 +1,8 @@
 """The epilogue and the copies in array operations, for NumPy and CuPy alike. Kernel: result.cuh."""
 
-from __future__ import annotations
-
+import importlib
 import math
-
-import numpy as np
+from typing import Any
 
 from ozaki.core.job import Activation
 from ozaki.core.layout import Array, on_gpu
@@ -12,13 +10,14 @@ from ozaki.core.site import HOST, Frame
 from ozaki.core.steps import Copy, Finish
 from ozaki.core.windows import in_triangle
 
+_SPECIAL = {"numpy": "scipy.special", "cupy": "cupyx.scipy.special", "jax.numpy": "jax.scipy.special"}
+
 
 def times(factor: complex, values: Array) -> Array:
     """factor·values, with every product and sum rounded. A real factor scales each part alone."""
     if factor == 1:
         return values
-    real_type = values.real.dtype.type
-    real, imag = real_type(factor.real), real_type(factor.imag)
+    real, imag = map(values.real.dtype.type, (factor.real, factor.imag))
     if values.dtype.kind != "c":
         return values * real
     result = values.copy()
@@ -31,18 +30,16 @@ def combined(alpha: complex, product: Array, beta: complex, addend: Array | None
     return times(alpha, product) if addend is None else times(alpha, product) + times(beta, addend)
 
 
-def activated(values: Array, bias: Array | None, activation: Activation | None) -> Array:
-    if bias is not None:
-        values = values + bias
+def activated(xp: Any, values: Array, activation: Activation | None) -> Array:
+    """For NumPy, CuPy, JAX or PyTorch."""
+    if activation is None:
+        return values
+    if xp.__name__ == "torch":
+        return getattr(xp.nn.functional, activation)(values)
     if activation == "relu":
-        return np.maximum(values, 0)
-    if activation == "gelu":
-        if on_gpu(values):
-            from cupyx.scipy.special import erfc
-        else:
-            from scipy.special import erfc
-        return 0.5 * erfc(values * -math.sqrt(0.5)) * values
-    return values
+        return xp.maximum(values, values.dtype.type(0))
+    erfc, scaled = importlib.import_module(_SPECIAL[xp.__name__]).erfc, values * -math.sqrt(0.5)
+    return (0.5 * erfc(scaled) * values).astype(scaled.dtype)
 
 
 def make_diagonal_real(values: Array, offset: int = 0) -> None:
@@ -58,10 +55,8 @@ def finish(step: Finish, frame: Frame) -> None:
     with site.operations():
         out = site.array(step.out.layout, frame[step.out.at])
         if not step.product:
-            values = times(frame.beta, out) if frame.beta else 0
-            site.xp.copyto(
-                out, values, where=site.xp.asarray(in_triangle(step.out.whole, step.triangle, site.xp))
-            )
+            written = site.xp.asarray(in_triangle(step.out.whole, step.triangle, site.xp))
+            site.xp.copyto(out, times(frame.beta, out) if frame.beta else 0, where=written)
             if step.epilogue.hermitian and step.triangle:
                 make_diagonal_real(out)
         if step.bias:
@@ -69,7 +64,7 @@ def finish(step: Finish, frame: Frame) -> None:
         if activation == "relu":
             site.xp.maximum(out, 0, out=out)
         elif activation:
-            out[...] = activated(out, None, activation)
+            out[...] = activated(site.xp, out, activation)
 
 
 def copy(step: Copy, frame: Frame) -> None:

@@ -1,7 +1,5 @@
 """A product as the stages see it: its factors, what has been learnt of them, and where its result goes."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from ozaki.core.layout import DType
 from ozaki.core.stack import Address, Shape, Stack, Triangle, Window
 from ozaki.schemes.scheme import Budget, Encoding, Kinds, Scaling
-from ozaki.schemes.strassen import Link
+from ozaki.schemes.strassen import Links
 
 Activation: TypeAlias = Literal["relu", "gelu"]
 
@@ -21,7 +19,7 @@ class Planes(NamedTuple):
     window: Window
     encoding: Encoding
     scaling: Scaling
-    links: tuple[Link, ...] = ()  # if the planes are the operands of Strassen's products
+    links: Links = ()  # if the planes are the operands of Strassen's products
 
     def __repr__(self) -> str:
         return f"{self.at}[{self.encoding.planes} planes]"

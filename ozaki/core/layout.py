@@ -26,12 +26,24 @@ def on_gpu(array: object) -> bool:
     return cupy is not None and isinstance(array, cupy.ndarray)
 
 
+def one_device(devices: Iterable[Device]) -> Device:
+    """The GPU that any of a call's arrays are on."""
+    gpus = sorted({device for device in devices if device is not None})
+    if len(gpus) > 1:
+        raise ValueError(f"the arrays are on two GPUs, cuda:{gpus[0]} and cuda:{gpus[1]}; move them to one")
+    return gpus[0] if gpus else None
+
+
 class Layout(NamedTuple):
     shape: Sizes
     strides: Sizes
     dtype: DType
     device: Device
     aligned: bool = True  # whether the address is one that the device can load an entry from
+
+    @staticmethod
+    def of(axes: Axes, dtype: DType, device: Device, aligned: bool = True) -> Layout:
+        return Layout(sizes_of(axes), tuple([stride for _, stride in axes]), dtype, device, aligned)
 
     @staticmethod
     def packed(shape: Sizes, dtype: DType, device: Device, order: str = "C") -> Layout:
@@ -49,9 +61,7 @@ class Layout(NamedTuple):
     @property
     def regular(self) -> bool:
         """Whether every entry is aligned, and a whole number of entries from the first."""
-        return self.aligned and not any(
-            stride % self.dtype.itemsize for size, stride in self.axes if size > 1
-        )
+        return self.aligned and not any(step % self.dtype.itemsize for size, step in self.axes if size > 1)
 
     @property
     def reach(self) -> range:
@@ -67,9 +77,7 @@ class Layout(NamedTuple):
     def overlaps_itself(self) -> bool:
         """Whether two entries share memory."""
         axes = sorted((abs(stride), size) for size, stride in self.axes if size > 1)
-        extents = itertools.accumulate(
-            (stride * (size - 1) for stride, size in axes), initial=self.dtype.itemsize
-        )
+        extents = itertools.accumulate([self.dtype.itemsize, *(stride * (size - 1) for stride, size in axes)])
         if not self.size or all(stride >= extent for (stride, _), extent in zip(axes, extents, strict=False)):
             return False
         if self.size * self.dtype.itemsize > len(self.reach):

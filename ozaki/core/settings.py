@@ -3,15 +3,13 @@
 A keyword beats `options(...)`, which beats `patch(...)`, which beats the `OZAKI_*` environment.
 """
 
-from __future__ import annotations
-
 import functools
+import importlib
 import numbers
 import os
 import re
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack
@@ -23,8 +21,25 @@ Method: TypeAlias = Literal["auto", "ozaki2", "ozaki1", "native"]
 Fallback: TypeAlias = Literal["native", "warn", "raise"]
 _Layer: TypeAlias = tuple[tuple[str, Any], ...]  # options and their values; later ones win
 
-FEWEST_BITS, MOST_BITS = 8, 106
 ALIGNMENT = 512  # of scratch memory: that of CuPy's pool, so that the count is the pool's own
+
+_BITS = "a whole number of bits from 8 to 106"
+# Each option's words, its least and greatest whole number, and what an error says that it takes.
+_RULES: dict[str, tuple[str, float, float, str]] = {
+    "accuracy": ("entrywise|normwise|exact", 8, 106, f'"entrywise", "normwise", "exact", or {_BITS}'),
+    "method": ("auto|ozaki2|ozaki1|native", 1, 0, '"auto", "ozaki2", "ozaki1" or "native"'),
+    "fallback": ("native|warn|raise", 1, 0, '"native", "warn" or "raise"'),
+    "max_bits": ("", 1, float("inf"), "None or a positive whole number"),
+    "workspace": ("", 0, float("inf"), "None, a number of bytes, or a contiguous, writable device buffer"),
+    "device": ("auto|cpu|cuda(:[0-9]+)?", 1, 0, '"auto", "cpu", "cuda", or "cuda:N" for GPU number N'),
+}
+# os.environ raises and catches a KeyError for each unset name, which would cost more than the rest of a
+# small call. The dictionary under it does not.
+_VARIABLES = tuple(os.environ.encodekey(f"OZAKI_{name.upper()}") for name in _RULES)
+_variable = os.environ._data.get  # type: ignore[attr-defined]
+
+_scoped_options: ContextVar[_Layer] = ContextVar("ozaki_options", default=())
+_process_options: dict[object, _Layer] = {}
 
 
 class Options(TypedDict, total=False):
@@ -59,27 +74,17 @@ class Settings(NamedTuple):
         """Whether the accuracy rules out floating-point sums of so many bits."""
         return self.accuracy == "exact" or (isinstance(self.accuracy, int) and self.accuracy > precision)
 
-    def without_address(self) -> Settings:
+    def without_address(self) -> "Settings":
         buffer: Any = self.workspace
-        if buffer is None or isinstance(buffer, int):
+        if not on_gpu(buffer):
             return self
-        return self._replace(
-            workspace=Buffer(max(buffer.nbytes - -buffer.data.ptr % ALIGNMENT, 0), buffer.device.id)
-        )
-
-
-def _consistent(chosen: Mapping[str, Any]) -> Settings:
-    settings = Settings(**chosen)
-    if settings.accuracy == "exact" and settings.method == "native":
-        raise ValueError('accuracy="exact" cannot be combined with method="native": the BLAS rounds')
-    if settings.accuracy == "exact" and settings.max_bits is not None:
-        raise ValueError('accuracy="exact" cannot be combined with max_bits: it keeps every bit')
-    return settings
+        size = max(buffer.nbytes - -buffer.data.ptr % ALIGNMENT, 0)
+        return self._replace(workspace=Buffer(size, buffer.device.id))
 
 
 def resolve(keywords: Mapping[str, Any]) -> Settings:
     """The settings of a call that was given `keywords`."""
-    layers = tuple(map(_variable, _RAW_VARIABLES)), _process_options, _scoped_options.get()
+    layers = tuple(map(_variable, _VARIABLES)), *_process_options.values(), _scoped_options.get()
     if "workspace" not in keywords:  # or the cache might keep a buffer alive
         try:
             return _resolved(*layers, **keywords)
@@ -89,8 +94,8 @@ def resolve(keywords: Mapping[str, Any]) -> Settings:
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _resolved(environment: tuple[Any, ...], process: _Layer, scoped: _Layer, /, **keywords: Any) -> Settings:
-    return _consistent(_from_environment(environment) | dict(process + scoped) | _checked(keywords))
+def _resolved(environment: Any, /, *layers: Any, **keywords: Any) -> Settings:
+    return _consistent(sum(layers, tuple(_from_environment(environment))) + _checked(keywords))
 
 
 @contextmanager
@@ -100,9 +105,8 @@ def options(**options: Unpack[Options]) -> Iterator[None]:
     >>> with ozaki.options(accuracy="normwise"):
     ...     c = ozaki.matmul(a, b)
     """
-    checked = _checked(options)
-    _consistent(checked)  # a contradiction is reported where it was written
-    token = _scoped_options.set((*_scoped_options.get(), *checked.items()))
+    _consistent(layer := _checked(options))  # a contradiction is reported where it was written
+    token = _scoped_options.set(_scoped_options.get() + layer)
     # A block never left is collected in some other context, or at shutdown, when globals are gone.
     in_any_context = suppress(ValueError)
     try:
@@ -115,167 +119,69 @@ def options(**options: Unpack[Options]) -> Iterator[None]:
 @contextmanager
 def process_wide(keywords: Mapping[str, Any]) -> Iterator[None]:
     """Set default options for every thread. Blocks nest, and may end in any order."""
-    checked = _checked(keywords)
-    _consistent(checked)
-    if on_gpu(checked.get("workspace")):
-        raise ValueError(
-            "workspace must be None or a number of bytes here: these options cover every thread, "
-            "and threads cannot share a buffer"
-        )
-    key = object()
-    with process_lock:
-        _process_layers[key] = checked
-        _merge_process_layers()
+    if on_gpu(_consistent(layer := _checked(keywords)).workspace):
+        raise ValueError("workspace must be None or a number of bytes here: threads cannot share a buffer")
+    _process_options[key := object()] = layer
     try:
         yield
     finally:
-        with process_lock:
-            del _process_layers[key]
-            _merge_process_layers()
+        del _process_options[key]
 
 
-_scoped_options: ContextVar[_Layer] = ContextVar("ozaki_options", default=())
-_process_options: _Layer = ()
-_process_layers: dict[object, Mapping[str, Any]] = {}
-
-# Guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
-process_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=process_lock.acquire, after_in_parent=process_lock.release, after_in_child=process_lock.release
-    )
+def _consistent(layer: _Layer) -> Settings:
+    settings = Settings(**dict(layer))
+    if settings.accuracy == "exact" and settings.method == "native":
+        raise ValueError('accuracy="exact" cannot be combined with method="native": the BLAS rounds')
+    if settings.accuracy == "exact" and settings.max_bits is not None:
+        raise ValueError('accuracy="exact" cannot be combined with max_bits: it keeps every bit')
+    return settings
 
 
-def _merge_process_layers() -> None:
-    global _process_options
-    _process_options = tuple(item for layer in _process_layers.values() for item in layer.items())
+def _checked(keywords: Mapping[str, Any]) -> _Layer:
+    return tuple((name, _value(name, value)) for name, value in keywords.items())
 
 
-class _Refused(Exception):
-    """A value that an option does not take."""
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
-
-
-def _one_of(*words: str) -> Callable[[Any], str]:
-    def check(value: Any) -> str:
-        if isinstance(value, str) and value in words:
-            return value
-        raise _Refused
-
-    return check
-
-
-def _accuracy(value: Any) -> Any:
-    if isinstance(value, str) and value in ("entrywise", "normwise", "exact"):
+def _value(name: str, value: Any) -> Any:
+    if name not in _RULES:
+        raise TypeError(f"unexpected keyword argument {name!r}; the options are {', '.join(_RULES)}")
+    words, least, greatest, allowed = _RULES[name]
+    if (isinstance(value, str) and re.fullmatch(words, value)) if words else value is None:
         return value
-    if _is_integer(value) and FEWEST_BITS <= value <= MOST_BITS:
-        return int(value)
-    raise _Refused
-
-
-def _max_bits(value: Any) -> int | None:
-    if value is None:
-        return None
-    if _is_integer(value) and value > 0:
-        return int(value)
-    raise _Refused
-
-
-def _device(value: Any) -> str:
-    if isinstance(value, str) and re.fullmatch("auto|cpu|cuda(:[0-9]+)?", value):
-        return value
-    raise _Refused
-
-
-def _workspace(value: Any) -> int | Array | None:
-    if value is None:
-        return None
-    if _is_integer(value) or (isinstance(value, float) and value.is_integer()):  # 2e9 is a fair way to ask
-        if value < 0:
-            raise _Refused
-        return int(value)
-    buffer = value if on_gpu(value) else _as_cupy_array(value)
-    if not (buffer.flags.c_contiguous or buffer.flags.f_contiguous):
-        raise _Refused
-    if buffer.ndim == 1 and buffer.dtype.char == "B":
+    is_size = name == "workspace" and isinstance(value, float) and value.is_integer()  # as in 2e9
+    if (is_size or isinstance(value, numbers.Integral)) and type(value) is not bool:
+        if least <= int(value) <= greatest:
+            return int(value)
+    elif name == "workspace" and (buffer := _device_bytes(value)) is not None:
         return buffer
-    return (buffer if buffer.flags.c_contiguous else buffer.T).reshape(-1).view("uint8")
+    kind = f"this {type(value).__module__}.{type(value).__name__}"
+    raise ValueError(f"{name} must be {allowed}, not {kind if getattr(value, 'ndim', 0) else repr(value)}")
 
 
-def _as_cupy_array(buffer: Any) -> Array:
-    interface = getattr(buffer, "__cuda_array_interface__", None)
-    if interface is not None:
-        _, read_only = interface["data"]
-        if read_only:
-            raise _Refused
-        import cupy
-
-        return cupy.asarray(buffer)
-    if "cupy" in sys.modules:
-        import cupy
-
-        if isinstance(buffer, cupy.cuda.BaseMemory):
-            buffer = cupy.cuda.MemoryPointer(buffer, 0)
+def _device_bytes(buffer: Any) -> Array | None:
+    """A flat CuPy array of the buffer's bytes, if they are contiguous and writable."""
+    if cupy := sys.modules.get("cupy"):
+        buffer = cupy.cuda.MemoryPointer(buffer, 0) if isinstance(buffer, cupy.cuda.BaseMemory) else buffer
         if isinstance(buffer, cupy.cuda.MemoryPointer):
-            size = buffer.mem.ptr + buffer.mem.size - buffer.ptr
-            return cupy.ndarray((size,), "uint8", buffer)
-    raise _Refused
+            return cupy.ndarray((buffer.mem.ptr + buffer.mem.size - buffer.ptr,), "uint8", buffer)
+    if not on_gpu(buffer):
+        if not hasattr(buffer, "__cuda_array_interface__") or buffer.__cuda_array_interface__["data"][1]:
+            return None
+        buffer = importlib.import_module("cupy").asarray(buffer)
+    buffer = buffer if buffer.flags.c_contiguous else buffer.T
+    return buffer.reshape(-1).view("uint8") if buffer.flags.c_contiguous else None
 
 
-_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "accuracy": (
-        _accuracy,
-        f'"entrywise", "normwise", "exact", or a whole number of bits from {FEWEST_BITS} to {MOST_BITS}',
-    ),
-    "method": (_one_of("auto", "ozaki2", "ozaki1", "native"), '"auto", "ozaki2", "ozaki1" or "native"'),
-    "fallback": (_one_of("native", "warn", "raise"), '"native", "warn" or "raise"'),
-    "max_bits": (_max_bits, "None or a positive whole number"),
-    "workspace": (_workspace, "None, a number of bytes, or a contiguous, writable device buffer"),
-    "device": (_device, '"auto", "cpu", "cuda", or "cuda:N" for GPU number N'),
-}
-
-
-def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    checked = {}
-    for name, value in keywords.items():
-        if name not in _RULES:
-            raise TypeError(f"unexpected keyword argument {name!r}; the options are {', '.join(_RULES)}")
-        check, allowed = _RULES[name]
-        try:
-            checked[name] = check(value)
-        except _Refused:
-            is_array = getattr(value, "ndim", 0) > 0
-            shown = f"this {type(value).__module__}.{type(value).__name__}" if is_array else repr(value)
-            raise ValueError(f"{name} must be {allowed}, not {shown}") from None
-    return checked
-
-
-_VARIABLES = tuple(f"OZAKI_{name.upper()}" for name in _RULES)
-# os.environ raises and catches a KeyError for each unset name, which would cost more than the rest of a
-# small call. The dictionary under it does not.
-_RAW_VARIABLES = tuple(map(os.environ.encodekey, _VARIABLES))
-_variable = os.environ._data.get  # type: ignore[attr-defined]
-
-
-def _from_environment(state: tuple[str | bytes | None, ...]) -> dict[str, Any]:
-    chosen = {}
-    for name, variable, raw in zip(_RULES, _VARIABLES, state, strict=True):
-        text = os.fsdecode(raw or "").strip()
-        if text:
+def _from_environment(state: tuple[str | bytes | None, ...]) -> Iterator[tuple[str, Any]]:
+    for name, raw in zip(_RULES, state, strict=True):
+        if text := os.fsdecode(raw or "").strip():
             try:
-                chosen.update(_checked({name: _parsed(text)}))
+                yield name, _value(name, _parsed(text))
             except ValueError as error:
-                raise ValueError(f"bad {variable} in the environment: {error}") from None
-    return chosen
+                raise ValueError(f"bad OZAKI_{name.upper()} in the environment: {error}") from None
 
 
 def _parsed(text: str) -> str | float | None:
-    for number in (int, float):
-        try:
+    for number in int, float:
+        with suppress(ValueError):
             return number(text)
-        except ValueError:
-            pass
     return None if text.lower() == "none" else text

@@ -12,7 +12,7 @@ import numpy as np
 from ozaki.core.layout import Array, Device, Layout, on_gpu
 from ozaki.core.stack import Address
 
-Bytes = ctypes.c_char * sys.maxsize  # from an address on, as a buffer for NumPy
+Bytes: Any = ctypes.c_char * sys.maxsize  # from an address on, as a buffer for NumPy
 
 
 class OutOfMemory(MemoryError):
@@ -57,10 +57,8 @@ class Site:
 
     def array(self, layout: Layout, address: int) -> Array:
         """A view for `xp` of memory that someone else keeps."""
-        below = -layout.reach.start
-        return np.ndarray(
-            layout.shape, layout.dtype, Bytes.from_address(address - below or 1), below, layout.strides
-        )
+        (shape, strides, dtype, *_), below = layout, -layout.reach.start
+        return np.ndarray(shape, dtype, Bytes.from_address(address - below or 1), below, strides)
 
     def operations(self) -> Any:
         """A block in which `xp`'s functions use this site's stream and allocator."""

@@ -130,12 +130,15 @@ class Stack(NamedTuple):
     @property
     def layout(self) -> Layout:
         axes = self.batch_axes + self.row_axes + self.column_axes
-        return Layout(
-            sizes_of(axes), tuple([stride for _, stride in axes]), self.dtype, self.device, self.aligned
-        )
+        return Layout.of(axes, self.dtype, self.device, self.aligned)
 
     def transposed(self) -> Stack:
         return self._replace(row_axes=self.column_axes, column_axes=self.row_axes)
+
+    def resized(self, batch: Sizes, rows: int, columns: int) -> Stack:
+        """One of another shape, whose strides are yet to be set."""
+        batch_axes = tuple((size, 0) for size in batch)
+        return self._replace(batch_axes=batch_axes, row_axes=((rows, 0),), column_axes=((columns, 0),))
 
     def sampled(self, rows: int) -> Stack:
         """At least about so many rows, evenly spaced."""
@@ -162,10 +165,8 @@ class Stack(NamedTuple):
 
     def packed(self, at: Address, dtype: DType, device: Device, alike: bool = False) -> Stack:
         """Where a copy would lie: in C order, or if `alike`, in this one's order and with its broadcasts."""
-        axes = list(self.layout.axes)
-        order = self.memory_order() if alike else range(len(axes))
-        stride = dtype.itemsize
-        for axis in reversed(order):
+        axes, stride = list(self.layout.axes), dtype.itemsize
+        for axis in reversed(self.memory_order() if alike else range(len(axes))):
             axes[axis], stride = (axes[axis][0], stride), stride * axes[axis][0]
         batch, split = len(self.batch_axes), len(self.batch_axes + self.row_axes)
         groups = tuple(axes[:batch]), tuple(axes[batch:split]), tuple(axes[split:])
@@ -174,9 +175,7 @@ class Stack(NamedTuple):
     def memory_order(self) -> list[int]:
         """The axes that do not broadcast, slowest first."""
         strides = self.layout.strides
-        return sorted(
-            (axis for axis, stride in enumerate(strides) if stride), key=lambda axis: -abs(strides[axis])
-        )
+        return sorted(filter(strides.__getitem__, range(len(strides))), key=lambda axis: -abs(strides[axis]))
 
     def __repr__(self) -> str:
         return f"{self.at}[{'×'.join(map(str, self.whole.shape))} {self.dtype}]" + "*" * self.conjugate

@@ -1,7 +1,5 @@
 """The steps that programs are made of. cpu/ and cuda/ each carry out every one of them."""
 
-from __future__ import annotations
-
 import struct
 from typing import NamedTuple, TypeAlias
 
@@ -178,18 +176,5 @@ class Release(NamedTuple):
     slot: Address
 
 
-Step: TypeAlias = (
-    Measure
-    | Judge
-    | Prove
-    | Encode
-    | Multiply
-    | Decode
-    | Repair
-    | Blas
-    | Finish
-    | Copy
-    | Send
-    | Fetch
-    | Release
-)
+Stage: TypeAlias = Measure | Judge | Prove | Encode | Multiply | Decode | Repair
+Step: TypeAlias = Stage | Blas | Finish | Copy | Send | Fetch | Release

@@ -1,7 +1,5 @@
 """Reading and writing a window of a stack in host memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -15,12 +13,8 @@ from ozaki.core.stack import Triangle, View, Window
 def array_of(view: View, frame: Frame) -> tuple[NDArray[Any], Any]:
     """A view, and the index that picks the window from it: `...` if it holds just the window, in C order."""
     stack, window = view
-    groups = stack.groups
-    axes = sum(groups, ())
-    array = HOST.array(
-        Layout(sizes_of(axes), tuple(step for _, step in axes), stack.dtype, None), frame[stack.at]
-    )
-    if len(axes) == 3:
+    array = HOST.array(Layout.of(sum(groups := stack.groups, ()), stack.dtype, None), frame[stack.at])
+    if array.ndim == 3:
         return array[window.slices], ...
     if window.shape == stack.whole.shape:
         return array, ...

@@ -1,7 +1,5 @@
 """The plain BLAS product of host arrays."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -17,9 +15,7 @@ from ozaki.core.windows import in_triangle
 def link(step: Blas) -> Action:
     stacks, dtype = (step.left, step.right.transposed(), step.out), step.out.dtype
     arrays = [(*stack.layout[:3], stack.at, stack.layout.reach.start) for stack in stacks]
-    direct = [
-        stack.dtype == dtype and not stack.conjugate and _suits_blas(*stack.layout[:3]) for stack in stacks
-    ]
+    direct = [each.dtype == dtype and not each.conjugate and _suits_blas(*each.layout[:3]) for each in stacks]
 
     def multiply(frame: Frame) -> None:
         a, b, out = [

@@ -1,14 +1,12 @@
 """Decode: rebuild each entry's integer from its sums, round it once and store it. Kernel: decode.cu."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core import epilogue
+from ozaki.core import epilogue, windows
 from ozaki.core.site import Frame
 from ozaki.core.steps import Decode
 from ozaki.cpu import integers, panels, result
@@ -23,7 +21,7 @@ def decode(step: Decode, frame: Frame) -> None:
     planes = stored_sums(scheme, block.out, step.sums, frame)
     left, right = map(scale_exponents, result.factor_rows(target, frame), scalings)
     exponents = scheme.lowest_diagonal * scheme.digit_bits - left[:, :, None]
-    addends = result.optional(target.addend, frame)
+    addends = windows.read(target.addend, frame) if target.addend else None
 
     values = np.empty(block.out.shape, dtype)
     for _, place in panels.strips(block.out):
@@ -62,14 +60,9 @@ def _diagonal(scheme: Scheme, sums: NDArray[Any], part: int) -> integers.Limbs:
     return (weights @ residues - np.outer(integers.split(scheme.product, count), quotient)).astype(np.int64)
 
 
-def _fused(
-    limbs: integers.Limbs, exponent: NDArray[np.int64], alpha: float, beta: float, y: NDArray[Any]
-) -> Any:
+def _fused(limbs: integers.Limbs, exponent: NDArray[Any], alpha: float, beta: float, y: NDArray[Any]) -> Any:
     """alpha·product + beta·y rounded once, where both are ± powers of two."""
-    y = -y if beta < 0 else y
-    finite = np.isfinite(y)
-    exponent = exponent + math.frexp(alpha)[1] - 1
-    total = integers.rounded_sum(
-        -limbs if alpha < 0 else limbs, exponent, np.where(finite, y, 0), math.frexp(beta)[1] - 1
-    )
+    limbs, y = -limbs if alpha < 0 else limbs, -y if beta < 0 else y
+    exponent, finite = exponent + math.frexp(alpha)[1] - 1, np.isfinite(y)
+    total = integers.rounded_sum(limbs, exponent, np.where(finite, y, 0), math.frexp(beta)[1] - 1)
     return np.where(finite, total, y)

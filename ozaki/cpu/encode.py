@@ -1,9 +1,7 @@
 """Encode: scale each row, round it to integers and write planes of bytes. Kernel: encode.cu."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +13,7 @@ from ozaki.cpu import panels
 from ozaki.planning.rows import scale_exponents
 from ozaki.schemes.scheme import Encoding
 
+Floats: TypeAlias = NDArray[np.float64]
 LIMB_BITS = 32
 
 
@@ -44,28 +43,20 @@ def _encode(panel: Panel, planes: Planes, frame: Frame) -> None:
             out[0, matrices, some_rows] = np.minimum(sixteenths >> 4, 127)
 
 
-def _residues(
-    parts: NDArray[np.float64], exponents: NDArray[np.int32], encoding: Encoding, bits: int
-) -> Iterator[NDArray[np.float64]]:
+def _residues(parts: Floats, exponents: NDArray[np.int32], encoding: Encoding, bits: int) -> Iterator[Floats]:
     # The digits below an entry's last bit are left out of its scale, which could otherwise overflow.
     zeros = np.maximum(np.frexp(parts)[1] - 53 + exponents, 0) // bits if encoding.digits > 1 else 0
-    integers = np.rint(np.ldexp(parts, exponents - zeros * bits))
+    integers, count = np.rint(np.ldexp(parts, exponents - zeros * bits)), len(parts)
     for digit in _digits(integers, encoding.digits, encoding.digit_bits, zeros):
         limbs = np.array(list(_digits(digit, -(-bits // LIMB_BITS), LIMB_BITS)))
-        flat = limbs.reshape(len(limbs) * len(digit), -1)
+        flat = limbs.reshape(len(limbs) * count, -1)
         for modulus, *shares in encoding.family[: encoding.forms]:
-            weights = [
-                (share << LIMB_BITS * i) % modulus
-                for i in range(len(limbs))
-                for share in shares[: len(digit)]
-            ]
+            weights = [(x << LIMB_BITS * i) % modulus for i in range(len(limbs)) for x in shares[:count]]
             small = 127 - np.array(weights, float) @ flat  # below 2^44, so the quotient's floor is exact
             yield (127 - small + np.floor(small / modulus) * modulus).reshape(digit.shape[1:])
 
 
-def _digits(
-    integers: NDArray[np.float64], count: int, bits: int, zeros: Any = 0
-) -> Iterator[NDArray[np.float64]]:
+def _digits(integers: Floats, count: int, bits: int, zeros: Any = 0) -> Iterator[Floats]:
     """Balanced digits from the lowest up, after so many zeros. All but the last lie in [−base/2, base/2)."""
     base = 2.0**bits
     for number in range(count - 1):

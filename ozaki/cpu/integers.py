@@ -4,8 +4,6 @@ An integer is Σ limbs[w] · 2^(32w) along the first axis. Limbs are int64 and m
 that leaves room for carries; the top one must have room for the sign.
 """
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,19 +30,12 @@ def rounded(limbs: Limbs, exponent: NDArray[np.int64], dtype: np.dtype[Any]) -> 
     sign = np.where(_carried(limbs)[-1] < 0, -1, 1)
     words = _carried(limbs * sign)
 
-    high, middle, low, sticky, top, passed = (np.zeros_like(sign) for _ in range(6))
+    kept, passed = np.zeros((5, *sign.shape), np.int64), np.zeros_like(sign)
     padded = [passed.copy()] * 3 + list(words)
     for w, word in enumerate(words):
         passed |= padded[w]
-        set_here = word != 0
-        for kept, value in (
-            (high, word),
-            (middle, padded[w + 2]),
-            (low, padded[w + 1]),
-            (sticky, passed),
-            (top, w),
-        ):
-            np.copyto(kept, value, where=set_here)
+        np.copyto(kept, [word, padded[w + 2], padded[w + 1], passed, np.full_like(word, w)], where=word != 0)
+    high, middle, low, sticky, top = kept
 
     # The leading 61 bits, the last of them sticky.
     length = np.maximum(np.frexp(high)[1], 1).astype(np.int64)

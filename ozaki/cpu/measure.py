@@ -1,10 +1,8 @@
-"""Measure: each row's statistics and their maxima. Kernel: measure.cu.
+"""Measure and judge: each row's statistics, their maxima, and the verdict. Kernels: measure.cu, judge.cu.
 
 Magnitudes are quantised against the largest entry of their own chunk and summed as integers, so the
 result does not depend on layout or on the order of the sums.
 """
-
-from __future__ import annotations
 
 from typing import Any
 
@@ -12,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core.site import Frame
-from ozaki.core.steps import Measure
+from ozaki.core.steps import Judge, Measure
 from ozaki.cpu import panels
-from ozaki.planning.rows import ROW, Summary, spans
+from ozaki.planning.rows import FIGURES, ROW, Summary, spans
+from ozaki.planning.verdict import verdict
 from ozaki.schemes.scheme import CHUNK
 
 NO_TOP, NO_LOWEST = -(2**20), 2**20
@@ -29,8 +28,15 @@ def measure(step: Measure, frame: Frame) -> None:
         rows = panels.records(panel.rows, panel.view.window, frame)
         for strip, place in panels.strips(panel.view.window):
             rows[place] = _rows(panels.parts(panel, strip, frame), panels.shifts(panel, frame))
-        summary = frame.records(at, float, (len(Summary._fields),))
+        summary = frame.records(at, float, (FIGURES,))
         np.maximum(0 if first else summary, _summary(rows), out=summary)
+
+
+def judge(step: Judge, frame: Frame) -> None:
+    left, right = (Summary._make(frame.records(at, float, (FIGURES,)).tolist()) for at in step[:2])
+    level, used = verdict(step.ladder, left, right)
+    frame.records(step.verdict, np.int64, ())[...] = level
+    frame.verdict = lambda: (level, used, *left, *right)
 
 
 def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArray[Any]:
@@ -78,9 +84,7 @@ def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArra
 
 def _summary(rows: NDArray[Any]) -> list[float]:
     some = rows[rows["norm"] > 0]
-    norm, total, mean, deviation = (
-        some[name].astype(float) for name in ("norm", "total", "mean", "deviation")
-    )
+    norm, total, mean, deviation = (some[x].astype(float) for x in ("norm", "total", "mean", "deviation"))
     sizes = rows["nonfinite"], some["top"] - some["lowest"] + 1, spans(some), norm
     ratios = 1 / norm, 1 / total, 1 / mean, total / norm, norm / mean, total / mean, deviation / mean
     return [figure.max(initial=0) for figure in (*sizes, *ratios)]

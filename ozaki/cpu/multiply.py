@@ -1,7 +1,5 @@
 """Multiply: the INT8 products, through the float64 BLAS, where they are exact. Kernels: multiply_*.cu."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -24,11 +22,9 @@ def stored_sums(scheme: Scheme, out: Window, at: Address, frame: Frame) -> NDArr
 def multiply(step: Multiply, frame: Frame) -> None:
     scheme, left, right, block = step[:4]
 
-    def plane(planes: Planes, window: Window, digit: int, form: int) -> NDArray[np.float64]:
-        entries = stored(planes, frame)[digit * planes.encoding.forms + form][
-            panels.within(window, planes.window)
-        ]
-        return entries.reshape(*window.batch_shape, *window.shape[1:]).astype(float)
+    def plane(planes: Planes, window: Window, digit: int, form: int) -> NDArray[Any]:
+        number, part = digit * planes.encoding.forms + form, panels.within(window, planes.window)
+        return stored(planes, frame)[number][part].reshape(window.batch_shape + window.shape[1:]) * 1.0
 
     outputs = iter(stored_sums(scheme, block.out, step.sums, frame))
     for diagonal in scheme.diagonals:
@@ -37,9 +33,8 @@ def multiply(step: Multiply, frame: Frame) -> None:
             total = out.astype(float) if block.left.columns.start else np.zeros(out.shape)
             for p, q in scheme.digit_pairs(diagonal):
                 for a, b in each.pairs:
-                    total += (plane(left, block.left, p, a) @ plane(right, block.right, q, b).mT).reshape(
-                        out.shape
-                    )
+                    term = plane(left, block.left, p, a) @ plane(right, block.right, q, b).mT
+                    total += term.reshape(out.shape)
             if each.modulus:
                 total -= np.floor(total / each.modulus) * each.modulus
             out[...] = total

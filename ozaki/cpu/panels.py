@@ -1,7 +1,5 @@
 """How the twin's stages read factors and their per-row records."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,10 +23,8 @@ def strips(window: Window) -> Iterator[tuple[Window, tuple[slice, ...]]]:
     count, rows, columns = window.shape
     for part in row_windows(count, rows, columns, max(STRIP_ENTRIES // columns, 1)):
         place = part.slices[:2]
-        yield (
-            Window(window.first + part.first, part.batch_shape, window.rows[place[1]], window.columns),
-            place,
-        )
+        strip = Window(window.first + part.first, part.batch_shape, window.rows[place[1]], window.columns)
+        yield strip, place
 
 
 def values(view: View, frame: Frame) -> NDArray[Any]:
@@ -58,10 +54,8 @@ def levels(stored: Levels, out: Window, frame: Frame) -> NDArray[np.uint8]:
 
 def spread(array: NDArray[Any], window: Window, out: Window) -> NDArray[Any]:
     """An array with one item for each of a factor's matrices, repeated for each matrix of the result."""
-    rest = array.shape[1:]
-    return np.broadcast_to(array.reshape(window.batch_shape + rest), out.batch_shape + rest).reshape(
-        -1, *rest
-    )
+    numbers = np.arange(len(array)).reshape(window.batch_shape)
+    return array[np.broadcast_to(numbers, out.batch_shape).ravel()]
 
 
 def within(window: Window, outer: Window) -> tuple[slice, ...]:

@@ -1,7 +1,5 @@
 """Prove: each entry's first sufficient level, and what each level would leave. Kernel: prove.cu."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ozaki.core import windows
@@ -41,11 +39,7 @@ def prove(step: Prove, frame: Frame) -> None:
         down, across = -(-rows // REPAIR_TILE), -(-columns // REPAIR_TILE)
         matrix, row, column = np.ogrid[:count, :rows, :columns]
         tile = (matrix * down + row // REPAIR_TILE) * across + column // REPAIR_TILE
-        at = np.bincount((tile * LEVELS + found).ravel(), minlength=count * down * across * LEVELS).reshape(
-            -1, LEVELS
-        )
-        above = at.sum(axis=1, keepdims=True) - at.cumsum(axis=1)
-        frame.records(step.tallies, np.int64, (2, LEVELS))[...] += (
-            above.sum(axis=0),
-            np.minimum(above, FEW_REPAIRS).sum(axis=0),
-        )
+        at = np.bincount((tile * LEVELS + found).ravel(), minlength=count * down * across * LEVELS)
+        proved = at.reshape(-1, LEVELS).cumsum(axis=1)
+        above, tallies = proved[:, -1:] - proved, frame.records(step.tallies, np.int64, (2, LEVELS))
+        tallies += above.sum(axis=0), np.minimum(above, FEW_REPAIRS).sum(axis=0)

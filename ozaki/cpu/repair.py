@@ -1,7 +1,5 @@
 """Repair: compute the entries that decode left out, in floating point. Kernel: repair.cu."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ozaki.core import epilogue, windows
@@ -16,13 +14,11 @@ def repair(step: Repair, frame: Frame) -> None:
     if not failing.any():
         return
     left, right = panels.values(step.left, frame), panels.values(step.right, frame)
-    lefts, rights = (
-        panels.spread(np.arange(side.shape[0]), side, block.out) for side in (block.left, block.right)
-    )
+    lefts, rights = (panels.spread(np.arange(side.shape[0]), side, block.out) for side in block[:2])
     values = np.zeros(failing.shape, target.out.stack.dtype)
     for matrix in np.flatnonzero(failing.any(axis=(1, 2))):
         rows, columns = (np.flatnonzero(failing[matrix].any(axis=axis)) for axis in (1, 0))
         a, b = left[lefts[matrix], rows], right[rights[matrix], columns]
         values[matrix][np.ix_(rows, columns)] = np.matmul(a, b.T, dtype=np.result_type(a, b, values))
-    values = epilogue.combined(frame.alpha, values, frame.beta, result.optional(target.addend, frame))
-    result.store(target, frame, values, failing)
+    addends = windows.read(target.addend, frame) if target.addend else None
+    result.store(target, frame, epilogue.combined(frame.alpha, values, frame.beta, addends), failing)

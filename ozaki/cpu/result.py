@@ -1,7 +1,5 @@
 """What decode and repair share: which of them writes an entry, and how. Kernel: result.cuh."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -9,7 +7,6 @@ from numpy.typing import NDArray
 
 from ozaki.core import epilogue, windows
 from ozaki.core.site import Frame
-from ozaki.core.stack import View
 from ozaki.core.steps import Result
 from ozaki.cpu import panels
 
@@ -17,10 +14,7 @@ from ozaki.cpu import panels
 def factor_rows(result: Result, frame: Frame) -> list[NDArray[Any]]:
     """The records of the block's rows and columns, for each matrix of the result."""
     sides = (result.left_rows, result.block.left), (result.right_rows, result.block.right)
-    return [
-        panels.spread(panels.records(table, window, frame), window, result.block.out)
-        for table, window in sides
-    ]
+    return [panels.spread(panels.records(*side, frame), side[1], result.block.out) for side in sides]
 
 
 def proved(result: Result, frame: Frame) -> NDArray[np.bool_]:
@@ -31,12 +25,9 @@ def proved(result: Result, frame: Frame) -> NDArray[np.bool_]:
     return mask
 
 
-def optional(view: View | None, frame: Frame) -> NDArray[Any] | None:
-    return None if view is None else windows.read(view, frame)
-
-
 def store(result: Result, frame: Frame, values: NDArray[Any], where: NDArray[np.bool_]) -> None:
-    values = epilogue.activated(values, optional(result.bias, frame), result.epilogue.activation)
+    values = values + windows.read(result.bias, frame) if result.bias else values
+    values = epilogue.activated(np, values, result.epilogue.activation)
     if result.epilogue.hermitian:
         epilogue.make_diagonal_real(values, -result.block.lead)
     where = where & windows.in_triangle(result.block.out, result.triangle)

@@ -1,7 +1,5 @@
 """Each kind of step, as the twin carries it out. cuda/stages.py has the GPU's."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +8,11 @@ import numpy as np
 
 from ozaki.core import epilogue, steps
 from ozaki.core.site import Action
-from ozaki.cpu import blas, decode, encode, judge, measure, multiply, prove, repair
+from ozaki.cpu import blas, decode, encode, measure, multiply, prove, repair
 
 _STAGES: dict[type, Callable[..., Any]] = {
     steps.Measure: measure.measure,
-    steps.Judge: judge.judge,
+    steps.Judge: measure.judge,
     steps.Prove: prove.prove,
     steps.Encode: encode.encode,
     steps.Multiply: multiply.multiply,
@@ -29,6 +27,6 @@ def link(step: steps.Step) -> Action:
     action = blas.link(step) if isinstance(step, steps.Blas) else functools.partial(_STAGES[type(step)], step)
     action = np.errstate(all="ignore")(action)  # like the BLAS, we give Inf and NaN without a word
     verdict, level = getattr(step, "gate", steps.OPEN)
-    return (
-        (lambda frame: frame.records(verdict, np.int64, ()) == level and action(frame)) if verdict else action
-    )
+    if verdict is None:
+        return action
+    return lambda frame: frame.records(verdict, np.int64, ()) == level and action(frame)

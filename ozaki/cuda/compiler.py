@@ -1,12 +1,9 @@
 """Compiles the kernels with NVRTC, which needs no GPU, and keeps the results on disk."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,8 +18,8 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def cubin(kernel: str, macros: Macros, architecture: str) -> bytes:
-    """kernels/<kernel>.cu as machine code. A damaged or unwritable cache only costs time."""
-    key = hashlib.sha256(repr((_sources_digest(), nvrtc_version(), FLAGS, macros)).encode()).hexdigest()
+    """kernels/<kernel>.cu as machine code. A damaged, half-written or unwritable cache costs only time."""
+    key = hashlib.sha256(repr((_sources(), nvrtc_version(), FLAGS, macros)).encode()).hexdigest()
     name = f"{kernel}-{architecture}-{key[:32]}.bin"
     with contextlib.suppress(OSError, RuntimeError):  # RuntimeError: there is no home directory
         stored = (cache_directory() / name).read_bytes()
@@ -30,7 +27,8 @@ def cubin(kernel: str, macros: Macros, architecture: str) -> bytes:
             return stored[_DIGEST_SIZE:]
     binary, _ = build(kernel, macros, architecture)
     with contextlib.suppress(OSError, RuntimeError):
-        _store(cache_directory() / name, hashlib.sha256(binary).digest() + binary)
+        cache_directory().mkdir(parents=True, exist_ok=True)
+        (cache_directory() / name).write_bytes(hashlib.sha256(binary).digest() + binary)
     return binary
 
 
@@ -40,25 +38,14 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ozaki"
 
 
-def _store(path: Path, content: bytes) -> None:
-    """Other processes see the whole file or none of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as private:
-        draft = Path(private) / path.name
-        draft.write_bytes(content)
-        draft.replace(path)
-
-
 def build(kernel: str, macros: Macros, architecture: str, flags: tuple[str, ...] = ()) -> tuple[bytes, str]:
     """The machine code and the compiler's log."""
     from cuda.bindings import nvrtc
 
     source = "".join(f"#define {name} {value}\n" for name, value in macros) + f'#include "{kernel}.cu"\n'
     files = _sources()
-    names = [name.encode() for name in files]
-    program = _checked(
-        nvrtc.nvrtcCreateProgram(source.encode(), b"variant.cu", len(files), list(files.values()), names)
-    )
+    headers = len(files), list(files.values()), [name.encode() for name in files]
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"variant.cu", *headers))
     try:
         options = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *FLAGS, *flags)]
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -79,8 +66,7 @@ def build(kernel: str, macros: Macros, architecture: str, flags: tuple[str, ...]
 def nvrtc_version() -> tuple[int, int]:
     from cuda.bindings import nvrtc
 
-    _, major, minor = nvrtc.nvrtcVersion()
-    return major, minor
+    return nvrtc.nvrtcVersion()[1:]
 
 
 def _checked(outcome: tuple[Any, ...]) -> Any:
@@ -92,8 +78,3 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
 @functools.cache
 def _sources() -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in sorted(KERNELS.glob("*.cu*"))}
-
-
-@functools.cache
-def _sources_digest() -> str:
-    return hashlib.sha256(repr(_sources()).encode()).hexdigest()

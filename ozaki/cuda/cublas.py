@@ -1,7 +1,5 @@
 """The binding to cuBLAS, through its 64-bit entry points and a handle of our own for each GPU."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import re
@@ -9,8 +7,6 @@ import struct
 import threading
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ozaki.core.layout import Sizes, merged
 from ozaki.core.site import Action, Frame, OutOfMemory
@@ -50,12 +46,8 @@ def matrices(stack: Stack, batch: Sizes, natural: bool) -> Matrices | None:
     if len(steps + rows + columns) > 3 or steps[0][1] < 0:
         return None
     first, second = (columns[0], rows[0]) if natural else (rows[0], columns[0])
-    choices = (
-        [(ADJOINT, second, first)]
-        if stack.conjugate
-        else [(PLAIN, first, second), (TRANSPOSED, second, first)]
-    )
-    for operation, (height, step), (width, stride) in choices:
+    for operation in (ADJOINT,) if stack.conjugate else (PLAIN, TRANSPOSED):
+        (height, step), (width, stride) = (first, second) if operation == PLAIN else (second, first)
         leading = stride // size if width > 1 else height
         if (step == size or height == 1) and height <= leading:
             return Matrices(operation, leading, steps[0][1] // size)
@@ -83,15 +75,17 @@ def _routine(name: str, dtype: str = "") -> Any:
 
 def _handle(site: Any) -> tuple[Any, threading.Lock]:
     """Ours; or on a card too full to make one, that of the array library, if it has the same cuBLAS."""
-    handle = ctypes.c_void_p()
-    if site.free() - site.pool.free_bytes() > HANDLE_BYTES and not _routine("Create_v2")(
-        ctypes.byref(handle)
-    ):
+    handle, has_room = ctypes.c_void_p(), site.free() - site.pool.free_bytes() > HANDLE_BYTES
+    if has_room and not _routine("Create_v2")(ctypes.byref(handle)):
         _routine("SetMathMode")(handle, _PEDANTIC_MATH)  # the one mode that no variable turns into emulation
         return _handles.setdefault(site.device, (handle.value, threading.Lock()))
     if len(set(re.findall(r"/\S*libcublas\.so\S*", Path("/proc/self/maps").read_text(errors="replace")))) > 1:
         raise OutOfMemory("the GPU has too little memory free to start cuBLAS")
     return site.blas_handle(), threading.Lock()
+
+
+def _single_precision(*parts: float) -> bytes:
+    return bytes((ctypes.c_float * 2)(*parts))  # unlike struct, it overflows to Inf
 
 
 def link(step: Blas) -> Action:
@@ -101,23 +95,15 @@ def link(step: Blas) -> Action:
     a, c = matrices(right, batch, natural=False), matrices(out, batch, natural=True)
     b = a if triangle else matrices(left, batch, natural=True)
     assert a and b and c
-    name = (
-        ("herk_v2" if hermitian else "syrk_v2")
-        if triangle
-        else "gemmStridedBatched"
-        if count > 1
-        else "gemm_v2"
-    )
+    name = "herk_v2" if hermitian else "syrk_v2" if triangle else "gemm_v2"
     start = (triangle == "lower", a.operation, m, k) if triangle else (a.operation, b.operation, n, m, k)
-    a_steps, b_steps, c_steps = a[1:], b[1:], (*c[1:], count)
-    if count == 1:
-        a_steps, b_steps, c_steps = a_steps[:1], b_steps[:1], c_steps[:1]  # type: ignore[assignment]
+    a_steps, b_steps, c_steps = (each[1 : 2 + (count > 1)] for each in (a, b, c))
+    if count > 1:
+        name, c_steps = "gemmStridedBatched", (*c_steps, count)
     routine, set_stream = _routine(f"{name}_64", out.dtype.char), _routine("SetStream_v2")
     (a_name, a_offset), (b_name, b_offset), (c_name, c_offset) = right.at, left.at, out.at
     # Routines that take a real scalar read the first half.
-    scalar = (
-        struct.Struct("2d").pack if out.dtype.char in "dD" else lambda *parts: np.float32(parts).tobytes()
-    )
+    scalar: Any = struct.Struct("2d").pack if out.dtype.char in "dD" else _single_precision
 
     def multiply(frame: Frame) -> None:
         site, at, alpha, beta = frame.site, frame.addresses, frame.alpha, frame.beta

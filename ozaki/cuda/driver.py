@@ -44,7 +44,7 @@ class Launches:
     """Their arguments lie packed in one array, but for the words that each run fills in."""
 
     def __init__(self, launches: Iterable[Launch], card: Card) -> None:
-        self.words, self.device, self.judges = array("q"), card.number, False
+        self.words, self.device, self.judges = array("q"), str(card.number), False
         self.pointers: list[tuple[int, str, int]] = []
         self.scalars: list[int] = []  # the bytes at which alpha and beta go
         self.kernels, self.functions = [], []  # the second keep their modules loaded
@@ -58,9 +58,7 @@ class Launches:
             kernel_names[function.ptr], start = name, 8 * len(self.words)
             self.kernels.append((function.ptr, blocks, threads, shared, start, name == "judge"))
             self.judges |= name == "judge"
-            self._pack(
-                [Address("arguments", start + 8), argument]
-            )  # the driver's list of parameters, and the one
+            self._pack([Address("arguments", start + 8), argument])  # the driver takes a list of pointers
 
     def _pack(self, field: Any) -> None:
         if isinstance(field, int):
@@ -80,9 +78,8 @@ class Launches:
         first = addresses["arguments"] = words.buffer_info()[0]
         stream = frame.site.uncaptured_stream() if self.judges else frame.site.stream()
         if self.judges:
-            addresses[MAILBOX.name], posted, frame.verdict = (
-                vars(_mailboxes).get(self.device) or self._mailbox()
-            )
+            mailbox = vars(_mailboxes).get(self.device) or self._mailbox()
+            addresses[MAILBOX.name], posted, frame.verdict = mailbox
         for index, name, offset in self.pointers:
             words[index] = addresses[name] + offset
         for start in self.scalars:
@@ -97,4 +94,4 @@ class Launches:
         with out_of_memory_as_such():
             memory, posted = cupy.cuda.alloc_pinned_memory(VERDICT.size), cupy.cuda.Event(disable_timing=True)
         mailbox = memory.ptr, posted.ptr, lambda: posted.synchronize() or VERDICT.unpack_from(memory)
-        return vars(_mailboxes).setdefault(self.device, mailbox)  # type: ignore[arg-type]
+        return vars(_mailboxes).setdefault(self.device, mailbox)

@@ -1,13 +1,10 @@
 """The launches of each step: kernel, grid and argument. This needs no GPU, so CI checks them."""
 
-from __future__ import annotations
-
 import functools
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ozaki.core.job import Epilogue
 from ozaki.core.stack import Address, Triangle, Window
 from ozaki.core.steps import Decode, Encode, Judge, Measure, Multiply, Prove, Repair, Rung
 from ozaki.cuda import structs, variants
@@ -107,10 +104,8 @@ def _encode(step: Encode, card: Card) -> Iterator[Launch]:
     sides = []
     for panel, (at, window, encoding, scaling, links) in step.sides:
         bits = encoding.digit_bits or scaling.integer_bits + strassen.EXTRA_BITS * bool(links)
-        element, balanced = panel.view.stack.dtype, panel.shifts is not None
-        variant = variants.encode(
-            element, balanced, encoding.family, -(-bits // 32), encoding.digit_bits, links
-        )
+        element, balanced, words = panel.view.stack.dtype, panel.shifts is not None, -(-bits // 32)
+        variant = variants.encode(element, balanced, encoding.family, words, encoding.digit_bits, links)
         _, rows, columns = stored_shape(len(window.rows), len(window.columns), bool(links))
         side = {
             "panel": panel,
@@ -147,9 +142,8 @@ def _multiply(step: Multiply, card: Card) -> Iterator[Launch]:
         blocks, threads = 2 * min(tiles, card.profile.multiprocessors // 2), 384
     else:
         blocks, threads = scheme.planes * _square_tiles(out, 128, step.triangle), 128
-    yield Launch(
-        variants.multiply(card.gemm, scheme.wide, with_strassen), "multiply", blocks, threads, argument
-    )
+    variant = variants.multiply(card.gemm, scheme.wide, with_strassen)
+    yield Launch(variant, "multiply", blocks, threads, argument)
 
 
 def _square_tiles(out: Window, side: int, triangle: Triangle | None) -> int:
@@ -161,9 +155,7 @@ def _square_tiles(out: Window, side: int, triangle: Triangle | None) -> int:
 @launches.register
 def _decode(step: Decode, card: Card) -> Iterator[Launch]:
     (scheme, left, right), result = step.budget, step.result
-    plain = result.epilogue == Epilogue() and not (
-        result.addend or result.bias or result.triangle or result.levels
-    )
+    plain = not any((*result.epilogue, result.addend, result.bias, result.triangle, result.levels))
     argument = {
         "gate": step.gate,
         "target": structs.target(result),

@@ -87,12 +87,9 @@ class GpuSite(Site):
         return address, self.array(layout, address, owner)
 
     def array(self, layout: Layout, address: int, owner: object = None) -> Array:
-        memory = cupy.cuda.UnownedMemory(
-            address + (reach := layout.reach).start, len(reach), owner, self.device
-        )
-        return cupy.ndarray(
-            layout.shape, layout.dtype, cupy.cuda.MemoryPointer(memory, -reach.start), layout.strides
-        )
+        (shape, strides, dtype, *_), reach = layout, layout.reach
+        memory = cupy.cuda.UnownedMemory(address + reach.start, len(reach), owner, self.device)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, -reach.start), strides)
 
     @contextmanager
     def operations(self) -> Iterator[None]:
@@ -111,9 +108,8 @@ class GpuSite(Site):
     def assign(self, target: Array, source: Array) -> None:
         """CuPy's kernels die on entries that are not aligned, so those are moved as bytes."""
         if source.dtype != target.dtype:
-            source = (
-                self.readable(source) if _is_regular(target) else self.readable(source).astype(target.dtype)
-            )
+            source = self.readable(source)
+            source = source if _is_regular(target) else source.astype(target.dtype)
         if not (_is_regular(target) and _is_regular(source)):
             target, source = self._bytes(target), self._bytes(source)
         cupy.copyto(target, source, "unsafe")

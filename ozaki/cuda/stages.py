@@ -26,5 +26,6 @@ def link(program: Iterable[steps.Step], card: Card) -> Iterator[Action]:
     for are_kernels, run in itertools.groupby(program, lambda step: type(step) in launches.registry):
         if are_kernels:
             yield Launches((launch for step in run for launch in launches(step, card)), card)
-        else:
-            yield from (cublas.link(x) if type(x) is steps.Blas else partial(_OPERATIONS[type(x)], x) for x in run)
+            continue
+        for step in run:
+            yield cublas.link(step) if type(step) is steps.Blas else partial(_OPERATIONS[type(step)], step)

@@ -4,8 +4,6 @@ Every field is one or more 64-bit words: an int, a float, an `Address` or None f
 what is packed already, a `View`, or a list, dictionary or named tuple of these.
 """
 
-from __future__ import annotations
-
 import functools
 import struct
 from collections.abc import Iterable
@@ -38,13 +36,9 @@ NO_VIEW = bytes(8 * 9) + 3 * axes(((1, 0),))
 
 def fields(value: Any) -> Iterable[tuple[Any, Any]]:
     """The names or indices, and values, of a struct or an array."""
-    if isinstance(value, tuple) and not isinstance(value, View):
-        return zip(value._fields, value, strict=True)  # type: ignore[attr-defined]
-    return (
-        enumerate(value)
-        if isinstance(value, list)
-        else (view(value) if isinstance(value, View) else value).items()
-    )
+    if isinstance(value, tuple):
+        value = view(value) if isinstance(value, View) else value._asdict()  # type: ignore[attr-defined]
+    return enumerate(value) if isinstance(value, list) else value.items()
 
 
 def view(source: View) -> Struct:

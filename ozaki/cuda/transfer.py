@@ -4,8 +4,6 @@ One thread copies host memory at a fraction of the link's speed. So an array is 
 several threads each take one at a time through a pinned buffer and a stream of their own.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import threading

@@ -1,17 +1,17 @@
 """The macros that specialise each kernel, tables included. Sizes are never among them. Needs no CuPy."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ozaki.core.layout import DType
 from ozaki.cuda.compiler import Macros
 from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import Form, Scheme
+from ozaki.schemes.strassen import Links
 
 
 class Variant(NamedTuple):
@@ -43,18 +43,13 @@ def byte_weights(modulus: int, multiplier: int = 1) -> int:
 
 
 @functools.cache
-def measure(element: np.dtype[Any], balanced: bool) -> Variant:
+def measure(element: DType, balanced: bool) -> Variant:
     return _variant("measure", ELEMENT=element.name, BALANCED=balanced)
 
 
 @functools.cache
 def encode(
-    element: np.dtype[Any],
-    balanced: bool,
-    family: tuple[Form, ...],
-    words: int,
-    digit_bits: int,
-    links: tuple[strassen.Link, ...] = (),
+    element: DType, balanced: bool, family: tuple[Form, ...], words: int, digit_bits: int, links: Links = ()
 ) -> Variant:
     def row(form: Form, following: Form | None) -> str:
         p, shares = form.modulus, (-form.real, -form.imag)[: 2 if element.kind == "c" else 1]
@@ -123,7 +118,7 @@ def _remainder_tables(scheme: Scheme, parts: range) -> dict[str, object]:
 
 
 @functools.cache
-def decode(result: np.dtype[Any], scheme: Scheme, plain: bool, fused: bool) -> Variant:
+def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
     parts = range(2 if result.kind == "c" else 1)
     if scheme.wide:
         tables = {"LIMBS": 0, "WEIGHTS": _listed(weight for part in parts for weight in scheme.weights[part])}
@@ -143,7 +138,7 @@ def decode(result: np.dtype[Any], scheme: Scheme, plain: bool, fused: bool) -> V
 
 
 @functools.cache
-def repair(result: np.dtype[Any], left: np.dtype[Any], right: np.dtype[Any]) -> Variant:
+def repair(result: DType, left: DType, right: DType) -> Variant:
     types = {"RESULT": result.name, "LEFT": left.name, "RIGHT": right.name}
     return _variant("repair", **types, PLAIN=False, SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ from ozaki.engine import build
 from ozaki.engine.run import Run
 from ozaki.planning import balance, proof, search
 from ozaki.planning.race import TILE_REPAIR, Race
-from ozaki.planning.rows import ROW, Summary
+from ozaki.planning.rows import FIGURES, ROW, Summaries, Summary
 from ozaki.planning.search import CONCENTRATED, MOMENTS_REACH, SAMPLE_ROWS, Goal, Native, Plan, Search
 
 HOPELESS = "native should be faster, as a sample of the entries shows"
@@ -31,31 +30,19 @@ SURE_ROOM = 2**26  # the smallest block of any scheme fits in this
 class Evidence:
     """A measured job. What is on the device is brought to the host when it is first asked for."""
 
-    def __init__(
-        self, run: Run, goal: Goal, job: Job, name: str, summaries: tuple[Summary, Summary] | None = None
-    ) -> None:
+    def __init__(self, run: Run, goal: Goal, job: Job, name: str, summaries: Summaries | None = None) -> None:
         self.run, self.goal, self.name, self._summaries = run, goal, name, summaries
         self.job = job if summaries else run.execute(build.measurement, run.card, job, f"{name} tables")
-
-    def _download(self, field: str, dtype: Any, shapes: list[tuple[int, ...]]) -> list[NDArray[Any]]:
-        return [
-            self.run.download(getattr(side, field), dtype, shape)
-            for side, shape in zip(self.job[:2], shapes, strict=True)
-        ]
 
     @functools.cached_property
     def rows(self) -> list[NDArray[np.void]]:
         """Each factor's, shaped batch × rows."""
-        return self._download(
-            "rows", ROW, [(*side.stack.batch_shape, side.stack.rows) for side in self.job[:2]]
-        )
+        return [self.run.download(x.rows, ROW, (*x.stack.batch_shape, x.stack.rows)) for x in self.job[:2]]
 
     @functools.cached_property
     def search(self) -> Search:
-        job, summaries = self.job, self._summaries
-        if summaries is None:
-            left, right = self._download("summary", float, [(len(Summary._fields),)] * 2)
-            summaries = Summary._make(left.tolist()), Summary._make(right.tolist())
+        job = self.job
+        summaries = self._summaries or (summary(self.run, job.left), summary(self.run, job.right))
         nonfinite = 0
         if summaries[0].nonfinite or summaries[1].nonfinite:
             rows, columns = (np.sum(side["nonfinite"] == 0, axis=-1) for side in self.rows)
@@ -69,9 +56,8 @@ class Evidence:
             return None  # the factors are the same matrix
         with run.scope():
             left, right = (Factor(side.stack.transposed()) for side in job[:2])
-            shifts = balance.shifts(
-                Evidence(run, self.goal, job._replace(left=left, right=right), "columns'").rows
-            )
+            columns = Evidence(run, self.goal, job._replace(left=left, right=right), "columns'")
+            shifts = balance.shifts(columns.rows)
         if shifts is None:
             return None
         name = f"balanced {self.name}"
@@ -99,23 +85,24 @@ class Evidence:
         tallies, levels = run.upload(f"{name} tallies", np.zeros((2, proof.LEVELS), np.int64)), None
         if 4 * (size := shape.count * shape.m * shape.n) + SURE_ROOM <= run.spare:
             with contextlib.suppress(OutOfMemory):
-                levels = Levels(
-                    run.take(f"{name} levels", size), Window(0, shape.batch, range(shape.m), range(shape.n))
-                )
+                whole = Window(0, shape.batch, range(shape.m), range(shape.n))
+                levels = Levels(run.take(f"{name} levels", size), whole)
         run.execute(build.proof, run.card, job, Repairs(trial, 0, levels), tallies)
-        return self.search.by_entries(
-            ladder, trial, run.download(tallies, np.int64, (2, proof.LEVELS)), levels
-        )
+        return self.search.by_entries(ladder, trial, run.download(tallies, "q", (2, proof.LEVELS)), levels)
 
     def dearer_proofs(self, best: Plan | None, may_balance: bool) -> tuple[Plan | None, int]:
         """The best plan, and the INT8 products that were spent on it."""
         balanced = self.balanced() if may_balance else None
-        further = balanced and balanced.search.by_maxima()
+        further = balanced.search.by_maxima() if balanced else None
         if gemms := int(not self.search.settles(further)):
             further = self.search.best(further, (balanced or self).by_entries(magnitudes=True))
         if further and balanced:
             further = further._replace(reason=f"{further.reason}, after balancing along k")
         return self.search.best(best, further), gemms
+
+
+def summary(run: Run, factor: Factor) -> Summary:
+    return Summary._make(run.download(factor.summary, float, (FIGURES,)).tolist())
 
 
 def sample(run: Run, goal: Goal, job: Job, rows: int) -> Evidence:
@@ -136,14 +123,12 @@ def plan(evidence: Evidence) -> Plan | Native:
         return found.fixed_point()
     if found.nonfinite == job.entries:
         return Native("every entry meets an Inf or NaN", unproved=True)
-    return (
-        _entrywise(evidence)
-        if goal.promise.accuracy == "entrywise"
-        else found.against_native(found.by_maxima())
-    )
+    if goal.promise.accuracy == "entrywise":
+        return _entrywise(evidence)
+    return found.against_native(found.by_maxima())
 
 
-def plan_without_repairs(goal: Goal, job: Job, summaries: tuple[Summary, Summary]) -> Plan | Native:
+def plan_without_repairs(goal: Goal, job: Job, summaries: Summaries) -> Plan | Native:
     """For a group: the plan for data so well-behaved that maxima over rows settle everything."""
     found, best = Search(goal, job, summaries, 0), None
     if not any(side.nonfinite for side in summaries):
@@ -168,11 +153,7 @@ def _entrywise(evidence: Evidence) -> Plan | Native:
     if race and not race.leaves_time(found.ordinary, magnitudes=True):
         return _without_further_proof(found, best, race)
     concentrated = spread > CONCENTRATED
-    if (
-        race
-        and (concentrated or race.is_worth_a_sample())
-        and _sample_is_hopeless(evidence, race, concentrated)
-    ):
+    if race and _sample_is_hopeless(evidence, race, concentrated):
         return Native(HOPELESS, unproved=True)
     return found.against_native(*evidence.dearer_proofs(best, may_balance=concentrated or not race))
 
@@ -186,7 +167,8 @@ def _without_further_proof(found: Search, best: Plan | None, race: Race) -> Plan
 def _sample_is_hopeless(evidence: Evidence, race: Race, concentrated: bool) -> bool:
     """Whether the product of a few rows and columns, planned alone, already loses to native."""
     run, goal, job = evidence.run, evidence.goal, evidence.job
-    if goal.avoid_repairs or job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2:
+    is_small = job.shape.m * job.shape.n < (4 * SAMPLE_ROWS) ** 2
+    if goal.avoid_repairs or is_small or not (concentrated or race.is_worth_a_sample()):
         return False
     must_balance = not race.leaves_time(evidence.search.ordinary, magnitudes=True, concentrated=concentrated)
     if must_balance and search.spread_of_zeros(evidence.rows, job.shape.k) > CONCENTRATED:
@@ -198,6 +180,5 @@ def _sample_is_hopeless(evidence: Evidence, race: Race, concentrated: bool) -> b
             return not balanced or search.spread(balanced.rows) > CONCENTRATED
         best, _ = few.dearer_proofs(few.search.by_maxima(), may_balance=concentrated)
     # A sample scatters failures that may really share their tiles, so they get the lowest price.
-    return best is None or race.is_lost(
-        best.budget.scheme, few.search.parts * TILE_REPAIR * (best.failing or 0) / few.job.entries
-    )
+    price = few.search.parts * TILE_REPAIR / few.job.entries
+    return best is None or race.is_lost(best.budget.scheme, price * (best.failing or 0))

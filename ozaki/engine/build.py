@@ -14,7 +14,7 @@ from ozaki.engine.placement import Placement, method_for
 from ozaki.engine.problem import Problem
 from ozaki.engine.program import SCRATCH, Draft, Program, Region
 from ozaki.engine.run import too_small
-from ozaki.engine.transit import TABLES, Arrival, table
+from ozaki.engine.transit import TABLES, Arrival, Names, table
 from ozaki.planning import budgets, tiling, verdict
 from ozaki.planning.dispatch import Card
 from ozaki.planning.proof import Promise
@@ -46,13 +46,7 @@ class Setup:
 
 
 def first(
-    problem: Problem,
-    place: Placement,
-    overlaps: tuple[str, ...],
-    captured: bool,
-    waits: bool,
-    dry: bool,
-    room: int,
+    problem: Problem, place: Placement, overlaps: Names, captured: bool, waits: bool, dry: bool, room: int
 ) -> Program[Setup]:
     """Every call starts with this program, and most end with it."""
     card, settings, draft = place.card, problem.settings, Draft(place.card, room)
@@ -67,21 +61,17 @@ def first(
         later = problem.is_group or (problem.multiplies and settings.method not in ("auto", "native"))
         setup = replace(setup, native=Native(reason, unproved=later))
         if later:
-            return draft.program("arrival", setup, arrival.steps)
+            return draft.program("arrival", setup, lambda: arrival.steps)
         product = partial(native_steps, draft, job, target, problem.multiplies, captured)
-        return draft.program("native product", setup, lambda: chain(arrival.steps(), product()), final=True)
+        return draft.program("native product", setup, lambda: chain(arrival.steps, product()), final=True)
 
-    promise = Promise(
-        method, settings.accuracy, problem.work.precision, job.kinds, job.shape.k, problem.least_k
-    )
-    may_lose = not (problem.must_emulate or problem.is_group)
+    bits, may_lose = problem.work.precision, not (problem.must_emulate or problem.is_group)
+    promise = Promise(method, settings.accuracy, bits, job.kinds, job.shape.k, problem.least_k)
     race = Race(card.profile, problem.work) if card and may_lose else None
     goal = Goal(promise, settings.max_bits, settings.fallback != "native", race)
-    screens = (
-        promise.accuracy == "entrywise" and not goal.avoid_repairs and max(job.shape[:2]) >= 8 * SCREENED_ROWS
-    )
-    if screens and race and race.is_worth_screening():  # a few rows are tried before all are measured
-        return draft.program("arrival", replace(setup, goal=goal), arrival.steps)
+    screens = race and race.is_worth_screening() and max(job.shape[:2]) >= 8 * SCREENED_ROWS
+    if screens and promise.accuracy == "entrywise" and not goal.avoid_repairs:  # a few rows are tried first
+        return draft.program("arrival", replace(setup, goal=goal), lambda: arrival.steps)
 
     measuring, after = Measuring(draft, job, TABLES), list[Step]()
     job, setup = measuring.job, replace(setup, job=measuring.job, goal=goal)
@@ -90,33 +80,26 @@ def first(
         raise too_small(room, draft.sizes[TABLES] + sum(tiling.smallest(job.shape).buffers(usual)))
     if waits and job.left.summary and job.right.summary:
         candidates = verdict.candidates(goal, job)
-        gated = _gated_product(draft, job, target, candidates, measuring.verdict)
+        gated = _gated(draft, job, target, candidates, measuring.verdict)
         after = [Judge(job.left.summary, job.right.summary, candidates.ladder, measuring.verdict)]
         after += [] if dry else gated
         setup = replace(setup, candidates=candidates, gated=candidates.likeliest if gated else -1)
     title = "emulated product" if setup.gated >= 0 else "measurement"
-    return draft.program(title, setup, lambda: chain(arrival.steps(), measuring.steps(), after))
+    return draft.program(title, setup, lambda: chain(arrival.steps, measuring.unroll(), after))
 
 
-def _gated_product(
-    draft: Draft, job: Job, target: Target, found: verdict.Candidates, at: Address
-) -> list[Step]:
+def _gated(draft: Draft, job: Job, target: Target, found: verdict.Candidates, at: Address) -> list[Step]:
     """The product for the likeliest verdict, queued behind it so that the GPU need not wait for the host."""
-    if found.likeliest < 0 or any(
-        stack and stack.slots for stack in (job.left.stack, job.right.stack, *target[:3])
-    ):
+    if found.likeliest < 0 or any(x and x.slots for x in (job.left.stack, job.right.stack, *target[:3])):
         return []
     draft.reuse(SCRATCH)
-    product = Emulation(draft, job, target, found.budgets[found.likeliest], repair=False)
-    cost, room = product.uses["product"], min(draft.room - draft.held, MOST_GATED_BYTES)
+    product = Emulation(draft, job, target, found.budgets[found.likeliest], repair=False, repairs=None)
+    cost, room = product.cost, min(draft.room - draft.held, MOST_GATED_BYTES)
     if sum(tiling.uncut(job.shape).buffers(cost)) > room:
         return []
     chosen = tiling.fitting(job.shape, cost, room, job.triangle is not None)
-    return (
-        list(product.steps(chosen, Gate(at, found.likeliest)))
-        if chosen[:5] == tiling.uncut(job.shape)[:5]
-        else []
-    )
+    is_whole = chosen[:5] == tiling.uncut(job.shape)[:5]
+    return list(product.unroll(chosen, Gate(at, found.likeliest))) if is_whole else []
 
 
 def check_size(shape: Shape) -> None:
@@ -130,30 +113,21 @@ def check_size(shape: Shape) -> None:
 
 def emulated(
     setup: Setup, job: Job, budget: Budget, repair: bool, repairs: Repairs | None, room: int
-) -> Program:
-    """The product under a plan; or if in this little room native is faster, that, with the reason as outcome."""
+) -> Program[Native | None]:
+    """The product under a plan; or native, with the reason as outcome, if that is faster in this room."""
     draft, race = Draft(setup.card, room), setup.goal and setup.goal.race
     product = Emulation(draft, job, setup.target, budget, repair, repairs)
     chosen = emulation.cut(draft, job, list(product.uses.values()))
-    if (
-        race
-        and room < setup.usual_room
-        and race.is_lost(budget.scheme, 0, chosen.slowdown(product.uses["product"]))
-    ):
-        where = (
-            "the little memory that the GPU has free"
-            if setup.problem.settings.workspace is None
-            else "this workspace"
-        )
+    if race and room < setup.usual_room and race.is_lost(budget.scheme, 0, chosen.slowdown(product.cost)):
+        is_capped = setup.problem.settings.workspace is not None
+        where = "this workspace" if is_capped else "the little memory that the GPU has free"
         return native(setup, Native(f"native should be faster than emulation in {where}"), room)
-    return draft.program("emulated product", None, lambda: product.steps(chosen), final=True)
+    return draft.program("emulated product", None, lambda: product.unroll(chosen), final=True)
 
 
 def native(setup: Setup, outcome: Native | None, room: int) -> Program[Native | None]:
-    draft = Draft(setup.card, room)
-    return draft.program(
-        "native product", outcome, lambda: native_steps(draft, setup.job, setup.target), final=True
-    )
+    steps = partial(native_steps, draft := Draft(setup.card, room), setup.job, setup.target)
+    return draft.program("native product", outcome, steps, final=True)
 
 
 def departure(setup: Setup, room: int) -> Program[None]:
@@ -162,7 +136,7 @@ def departure(setup: Setup, room: int) -> Program[None]:
 
 def measurement(card: Card | None, job: Job, name: str, room: int) -> Program[Job]:
     measuring = Measuring(draft := Draft(card, room), job, Region(name, lasting=True))
-    return draft.program("measurement", measuring.job, measuring.steps)
+    return draft.program("measurement", measuring.job, measuring.unroll)
 
 
 def proof(card: Card | None, job: Job, repairs: Repairs, tallies: Address, room: int) -> Program[None]:
@@ -172,10 +146,6 @@ def proof(card: Card | None, job: Job, repairs: Repairs, tallies: Address, room:
 
 def encoding(card: Card | None, factor: Factor, room: int) -> Program[None]:
     assert factor.planes
-    sides = (
-        (
-            Panel(View(factor.stack, factor.stack.whole), table(factor, factor.stack.whole), None),
-            factor.planes,
-        ),
-    )
-    return Draft(card, room).program("encoding", None, lambda: [Encode(sides)])
+    panel = Panel(View(factor.stack, whole := factor.stack.whole), table(factor, whole), None)
+    step = Encode(((panel, factor.planes),))
+    return Draft(card, room).program("encoding", None, lambda: [step])

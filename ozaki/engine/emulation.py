@@ -3,39 +3,28 @@
 measure → (judge, or prove) → encode → multiply → decode → repair
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
+from ozaki.core import steps
 from ozaki.core.job import Factor, Job, Levels, Planes, Repairs, Target, Trial
 from ozaki.core.settings import ALIGNMENT
 from ozaki.core.stack import Address, Block
-from ozaki.core.steps import (
-    OPEN,
-    VERDICT,
-    Decode,
-    Encode,
-    Gate,
-    Measure,
-    Measured,
-    Multiply,
-    Prove,
-    Repair,
-    Result,
-    Step,
-)
-from ozaki.engine.program import SCRATCH, Draft, Region
+from ozaki.core.steps import OPEN, VERDICT, Gate, Result, Step
+from ozaki.engine.program import SCRATCH, Draft, Region, Unroll
 from ozaki.engine.transit import Ferry, table
 from ozaki.planning import tiling
 from ozaki.planning.dispatch import Card
 from ozaki.planning.proof import TERMS
-from ozaki.planning.rows import CHUNK_RECORD, ROW, SUMMARY_BYTES
+from ozaki.planning.rows import CHUNK_RECORD, FIGURES, ROW
 from ozaki.planning.tiling import Footprint, Tiling
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK, MAGNITUDES, Budget, Encoding, Scaling, Scheme
+
+Buffers: TypeAlias = Sequence[Address]  # the left planes, the right planes and the sums
 
 MOST_CHUNK_BYTES = 2**27
 ONE_BYTE_EACH = Footprint(left=0, right=0, out=1)
@@ -50,7 +39,7 @@ class Measuring:
         factors = {"left": job.left, "right": job.right}
         fresh = [use for use, factor in factors.items() if not factor.rows][: 1 if job.triangle else 2]
         for use in fresh:
-            stack, summary = factors[use].stack, self.verdict.plus(16 + SUMMARY_BYTES * (use == "right"))
+            stack, summary = factors[use].stack, self.verdict.plus(16 + 8 * FIGURES * (use == "right"))
             rows = draft.take(region, f"rows of the {use}", stack.count * stack.rows * ROW.itemsize)
             factors[use] = factors[use]._replace(rows=rows, summary=summary)
         if job.triangle:
@@ -67,7 +56,7 @@ class Measuring:
             chunks = draft.take(SCRATCH, f"chunks of the {use}", rows_at_once * size)
             self.sides.append((factors[use], rows_at_once, chunks))
 
-    def steps(self) -> Iterator[Step]:
+    def unroll(self) -> Iterator[Step]:
         ferry = Ferry(self.device)
         cuts = (tiling.row_windows(*factor.stack.whole.shape, rows) for factor, rows, _ in self.sides)
         for number, windows in enumerate(itertools.zip_longest(*cuts)):
@@ -75,103 +64,81 @@ class Measuring:
             for (factor, _, chunks), window in zip(self.sides, windows, strict=True):
                 if window and factor.summary:
                     panel = yield from ferry.panel(factor, window)
-                    sides.append(Measured(panel, chunks, factor.summary, number == 0))
-            yield Measure(tuple(sides))
+                    sides.append(steps.Measured(panel, chunks, factor.summary, number == 0))
+            yield steps.Measure(tuple(sides))
 
 
 class Emulation:
     """`repair` says whether any entry may be left to repair, and `repairs` which, besides the non-finite."""
 
     def __init__(
-        self,
-        draft: Draft,
-        job: Job,
-        target: Target,
-        budget: Budget,
-        repair: bool,
-        repairs: Repairs | None = None,
+        self, draft: Draft, job: Job, target: Target, budget: Budget, repair: bool, repairs: Repairs | None
     ) -> None:
         self.draft, self.job, self.target, self.budget = draft, job, target, budget
         self.repair, self.repairs = repair, repairs
         self.retrial = repairs.trial if repairs and not repairs.levels else None  # made again block by block
         main = footprint(job, budget, draft.card)
         capacity = min(stack.capacity for stack in target[:3] if stack)
-        self.uses = {"product": main._replace(limits=(*main.limits[:2], capacity))}
+        self.cost = main._replace(limits=(*main.limits[:2], capacity))
+        self.uses = {"product": self.cost}
         if self.retrial:
             self.uses["levels"] = ONE_BYTE_EACH
         if self.retrial and self.retrial.magnitudes:
             self.uses["proof"] = footprint(job, MAGNITUDES, draft.card)
 
-    def steps(self, chosen: Tiling, gate: Gate = OPEN) -> Iterator[Step]:
-        job, (out, *inputs, epilogue), ferry = self.job, self.target, Ferry(self.draft.device)
+    def unroll(self, chosen: Tiling, gate: Gate = OPEN) -> Iterator[Step]:
+        job, (out, addend, bias, epilogue), ferry = self.job, self.target, Ferry(self.draft.device)
         buffers = {use: take_buffers(self.draft, chosen, use, each) for use, each in self.uses.items()}
         multiply = multiplier(ferry, job, self.budget, chosen, buffers["product"], gate)
-        magnitudes = (
-            multiplier(ferry, job, MAGNITUDES, chosen, buffers["proof"]) if "proof" in buffers else None
-        )
+        magnitudes = multiplier(ferry, job, MAGNITUDES, chosen, proof := buffers.get("proof", ()))
         _, level, levels = self.repairs or (None, 0, None)
         for block in chosen.blocks(job.triangle):
             if self.retrial:
                 levels = Levels(buffers["levels"][2], block.out)
-                yield from magnitudes(block) if magnitudes else ()
-                yield prove(job, self.retrial, block, magnitudes and buffers["proof"][2], levels, None)
+                yield from magnitudes(block) if proof else ()
+                yield prove(job, self.retrial, block, proof, levels, None)
             yield from multiply(block)
-            views = []
-            for stack in inputs:
-                views.append(stack and (yield from ferry.incoming(stack, block.out)))
+            added = addend and (yield from ferry.incoming(addend, block.out))
+            biases = bias and (yield from ferry.incoming(bias, block.out))
             rows = table(job.left, block.left), table(job.right, block.right)
             view = ferry.outgoing(out, block.out)
-            result = Result(block, view, views[0], views[1], epilogue, job.triangle, *rows, levels, level)
-            yield Decode(self.budget, buffers["product"][2], result, gate)
+            result = Result(block, view, added, biases, epilogue, job.triangle, *rows, levels, level)
+            yield steps.Decode(self.budget, buffers["product"][2], result, gate)
             if self.repair:
                 left = yield from ferry.incoming(job.left.stack, block.left)
-                yield Repair(left, (yield from ferry.incoming(job.right.stack, block.right)), result)
+                yield steps.Repair(left, (yield from ferry.incoming(job.right.stack, block.right)), result)
             yield from ferry.deliver(out, job.triangle)
         yield from ferry.leaving
 
 
-def proving(
-    draft: Draft, job: Job, trial: Trial, levels: Levels | None, tallies: Address
-) -> Callable[[], Iterator[Step]]:
+def proving(draft: Draft, job: Job, trial: Trial, levels: Levels | None, tallies: Address) -> Unroll:
     """The steps that try every entry, and count what each level would leave."""
-    cost = footprint(job, MAGNITUDES, draft.card)
-    square = job.triangle is not None
-    chosen = (
-        cut(draft, job, [cost])
-        if trial.magnitudes
-        else tiling.fitting(job.shape, ONE_BYTE_EACH, 2**32, square)
-    )
-    buffers = take_buffers(draft, chosen, "proof", cost) if trial.magnitudes else None
+    if trial.magnitudes:
+        chosen = cut(draft, job, [cost := footprint(job, MAGNITUDES, draft.card)])
+    else:
+        chosen = tiling.fitting(job.shape, ONE_BYTE_EACH, 2**32, job.triangle is not None)
+    buffers = take_buffers(draft, chosen, "proof", cost) if trial.magnitudes else []
 
-    def steps() -> Iterator[Step]:
-        multiply = buffers and multiplier(Ferry(draft.device), job, MAGNITUDES, chosen, buffers)
+    def unroll() -> Iterator[Step]:
+        multiply = multiplier(Ferry(draft.device), job, MAGNITUDES, chosen, buffers)
         for block in chosen.blocks(job.triangle):
-            yield from multiply(block) if multiply else ()
-            yield prove(job, trial, block, buffers[2] if buffers else None, levels, tallies)
+            yield from multiply(block) if buffers else ()
+            yield prove(job, trial, block, buffers, levels, tallies)
 
-    return steps
+    return unroll
 
 
 def prove(
-    job: Job,
-    trial: Trial,
-    block: Block,
-    magnitudes: Address | None,
-    levels: Levels | None,
-    tallies: Address | None,
-) -> Prove:
+    job: Job, trial: Trial, block: Block, buffers: Buffers, levels: Levels | None, tallies: Address | None
+) -> Step:
     left = table(job.left, block.left, trial.left, TERMS.itemsize)
     right = table(job.right, block.right, trial.right, TERMS.itemsize)
-    return Prove(trial, block, job.triangle, left, right, magnitudes, levels, tallies)
+    magnitudes = buffers[2] if buffers else None
+    return steps.Prove(trial, block, job.triangle, left, right, magnitudes, levels, tallies)
 
 
 def multiplier(
-    ferry: Ferry,
-    job: Job,
-    budget: Budget,
-    chosen: Tiling,
-    buffers: Sequence[Address],
-    gate: Gate = OPEN,
+    ferry: Ferry, job: Job, budget: Budget, chosen: Tiling, buffers: Buffers, gate: Gate = OPEN
 ) -> Callable[[Block], Iterator[Step]]:
     """Encodes and multiplies one block at a time, in buffers that all blocks share."""
     sides = (
@@ -180,7 +147,7 @@ def multiplier(
     )
     latest = [_prepared(*side[:3]) for side in sides]
 
-    def steps(block: Block) -> Iterator[Step]:
+    def unroll(block: Block) -> Iterator[Step]:
         triangle = job.triangle if block.lead == 0 else None
         shared = _shared_scheme(job, budget) if triangle else None
         for depth in tiling.pieces(job.shape.k, chosen.depth):
@@ -192,12 +159,12 @@ def multiplier(
                     latest[side] = planes
                     fresh.append(((yield from ferry.panel(factor, part[side])), planes))
             if fresh:
-                yield Encode(tuple(fresh), gate)
+                yield steps.Encode(tuple(fresh), gate)
             left, right = latest[0], latest[0 if shared else 1]
             assert left and right
-            yield Multiply(shared or budget.scheme, left, right, part, triangle, buffers[2], gate)
+            yield steps.Multiply(shared or budget.scheme, left, right, part, triangle, buffers[2], gate)
 
-    return steps
+    return unroll
 
 
 def cut(draft: Draft, job: Job, footprints: Sequence[Footprint]) -> Tiling:
@@ -208,7 +175,7 @@ def cut(draft: Draft, job: Job, footprints: Sequence[Footprint]) -> Tiling:
     return tiling.fitting(job.shape, together, room, job.triangle is not None)
 
 
-def take_buffers(draft: Draft, chosen: Tiling, use: str, cost: Footprint) -> list[Address]:
+def take_buffers(draft: Draft, chosen: Tiling, use: str, cost: Footprint) -> Buffers:
     parts = zip(("left planes", "right planes", "sums"), chosen.buffers(cost), strict=True)
     return [draft.take(SCRATCH, f"{part} of the {use}", size) for part, size in parts]
 
@@ -217,9 +184,7 @@ def footprint(job: Job, budget: Budget, card: Card | None) -> Footprint:
     scheme = budget.scheme
     prepared = _prepared(job.left, scheme.left, budget.left), _prepared(job.right, scheme.right, budget.right)
     # Only Hopper's kernel takes Strassen's operands, and each sum must be one product, reduced by a modulus.
-    suits_strassen = (
-        card and card.gemm == "multiply_hopper" and not scheme.wide and scheme.gemms == len(scheme.sums)
-    )
+    on_hopper, single = card and card.gemm == "multiply_hopper", scheme.gemms == len(scheme.sums)
     return Footprint(
         left=0 if prepared[0] else scheme.left.planes,
         right=0 if prepared[1] else scheme.right.planes,
@@ -227,7 +192,7 @@ def footprint(job: Job, budget: Budget, card: Card | None) -> Footprint:
         longest_k=scheme.longest_k,
         limits=(job.left.stack.capacity, job.right.stack.capacity, math.inf),
         shared=_shared_scheme(job, budget) is not None,
-        may_strassen=bool(suits_strassen) and not (job.triangle or any(prepared)),
+        may_strassen=bool(on_hopper and single) and not (scheme.wide or job.triangle or any(prepared)),
     )
 
 

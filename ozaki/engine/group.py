@@ -28,13 +28,11 @@ def multiply(members: list[Member], site: Any, workspace: Any) -> None:
     for size_class, indices in classes.items():
         if size_class and len(indices) > 1:
             with contextlib.suppress(OutOfMemory):  # alone, each may still find a way
-                done.update(
-                    zip(indices, _together([members[i] for i in indices], site, workspace), strict=False)
-                )
-    for index, (problem, addresses) in enumerate(members):
-        if made := done.get(index) or product.multiply(
-            problem, site, addresses, workspace, reports=report.wanted()
-        ):
+                reports = _together([members[index] for index in indices], site, workspace)
+                done.update(zip(indices, reports, strict=False))
+    for index, (problem, at) in enumerate(members):
+        made = done.get(index) or product.multiply(problem, site, at, workspace, reports=report.wanted())
+        if made:
             report.publish(made)
 
 
@@ -48,30 +46,22 @@ def _size_class(problem: Problem) -> object:
 
 
 def _padded(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
-    m, n, k = sizes
-    left, right, out = (
-        stack._replace(
-            batch_axes=((count, 0),), row_axes=((rows, 0),), column_axes=((columns, 0),), ragged=True
-        )
-        for stack, rows, columns in zip(like.stacks, (m, n, m), (k, k, n), strict=True)
-    )
-    return Problem(
-        Factor(left), Factor(right), Target(out), out.dtype, like.settings, least_k=least_k, is_new=True
-    )
+    (m, n, k), (a, b, c) = sizes, (stack._replace(ragged=True) for stack in like.stacks)
+    left, right = Factor(a.resized((count,), m, k)), Factor(b.resized((count,), n, k))
+    target = Target(c.resized((count,), m, n))
+    return Problem(left, right, target, c.dtype, like.settings, least_k=least_k, is_new=True)
 
 
 def _together(members: list[Member], site: Any, workspace: Any) -> list[Report]:
     """Their reports; or none, with nothing written, if they are better computed one by one."""
     sizes, names = [problem.sizes for problem, _ in members], ("a", "b", "out")
-    problem = cached(
-        _padded, members[0][0], len(members), tuple(np.max(sizes, 0).tolist()), min(k for *_, k in sizes)
-    )
+    largest, least_k = tuple(np.max(sizes, 0).tolist()), min(k for *_, k in sizes)
+    problem = cached(_padded, members[0][0], len(members), largest, least_k)
     if site.is_capturing():
         return []
     # For each stack, a Member of view.cuh.
-    tables = np.array(
-        [[(at[name], *cached(_member, each)[i]) for each, at in members] for i, name in enumerate(names)]
-    )
+    records = [[(at[x], *cached(_member, each)[i]) for each, at in members] for i, x in enumerate(names)]
+    tables = np.array(records)
     start, _owner = site.allocate(tables.nbytes)
     site.upload(start, tables)
     addresses = {name: start + number * tables[0].nbytes for number, name in enumerate(names)}

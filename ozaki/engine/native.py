@@ -21,9 +21,8 @@ def native_steps(
     copies = Region("copies for the BLAS", lasting=False, counted=captured)
 
     def packed(use: str, stack: Stack) -> Stack:
-        return stack.packed(
-            draft.take(copies, use, stack.layout.size * job.dtype.itemsize), job.dtype, stack.device
-        )
+        at = draft.take(copies, use, stack.layout.size * job.dtype.itemsize)
+        return stack.packed(at, job.dtype, stack.device)
 
     def part(stack: Stack, window: Window) -> Steps[Stack]:
         view = yield from ferry.incoming(stack, window)
@@ -52,21 +51,17 @@ def native_steps(
         addend = result if addend == out else addend
 
     shape, square = job.shape if multiplies else job.shape._replace(k=1), job.triangle is not None
-    left_limit, right_limit = [stack.capacity for stack in factors] or [math.inf] * 2
-    cost = tiling.Footprint(
-        0, 0, 0, limits=(left_limit, right_limit, min(x.capacity for x in target[:3] if x))
-    )
-    chosen = tiling.uncut(shape) if min(cost.limits) == math.inf else tiling.fitting(shape, cost, 0, square)
+    limits = job.left.stack.capacity, job.right.stack.capacity, min(x.capacity for x in target[:3] if x)
+    cost = tiling.Footprint(0, 0, 0, limits=limits)
+    chosen = tiling.uncut(shape) if min(limits) == math.inf else tiling.fitting(shape, cost, 0, square)
     for block in chosen.blocks(job.triangle):
         triangle, view = job.triangle if block.lead == 0 else None, ferry.outgoing(result, block.out)
         c, hermitian = view.stack.part(view.window), bool(epilogue.hermitian and triangle)
         if addend and (old := (yield from part(addend, block.out))) != c:
             yield Copy(old, c)
         if factors:
-            left, right = (
-                (yield from part(factors[0], block.left)),
-                (yield from part(factors[1], block.right)),
-            )
+            left = yield from part(factors[0], block.left)
+            right = yield from part(factors[1], block.right)
             right = yield from readable("right", right, c.batch_shape, hermitian)
             left = left if triangle else (yield from readable("left", left, c.batch_shape))
             yield Blas(left, right, c, triangle, hermitian)

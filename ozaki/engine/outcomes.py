@@ -1,7 +1,5 @@
 """What the caller hears of a product: its report, and any fallback."""
 
-from __future__ import annotations
-
 import threading
 
 from ozaki.core.site import KernelError
@@ -19,25 +17,20 @@ def obstacle(error: Exception) -> str:
         return "the GPU has too little memory free"
     cause = str(error).partition("\n")[0]
     if _warned.acquire(blocking=False):
-        warn_caller(
-            f"products that need a kernel which is not to be had run natively: {cause}", RuntimeWarning
-        )
+        warn_caller(f"products that need a missing kernel run natively: {cause}", RuntimeWarning)
     return cause
 
 
 def announce_fallback(setup: Setup, outcome: Plan | Native) -> None:
-    settings = setup.problem.settings
-    if settings.fallback == "native" or not (
-        outcome.unproved if isinstance(outcome, Native) else outcome.failing
-    ):
+    settings, entries = setup.problem.settings, setup.job.entries
+    falls_back = outcome.unproved if isinstance(outcome, Native) else outcome.failing
+    if settings.fallback == "native" or not falls_back:
         return
     if isinstance(outcome, Native):
         message = f"the product cannot be emulated: {outcome.reason}"
     else:
         cause = f"fail the proof of accuracy={settings.accuracy!r} or meet" if outcome.repairs else "meet"
-        message = (
-            f"{outcome.failing} of {setup.job.entries} entries cannot be emulated: they {cause} an Inf or NaN"
-        )
+        message = f"{outcome.failing} of {entries} entries cannot be emulated: they {cause} an Inf or NaN"
     if settings.fallback == "raise":
         raise FallbackError(f'{message}; fallback="native" would compute them natively')
     warn_caller(message, FallbackWarning)

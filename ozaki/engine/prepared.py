@@ -1,20 +1,16 @@
 """A factor that is measured and encoded once, for many products."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ozaki.core.job import Factor, Planes, Target
 from ozaki.core.settings import Settings
-from ozaki.core.site import KernelError, OutOfMemory, Site
+from ozaki.core.site import KernelError, OutOfMemory
 from ozaki.core.stack import Address, Stack
-from ozaki.engine import build
-from ozaki.engine.placement import Placement
+from ozaki.engine import adp, build
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
 from ozaki.planning import budgets, tiling
 from ozaki.planning.proof import Promise
-from ozaki.planning.rows import Summary
 from ozaki.schemes.scheme import Budget
 
 
@@ -40,28 +36,24 @@ def typical_problem(stack: Stack, settings: Settings) -> Problem:
     return Problem(Factor(stack), Factor(stack), Target(out), stack.dtype, settings)
 
 
-def encode(
-    problem: Problem, stack: Stack, address: int, site: Site, place: Placement
-) -> tuple[Encoded, Run] | None:
+def encode(problem: Problem, stack: Stack, run: Run) -> Encoded | None:
     """The run keeps the tables and planes. None where products will be native."""
-    card, run, settings, k = place.card, Run(site, place, {"a": address}), problem.settings, stack.columns
+    card, settings, k = run.card, problem.settings, stack.columns
     if not problem.multiplies or (card.obstacle if card else not problem.must_emulate):
         return None
     build.check_size(problem.job.shape)
     method = "ozaki2" if settings.method == "auto" else settings.method
     job = problem.job._replace(left=Factor(stack), right=Factor(stack), triangle="upper")  # so measured once
     try:
-        _, rows, summary, *_ = run.execute(build.measurement, card, job, "a tables").left
-        assert rows and summary
-        figures = Summary._make(run.download(summary, float, (len(Summary._fields),)).tolist())
+        measured = run.execute(build.measurement, card, job, "a tables").left
+        assert measured.rows and measured.summary
         promise = Promise(method, settings.accuracy, problem.work.precision, job.kinds, k, k)
-        encoded = Encoded(budgets.for_any_partner(promise, figures), rows.offset, summary.offset)
-        run.take(
-            "a planes", tiling.planes_bytes(stack.count * encoded.budget.scheme.left.planes, stack.rows, k)
-        )
+        budget = budgets.for_any_partner(promise, adp.summary(run, measured))
+        encoded = Encoded(budget, measured.rows.offset, measured.summary.offset)
+        run.take("a planes", tiling.planes_bytes(stack.count * budget.scheme.left.planes, stack.rows, k))
         run.execute(build.encoding, card, encoded.factor(stack))
     except (OutOfMemory, KernelError):
         if problem.must_emulate:
             raise
         return None
-    return encoded, run
+    return encoded

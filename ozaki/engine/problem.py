@@ -1,16 +1,14 @@
 """A product without its data: layouts, types and options. Programs are built and cached for problems."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ozaki.core.job import Epilogue, Factor, Job, Target, precision
-from ozaki.core.layout import EMULATED, Device, DType, broadcast, meeting, real_type
+from ozaki.core.layout import EMULATED, DType, broadcast, meeting, one_device, real_type
 from ozaki.core.settings import Buffer, Settings
-from ozaki.core.stack import Shape, Stack, Triangle
+from ozaki.core.stack import Shape, Triangle
 from ozaki.planning import dispatch
 
 _OTHER: dict[Triangle | None, Triangle | None] = {None: None, "upper": "lower", "lower": "upper"}
@@ -62,33 +60,31 @@ class Problem:
     ) -> None:
         self.sizes = left.stack.rows, right.stack.rows, left.stack.columns  # as the caller has them
         self.types = _factor_types(left, right, dtype, widest or dtype, settings, triangle)
-        if _rows_are_adjacent(target.out):  # the stages write fastest along rows
+        _, rows, columns = target.out.groups
+        if 0 < abs(rows[-1][1]) < abs(columns[-1][1]):  # the stages write fastest along rows
             left, right, triangle, column_major = right, left, _OTHER[triangle], not column_major
             out, addend, bias = target.out.transposed(), target.addend, target.bias
             target = Target(out, addend and addend.transposed(), bias and bias.transposed(), target.epilogue)
             self.types = self.types[::-1]
         batches = left.stack.batch_shape, right.stack.batch_shape
-        shape = Shape(
-            left.stack.rows, right.stack.rows, left.stack.columns, broadcast(*batches) or (), batches
-        )
+        shape = Shape(left.stack.rows, right.stack.rows, self.sizes[2], broadcast(*batches) or (), batches)
         self.job, self.target, self.settings = Job(left, right, shape, dtype, triangle), target, settings
         self.least_k = least_k or shape.k
         self.multiplies = multiplies and 0 not in (*shape[:3], *shape.batch)
-        self.may_be_native = _native_allowed(settings, dtype)
+        self.may_be_native = not settings.exceeds(bits := precision(dtype))
+        if not self.may_be_native and (settings.method == "native" or settings.max_bits):
+            other = 'method="native"' if settings.method == "native" else "max_bits"
+            conflict = f"accuracy={settings.accuracy} cannot be combined with {other}"
+            raise ValueError(f"{conflict}: {dtype} holds {bits} bits")
 
         kinds = self.types[0].kind == "c", self.types[1].kind == "c"
-        prepared = left.rows is not None, right.rows is not None
-        self.work = dispatch.Work(
-            shape, kinds, precision(dtype), 0.5 if triangle else 1, prepared, column_major
-        )
+        prepared, share = (left.rows is not None, right.rows is not None), 0.5 if triangle else 1
+        self.work = dispatch.Work(shape, kinds, bits, share, prepared, column_major)
         self.must_emulate = not self.may_be_native or settings.method not in ("auto", "native")
-        # Asked first of the fastest card, so that small products never start CUDA.
-        self.may_gain_by_a_gpu = self.multiplies and dispatch.worth_a_gpu(
-            dispatch.H200, self.work, self.must_emulate
-        )
 
         self.stacks = tuple(filter(None, (left.stack, right.stack, *target[:3])))
-        self.device = _one_device(self.stacks, settings)
+        buffers = [settings.workspace.device] if isinstance(settings.workspace, Buffer) else []
+        self.device = one_device([stack.device for stack in self.stacks] + buffers)
         self.crosses = any(stack.device is None for stack in self.stacks)  # if it runs on a GPU
         out, self.is_group = target.out, target.out.ragged
         # For each input, the distances to `out` at which writing would change it before it is read.
@@ -117,28 +113,3 @@ def _factor_types(
         for side in (0, 1) if triangle else (costs.index(min(costs)),):
             types[side] = np.result_type(types[side], dtype)
     return tuple(types)
-
-
-def _rows_are_adjacent(out: Stack) -> bool:
-    _, rows, columns = out.groups
-    return 0 < abs(rows[-1][1]) < abs(columns[-1][1])
-
-
-def _native_allowed(settings: Settings, dtype: DType) -> bool:
-    """Whether the BLAS is accurate enough for the promise."""
-    bits = precision(dtype)
-    if settings.exceeds(bits) and (settings.method == "native" or settings.max_bits is not None):
-        conflict = 'method="native"' if settings.method == "native" else "max_bits"
-        raise ValueError(
-            f"accuracy={settings.accuracy} cannot be combined with {conflict}: {dtype} holds {bits} bits"
-        )
-    return not settings.exceeds(bits)
-
-
-def _one_device(stacks: tuple[Stack, ...], settings: Settings) -> Device:
-    buffer = settings.workspace
-    devices = [stack.device for stack in stacks] + [buffer.device if isinstance(buffer, Buffer) else None]
-    gpus = sorted({device for device in devices if device is not None})
-    if len(gpus) > 1:
-        raise ValueError(f"the arrays are on GPUs {gpus}: move them to one")
-    return gpus[0] if gpus else None

@@ -26,19 +26,17 @@ def multiply(
     site: Site,
     addresses: dict[str, int],
     workspace: Any,
-    alpha: complex = 1,
-    beta: complex = 0,
+    scalars: tuple[complex, complex] = (1, 0),
     reports: bool = True,
     dry: bool = False,
 ) -> Report | None:
-    """Solve the problem for these addresses, at a site that has been entered. An error leaves `out` alone.
+    """Solve the problem for these addresses, alpha and beta, at a site that has been entered.
 
-    With `dry` the factors are measured and the proof is made, but nothing is multiplied.
+    An error leaves `out` alone. With `dry` the proof is made, but nothing is multiplied.
     """
     placement = problem.placement or place(problem)
     while True:
-        run = Run(site, placement, addresses, alpha, beta)
-        run.dry = dry
+        run = Run(site, placement, addresses, *scalars, dry)
         try:
             if site.device is not None or placement.card is None:
                 return _solve(problem, placement, run, workspace, reports)
@@ -55,15 +53,13 @@ def multiply(
 
 
 def _solve(problem: Problem, placement: Placement, run: Run, workspace: Any, reports: bool) -> Report | None:
-    overlaps, conditions = (), (False, True)
+    overlaps, conditions = [], (False, True)
     if problem.hazards:
         out = run.addresses[problem.target.out.at.name]
-        overlaps = tuple(
-            [name for name, distances in problem.hazards if out - run.addresses[name] in distances]
-        )
+        overlaps = [name for name, distances in problem.hazards if out - run.addresses[name] in distances]
     if workspace is not None or (problem.crosses and placement.card):
         conditions = _limit_memory(problem, run, workspace)
-    setup = run.execute(build.first, problem, placement, overlaps, *conditions, run.dry)
+    setup = run.execute(build.first, problem, placement, tuple(overlaps), *conditions, run.dry)
     outcome: Plan | Native | None = setup.native
     verdict = run.verdict() if setup.candidates else None
     if verdict and verdict[0] == setup.gated >= 0:  # the product is under way
@@ -87,11 +83,9 @@ def _limit_memory(problem: Problem, run: Run, workspace: Any) -> tuple[bool, boo
         if free < 2 * run.usual:
             run.usual = 1 << int(free // 6).bit_length()  # few sizes, so that programs are shared
         return False, True
-    for stack in problem.stacks:
-        if stack.device is not None and run.base - run[stack.at] in meeting(
-            stack.layout.reach, range(run.cap)
-        ):
-            raise ValueError("the workspace buffer overlaps an operand or the result")
+    on_device = (stack for stack in problem.stacks if stack.device is not None)
+    if any(run.base - run[each.at] in meeting(each.layout.reach, range(run.cap)) for each in on_device):
+        raise ValueError("the workspace buffer overlaps an operand or the result")
     # With fixed bits and the caller's buffer, only a wish to hear of fallbacks makes a call wait.
     (accuracy, method, fallback, *_), captured = problem.settings, run.site.is_capturing()
     fixed = method == "ozaki2" and isinstance(accuracy, int) and not problem.is_group

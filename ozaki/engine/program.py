@@ -1,12 +1,10 @@
 """A program: steps, and the memory that they need. It is data, and can be built and printed without a GPU."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from ozaki.core.settings import ALIGNMENT
 from ozaki.core.site import Action, KernelError, OutOfMemory
@@ -19,6 +17,7 @@ from ozaki.report import logger
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
+Unroll: TypeAlias = Callable[[], Iterable[Step]]
 
 MOST_STEPS = 64  # that are kept; the rest of a longer program is made again by each run
 OVERSTEP = 2**23  # the room that planning takes under too small a cap, so that the error can name the least
@@ -46,7 +45,7 @@ class Program(Generic[T]):
     least: int  # the smallest room that it could be built for
     final: bool  # whether it writes the result, whatever the data
     head: tuple[Step, ...]
-    unroll: Callable[[], Iterable[Step]] | None  # all the steps, if there are more than `head`
+    unroll: Unroll | None  # all the steps, if there are more than `head`
     outcome: T  # what its builder has to tell
     actions: list[Action] = field(default_factory=list)
 
@@ -121,19 +120,11 @@ class Draft:
         self.least = max(self.least, self.held + least)
         return self.room - self.held if self.least <= self.room else max(least, OVERSTEP)
 
-    def program(
-        self, title: str, outcome: U, unroll: Callable[[], Iterable[Step]], final: bool = False
-    ) -> Program[U]:
+    def program(self, title: str, outcome: U, unroll: Unroll, final: bool = False) -> Program[U]:
         head = tuple(itertools.islice(unroll(), MOST_STEPS))
-        memory = sorted(
-            (item for item in self.sizes.items() if item[1]), key=lambda item: not item[0].lasting
-        )
-        parts, rest = (
-            tuple(part for part in self.parts.values() if part[1]),
-            unroll if head[MOST_STEPS - 1 :] else None,
-        )
-        program = Program(
-            title, self.card, tuple(memory), parts, self.least or self.held, final, head, rest, outcome
-        )
+        memory = tuple(sorted((x for x in self.sizes.items() if x[1]), key=lambda x: not x[0].lasting))
+        parts, least = tuple(part for part in self.parts.values() if part[1]), self.least or self.held
+        rest = unroll if len(head) == MOST_STEPS else None
+        program = Program(title, self.card, memory, parts, least, final, head, rest, outcome)
         logger.log(TRACE, "%s", program)
         return program

@@ -26,14 +26,14 @@ class Run(Frame):
 
     cap: Any = None
     base: Any = None  # of the caller's buffer
-    dry = False  # nothing is multiplied or written
     held = peak = least = 0
 
     def __init__(
-        self, site: Any, place: Placement, addresses: dict[str, int], alpha: Any = 1, beta: Any = 0
+        self, site: Any, place: Placement, addresses: Any, alpha: Any = 1, beta: Any = 0, dry: bool = False
     ) -> None:
-        self.site, self.addresses, self.alpha, self.beta = site, addresses, alpha, beta
-        self.card, self.usual, self.owners = place.card, place.room, []  # type: ignore[var-annotated]
+        self.site, self.addresses, self.alpha, self.beta, self.dry = site, addresses, alpha, beta, dry
+        self.card, self.usual = place.card, place.room
+        self.owners: list[object] = []
 
     def limit(self, workspace: Any) -> None:
         self.cap = workspace
@@ -110,5 +110,5 @@ class Run(Frame):
         self.site.upload(self[at := self.take(name, array.nbytes)], array)
         return at
 
-    def download(self, at: Address, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    def download(self, at: Any, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
         return self.site.download(self[at], dtype, shape)

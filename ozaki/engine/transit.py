@@ -1,7 +1,5 @@
 """The steps that bring each stack to where the stages can reach it, and the result back."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 from typing import TypeAlias, TypeVar
 
@@ -16,6 +14,7 @@ from ozaki.planning.tiling import GRANULE
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[Step, None, T]
+Names: TypeAlias = tuple[str, ...]
 
 TABLES = Region("tables", lasting=True)
 HOST_COPIES = Region("host copies", lasting=True, counted=False, on_host=True)
@@ -31,18 +30,15 @@ def is_reachable(stack: Stack) -> bool:
 class Arrival:
     """Copies what has the wrong type, alignment or axes, or lies in the result's way; uploads host stacks."""
 
-    def __init__(self, problem: Problem, draft: Draft, overlapping: tuple[str, ...], capturing: bool) -> None:
+    def __init__(self, problem: Problem, draft: Draft, overlapping: Names, capturing: bool) -> None:
         self.draft, self.overlapping = draft, overlapping
         # A captured call may use no memory but its workspace.
         self.copies = Region("copies", lasting=True, counted=capturing)
         self.staging_room = draft.room * (3 if problem.settings.workspace is None else 1) - STAGING_RESERVE
-        self._steps: list[Step] = []
+        self.steps: list[Step] = []
         self.departure: tuple[Step, ...] = ()
         self.job = self._factors(problem.job, problem.types) if problem.multiplies else problem.job
         self.target = self._target(problem.target, problem.job) if problem.job.entries else problem.target
-
-    def steps(self) -> list[Step]:
-        return self._steps
 
     def _factors(self, job: Job, types: tuple[DType, ...]) -> Job:
         def arrived(side: str, factor: Factor, dtype: DType) -> Factor:
@@ -53,21 +49,19 @@ class Arrival:
 
         left = arrived("left", job.left, types[0])
         if job.triangle and not left.stack.slots:
-            return job._replace(
-                left=left, right=Factor(left.stack._replace(conjugate=job.right.stack.conjugate))
-            )
+            mirror = left.stack._replace(conjugate=job.right.stack.conjugate)
+            return job._replace(left=left, right=Factor(mirror))
         return job._replace(left=left, right=arrived("right", job.right, types[1]))
 
     def _target(self, target: Target, job: Job) -> Target:
         out, addend, bias = target[:3]
         if out.dtype != job.dtype or out.batch_shape != job.shape.batch or not is_reachable(out):
-            batch_axes = tuple((size, 0) for size in job.shape.batch)
-            given, out = out, out._replace(batch_axes=batch_axes)
+            given, out = out, out._replace(batch_axes=tuple((size, 0) for size in job.shape.batch))
             at = self.draft.take(self._region(out), "result", out.layout.size * job.dtype.itemsize)
             out = out.packed(at, job.dtype, out.device)
             self.departure = (Copy(out, given),)
             if addend == given or job.triangle:
-                self._steps.append(Copy(given, out))
+                self.steps.append(Copy(given, out))
             addend = out if addend == given else addend
         addend, bias = (
             stack and self._uploaded(use, self._usable(use, stack, job.dtype), GRANULE**2, 32)
@@ -82,25 +76,20 @@ class Arrival:
         if stack.dtype == dtype and is_reachable(stack) and stack.at.name not in self.overlapping:
             return stack
         copy = self._place(self._region(stack), f"copy of the {use}", stack, dtype, stack.device)
-        self._steps.append(Copy(stack, copy))
+        self.steps.append(Copy(stack, copy))
         return copy
 
     def _uploaded(self, use: str, stack: Stack, least: int, share: int) -> Stack:
         if self.draft.card is None or stack.device is not None:
             return stack
         entries = self._slot_entries(stack, least, share)
-        if (
-            len(stack.packed(stack.at, stack.dtype, None, alike=True).layout.reach)
-            > 2 * entries * stack.dtype.itemsize
-        ):
+        size = len(stack.packed(stack.at, stack.dtype, None, alike=True).layout.reach)
+        if size > 2 * entries * stack.dtype.itemsize:
             return self._in_slots(use, stack, entries)
         copy = self._place(TABLES, f"the {use} on the GPU", stack, stack.dtype, self.draft.device)
-        source = stack._replace(
-            batch_axes=(),
-            row_axes=(),
-            column_axes=tuple(stack.layout.axes[axis] for axis in copy.memory_order()),
-        )
-        self._steps.append(Send(View(source, source.whole), copy.at))
+        axes = tuple(stack.layout.axes[axis] for axis in copy.memory_order())
+        source = stack._replace(batch_axes=(), row_axes=(), column_axes=axes)
+        self.steps.append(Send(View(source, source.whole), copy.at))
         return copy
 
     def _place(self, region: Region, use: str, stack: Stack, dtype: DType, device: Device) -> Stack:
@@ -142,12 +131,10 @@ class Ferry:
 
     def panel(self, factor: Factor, window: Window) -> Steps[Panel]:
         """A factor's rows come with all of k, however the product is cut."""
-        stack, local = yield from self.incoming(
-            factor.stack, window._replace(columns=range(factor.stack.columns))
-        )
-        return Panel(
-            View(stack, local._replace(columns=window.columns)), table(factor, window), factor.shifts
-        )
+        whole_rows = window._replace(columns=range(factor.stack.columns))
+        stack, local = yield from self.incoming(factor.stack, whole_rows)
+        view = View(stack, local._replace(columns=window.columns))
+        return Panel(view, table(factor, window), factor.shifts)
 
     def outgoing(self, out: Stack, window: Window) -> View:
         return self._in_slot(out, window, self._next_slot(out, window)) if out.slots else View(out, window)
@@ -168,13 +155,7 @@ class Ferry:
         return slot
 
     def _in_slot(self, stack: Stack, window: Window, slot: Address) -> View:
-        batch, rows, columns = (
-            tuple((size, 0) for size in sizes)
-            for sizes in (window.batch_shape, window.shape[1:2], window.shape[2:])
-        )
-        local = Stack(slot, stack.dtype, None, batch, rows, columns, stack.conjugate).packed(
-            slot, stack.dtype, self.device
-        )
+        local = stack.resized(window.batch_shape, *window.shape[1:]).packed(slot, stack.dtype, self.device)
         return View(local, local.whole)
 
 

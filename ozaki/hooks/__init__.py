@@ -1,7 +1,5 @@
 """Send the matrix products of SciPy, PySCF and CuPy to ozaki, with no change to the calling code."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Hear of a module's import as soon as it ends, without being the one to import it."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -14,8 +12,7 @@ class ImportWatch:
     """A finder that calls `imported(name)` after each of `names` is imported, between `start` and `stop`."""
 
     def __init__(self, names: Collection[str], imported: Callable[[str], None]) -> None:
-        self._names = names
-        self._imported = imported
+        self._names, self._imported = names, imported
 
     # sys.meta_path is replaced, not changed: an import on another thread may be part-way along it.
     def start(self) -> None:
@@ -31,9 +28,7 @@ class ImportWatch:
                 importlib.import_module(name)  # waits, if another thread is still importing it
                 self._imported(name)
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         finders = sys.meta_path
         if name not in self._names or self not in finders:
             return None
@@ -48,9 +43,8 @@ class ImportWatch:
 
 class _ReportingLoader:
     def __init__(self, spec: ModuleSpec, imported: Callable[[str], None]) -> None:
-        self._spec = spec
+        self._spec, self._imported = spec, imported
         self._loader: Any = spec.loader
-        self._imported = imported
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)

@@ -1,8 +1,7 @@
 """Put the routes in place of other libraries' functions while any patch is open, and put those back after."""
 
-from __future__ import annotations
-
 import functools
+import os
 import pkgutil
 import threading
 from collections.abc import Callable, Iterator
@@ -12,27 +11,27 @@ from typing import Any
 from scipy.linalg.blas import get_blas_funcs
 
 from ozaki.arrays.door import UNPATCHED
-from ozaki.core.settings import process_lock
 from ozaki.hooks.import_watch import ImportWatch
-from ozaki.hooks.routes import OVERRIDES, ROUTES, Route
+from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Route
 
+# Guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
+patch_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=patch_lock.acquire, after_in_parent=patch_lock.release, after_in_child=patch_lock.release
+    )
 
-class _Thread(threading.local):
-    inside_route = False
-
-
-_thread = _Thread()
+_thread = threading.local()
 _open_patches = 0
 _patched_libraries: set[str] = set()
 _undo = ExitStack()
-_ABSENT = object()
 
 
 @contextmanager
 def redirected() -> Iterator[None]:
     """Keep the routes in place for a block. Blocks may overlap, on any threads."""
     global _open_patches
-    with process_lock:
+    with patch_lock:
         _open_patches += 1
         if _open_patches == 1:
             _watch.start()
@@ -40,7 +39,7 @@ def redirected() -> Iterator[None]:
         _watch.catch_up()
         yield
     finally:
-        with process_lock:
+        with patch_lock:
             _open_patches -= 1
             if _open_patches == 0:
                 _watch.stop()
@@ -52,11 +51,8 @@ def redirected() -> Iterator[None]:
 def _patch_library(library: str) -> None:
     # Names are resolved outside the lock, because that imports, and an import can be waiting for the lock.
     routes = [(place, pkgutil.resolve_name(place[0]), route) for place, route in ROUTES[library].items()]
-    overrides = [
-        (pkgutil.resolve_name(owner), name, value)
-        for (owner, name), value in OVERRIDES.get(library, {}).items()
-    ]
-    with process_lock:
+    switches = [(pkgutil.resolve_name(owner), name) for owner, name in SWITCHED_OFF.get(library, ())]
+    with patch_lock:
         if not _open_patches or library in _patched_libraries:
             return
         _patched_libraries.add(library)
@@ -68,8 +64,8 @@ def _patch_library(library: str) -> None:
                 routed = _routed(original, route)
                 routed.__module__, routed.__qualname__ = place  # where pickle must look for it
                 _replace(owner, place[1], routed)
-        for owner, name, value in overrides:
-            _replace(owner, name, value)
+        for owner, name in switches:
+            _replace(owner, name, None)
         _forget_blas_lookups()
 
 
@@ -77,19 +73,18 @@ _watch = ImportWatch(ROUTES, _patch_library)
 
 
 def _replace(owner: Any, name: str, value: object) -> None:
-    before = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-    if before is _ABSENT:  # inherited, as the methods of CuPy's arrays are
+    if name in vars(owner):
+        _undo.callback(setattr, owner, name, vars(owner)[name])
+    else:  # inherited, as the methods of CuPy's arrays are
         _undo.callback(delattr, owner, name)
-    else:
-        _undo.callback(setattr, owner, name, before)
+    setattr(owner, name, value)
 
 
 def _routed(original: Callable[..., Any], route: Route) -> Callable[..., Any]:
     @functools.wraps(original)
     def routed(*args: Any, **kwargs: Any) -> Any:
         # A reference taken inside the block outlives it, and from then on must act as the original.
-        if _open_patches and not _thread.inside_route:
+        if _open_patches and not getattr(_thread, "inside_route", False):
             _thread.inside_route = True
             try:
                 result = route(*args, **kwargs)

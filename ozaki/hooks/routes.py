@@ -4,8 +4,6 @@ A route takes the arguments of the function that it replaces. It returns `NotImp
 to that function. Routes look up `ozaki.<name>` on every call, so that `ozaki run` can time them there.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from contextlib import suppress
@@ -150,6 +148,4 @@ ROUTES: dict[str, dict[Place, Route]] = {
 }
 
 # With TBLIS as its backend, `lib.einsum` would reach none of the places above. 2.12 renamed the switch.
-OVERRIDES: dict[str, dict[Place, object]] = {
-    "pyscf.lib": {("pyscf.lib.numpy_helper", name): None for name in ("FOUND_TBLIS", "EINSUM_BACKEND")},
-}
+SWITCHED_OFF = {"pyscf.lib": [("pyscf.lib.numpy_helper", name) for name in ("FOUND_TBLIS", "EINSUM_BACKEND")]}

@@ -1,7 +1,5 @@
 """Balancing along k: column t of A times 2^d and row t of B times 2^−d leave every term of AB as it is."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -24,10 +22,7 @@ def shifts(columns: Iterable[NDArray[np.void]]) -> NDArray[np.int32] | None:
     if not used.all():
         # Where one side is all zeros, or hidden by an Inf or NaN, the other is brought to the usual level.
         usual = int(np.median((left + right)[used]))
-        left, right = (
-            np.where(left > _EMPTY, left, usual - right),
-            np.where(right > _EMPTY, right, usual - left),
-        )
+        left, right = (np.where(own > _EMPTY, own, usual - x) for own, x in ((left, right), (right, left)))
     return np.trunc((right - left) / 2).astype(np.int32)
 
 

@@ -1,7 +1,5 @@
 """The budgets worth considering for a promise, from the summaries of the two factors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
@@ -65,11 +63,8 @@ def exact(promise: Promise, left: Summary, right: Summary) -> Budget:
     if promise.method == "ozaki1":
         return ozaki1.rectangle(left.width, right.width, promise.kinds)
     spans = [max(side.span, 1.0) if side.width <= WIDEST_SPAN else math.inf for side in (left, right)]
-    rooms = list(map(_coarse, spans))
-    if ozaki2.moduli_for(math.prod(rooms), promise.kinds) > ozaki2.moduli_for(
-        math.prod(spans), promise.kinds
-    ):
-        rooms = spans
+    coarse = list(map(_coarse, spans))
+    rooms = min(coarse, spans, key=lambda each: ozaki2.moduli_for(math.prod(each), promise.kinds))
     a, b = (
         Scaling(room, True) if room < math.inf else Scaling(1.0, False, int(side.width) - 1)
         for room, side in zip(rooms, (left, right), strict=True)
@@ -98,9 +93,7 @@ def for_any_partner(promise: Promise, own: Summary) -> Budget:
     if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
         return fixed_point(promise)
     usual = ordinary(promise).gemms
-    rising = [
-        budget for budget in ladder(promise, NEVER_EXACT, NEVER_EXACT, None) if budget.scheme.gemms >= usual
-    ]
+    rising = [each for each in ladder(promise, NEVER_EXACT, NEVER_EXACT, None) if each.scheme.gemms >= usual]
     return next((budget for budget in rising[:3] if worst_case(promise, budget, own, own) <= 1), rising[0])
 
 

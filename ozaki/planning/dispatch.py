@@ -3,8 +3,6 @@
 Estimates follow from the shape and a fixed profile of the card, never from timings.
 """
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 
@@ -50,12 +48,10 @@ HOST_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") el
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 7e10 * HOST_CORES, 2e10, 1e10, 5e-4
 
 
-def profile(
-    capability: tuple[int, int], multiprocessors: int, clock: float, peak_bandwidth: float
-) -> Profile:
+def profile(capability: tuple[int, int], multiprocessors: int, clock: float, memory_peak: float) -> Profile:
     known = max((each for each in _RATES if each <= capability), default=(8, 0))
     fp64, fp32, int8 = (rate * multiprocessors * clock for rate in _RATES[known])
-    bandwidth = min(0.76 * peak_bandwidth, STAGE_BYTES_PER_CYCLE * multiprocessors * clock)
+    bandwidth = min(0.76 * memory_peak, STAGE_BYTES_PER_CYCLE * multiprocessors * clock)
     return Profile(fp64, fp32, int8, bandwidth, multiprocessors)
 
 
@@ -99,9 +95,12 @@ class Work(NamedTuple):
         return 8 if self.precision == 53 else 4
 
     @property
+    def entries(self) -> float:
+        return self.shape.count * self.shape.m * self.shape.n * self.share
+
+    @property
     def flops(self) -> float:
-        shape = self.shape
-        return (8 if any(self.kinds) else 2) * shape.count * shape.m * shape.n * shape.k * self.share
+        return (8 if any(self.kinds) else 2) * self.entries * self.shape.k
 
     @property
     def factor_bytes(self) -> float:
@@ -111,8 +110,7 @@ class Work(NamedTuple):
 
     @property
     def bytes(self) -> float:
-        shape = self.shape
-        return self.factor_bytes + self.real_bytes * shape.count * shape.m * shape.n * (1 + any(self.kinds))
+        return self.factor_bytes + self.real_bytes * self.entries / self.share * (1 + any(self.kinds))
 
 
 def native_seconds(card: Profile, work: Work) -> float:
@@ -147,9 +145,7 @@ def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
             moved += entries * (2 * work.real_bytes * (1 + is_complex) + encoding.planes)
             fp64_steps += entries * (1 + is_complex) * 6 * encoding.digits
     sum_bytes = scheme.planes * (16 if scheme.wide else 1.6)  # residues are stored while the next tile runs
-    moved += (
-        shape.count * shape.m * shape.n * work.share * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
-    )
+    moved += work.entries * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
     idle = LAUNCH_SECONDS + PLANNING_SECONDS * (scheme.method != "ozaki2")
     busy = multiply + max(moved / card.bandwidth, 2 * fp64_steps / card.fp64)
     return max(idle + busy, HOST_WORK_SECONDS)
@@ -170,9 +166,7 @@ def worth_a_gpu(card: Profile, work: Work, emulated: bool) -> bool:
     """Whether host arrays are multiplied sooner on `card`, copies included, than on the CPU."""
     if not work.flops:
         return False
-    on_cpu = max(work.flops * work.real_bytes / 8 / HOST_FLOPS, work.bytes / HOST_BANDWIDTH) * (
-        50 if emulated else 1
-    )
+    on_cpu = max(work.flops * work.real_bytes / 8 / HOST_FLOPS, work.bytes / HOST_BANDWIDTH)
     scheme = budgets.ordinary(Promise("ozaki2", "normwise", work.precision, work.kinds, 1, 1))
     on_gpu = min(native_seconds(card, work), emulated_seconds(card, work, scheme))
-    return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu
+    return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu * (50 if emulated else 1)

@@ -8,8 +8,6 @@ where the left side bounds the error over the promised tolerance, and `floor` bo
 the promise multiplies that tolerance by. A term is dropped when its row rounds exactly.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,9 +22,8 @@ from ozaki.schemes.scheme import Budget, Kinds
 LEVELS = 32  # of a ladder of budgets; the last means that none proves the entry
 REPAIR_TILE = 32  # repair looks at squares of this side
 FEW_REPAIRS = 12  # up to so many entries of a square get a dot product each; more cost the whole square
-TERMS = np.dtype(
-    [*((name, "f4") for name in ("size", "weight", "mean", "deviation", "unit")), ("exact_from", "i4")]
-)
+_FLOAT_TERMS = "size", "weight", "mean", "deviation", "unit"
+TERMS = np.dtype([*((x, "f4") for x in _FLOAT_TERMS), ("exact_from", "i4")])
 
 # Covers the product of the two rounding errors, and the rounding of this inequality itself.
 SLACK = 1 + 2**-7

@@ -1,8 +1,6 @@
 """What measuring tells about each row of an operand, and about all of them together."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +40,8 @@ class Summary(NamedTuple):
     deviation_per_mean: float
 
 
-SUMMARY_BYTES = 8 * len(Summary._fields)
+Summaries: TypeAlias = tuple[Summary, Summary]
+FIGURES = len(Summary._fields)
 
 
 def spans(rows: NDArray[np.void]) -> NDArray[np.float64]:

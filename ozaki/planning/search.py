@@ -1,7 +1,5 @@
 """The cheapest plan that a given proof allows, and what it costs. engine/adp.py gathers the evidence."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable
@@ -14,7 +12,7 @@ from ozaki.core.job import Job, Levels, Repairs, Trial
 from ozaki.planning import budgets, proof
 from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE, Promise
 from ozaki.planning.race import TILE_REPAIR, Race
-from ozaki.planning.rows import Summary, most_nonzeros
+from ozaki.planning.rows import Summaries, most_nonzeros
 from ozaki.schemes.scheme import Budget
 
 # Costs are counted in full-size real INT8 products.
@@ -30,6 +28,7 @@ SAMPLE_ROWS = 256
 BY_MAXIMA = "proved from row and column statistics"
 BY_NORMS = "enough moduli for these rows' norms"
 PREPARED = "the prepared planes are proved to suffice"
+EXACT_PRODUCT = "nothing is rounded but the result"
 EXACT_FACTORS = "the factors are exact in this many bits"
 
 
@@ -39,7 +38,7 @@ class Plan(NamedTuple):
     job: Job
     budget: Budget
     reason: str
-    summaries: tuple[Summary, Summary] | None = None
+    summaries: Summaries | None = None
     bound: float | None = None
     failing: int | None = 0  # entries left to repair; None if only the device knows
     repair_cost: float = 0
@@ -77,23 +76,15 @@ class Goal(NamedTuple):
             return []
         made_for = sorted(filter(None, (job.left.budget, job.right.budget)), key=lambda each: each.left)
         alike = [(each, budgets.of_kinds(each, job.kinds)) for each in made_for]
-        return [
-            new for old, new in alike if old.left == new.left and new.scheme.method == self.promise.method
-        ]
+        return [x for old, x in alike if old.left == x.left and x.scheme.method == self.promise.method]
 
 
 class Search:
     """The plans for a measured job. `nonfinite` counts its entries that meet an Inf or NaN."""
 
-    def __init__(self, goal: Goal, job: Job, summaries: tuple[Summary, Summary], nonfinite: int) -> None:
-        self.goal, self.promise, self.job, self.summaries, self.nonfinite = (
-            goal,
-            goal.promise,
-            job,
-            summaries,
-            nonfinite,
-        )
-        self.ordinary = budgets.ordinary(goal.promise)
+    def __init__(self, goal: Goal, job: Job, summaries: Summaries, nonfinite: int) -> None:
+        self.goal, self.job, self.summaries, self.nonfinite = goal, job, summaries, nonfinite
+        self.promise, self.ordinary = goal.promise, budgets.ordinary(goal.promise)
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
         self.nonfinite_repair = self.parts * TILE_REPAIR * min(REPAIR_TILE * nonfinite / job.entries, 1)
 
@@ -102,25 +93,18 @@ class Search:
         return Plan(self.job, budget, reason, self.summaries, bound, self.nonfinite, self.nonfinite_repair)
 
     def _cost(self, plan: Plan) -> tuple[bool, float]:
-        return (
-            self.goal.avoid_repairs and plan.repairs is not None,
-            plan.budget.scheme.gemms + plan.repair_cost,
-        )
+        return self.goal.avoid_repairs and bool(plan.repairs), plan.budget.scheme.gemms + plan.repair_cost
 
     def best(self, *plans: Plan | None) -> Plan | None:
         return min(filter(None, plans), key=self._cost, default=None)
 
     def settles(self, plan: Plan | None) -> bool:
         """Whether the plan is too cheap for a further proof to pay."""
-        return plan is not None and self._cost(plan) <= (
-            False,
-            self.goal.cheap_enough + self.nonfinite_repair,
-        )
+        cheap = False, self.goal.cheap_enough + self.nonfinite_repair
+        return plan is not None and self._cost(plan) <= cheap
 
     def exact(self) -> Plan:
-        return self._plan(
-            budgets.exact(self.promise, *self.summaries), "nothing is rounded but the result", 0
-        )
+        return self._plan(budgets.exact(self.promise, *self.summaries), EXACT_PRODUCT, 0)
 
     def fixed_point(self) -> Plan:
         left, right = self.summaries
@@ -162,20 +146,14 @@ class Search:
         self, ladder: list[Budget], trial: Trial, tallies: NDArray[np.int64], levels: Levels | None
     ) -> Plan | None:
         """`tallies` has, for each level, the entries that it leaves and their cost in dot products."""
-        reason = "proved entry by entry from " + (
-            "a product of magnitudes" if trial.magnitudes else "row statistics"
-        )
-        plans = []
+        source, plans = "a product of magnitudes" if trial.magnitudes else "row statistics", []
         for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
-            plans.append(self._plan(budget, reason, 1))
+            plans.append(self._plan(budget, f"proved entry by entry from {source}", 1))
             if failing <= self.nonfinite:
                 break
-            cost = (
-                dots * TILE_REPAIR * REPAIR_TILE**2 / FEW_REPAIRS + failing * NATIVE_ENTRY
-            ) / self.job.entries
-            plans[-1] = plans[-1]._replace(
-                failing=failing, repair_cost=self.parts * cost, repairs=Repairs(trial, level, levels)
-            )
+            work = dots * TILE_REPAIR * REPAIR_TILE**2 / FEW_REPAIRS + failing * NATIVE_ENTRY
+            cost, repairs = self.parts * work / self.job.entries, Repairs(trial, level, levels)
+            plans[-1] = plans[-1]._replace(failing=failing, repair_cost=cost, repairs=repairs)
         return self.best(*plans)
 
     def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:
@@ -188,9 +166,8 @@ class Search:
             return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms)
         if race and race.is_lost(best.budget.scheme, best.repair_cost):
             needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
-            return Native(
-                f"native should be faster than the {needs} that this data needs", unproved, proof_gemms
-            )
+            reason = f"native should be faster than the {needs} that this data needs"
+            return Native(reason, unproved, proof_gemms)
         return best._replace(proof_gemms=proof_gemms)
 
 
@@ -202,9 +179,7 @@ def spread(factors: Iterable[NDArray[np.void]]) -> float:
 
 def spread_of_zeros(factors: Iterable[NDArray[np.void]], k: int) -> float:
     """The part of it that no balancing can remove."""
-    return math.prod(
-        math.sqrt(max(_median(k / most_nonzeros(rows)) - 1, 0)) for rows in map(_some_rows, factors)
-    )
+    return math.prod(math.sqrt(max(_median(k / most_nonzeros(_some_rows(x))) - 1, 0)) for x in factors)
 
 
 def _some_rows(rows: NDArray[np.void]) -> NDArray[np.void]:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ozaki.core.layout import Sizes
 from ozaki.core.stack import MOST_AXES, Block, Shape, Triangle, Window, matrix_axes
 from ozaki.schemes.scheme import CHUNK
 from ozaki.schemes.strassen import PRODUCTS
@@ -45,7 +46,7 @@ class Footprint(NamedTuple):
 
 class Tiling(NamedTuple):
     shape: Shape
-    box: tuple[int, ...]  # a block's extent along each batch axis
+    box: Sizes  # a block's extent along each batch axis
     rows: int
     columns: int
     depth: int
@@ -72,10 +73,9 @@ class Tiling(NamedTuple):
     def blocks(self, triangle: Triangle | None = None) -> Iterator[Block]:
         """Each block once, with all of k. Neighbours share a factor, which then need not be encoded again."""
         shape, k = self.shape, range(self.shape.k)
-        for corner, box in boxes(shape.batch, self.box):
-            left, right, out = (
-                _matrices(batch, corner, box) for batch in (*shape.factor_batches, shape.batch)
-            )
+        for ranges in itertools.product(*map(pieces, shape.batch, self.box)):
+            corner, box = tuple(each.start for each in ranges), tuple(map(len, ranges))
+            left, right, out = (_matrices(each, corner, box) for each in (*shape.factor_batches, shape.batch))
             columns = list(pieces(shape.n, self.columns))
             for rows in pieces(shape.m, self.rows):
                 for each in columns:
@@ -100,14 +100,7 @@ def pieces(size: int, step: int) -> Iterable[range]:
     return (range(start, min(start + step, size)) for start in range(0, size, step))
 
 
-def boxes(batch: tuple[int, ...], box: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
-    for ranges in itertools.product(*map(pieces, batch, box)):
-        yield tuple(each.start for each in ranges), tuple(map(len, ranges))
-
-
-def _matrices(
-    batch: tuple[int, ...], corner: tuple[int, ...], box: tuple[int, ...]
-) -> tuple[int, tuple[int, ...]]:
+def _matrices(batch: Sizes, corner: Sizes, box: Sizes) -> tuple[int, Sizes]:
     first = 0
     for size, index in zip(batch, corner, strict=True):
         first = first * size + min(index, size - 1)
@@ -126,24 +119,21 @@ def uncut(shape: Shape) -> Tiling:
 
 
 def smallest(shape: Shape) -> Tiling:
-    return Tiling(
-        shape, (1,) * len(shape.batch), min(shape.m, GRANULE), min(shape.n, GRANULE), min(shape.k, CHUNK)
-    )
+    rows, columns, depth = map(min, shape[:3], (GRANULE, GRANULE, CHUNK))
+    return Tiling(shape, (1,) * len(shape.batch), rows, columns, depth)
 
 
 def fitting(shape: Shape, footprint: Footprint, room: int, square: bool) -> Tiling:
     """The quickest tiling within `room`, which must hold the `smallest` one."""
-    plain = _least_traffic(shape, footprint, room, square, strassen=False)
+    plain = _leanest(shape, footprint, room, square, strassen=False)
     assert plain
-    other = footprint.may_strassen and _least_traffic(shape, footprint, room, square, strassen=True)
+    other = footprint.may_strassen and _leanest(shape, footprint, room, square, strassen=True)
     if other and _cost(other, footprint) < (1 - STRASSEN_GAIN) * _cost(plain, footprint):
         return other
     return plain
 
 
-def _least_traffic(
-    shape: Shape, footprint: Footprint, room: int, square: bool, strassen: bool
-) -> Tiling | None:
+def _leanest(shape: Shape, footprint: Footprint, room: int, square: bool, strassen: bool) -> Tiling | None:
     def fits(tiling: Tiling) -> bool:
         sides = [tuple(map(min, tiling.box, side)) for side in shape.factor_batches]
         left, right = map(math.prod, sides)
@@ -157,9 +147,7 @@ def _least_traffic(
         )
 
     # Strassen's kernel cannot add to earlier sums, so it takes all of k at once.
-    depths = [
-        depth for depth in ([shape.k] if strassen else _sizes(shape.k, CHUNK)) if depth <= footprint.longest_k
-    ]
+    depths = [k for k in ([shape.k] if strassen else _sizes(shape.k, CHUNK)) if k <= footprint.longest_k]
     if not depths:
         return None
     for box in _boxes_by_size(shape.batch):
@@ -178,11 +166,7 @@ def _least_traffic(
 def _traffic(tiling: Tiling, footprint: Footprint) -> float:
     """The bytes that one product of the batch moves."""
     shape, growth = tiling.shape, PRODUCTS / 4 if tiling.strassen else 1
-    down, across, deep = (
-        -(-shape.m // tiling.rows),
-        -(-shape.n // tiling.columns),
-        -(-shape.k // tiling.depth),
-    )
+    down, across, deep = (-(-size // step) for size, step in zip(shape[:3], tiling[2:5], strict=True))
     left = shape.m * shape.k * (8 + growth * footprint.left) * (across if deep > 1 else 1)
     right = shape.n * shape.k * (8 + growth * footprint.right) * (down if deep * across > 1 else 1)
     launches = down * across * deep * LAUNCH_BYTES
@@ -213,7 +197,7 @@ def _sizes(size: int, granule: int) -> list[int]:
     return sizes
 
 
-def _boxes_by_size(batch: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+def _boxes_by_size(batch: Sizes) -> Iterator[Sizes]:
     """Boxes that are cut along one axis only, so that each factor's matrices in them are consecutive."""
     yield batch
     for axis, size in enumerate(batch):

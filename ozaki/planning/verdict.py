@@ -3,8 +3,6 @@
 It is the level that `Search` would pick, or −1 where the search must look for itself. Kernel: judge.cu.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import NamedTuple
@@ -34,38 +32,29 @@ def candidates(goal: Goal, job: Job) -> Candidates:
     if promise.method != "ozaki2" or promise.accuracy == "exact" or goal.max_bits is not None:
         return Candidates((), Ladder("bits", margins, ()), "")
     if goal.is_fixed_point:
-        rising = (budgets.fixed_point(promise, (2.0**octave,) * 2) for octave in range(18))
-        found = [each for each in dict.fromkeys(rising) if each.scheme.left.digits == 1][:MOST_RUNGS]
+        by_norm = (budgets.fixed_point(promise, (2.0**octave,) * 2) for octave in range(18))
+        found = [each for each in dict.fromkeys(by_norm) if each.scheme.left.digits == 1][:MOST_RUNGS]
         sides = zip(promise.kinds, budgets.fixed_point(promise)[1:], strict=True)
         left, right = (math.sqrt(promise.k * (1 + kind)) / 2 / scaling.room for kind, scaling in sides)
         halves = [each.left.room * each.right.room / each.scheme.capacity / 2 for each in found]
-        ladder, reason = (
-            Ladder("bits", (left, right), tuple(Rung(half, half, 0.0) for half in halves)),
-            BY_NORMS,
-        )
+        ladder, reason = Ladder("bits", (left, right), tuple(Rung(x, x, 0.0) for x in halves)), BY_NORMS
     else:
         # Without a race, a near miss at the ordinary budget is worth a proof entry by entry.
         most = goal.cheap_enough if goal.race or promise.accuracy == "normwise" else usual
         rising = budgets.ladder(promise, budgets.NEVER_EXACT, budgets.NEVER_EXACT, None)
         prepared = goal.prepared_budgets(job)[:1]
-        found = [
-            each
-            for each in prepared or itertools.takewhile(lambda each: each.scheme.gemms <= most, rising)
-            if not (goal.race and goal.race.is_lost(each.scheme))
-        ][:MOST_RUNGS]
+        cheap = prepared or itertools.takewhile(lambda each: each.scheme.gemms <= most, rising)
+        found = [each for each in cheap if not (goal.race and goal.race.is_lost(each.scheme))][:MOST_RUNGS]
         rungs = tuple(Rung(*promise.factors(each), 0.0 if prepared else each.left.room) for each in found)
         ladder, reason = Ladder(str(promise.accuracy), margins, rungs), PREPARED if prepared else BY_MAXIMA
-    likeliest = next(
-        (level for level, each in enumerate(found) if each.scheme.gemms >= usual), len(found) - 1
-    )
+    likeliest = min(sum(each.scheme.gemms < usual for each in found), len(found) - 1)
     return Candidates(tuple(found), ladder, reason, likeliest)
 
 
 def verdict(ladder: Ladder, left: Summary, right: Summary) -> tuple[int, float]:
     """The first level that proves every entry, and the share of its tolerance that may be used."""
-    (size_a, weight_a), (size_b, weight_b) = map(
-        _figures, (ladder.accuracy,) * 2, (left, right), ladder.margins
-    )
+    size_a, weight_a = _figures(ladder.accuracy, left, ladder.margins[0])
+    size_b, weight_b = _figures(ladder.accuracy, right, ladder.margins[1])
     kept = 1 - left.deviation_per_mean * right.deviation_per_mean if ladder.accuracy == "entrywise" else 1
     if kept > 2**-20 and not (left.nonfinite or right.nonfinite):
         for level, rung in enumerate(ladder.rungs):

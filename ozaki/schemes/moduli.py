@@ -1,7 +1,5 @@
 """Pairwise coprime moduli whose residues fit a byte."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Ozaki-I: integers are cut into base-256 slices, and slices are multiplied in pairs."""
 
-from __future__ import annotations
-
 import functools
 import math
 

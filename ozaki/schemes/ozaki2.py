@@ -1,7 +1,5 @@
 """Ozaki-II: one INT8 product for each modulus, joined by the Chinese remainder theorem."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import itertools

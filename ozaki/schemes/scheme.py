@@ -131,7 +131,7 @@ class Scheme:
         return math.prod({each.modulus for each in self.sums})
 
     @functools.cached_property
-    def weights(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def weights(self) -> tuple[tuple[int, ...], ...]:
         """For the real and the imaginary part, the multiple of each sum that makes a diagonal (mod P)."""
 
         def weight(modulus: int, coefficient: int) -> int:
@@ -140,10 +140,8 @@ class Scheme:
             others = self.product // modulus
             return others * (coefficient * pow(others, -1, modulus) % modulus)
 
-        real, imag = zip(
-            *((weight(s.modulus, s.real), weight(s.modulus, s.imag)) for s in self.sums), strict=True
-        )
-        return real, imag
+        real = tuple(weight(each.modulus, each.real) for each in self.sums)
+        return real, tuple(weight(each.modulus, each.imag) for each in self.sums)
 
     @functools.cached_property
     def fractions(self) -> tuple[tuple[int, ...], ...]:

@@ -4,10 +4,8 @@ Modulo p it is exact, so it changes no bit of the sums, and the twin has no need
 and multiply kernels are compiled with these tables.
 """
 
-from __future__ import annotations
-
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 PRODUCTS = 7
 EXTRA_BITS = 2  # an operand is a sum of up to four quadrants
@@ -22,6 +20,8 @@ class Link(NamedTuple):
     row_half: int
     k_half: int
 
+
+Links: TypeAlias = tuple[Link, ...]
 
 LEFT = (
     Link(6, 0, -1, 1, 1),

@@ -1,7 +1,5 @@
 """Complex products from real ones, one modulus at a time."""
 
-from __future__ import annotations
-
 from ozaki.schemes.moduli import root_of_minus_one
 from ozaki.schemes.scheme import Form
 

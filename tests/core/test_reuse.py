@@ -11,7 +11,7 @@ import ozaki
 
 @pytest.fixture
 def calls(steps_run, device):
-    """Tells how many factors were measured and encoded, and how often the other stages ran, since last asked."""
+    """Counts the factors measured and encoded, and the other stages' runs, since it was last asked."""
 
     def counts():
         found = collections.Counter()

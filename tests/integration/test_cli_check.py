@@ -6,7 +6,7 @@ import pytest
 
 import ozaki
 from ozaki.cli import main
-from ozaki.cli.exact_error import largest_error
+from ozaki.cli.check import largest_error
 from ozaki.cuda import availability
 
 
