@@ -104,7 +104,7 @@ def _listening() -> list[list[Report]]:
     return [log for key, (log, thread) in logs if key in own or thread in _threads_hearing_all]
 
 
-def wanted() -> bool:
+def reports_wanted() -> bool:
     """Whether a report published now would reach anyone."""
     return bool(_open_logs and _listening()) or logger.isEnabledFor(logging.DEBUG)
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from ozaki import report
 from ozaki.api import exact, recipe
 from ozaki.api.recipe import Call, Given, Recipe, Step
 from ozaki.arrays import door, numpy_arrays
@@ -14,6 +13,7 @@ from ozaki.core.layout import DType, Layout
 from ozaki.core.settings import Options, Settings, resolve
 from ozaki.core.stack import Stack, Triangle
 from ozaki.engine.problem import Problem
+from ozaki.report import warn_caller
 
 _TYPES = dict(zip("sdcz", map(np.dtype, "fdFD"), strict=True))
 
@@ -182,4 +182,4 @@ def _scalar(name: str, value: Any, dtype: DType, settings: Settings) -> complex:
 
 def _warn_of_imaginary_part(name: str) -> None:
     message = f"Casting complex values to real discards the imaginary part of {name}"
-    report.warn_caller(message, np.exceptions.ComplexWarning)
+    warn_caller(message, np.exceptions.ComplexWarning)

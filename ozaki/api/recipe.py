@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ozaki import report
 from ozaki.arrays import door
 from ozaki.arrays.library import Library
 from ozaki.core.cache import cached
@@ -13,6 +12,7 @@ from ozaki.core.site import HOST, Site
 from ozaki.core.stack import Stack
 from ozaki.engine import product
 from ozaki.engine.problem import Problem, Scalars
+from ozaki.report import publish, reports_wanted
 
 Term: TypeAlias = Sequence[Any]  # a label for each axis; None for one of size 1 that is ignored
 
@@ -114,8 +114,8 @@ def follow(
             if type(work) is not Problem:
                 with site.operations():
                     work(Call(given, addresses, arrays, *factors))
-            elif made := product.multiply(work, site, addresses, workspace, factors, report.wanted()):
-                report.publish(made)
+            elif made := product.multiply(work, site, addresses, workspace, factors, reports_wanted()):
+                publish(made)
             for name in frees:
                 del arrays[name]
     finally:

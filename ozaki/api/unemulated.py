@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ozaki import report
 from ozaki.api import exact
 from ozaki.api.recipe import Call, Given
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import DType, Sizes
-from ozaki.report import Report
+from ozaki.report import Report, publish, reports_wanted
 
 
 class Whole(NamedTuple):
@@ -35,8 +34,8 @@ class Whole(NamedTuple):
         else:
             result = evaluate(xp, *arrays)
         call.write("out", activated(xp, result, self.activation))
-        for made in self.reports(call.given) if report.wanted() else ():
-            report.publish(made)
+        for made in self.reports(call.given) if reports_wanted() else ():
+            publish(made)
 
     def reports(self, given: Given) -> list[Report]:
         where, accuracy = "cpu" if given.site.device is None else "cuda", given.settings.accuracy

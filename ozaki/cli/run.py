@@ -14,9 +14,7 @@ from ozaki.cli.stopwatch import Stopwatch
 from ozaki.cli.tally import Tally
 from ozaki.core.settings import Options, process_wide
 from ozaki.hooks.redirection import redirected
-from ozaki.hooks.routes import BLAS_FUNCTIONS
-
-_PRODUCTS = (*BLAS_FUNCTIONS, "matmul", "dot", "tensordot", "einsum", "grouped_matmul")
+from ozaki.hooks.routes import PRODUCTS
 
 
 def run(script_argv: list[str], options: Options) -> int:
@@ -37,8 +35,8 @@ def run(script_argv: list[str], options: Options) -> int:
     until_exit.callback(_print_table, stopwatch, tally, os.getpid())
     until_exit.enter_context(process_wide(options))
     until_exit.enter_context(redirected())
-    for name in _PRODUCTS:
-        timed = stopwatch.timed(getattr(ozaki, name))
+    for name in [*PRODUCTS, "grouped_matmul"]:
+        PRODUCTS[name] = timed = stopwatch.timed(getattr(ozaki, name))
         timed.__module__ = "ozaki"  # where pickle must look for it
         setattr(ozaki, name, timed)
 

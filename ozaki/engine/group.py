@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ozaki import report
 from ozaki.core.cache import cached
 from ozaki.core.job import Factor, Target
 from ozaki.core.layout import Sizes
@@ -15,7 +14,7 @@ from ozaki.core.site import OutOfMemory
 from ozaki.engine import product
 from ozaki.engine.problem import Problem
 from ozaki.engine.transit import is_reachable
-from ozaki.report import Report
+from ozaki.report import Report, publish, reports_wanted
 
 Member: TypeAlias = tuple[Problem, dict[str, int]]  # of two matrices into a new one, with its addresses
 
@@ -31,9 +30,9 @@ def multiply(members: list[Member], site: Any, workspace: Any) -> None:
                 reports = _together([members[index] for index in indices], site, workspace)
                 done.update(zip(indices, reports, strict=False))
     for index, (problem, at) in enumerate(members):
-        made = done.get(index) or product.multiply(problem, site, at, workspace, reports=report.wanted())
+        made = done.get(index) or product.multiply(problem, site, at, workspace, reports=reports_wanted())
         if made:
-            report.publish(made)
+            publish(made)
 
 
 def _size_class(problem: Problem) -> object:

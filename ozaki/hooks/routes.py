@@ -1,7 +1,7 @@
 """Which functions of SciPy, PySCF and CuPy are replaced, and what each becomes in ozaki's terms.
 
 A route takes the arguments of the function that it replaces. It returns `NotImplemented` to leave a call
-to that function. Routes look up `ozaki.<name>` on every call, so that `ozaki run` can time them there.
+to that function.
 """
 
 import functools
@@ -11,13 +11,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import ozaki
+from ozaki.api import blas, matmul, tensors
 from ozaki.core.layout import Array, on_gpu
 
 Route: TypeAlias = Callable[..., Any]
 Place: TypeAlias = tuple[str, str]  # a module or class, and the name of an attribute
 
 BLAS_FUNCTIONS = ("dgemm", "zgemm", "sgemm", "cgemm", "dsyrk", "zsyrk", "zherk")
+# Looked up on every call, so that `ozaki run` can time them.
+PRODUCTS = {name: getattr(blas, name) for name in BLAS_FUNCTIONS}
+PRODUCTS |= {each.__name__: each for each in (matmul.matmul, tensors.dot, tensors.tensordot, tensors.einsum)}
 _GEMM = ("alpha", "a", "b", "beta", "c", "trans_a", "trans_b", "overwrite_c")
 _RANK_K = ("alpha", "a", "beta", "c", "trans", "lower", "overwrite_c")
 _EMULATED_TYPES = "fdFD"
@@ -38,7 +41,7 @@ def _scipy_blas(name: str, /, *args: Any, **kwargs: Any) -> Array:
                 return NotImplemented
     if given.get("overwrite_c") and given.get("c") is not c and not given["c"].flags.writeable:
         return NotImplemented
-    result = getattr(ozaki, name)(**given)
+    result = PRODUCTS[name](**given)
     return c if result is given.get("c") and isinstance(c, np.ndarray) else result
 
 
@@ -63,7 +66,7 @@ def _pyscf_gemm(
     if 0 in (m, n, k) or not all(x.size and x.dtype == dtype and x.flags.c_contiguous for x in (a, b, c)):
         return NotImplemented
     left, right = _factor(a, trans_a, (m, k), offseta), _factor(b, trans_b, (k, n), offsetb)
-    ozaki.einsum("mk,kn->mn", left, right, out=_block(c, (m, n), offsetc), alpha=alpha, beta=beta)
+    PRODUCTS["einsum"]("mk,kn->mn", left, right, out=_block(c, (m, n), offsetc), alpha=alpha, beta=beta)
     return c
 
 
@@ -93,24 +96,24 @@ def _pyscf_einsum(
         return NotImplemented
     if np.ndim(alpha) or np.ndim(beta) or np.result_type(*tensors, alpha, beta) != np.result_type(*tensors):
         return NotImplemented
-    return ozaki.einsum(subscripts, *tensors, out=out, alpha=alpha, beta=0 if out is None else beta)
+    return PRODUCTS["einsum"](subscripts, *tensors, out=out, alpha=alpha, beta=0 if out is None else beta)
 
 
 def _cupy_product(name: str, /, a: Any = None, b: Any = None, out: Any = None, **others: Any) -> Array:
     if others or not _emulated_on_gpu((a, b), out):
         return NotImplemented
-    return getattr(ozaki, name)(a, b, out)
+    return PRODUCTS[name](a, b, out)
 
 
 def _cupy_tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
-    return ozaki.tensordot(a, b, axes) if _emulated_on_gpu((a, b)) else NotImplemented
+    return PRODUCTS["tensordot"](a, b, axes) if _emulated_on_gpu((a, b)) else NotImplemented
 
 
 def _cupy_einsum(*arguments: Any, optimize: Any = False, **others: Any) -> Array:
     # What is left to CuPy still has its pairwise products caught, as calls of `cupy.matmul`.
     if len(arguments) < 3 or not isinstance(arguments[0], str) or others or not isinstance(optimize, bool):
         return NotImplemented
-    return ozaki.einsum(*arguments) if _emulated_on_gpu(arguments[1:]) else NotImplemented
+    return PRODUCTS["einsum"](*arguments) if _emulated_on_gpu(arguments[1:]) else NotImplemented
 
 
 def _emulated(operands: tuple[Array, ...], out: Array | None) -> bool:

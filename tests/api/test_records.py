@@ -41,10 +41,10 @@ def test_other_threads_are_heard_only_while_records_are_process_wide():
 def test_reports_are_wanted_only_by_an_open_record_or_the_debug_log(caplog):
     caplog.set_level(logging.INFO, "ozaki")
     with ThreadPoolExecutor(1) as pool, ozaki.record():
-        assert report.wanted() and not pool.submit(report.wanted).result()
-    assert not report.wanted()
+        assert report.reports_wanted() and not pool.submit(report.reports_wanted).result()
+    assert not report.reports_wanted()
     caplog.set_level(logging.DEBUG, "ozaki")
-    assert report.wanted()
+    assert report.reports_wanted()
 
 
 def test_the_logger_gets_the_reports_line(caplog):

@@ -118,10 +118,9 @@ def prepare(dtype, budget=None, shifts=None, order="C", special=False, trial=Non
             **{x: Factor(getattr(job, x).stack, shifts=Address("shifts")) for x in ("left", "right")}
         )
     measuring = emulation.Measuring(draft, job, Region("tables", lasting=True))
-    product = emulation.Emulation(
-        draft, measuring.job, posed.target, budget or BUDGETS["moduli"](job.kinds), True
-    )
-    steps = [*measuring.steps(), *product.steps(emulation.cut(draft, job, list(product.uses.values())))]
+    budget = budget or BUDGETS["moduli"](job.kinds)
+    product = emulation.Emulation(draft, measuring.job, posed.target, budget, True, None)
+    steps = [*measuring.unroll(), *product.unroll(emulation.cut(draft, job, list(product.uses.values())))]
     if trial:
         steps[1:] = emulation.proving(draft, measuring.job, trial, LEVELS, Address("tallies"))()
     return steps, memory | {region.name: np.zeros(size, np.uint8) for region, size in draft.sizes.items()}
