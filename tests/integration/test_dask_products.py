@@ -90,7 +90,7 @@ def test_mistakes_are_reported_at_the_call():
         ozaki.dask.matmul(a, a)
     with pytest.raises(ValueError, match="batches differ"):
         ozaki.dask.matmul(da.ones((2, 3, 3)), da.ones((4, 3, 3)))
-    with pytest.raises(ValueError, match=r"axes \(1,\) of shape \(4, 1\)"):
+    with pytest.raises(ValueError, match=r"shapes \(4, 1\) and \(4, 1\) over axes"):
         ozaki.dask.tensordot(a, a, 1)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         ozaki.dask.matmul(a[a[:, 0] > 0], a.T)
