@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ozaki.arrays.library import Description, Library
-from ozaki.core.site import HOST
+from ozaki.core.site import HOST, address_of
 
 _HOOKS = "__array_ufunc__", "__array_function__"
 _JUST_VALUES = ("pandas", "dask")  # once `check_labels` has passed
@@ -18,7 +18,7 @@ class NumPy(Library):
         if array.dtype.kind not in "fciubOm":
             raise TypeError(f"an operand must hold numbers, not {array.dtype}")
         kind = self, array.shape, array.strides, array.dtype, None, array.flags.aligned
-        return kind, array.ctypes.data, array
+        return kind, address_of(array), array
 
     empty = staticmethod(HOST.empty)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import re
 import struct
 import threading
@@ -25,7 +26,8 @@ _SIGNATURES = {
     "syrk_v2_64": "piillpplppl",
     "herk_v2_64": "piillpplppl",
 }
-_PEDANTIC_MATH = 2
+_EMULATION_SWITCHES = "CUBLAS_EMULATE_DOUBLE_PRECISION", "CUBLAS_EMULATE_SINGLE_PRECISION"
+_PEDANTIC_MATH = 2  # the one mode that overrides those variables; it makes DGEMM a fifth slower
 HANDLE_BYTES = 2**28  # more than a handle takes
 
 _handles: dict[int, tuple[Any, threading.Lock]] = {}  # by device; threads take turns with each
@@ -77,7 +79,8 @@ def _handle(site: Any) -> tuple[Any, threading.Lock]:
     """Ours; or on a card too full to make one, that of the array library, if it has the same cuBLAS."""
     handle, has_room = ctypes.c_void_p(), site.free() - site.pool.free_bytes() > HANDLE_BYTES
     if has_room and not _routine("Create_v2")(ctypes.byref(handle)):
-        _routine("SetMathMode")(handle, _PEDANTIC_MATH)  # the one mode that no variable turns into emulation
+        if any(os.environ.get(name, "0") != "0" for name in _EMULATION_SWITCHES):
+            _routine("SetMathMode")(handle, _PEDANTIC_MATH)
         return _handles.setdefault(site.device, (handle.value, threading.Lock()))
     if len(set(re.findall(r"/\S*libcublas\.so\S*", Path("/proc/self/maps").read_text(errors="replace")))) > 1:
         raise OutOfMemory("the GPU has too little memory free to start cuBLAS")

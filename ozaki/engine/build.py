@@ -69,7 +69,7 @@ def first(
     promise = Promise(method, settings.accuracy, bits, job.kinds, job.shape.k, problem.least_k)
     race = Race(card.profile, problem.work) if card and may_lose else None
     goal = Goal(promise, settings.max_bits, settings.fallback != "native", race)
-    screens = race and race.is_worth_screening() and max(job.shape[:2]) >= 8 * SCREENED_ROWS
+    screens = goal.race and goal.race.is_worth_screening() and max(job.shape[:2]) >= 8 * SCREENED_ROWS
     if screens and promise.accuracy == "entrywise" and not goal.avoid_repairs:  # a few rows are tried first
         return draft.program("arrival", replace(setup, goal=goal), lambda: arrival.steps)
 

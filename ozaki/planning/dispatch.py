@@ -36,13 +36,14 @@ _RATES = {
 }
 
 STAGE_BYTES_PER_CYCLE = 11.8  # the most that a multiprocessor gets through, however fast the memory
-HOST_WORK_SECONDS = 70e-6  # no emulated call is shorter
-LAUNCH_SECONDS = 15e-6  # what the GPU loses between the kernels of one
+HOST_WORK_SECONDS = 110e-6  # no emulated call is shorter
+LAUNCH_SECONDS = 26e-6  # what the GPU loses between the kernels of one
 PLANNING_SECONDS = 120e-6  # and what it loses more when the host must pick the budget
-NATIVE_CALL_SECONDS = 10e-6
+NATIVE_CALL_SECONDS = 5e-6
 NATIVE_TILE, NATIVE_TILE_OVERHEAD = 64, 45
 # How much longer cuBLAS takes if the result's leading dimension is odd, or for real data if k is.
 ODD_REAL, ODD_COMPLEX = 0.33, 0.15
+RAGGED_REAL = 0.1  # and if only the result is off its tile grid
 # A quick CPU, so that a host product leaves it only for a sure gain.
 HOST_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 7e10 * HOST_CORES, 2e10, 1e10, 5e-4
@@ -118,7 +119,8 @@ def native_seconds(card: Profile, work: Work) -> float:
     m, n, k = work.shape[:3]
     padding = padded(m, NATIVE_TILE) / m * padded(n, NATIVE_TILE) / n * (k + NATIVE_TILE_OVERHEAD) / k
     odd = (m if work.column_major else n) % 2
-    padding *= 1 + (ODD_COMPLEX * odd if any(work.kinds) else ODD_REAL * (odd or k % 2))
+    real = ODD_REAL if odd or k % 2 else RAGGED_REAL * bool(m % NATIVE_TILE or n % NATIVE_TILE)
+    padding *= 1 + (ODD_COMPLEX * odd if any(work.kinds) else real)
     if rate < card.fp32 / 8:  # those corrections are fitted to cards with strong FP64
         padding = 1
     return NATIVE_CALL_SECONDS + max(work.flops * padding / rate, work.bytes / card.bandwidth)
@@ -144,7 +146,7 @@ def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
             entries = count * padded(rows, 32) * padded(shape.k, CHUNK) * work.share
             moved += entries * (2 * work.real_bytes * (1 + is_complex) + encoding.planes)
             fp64_steps += entries * (1 + is_complex) * 6 * encoding.digits
-    sum_bytes = scheme.planes * (16 if scheme.wide else 1.6)  # residues are stored while the next tile runs
+    sum_bytes = scheme.planes * (16 if scheme.wide else 1.3)  # residues are stored while the next tile runs
     moved += work.entries * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
     idle = LAUNCH_SECONDS + PLANNING_SECONDS * (scheme.method != "ozaki2")
     busy = multiply + max(moved / card.bandwidth, 2 * fp64_steps / card.fp64)

@@ -15,7 +15,7 @@ from ozaki.schemes.strassen import PRODUCTS
 STRIP = 32  # planes are padded to this many rows
 GRANULE = 64  # blocks start on multiples of this, and sums are padded to it
 TILE = 256  # the side of the largest tile of an INT8 product
-TILE_OVERHEAD = 280  # the columns of k that could be multiplied while a tile is stored
+TILE_OVERHEAD = 220  # the columns of k that could be multiplied while a tile is stored
 OVERREAD = TILE * CHUNK  # a tile may read this far past the last plane
 MOST_ENTRIES = 2**36  # in one block, padding included; it keeps launches within 32-bit grids
 MULTIPLY_ADDS_PER_BYTE = 250  # that Hopper does in the time it takes to move one

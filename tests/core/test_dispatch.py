@@ -27,11 +27,14 @@ def chosen(card, m, n, k, is_complex=False, accuracy="entrywise", precision=53):
     ("shape", "is_complex", "method"),
     [
         ((1024, 1024, 1024), False, "native"),
+        ((2048, 2048, 2048), False, "ozaki2"),
         ((4096, 4096, 4096), False, "ozaki2"),
         ((16384, 16384, 128), False, "native"),
         ((2048, 2048, 65536), False, "ozaki2"),
         ((16384, 16, 16384), False, "native"),
         ((512, 512, 512), True, "native"),
+        ((768, 768, 768), True, "native"),
+        ((1024, 1024, 1024), True, "ozaki2"),
         ((2048, 2048, 2048), True, "ozaki2"),
     ],
 )
