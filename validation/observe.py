@@ -16,8 +16,6 @@ from validation.sampling import Index, Sampler
 from validation.timing import sustained
 from validation.trial import Trial
 
-EXACT_SPAN = 200  # "exact" may refuse rows and columns that span more binary orders than this
-
 
 @dataclass
 class Observation:
@@ -80,19 +78,5 @@ def _try(
         if trial.timing_seconds:
             facts["seconds"] = sustained(multiply, device, trial.timing_seconds)
     except Exception as error:  # the verdict on this contender, and no reason to lose the others
-        past_limit = (
-            contender.accuracy == "exact"
-            and isinstance(error, ValueError)
-            and max(_widest_span(device.to_host(a)), _widest_span(device.to_host(b).T)) > EXACT_SPAN
-        )
-        facts["declined" if contender.is_peer or past_limit else "broken"] = repr(error)
+        facts["declined" if contender.is_peer else "broken"] = repr(error)
     return observation
-
-
-def _widest_span(matrix: np.ndarray) -> float:
-    """log₂ of the largest ratio between two finite, nonzero parts of a row."""
-    parts = abs(np.hstack([matrix.real, matrix.imag]))
-    usable = np.isfinite(parts) & (parts > 0)
-    largest = parts.max(axis=1, where=usable, initial=0)
-    smallest = parts.min(axis=1, where=usable, initial=np.inf)
-    return float((np.log2(largest) - np.log2(smallest)).max())
