@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 
 import ozaki
 
@@ -44,3 +45,32 @@ def assert_close(result, expected, scale=None):
     assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
     scale = np.abs(expected).max() if scale is None else scale
     assert np.all(np.abs(result - expected) <= 50 * np.finfo(expected.dtype).eps * scale)
+
+
+# Each computes a @ b for two matrices.
+PRODUCTS = {
+    "matmul": ozaki.matmul,
+    "grouped_matmul": lambda a, b, **options: ozaki.grouped_matmul([a], [b], **options)[0],
+    "prepare left": lambda a, b, **options: ozaki.matmul(ozaki.prepare(a, "left", **options), b, **options),
+    "prepare right": lambda a, b, **options: ozaki.matmul(a, ozaki.prepare(b, "right", **options), **options),
+    "einsum": lambda a, b, **options: ozaki.einsum("ij,jk", a, b, **options),
+    "tensordot": lambda a, b, **options: ozaki.tensordot(a, b, 1, **options),
+    "dot": ozaki.dot,
+    "dgemm": lambda a, b, **options: ozaki.dgemm(1, a, b, **options),
+}
+
+# Each computes a @ b into `out`.
+WRITERS = {
+    "matmul": ozaki.matmul,
+    "prepare": lambda a, b, out, **options: ozaki.matmul(
+        ozaki.prepare(a, "left", **options), b, out, **options
+    ),
+    "einsum": lambda a, b, out, **options: ozaki.einsum("ij,jk", a, b, out=out, **options),
+    "dot": ozaki.dot,
+}
+
+
+def each_of(functions, *names, but=()):
+    """Runs a test with `call` set to each function that is named, by default all."""
+    names = [name for name in names or functions if name not in but]
+    return pytest.mark.parametrize("call", [functions[name] for name in names], ids=names)
