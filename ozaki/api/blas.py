@@ -8,6 +8,7 @@ import numpy as np
 from ozaki.api import exact, recipe
 from ozaki.api.recipe import Call, Given, Recipe, Step
 from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.job import Factor, Target
 from ozaki.core.layout import DType, Layout
 from ozaki.core.settings import Options, Settings, resolve
@@ -93,9 +94,9 @@ def _update(
     if not door.are_plain(*map(type, values.values())):
         terms = "ki" if routine.trans_a else "ik", "jk" if routine.trans_b else "kj", "ij"
         numpy_arrays.check_labels((values["a"], values.get("b", values["a"]), c), terms)
-    if c is not None and door.library_of(c) is not numpy_arrays.NUMPY:
-        overwrite_c = overwrite_c and not refusal  # only for NumPy is that an error
-    elif overwrite_c and c is not None and not isinstance(c, np.ndarray):
+    if isinstance(c, list | tuple) or (refusal and door.library_of(c) is not NUMPY):
+        overwrite_c = False  # only for a NumPy array is that an error
+    elif overwrite_c and c is not None and door.library_of(c) is NUMPY and not isinstance(c, np.ndarray):
         values["c"] = c = door.describe(c)[2]
     # With nothing to add, the BLAS returns at once, and leaves even an imaginary diagonal as it was.
     details = routine, bool(overwrite_c), not refusal, routine.hermitian and beta == 1

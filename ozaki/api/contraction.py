@@ -43,7 +43,7 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
     if out := layouts.get("out"):
         door.check_output(out, site.device, shape)
     own = np.result_type(*[layouts[name].dtype for name in names])
-    dtype = _arithmetic_type(own, out, contraction)
+    dtype = _arithmetic_type(own, out, contraction, scalars.adds)
     rounding = exact.rounding_type(dtype, out, settings)
     if settings.accuracy == "exact" and dtype.kind in "fc" and own.kind in (dtype.kind, "f"):
         dtype = np.promote_types(dtype, own)  # a narrower `dtype` must not round the operands
@@ -59,7 +59,9 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
     if not (as_product and EMULATED.issuperset((dtype, rounding)) and not layouts["out"].dtype.hasobject):
 
         def function(xp: Any, *arrays: Any) -> Any:
-            casts = (out or dtype != own) and arrays[0].dtype != object
+            if 0 in shape:  # NumPy's einsum can write past an empty result
+                return xp.empty(shape, dtype)
+            casts = (out or dtype != own) and (own.hasobject or not arrays[0].dtype.hasobject)  # rationals
             return contraction.by_library(xp, *(x.astype(dtype, copy=False) if casts else x for x in arrays))
 
         sizes = list(network.products())
@@ -105,7 +107,7 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
     return Recipe(given, tuple(steps), order)
 
 
-def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -> DType:
+def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction, adds: bool) -> DType:
     _, _, scaling, asked, _, casting = contraction
     dtype = own if asked is None else asked
     if not np.can_cast(own, dtype, casting):
@@ -115,8 +117,9 @@ def _arithmetic_type(own: DType, out: Layout | None, contraction: Contraction) -
     scaled, safely = np.result_type(dtype, scaling(2)) if scaling else dtype, "safely " * (casting == "safe")
     if out and not np.can_cast(scaled, out.dtype, casting):
         raise TypeError(f"cannot {safely}cast the {scaled} result to out's {out.dtype}")
-    # As in NumPy, a wider out widens the arithmetic.
-    return np.promote_types(dtype, out.dtype) if out and asked is None else dtype
+    # As in NumPy, a wider out widens the arithmetic. What beta keeps of it must not be narrowed either.
+    widens = asked is None or (adds and dtype in EMULATED)
+    return np.promote_types(dtype, out.dtype) if out and widens else dtype
 
 
 def _pair(

@@ -29,12 +29,13 @@ def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
     kinds = {name: layout.dtype.kind for name, layout in given.layouts.items() if name not in ("bias", "out")}
     if given.settings.accuracy != "exact" or dtype.kind not in "fcO":
         return ()
-    if dtype.kind == "O" and {"f", "c"} & {*kinds.values()}:
-        raise TypeError(f"{_EXACT} cannot mix floats with Python objects, such as integers past 64 bits")
     integers = [name for name, kind in kinds.items() if kind in "iu"] * (dtype in EMULATED)
     narrow = dtype.char in "fF" and not given.scalars.fused
 
     def check(call: Call) -> None:
+        objects = (entry for name in kinds if dtype.hasobject for entry in call.read(name).flat)
+        if any(isinstance(entry, float | complex | np.inexact) for entry in objects):
+            raise TypeError(f"{_EXACT} cannot mix floats with Python objects, such as integers past 64 bits")
         for name in integers:
             cast = (values := call.read(name)).astype(real_type(dtype) if name == "c" else float)
             if not ((cast.astype(values.dtype) == values) & (cast < np.iinfo(values.dtype).max + 1.0)).all():
@@ -43,7 +44,7 @@ def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
             if narrow and 0 < abs(value) < math.inf and not 2.0**-126 <= abs(value) < 2.0**128:
                 raise ValueError(f"with {_EXACT}, {name} must be a power of two or in the range of {dtype}")
 
-    return (Step(check),) * bool(integers or narrow)
+    return (Step(check),) * bool(integers or narrow or dtype.hasobject)
 
 
 def by_rationals(function: Callable[..., Any], arrays: Sequence[Array], dtype: DType, terms: int) -> Array:
@@ -66,6 +67,7 @@ class _Rational:
 
     @staticmethod
     def of(x: Any) -> "_Rational":
+        x = x[()] if isinstance(x, np.ndarray) else x
         return _Rational(Fraction(*x.real.as_integer_ratio()), Fraction(*x.imag.as_integer_ratio()))
 
     def __add__(self, other: Any) -> "_Rational":

@@ -66,11 +66,11 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
     groups: dict[object, dict[int, Any]] = defaultdict(dict)
     for index, (a, b) in pairs.items():
         try:
-            cached(result_shape, tuple(np.shape(a)), tuple(np.shape(b)), ())
+            cached(result_shape, *(shapes := (door.shape_of(a), door.shape_of(b))), ())
         except ValueError as error:
             raise ValueError(f"pair {index}: {error}") from None
-        alone = any(isinstance(x, Prepared) or np.ndim(x) != 2 or door.tracks_gradient(x) for x in (a, b))
-        if not (alone or door.own_library(settings, None, a, b)):
+        alone = any(isinstance(x, Prepared) or door.tracks_gradient(x) for x in (a, b))
+        if len(shapes[0]) == len(shapes[1]) == 2 and not (alone or door.own_library(settings, None, a, b)):
             posed = recipe.prepare(_pose, (None, None, None), _operands(a, b, None)[0], settings)
             given, (step, *others), _ = posed[0]
             if given.site.device is not None and isinstance(step.work, Problem) and not others:
@@ -91,10 +91,10 @@ def _matmul(
 ) -> Any:
     if plain := door.are_plain(type(a), type(b), type(out), type(bias)):
         values, details = {"a": a, "b": b}, (None, None, activation)
-    elif (result := _by_own_library(a, b, settings, out, bias, activation)) is not None:
-        return result
     else:
         values, encoded = _operands(a, b, bias)
+        if (result := _by_own_library(a, b, settings, out, bias, activation)) is not None:
+            return result
         details = (*encoded, activation)
     if type(bias) in _PYTHON_NUMBERS:
         bias = np.asarray(bias, np.result_type(*(door.describe(values[name])[0][3] for name in "ab"), bias))
@@ -113,9 +113,10 @@ def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, act
     library = door.own_library(settings, out, a, b) or (door.own_library(settings, out, bias) is np and np)
     if not (library or (out is None and any(map(door.tracks_gradient, (a, b, bias))))):
         return None
-    cached(result_shape, *(tuple(np.shape(x)) for x in (a, b, bias)))
+    cached(result_shape, door.shape_of(a), door.shape_of(b), tuple(np.shape(bias)))
     if library:
-        result = library.matmul(*(x._snapshot() if isinstance(x, Prepared) else x for x in (a, b)))
+        *factors, bias = door.for_own_library(a, b, bias)
+        result = library.matmul(*(x._snapshot() if isinstance(x, Prepared) else x for x in factors))
     else:  # the epilogue is left to PyTorch, whose backward pass needs the values before the activation
         from ozaki.api import autograd
 
@@ -139,7 +140,7 @@ def _admitted(operand: Any, side: Side) -> Any:
 
 def _operands(a: Any, b: Any, bias: Any) -> tuple[dict[str, Any], tuple[Any, Any]]:
     """The factors' values by name, with the parts of prepared ones; and how those are encoded."""
-    rows, columns, added = (getattr(x, "ndim", 2) for x in (a, b, bias))
+    rows, columns, added = (len(getattr(x, "shape", (1, 1))) for x in (a, b, bias))
     terms = "mk"[-rows:], "kn", ("m" * (rows > 1) + "n" * (columns > 1))[-added:]
     numpy_arrays.check_labels((a, b, bias), terms, strict=True)
     factors = {"a": _admitted(a, "left"), "b": _admitted(b, "right")}
@@ -167,7 +168,7 @@ def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activatio
     a, b, bias, out = layouts["a"], layouts["b"], layouts.get("bias"), layouts.get("out")
     shape = result_shape(a.shape, b.shape, bias.shape if bias else ())
     matrix, dtype = "m" * (len(a.shape) > 1) + "n" * (len(b.shape) > 1), np.promote_types(a.dtype, b.dtype)
-    emulated, dtype = dtype in EMULATED, np.promote_types(dtype, bias.dtype) if bias else dtype
+    factor_type, dtype = dtype, np.promote_types(dtype, bias.dtype) if bias else dtype
     if activation is not None and dtype.kind == "c":
         raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
     if out:
@@ -181,11 +182,11 @@ def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activatio
     rounding = exact.rounding_type(dtype, None if bias else out, given.settings)
     checks, sizes = exact.checks(given, rounding), dict(zip(term_of(len(shape), matrix), shape, strict=True))
     written = layouts["out"] = out or Layout.packed(shape, rounding, device)
-    if not (emulated and EMULATED.issuperset((dtype, rounding)) and written.dtype.kind in "fc"):
+    if not EMULATED.issuperset((factor_type, dtype, rounding)):
         m, n = sizes.pop("m", 1), sizes.pop("n", 1)
         made = math.prod(sizes.values()), m, n, a.shape[-1]
-        names = "a", "b", *["bias"] * bool(bias)
-        whole = unemulated.Whole(_by_library, names, rounding, [made], math.prod(made), activation)
+        names, terms = ["a", "b"] + ["bias"] * bool(bias), math.prod(made) * (factor_type.kind in "fc")
+        whole = unemulated.Whole(_by_library, names, rounding, [made], terms, activation)
         return Recipe(given, (*checks, Step(whole)))
 
     term = term_of(len(written.shape), matrix)

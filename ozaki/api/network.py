@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import opt_einsum
 
 from ozaki.api.subscripts import Labels
 from ozaki.core.layout import Sizes
@@ -125,8 +126,6 @@ def _path(terms: Sequence[Labels], output: Labels, sizes: dict[str, int], optimi
         if not (len(optimize) == 2 and isinstance(optimize[0], str)):
             return _checked_path(optimize, len(terms))
         optimize, limit = optimize[0], int(optimize[1])
-
-    import opt_einsum
 
     symbols = {label: opt_einsum.get_symbol(number) for number, label in enumerate(sizes)}
     *inputs, result = ("".join(symbols[label] for label in term) for term in (*terms, output))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ozaki.api import recipe
 from ozaki.api.recipe import Given, Recipe, Step
-from ozaki.arrays import door
+from ozaki.arrays import door, numpy_arrays
 from ozaki.arrays.library import Memory
 from ozaki.core.layout import EMULATED, Layout
 from ozaki.core.settings import Options, Settings, resolve
@@ -24,14 +24,15 @@ Side: TypeAlias = Literal["left", "right"]
 class Prepared:
     """What `prepare` returns. It has the `shape` and `dtype` of the array it was made from, and a `side`."""
 
-    __slots__ = ("_encoded", "_parts", "_settings", "dtype", "shape", "side")
+    __slots__ = ("_encoded", "_parts", "_prepared_labels", "_settings", "dtype", "shape", "side")
     __array_ufunc__ = None  # NumPy would otherwise take this for a scalar object
 
-    def __init__(self, side: Side, settings: Settings, parts: dict[str, Any], encoded: Any = None) -> None:
+    def __init__(self, x: Any, side: Side, settings: Settings, parts: Any, encoded: Any = None) -> None:
         # By the ends of their names among a call's operands: the snapshot; a specimen of the caller's
         # array, unless the snapshot is one and its type is not emulated; and any tables and planes.
         self._parts, self._encoded, self._settings = parts, encoded, settings._replace(workspace=None)
         self.side, self.shape, self.dtype = side, tuple(parts[""].shape), parts[""].dtype
+        self._prepared_labels = numpy_arrays.labels_of(x)
 
     def __repr__(self) -> str:
         return f"<prepared {self.side} operand, shape {self.shape}, {self.dtype}>"
@@ -40,7 +41,8 @@ class Prepared:
         raise TypeError("a prepared operand is taken only by matmul, grouped_matmul and explain")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(prepare, **self._settings._asdict()), (self._snapshot(), self.side)
+        labels = None, {"_prepared_labels": self._prepared_labels}
+        return functools.partial(prepare, **self._settings._asdict()), (self._snapshot(), self.side), labels
 
     def _snapshot(self) -> Any:
         """The values, as the caller's library holds them."""
@@ -62,15 +64,17 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
     settings = resolve(options)
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')
-    if not np.shape(x):
+    if not door.shape_of(x):
         raise ValueError("prepare takes a vector, a matrix or a stack of matrices, not a scalar")
+    if settings.accuracy == "exact":
+        numpy_arrays.check_unrounded(x)
     if door.own_library(Settings(), None, x) not in (None, np):
-        return Prepared(side, settings, {"": x.clone() if door.is_tensor(x) else x.copy()})
+        return Prepared(x, side, settings, {"": x.clone() if door.is_tensor(x) else x.copy()})
     (library, *fields), address, _owner = door.describe(x)
     given = Layout(*fields)
     shape, dtype = given.shape, given.dtype.newbyteorder("=")
     if dtype not in EMULATED:
-        return Prepared(side, settings, {"": recipe.follow(_pose_copy, None, {"a": x}, Settings())})
+        return Prepared(x, side, settings, {"": recipe.follow(_pose_copy, None, {"a": x}, Settings())})
 
     batch = [label for label, size in zip(range(2 - len(shape), 0), shape, strict=False) if size != 1]
     problem = encoding.typical_problem(factor_stack("a", given._replace(dtype=dtype), side, batch), settings)
@@ -88,7 +92,7 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
         encoded = None if settings.method == "native" else encoding.encode(problem, stack, run)
     for end in (" tables", " planes") if encoded else ():
         parts[end] = Memory(run.addresses[f"a{end}"], run.owners)
-    return Prepared(side, settings, parts, encoded)
+    return Prepared(x, side, settings, parts, encoded)
 
 
 def term_of(ndim: int, matrix: str) -> list[Any]:

@@ -1,10 +1,13 @@
 """What all fronts share: a recipe is posed once for the operands' layouts, and followed by every call."""
 
+import cmath
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ozaki.arrays import door
 from ozaki.arrays.library import Library
+from ozaki.arrays.numpy_arrays import check_unrounded
 from ozaki.core.cache import cached
 from ozaki.core.layout import Array, Layout
 from ozaki.core.settings import Settings
@@ -83,6 +86,8 @@ def prepare(
     kinds: list[Any] = []
     addresses, arrays = {}, {}
     for name, value in values.items():
+        if type(value) in (list, tuple) and settings.accuracy == "exact":
+            check_unrounded(value)
         kind, addresses[name], arrays[name] = door.describer(type(value))(value)
         kinds += name, kind
     settings = settings if settings.workspace is None else settings.without_address()
@@ -101,6 +106,8 @@ def follow(
     pose: Pose, details: Hashable, values: dict[str, Any], settings: Settings, alpha: Any = 1, beta: Any = 0
 ) -> Any:
     """Returns the new result; None if it was written to one of the values."""
+    if "torch._dynamo" in sys.modules and (compiler := sys.modules["torch"].compiler).is_compiling():
+        return compiler.disable(follow)(pose, details, values, settings, alpha, beta)  # it cannot follow us
     scalars = () if alpha == 1 and beta == 0 else Scalars.kinds(alpha, beta, settings)
     (given, steps, order), addresses, arrays = prepare(pose, details, values, settings, scalars)
     (layouts, library, site, _, _), workspace = given, settings.workspace
@@ -147,12 +154,14 @@ def stack_of(
 
 def as_number(name: str, value: Any) -> complex:
     """A Python number, complex only if it has an imaginary part."""
-    if type(value) is float:
+    if type(value) is float or (type(value) is int and abs(value) < 2**53):
         return value
     try:
         # Describing it refuses text, a mask, a unit or a gradient.
-        held = value if type(value) in (int, complex) else door.describe(value)[2].item()
-        number = complex(held)
+        wide = value.float() if str(getattr(value, "dtype", "")).startswith("torch.bfloat") else value
+        held = value if type(value) is complex else door.describe(wide)[2].item()
+        if (number := complex(held)) != held and (not number or cmath.isinf(number)):
+            raise OverflowError("it is outside the range of float64")
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise TypeError(f"{name} must be one number, not {value!r}: {error}") from None
     return held if isinstance(held, int) else number if number.imag else number.real

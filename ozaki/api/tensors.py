@@ -1,6 +1,7 @@
 """`einsum`, `tensordot`, `dot` and `transpose`, as NumPy has them."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from ozaki.api import contraction, network, recipe, unemulated
 from ozaki.api.contraction import Contraction
-from ozaki.api.subscripts import from_interleaved, parse, spelled_out
+from ozaki.api.subscripts import from_interleaved, parse
 from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays.door import shape_of
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
 from ozaki.core.layout import Sizes
@@ -34,7 +36,7 @@ def einsum(
     order that opt_einsum finds under `optimize`; the accuracy is promised for each pairwise product.
     """
     settings, alpha, beta = resolve(options), recipe.as_number("alpha", alpha), recipe.as_number("beta", beta)
-    if beta != 0 and out is None:
+    if (out := door.as_output(out)) is None and beta != 0:
         raise ValueError("beta scales out, so a beta other than 0 needs an out")
     if order not in (None, "C", "F", "A", "K"):
         raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
@@ -42,14 +44,16 @@ def einsum(
         subscripts, operands = from_interleaved((subscripts, *operands))
     scaling = None if alpha in (0, 1) and beta in (0, 1) else type(alpha + beta)
     keywords = scaling, None if dtype is None else np.dtype(dtype), order, casting
-    planned = cached(_einsum, subscripts, tuple(map(_shape, operands)), network.hashable(optimize), keywords)
+    planned = cached(
+        _einsum, subscripts, tuple(map(shape_of, operands)), network.hashable(optimize), keywords
+    )
     result = _contract(planned, operands, out, settings, alpha, beta)
     return numpy_arrays.as_numpy_would(result) if out is None else result
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **options: Unpack[Options]) -> Any:
     """The sum of products over `axes`, as `numpy.tensordot`: a count, or the axes of `a` and those of `b`."""
-    settings, planned = resolve(options), cached(tensordot_plan, _shape(a), _shape(b), *paired_axes(axes))
+    settings, planned = resolve(options), cached(tensordot_plan, shape_of(a), shape_of(b), *paired_axes(axes))
     return _contract(planned, (a, b), None, settings)
 
 
@@ -67,13 +71,15 @@ def paired_axes(axes: Any) -> tuple[Sizes, ...]:
 
 def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
     """The sum of products over the last axis of `a` and the last but one of `b`, as `numpy.dot`."""
-    settings, shapes, plain = resolve(options), (_shape(a), _shape(b)), door.are_plain(type(a), type(b))
-    if hasattr(out, "dtype") and not any(door.library_of(x).namespace for x in (a, b, out)):
+    settings, shapes, plain = resolve(options), (shape_of(a), shape_of(b)), door.are_plain(type(a), type(b))
+    if (out := door.as_output(out)) is not None and not any(
+        door.library_of(x).namespace for x in (a, b, out)
+    ):
         dtype = np.promote_types(door.describe(a)[0][3], door.describe(b)[0][3])
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
     if not plain and door.own_library(settings, out, a, b) is np:
-        return np.dot(a, b)
+        return np.dot(*door.for_own_library(a, b))
     axes = ((-1,), (max(len(shapes[1]) - 2, 0),)) if all(shapes) else ((), ())
     result = _contract(cached(tensordot_plan, *shapes, *axes), (a, b), out, settings)
     return numpy_arrays.as_numpy_would(result, a, b) if out is None else result
@@ -82,24 +88,21 @@ def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
 def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Options]) -> Any:
     """A view of `a` with its axes permuted, as `numpy.transpose`. An opt_einsum backend needs one."""
     resolve(options)
-    axes = tuple(reversed(range(len(_shape(a))))) if axes is None else tuple(axes)
+    axes = tuple(reversed(range(len(shape_of(a))))) if axes is None else tuple(axes)
     if door.is_tensor(a):
         return a.permute(axes)
     keeps_more = isinstance(a, np.ndarray) or NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
     return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a)[2], axes)
 
 
-def _shape(value: Any) -> Sizes:
-    return tuple(value.shape) if hasattr(value, "shape") else door.describe(value)[0][1]
-
-
 def _einsum(subscripts: str, shapes: tuple[Sizes, ...], optimize: Any, keywords: Any) -> Contraction:
     terms, output = parse(subscripts, shapes)
-    text = spelled_out(terms, output) if "." in subscripts and "->" in subscripts else subscripts
+    if "." not in subscripts.split("->")[-1]:  # NumPy and CuPy will not sum over an ellipsis
+        subscripts = f"{','.join(map(''.join, terms))}->{''.join(output)}".replace(".", "")
 
     def by_library(library: Any, *operands: Any) -> Any:
         ordering = {"optimize": bool(optimize)} if library is np and len(operands) > 2 else {}
-        return door.unpatched(library, "einsum")(text, *operands, **ordering)
+        return door.unpatched(library, "einsum")(subscripts, *operands, **ordering)
 
     return Contraction(network.plan(terms, output, shapes, optimize), by_library, *keywords)
 
@@ -125,10 +128,15 @@ def _contract(
 ) -> Any:
     named = {str(number): value for number, value in enumerate(values)}
     if out is not None:
-        named["out"] = out = door.as_output(out)
+        named["out"] = out
     if not door.are_plain(*map(type, named.values())):
-        if planned.dtype is None and (library := door.own_library(settings, out, *values)):
-            result = unemulated.scaled_sum(planned.by_library(library, *values), alpha, beta, out)
+        library = door.own_library(settings, out, *values)
+        is_view = len(named) == alpha == 1 and {*planned.network.labels[0]} == {*planned.network.output}
+        if is_view and door.is_tensor(values[0]) and not planned.order:
+            library = sys.modules["torch"]
+        if library and planned.dtype is None:
+            result = planned.by_library(library, *door.for_own_library(*values))
+            result = unemulated.scaled_sum(result, alpha, beta, out)
             return result if out is None else door.assign(out, result)
         numpy_arrays.check_labels(values, planned.network.labels)
     result = recipe.follow(contraction.pose, planned, named, settings, alpha, beta)

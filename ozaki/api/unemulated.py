@@ -19,7 +19,7 @@ class Whole(NamedTuple):
     operands: Sequence[str]
     dtype: DType
     products: Sequence[Sizes]  # the batch, m, n and k of each
-    terms: int  # that are summed or scaled in all
+    terms: int  # that are summed or scaled in floating point
     activation: Activation | None = None
 
     def __call__(self, call: Call) -> None:
@@ -30,10 +30,11 @@ class Whole(NamedTuple):
         xp, names = call.given.site.xp, (*self.operands, *["out"] * bool(call.beta))
         arrays = list(map(call.read, names))
         if call.given.settings.accuracy == "exact" and self.dtype.kind in "fc" and self.terms:
-            result = xp.asarray(exact.by_rationals(evaluate, arrays, self.dtype, self.terms))
+            result = exact.by_rationals(evaluate, arrays, self.dtype, self.terms)
         else:
             result = evaluate(xp, *arrays)
-        call.write("out", activated(xp, result, self.activation))
+        kind = object if self.dtype.hasobject else None  # or a Python number would become NumPy's
+        call.write("out", xp.asarray(activated(xp, xp.asarray(result, kind), self.activation), kind))
         for made in self.reports(call.given) if reports_wanted() else ():
             publish(made)
 

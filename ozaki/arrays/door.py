@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ozaki.arrays.library import Description, Library, Memory
-from ozaki.arrays.numpy_arrays import NUMPY
+from ozaki.arrays.numpy_arrays import NUMPY, whole
 from ozaki.core.layout import EMULATED, Device, Layout, Sizes, one_device
 from ozaki.core.settings import Settings
 from ozaki.core.site import Site
@@ -63,6 +63,14 @@ def are_plain(*kinds: Any) -> bool:
     """Whether none of these types can have a gradient, labels, a mask or a library's own arithmetic."""
     cupy_array = getattr(sys.modules.get("cupy"), "ndarray", None)
     return {*kinds} <= {type(None), int, float, complex, list, np.ndarray, cupy_array}
+
+
+def shape_of(value: Any) -> Sizes:
+    return tuple(value.shape) if hasattr(value, "shape") else describe(value)[0][1]
+
+
+def for_own_library(*values: Any) -> list[Any]:
+    return [whole(value) if library_of(value) is NUMPY else value for value in values]
 
 
 def meet(operands: Iterable[tuple[Library, Device]]) -> tuple[Library, Site]:

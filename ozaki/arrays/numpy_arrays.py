@@ -15,7 +15,7 @@ _JUST_VALUES = ("pandas", "dask")  # once `check_labels` has passed
 class NumPy(Library):
     def describe(self, value: Any) -> Description:
         array = value if type(value) is np.ndarray else _as_array(value)
-        if array.dtype.kind not in "fciubOm":
+        if array.dtype.kind not in "fciubOm" and not np.can_cast(array.dtype, float):
             raise TypeError(f"an operand must hold numbers, not {array.dtype}")
         kind = self, array.shape, array.strides, array.dtype, None, array.flags.aligned
         return kind, address_of(array), array
@@ -36,17 +36,40 @@ NUMPY = NumPy()
 
 
 def _as_array(value: Any) -> Any:
-    name = f"{type(value).__module__}.{type(value).__name__}"
-    if is_sparse(value):
-        raise TypeError(f"an operand is sparse ({name}): make it dense, or use its own product")
     if NUMPY.has_own_arithmetic(value):
-        raise TypeError(f"a {name} has arithmetic of its own, which this call would lose: pass its values")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise ValueError("an operand has masked entries, which would count: fill them, or use numpy.ma.dot")
-    array = np.asarray(value)
+        raise TypeError(f"a {_name(value)} has arithmetic of its own, which this call would lose")
+    array = np.asarray(whole(value))
     if array.dtype == object and not array.ndim and not hasattr(array.item(), "__mul__"):
-        raise TypeError(f"an operand must hold numbers, but is a {name.removeprefix('builtins.')}")
+        raise TypeError(f"an operand must hold numbers, but is a {_name(value)}")
     return array
+
+
+def whole(value: Any) -> Any:
+    """The value, with a list or a Dask array as a NumPy array; or an error if it has holes."""
+    if is_sparse(value):
+        raise TypeError(f"an operand is sparse ({_name(value)}): make it dense, or use its own product")
+    if _is_masked(value := value.compute() if _package(value) == "dask" else value):
+        raise ValueError("an operand has masked entries, which would count: fill them, or use numpy.ma.dot")
+    return np.asarray(value) if isinstance(value, list | tuple) else value
+
+
+def check_unrounded(value: Any) -> None:
+    """NumPy makes floats of a list whose integers fit no one type."""
+    is_inexact = isinstance(value, list | tuple) and (array := np.asarray(value)).dtype.kind in "fc"
+    if is_inexact and ((array != np.asarray(value, object)) & np.isfinite(array)).any():
+        raise ValueError('accuracy="exact" cannot take integers that float64 would round')
+
+
+def _is_masked(value: Any) -> bool:
+    return any(map(_is_masked, value)) if isinstance(value, list | tuple) else np.ma.is_masked(value)
+
+
+def _name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+
+
+def labels_of(value: Any) -> Sequence[Any]:
+    return getattr(value, "axes" if _package(value) == "pandas" else "_prepared_labels", ())
 
 
 def is_sparse(value: object) -> bool:
@@ -65,8 +88,7 @@ def check_labels(values: Iterable[Any], terms: Iterable[Sequence[Hashable]], str
     """
     seen: dict[Hashable, Any] = {}
     for value, term in zip(values, terms, strict=True):
-        axes = getattr(value, "axes", ()) if _package(value) == "pandas" else ()
-        for name, labels in zip(term, axes, strict=False):
+        for name, labels in zip(term, labels_of(value), strict=False):
             other = seen.setdefault(name, labels)
             if not other.equals(labels) and (strict or labels.isin(other).any()):
                 raise ValueError("the operands' pandas labels are not aligned: reindex one, or pass values")
@@ -77,6 +99,6 @@ def as_numpy_would(result: Any, *values: Any) -> Any:
     if type(result) is np.ndarray and not result.ndim:
         return result[()]
     subclasses = [each for each in values if isinstance(each, np.ndarray) and type(each) is not np.ndarray]
-    if not subclasses or type(result) is not np.ndarray:
-        return result
-    return max(subclasses, key=lambda value: value.__array_priority__).__array_wrap__(result)
+    foremost = max(subclasses, key=lambda value: value.__array_priority__, default=None)
+    fits = type(result) is np.ndarray and not (isinstance(foremost, np.matrix) and result.ndim > 2)
+    return foremost.__array_wrap__(result) if fits and foremost is not None else result

@@ -12,8 +12,8 @@ from ozaki.arrays.library import Description, Library
 from ozaki.core.layout import Device, Layout
 from ozaki.core.site import Site
 
-_NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int32 int64"
-_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+_NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int32 int64 uint16 uint32 uint64"
+_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)}
 _FROM_NUMPY = {theirs: ours for ours, theirs in _TO_NUMPY.items()}
 
 
@@ -29,8 +29,10 @@ class Torch(Library):
             )
         if (dtype := _TO_NUMPY.get(value.dtype)) is None:
             raise TypeError(f"a tensor of type {value.dtype} cannot be used in this call: cast it")
-        if value.is_conj() or value.is_neg():  # the one case in which a tensor is copied
-            value = value.resolve_conj().resolve_neg()
+        if value.is_conj() or value.is_neg() or value._is_zerotensor():  # its values are not in its memory
+            value = value.clone()
+        if value.numel() and not value.untyped_storage().nbytes():
+            raise ValueError("a tensor's storage has been freed")
         address, size = value.data_ptr(), dtype.itemsize
         strides = tuple([stride * size for stride in value.stride()])
         device = value.get_device() if value.is_cuda else None

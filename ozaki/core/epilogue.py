@@ -4,6 +4,8 @@ import importlib
 import math
 from typing import Any
 
+import numpy as np
+
 from ozaki.core.job import Activation
 from ozaki.core.layout import Array, on_gpu
 from ozaki.core.site import HOST, Frame
@@ -56,7 +58,8 @@ def finish(step: Finish, frame: Frame) -> None:
         out = site.array(step.out.layout, frame[step.out.at])
         if not step.product:
             written = site.xp.asarray(in_triangle(step.out.whole, step.triangle, site.xp))
-            site.xp.copyto(out, times(frame.beta, out) if frame.beta else 0, where=written)
+            wide = out.astype(np.promote_types(out.dtype, float)) if step.epilogue.fused else out
+            site.xp.copyto(out, times(frame.beta, wide) if frame.beta else 0, where=written)
             if step.epilogue.hermitian and step.triangle:
                 make_diagonal_real(out)
         if step.bias:

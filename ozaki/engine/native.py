@@ -49,6 +49,8 @@ def native_steps(
         result = packed("flat result", out)
         yield from [Copy(out, result)] * bool(addend == out or job.triangle)
         addend = result if addend == out else addend
+    if addend and not _is_flat(addend):
+        yield Copy(addend, addend := packed("flat addend", addend))
 
     shape, square = job.shape if multiplies else job.shape._replace(k=1), job.triangle is not None
     limits = job.left.stack.capacity, job.right.stack.capacity, min(x.capacity for x in target[:3] if x)

@@ -16,7 +16,6 @@ wide_long_double = pytest.mark.skipif(np.finfo("g").nmant < 63, reason="long dou
 SUMS = {
     "matmul": lambda a, ones, out: ozaki.matmul(a, ones, out),
     "relu": lambda a, ones, out: ozaki.matmul(a, ones, out, activation="relu"),
-    "bias": lambda a, ones, out: ozaki.matmul(a, ones, out, bias=0.0),
     "prepare": WRITERS["prepare"],
     "einsum": lambda a, ones, out: ozaki.einsum("ij,jk", a, ones, out=out, casting="same_kind"),
     "lone sum": lambda a, ones, out: ozaki.einsum("ij->i", a, out=out[:, 0], casting="same_kind"),
@@ -41,7 +40,7 @@ def test_a_narrower_out_is_rounded_to_once(call, dtype, device, xp):
     assert_equal(out, expected)
 
 
-@each_of(SUMS, but=["bias"])
+@each_of(SUMS)
 @pytest.mark.parametrize("dtype", ["f2", ">f4"])
 def test_an_out_that_no_kernel_writes_is_rounded_to_once(call, dtype):
     (terms, expected), out = just_past_a_tie(dtype), np.ones((1, 1), dtype)

@@ -87,13 +87,12 @@ def test_a_lost_nan_is_found(validate, tamper):
     assert validate("--only", "real Inf and NaN") == (1, {"ozaki2 entrywise"})
 
 
-@pytest.mark.parametrize(("family", "status"), [("real Demmel, b = 64", 1), ("real Demmel, b = 500", 0)])
-def test_exact_may_refuse_only_very_wide_spans(validate, tamper, family, status):
+def test_exact_may_refuse_nothing(validate, tamper):
     def refuse(c, a, b):
         raise ValueError("too wide")
 
     tamper("exact", refuse)
-    assert validate("--only", family)[0] == status
+    assert validate("--only", "real Demmel, b = 500")[0] == 1
 
 
 def test_saved_results_print_the_same_and_keep_their_status(validate, tamper, tmp_path, capsys):
