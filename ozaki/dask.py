@@ -4,6 +4,7 @@ The options in force at the call travel in the graph. Each pair of chunks is one
 proof. Where k has several chunks, their products are then added in ordinary floating point.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Unpack
@@ -64,19 +65,12 @@ def _contract(
         b = b.rechunk({b_labels.index(label): -1 for label in summed})
 
     dtype, labels = np.result_type(a.dtype, b.dtype), [*summed, *kept]
-    partial_products = da.blockwise(
-        _multiply_chunks,
-        labels,
-        *(a, a_labels, b, b_labels),
-        token=f"ozaki-{function}",
-        adjust_chunks=dict.fromkeys(summed, 1),
-        meta=meta_from_array(b if on_gpu(meta_from_array(b)) else a, len(labels), dtype),
-        function=function,
-        summed_ndim=len(summed),
-        keywords={**others, **settings._asdict()},
-    )
+    meta = meta_from_array(b if on_gpu(meta_from_array(b)) else a, len(labels), dtype)
+    layout = {"token": f"ozaki-{function}", "adjust_chunks": dict.fromkeys(summed, 1), "meta": meta}
+    multiply = functools.partial(_multiply_chunks, function, len(summed), others | settings._asdict())
+    partial_products = da.blockwise(multiply, labels, a, a_labels, b, b_labels, **layout)
     return partial_products.sum(axis=tuple(range(len(summed))), dtype=dtype) if summed else partial_products
 
 
-def _multiply_chunks(a: Array, b: Array, function: str, summed_ndim: int, keywords: dict[str, Any]) -> Array:
+def _multiply_chunks(function: str, summed_ndim: int, keywords: dict[str, Any], a: Array, b: Array) -> Array:
     return getattr(ozaki, function)(a, b, **keywords)[(np.newaxis,) * summed_ndim]

@@ -65,7 +65,7 @@ def _in_binary_units(size: int) -> str:
 
 _own_logs: ContextVar[tuple[object, ...]] = ContextVar("ozaki_records", default=())
 _open_logs: dict[object, tuple[list[Report], int]] = {}  # each with the thread that opened it
-_threads_hearing_all: list[int] = []  # once for each open `process_wide_records`
+threads_hearing_all: list[int] = []  # once for each `patch` that they have open
 
 
 @contextmanager
@@ -89,19 +89,9 @@ def record() -> Iterator[list[Report]]:
             token.var.reset(token)
 
 
-@contextmanager
-def process_wide_records() -> Iterator[None]:
-    """Let this thread's records, opened before or inside the block, hear the products of every thread."""
-    _threads_hearing_all.append(thread := threading.get_ident())
-    try:
-        yield
-    finally:
-        _threads_hearing_all.remove(thread)
-
-
 def _listening() -> list[list[Report]]:
     own, logs = _own_logs.get(), _open_logs.copy().items()
-    return [log for key, (log, thread) in logs if key in own or thread in _threads_hearing_all]
+    return [log for key, (log, thread) in logs if key in own or thread in threads_hearing_all]
 
 
 def reports_wanted() -> bool:

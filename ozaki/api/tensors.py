@@ -44,9 +44,7 @@ def einsum(
         subscripts, operands = from_interleaved((subscripts, *operands))
     scaling = None if alpha in (0, 1) and beta in (0, 1) else type(alpha + beta)
     keywords = scaling, None if dtype is None else np.dtype(dtype), order, casting
-    planned = cached(
-        _einsum, subscripts, tuple(map(shape_of, operands)), network.hashable(optimize), keywords
-    )
+    planned = cached(_einsum, subscripts, network.hashable(optimize), keywords, *map(shape_of, operands))
     result = _contract(planned, operands, out, settings, alpha, beta)
     return numpy_arrays.as_numpy_would(result) if out is None else result
 
@@ -71,14 +69,12 @@ def paired_axes(axes: Any) -> tuple[Sizes, ...]:
 
 def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
     """The sum of products over the last axis of `a` and the last but one of `b`, as `numpy.dot`."""
-    settings, shapes, plain = resolve(options), (shape_of(a), shape_of(b)), door.are_plain(type(a), type(b))
-    if (out := door.as_output(out)) is not None and not any(
-        door.library_of(x).namespace for x in (a, b, out)
-    ):
+    settings, shapes, out = resolve(options), (shape_of(a), shape_of(b)), door.as_output(out)
+    if out is not None and not any(door.library_of(x).namespace for x in (a, b, out)):
         dtype = np.promote_types(door.describe(a)[0][3], door.describe(b)[0][3])
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
-    if not plain and door.own_library(settings, out, a, b) is np:
+    if not door.are_plain(type(a), type(b)) and door.own_library(settings, out, a, b) is np:
         return np.dot(*door.for_own_library(a, b))
     axes = ((-1,), (max(len(shapes[1]) - 2, 0),)) if all(shapes) else ((), ())
     result = _contract(cached(tensordot_plan, *shapes, *axes), (a, b), out, settings)
@@ -88,14 +84,13 @@ def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
 def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Options]) -> Any:
     """A view of `a` with its axes permuted, as `numpy.transpose`. An opt_einsum backend needs one."""
     resolve(options)
-    axes = tuple(reversed(range(len(shape_of(a))))) if axes is None else tuple(axes)
     if door.is_tensor(a):
-        return a.permute(axes)
+        return a.permute(tuple(range(a.ndim)[::-1] if axes is None else axes))
     keeps_more = isinstance(a, np.ndarray) or NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
     return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a)[2], axes)
 
 
-def _einsum(subscripts: str, shapes: tuple[Sizes, ...], optimize: Any, keywords: Any) -> Contraction:
+def _einsum(subscripts: str, optimize: Any, keywords: Any, *shapes: Sizes) -> Contraction:
     terms, output = parse(subscripts, shapes)
     if "." not in subscripts.split("->")[-1]:  # NumPy and CuPy will not sum over an ellipsis
         subscripts = f"{','.join(map(''.join, terms))}->{''.join(output)}".replace(".", "")

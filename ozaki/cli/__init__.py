@@ -8,7 +8,7 @@ from typing import Any
 import ozaki
 from ozaki.cli.check import check
 from ozaki.cli.run import run
-from ozaki.core.settings import Settings, resolve
+from ozaki.core.settings import Settings, parsed, resolve
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     running = commands.add_parser(
         "run", help=about, description=about, usage="%(prog)s [options] script.py [args ...]"
     )
-    running.add_argument("--accuracy", type=_accuracy, help="entrywise (default), normwise, exact, or bits")
+    running.add_argument("--accuracy", type=parsed, help="entrywise (default), normwise, exact, or bits")
     running.add_argument("--method", help="auto (default), ozaki2, ozaki1 or native")
     running.add_argument("--fallback", help="native (default), warn or raise")
     running.add_argument("script", nargs=argparse.REMAINDER, help="the script and its own arguments")
@@ -49,10 +49,6 @@ def _parser() -> argparse.ArgumentParser:
     for command in (checking, running):
         command.add_argument("--device", help="auto (default), cpu, cuda or cuda:N")
     return parser
-
-
-def _accuracy(text: str) -> str | int:
-    return int(text) if text.isdecimal() else text
 
 
 def _size(text: str) -> int:

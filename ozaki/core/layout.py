@@ -1,7 +1,5 @@
 """How an array lies in memory: all that a program knows of it."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -42,11 +40,11 @@ class Layout(NamedTuple):
     aligned: bool = True  # whether the address is one that the device can load an entry from
 
     @staticmethod
-    def of(axes: Axes, dtype: DType, device: Device, aligned: bool = True) -> Layout:
+    def of(axes: Axes, dtype: DType, device: Device, aligned: bool = True) -> "Layout":
         return Layout(sizes_of(axes), tuple([stride for _, stride in axes]), dtype, device, aligned)
 
     @staticmethod
-    def packed(shape: Sizes, dtype: DType, device: Device, order: str = "C") -> Layout:
+    def packed(shape: Sizes, dtype: DType, device: Device, order: str = "C") -> "Layout":
         sizes = (shape[axis + 1 :] if order == "C" else shape[:axis] for axis in range(len(shape)))
         return Layout(shape, tuple(dtype.itemsize * math.prod(each) for each in sizes), dtype, device)
 

@@ -175,12 +175,12 @@ def _from_environment(state: tuple[str | bytes | None, ...]) -> Iterator[tuple[s
     for name, raw in zip(_RULES, state, strict=True):
         if text := os.fsdecode(raw or "").strip():
             try:
-                yield name, _value(name, _parsed(text))
+                yield name, _value(name, parsed(text))
             except ValueError as error:
                 raise ValueError(f"bad OZAKI_{name.upper()} in the environment: {error}") from None
 
 
-def _parsed(text: str) -> str | float | None:
+def parsed(text: str) -> str | float | None:
     for number in int, float:
         with suppress(ValueError):
             return number(text)

@@ -1,7 +1,5 @@
 """Stacks of matrices seen through strides, and the windows and blocks that they are cut into."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -18,7 +16,7 @@ class Address(NamedTuple):
     name: str
     offset: int = 0
 
-    def plus(self, distance: int) -> Address:
+    def plus(self, distance: int) -> "Address":
         return Address(self.name, self.offset + distance)
 
     def __repr__(self) -> str:
@@ -99,7 +97,7 @@ class Stack(NamedTuple):
     capacity: float = math.inf  # the most entries that a window may have
 
     @staticmethod
-    def of(name: str, layout: Layout, batch: Axes, rows: Axes, columns: Axes) -> Stack:
+    def of(name: str, layout: Layout, batch: Axes, rows: Axes, columns: Axes) -> "Stack":
         rows, columns = (tuple(axis for axis in axes if axis[0] != 1) for axes in (rows, columns))
         return Stack(Address(name), layout.dtype, layout.device, batch, rows, columns, aligned=layout.aligned)
 
@@ -132,15 +130,15 @@ class Stack(NamedTuple):
         axes = self.batch_axes + self.row_axes + self.column_axes
         return Layout.of(axes, self.dtype, self.device, self.aligned)
 
-    def transposed(self) -> Stack:
+    def transposed(self) -> "Stack":
         return self._replace(row_axes=self.column_axes, column_axes=self.row_axes)
 
-    def resized(self, batch: Sizes, rows: int, columns: int) -> Stack:
+    def resized(self, batch: Sizes, rows: int, columns: int) -> "Stack":
         """One of another shape, whose strides are yet to be set."""
         batch_axes = tuple((size, 0) for size in batch)
         return self._replace(batch_axes=batch_axes, row_axes=((rows, 0),), column_axes=((columns, 0),))
 
-    def sampled(self, rows: int) -> Stack:
+    def sampled(self, rows: int) -> "Stack":
         """At least about so many rows, evenly spaced."""
         axes, excess = [], self.rows // rows
         for size, stride in self.row_axes:
@@ -149,7 +147,7 @@ class Stack(NamedTuple):
             excess //= step
         return self._replace(row_axes=tuple(axes))
 
-    def part(self, window: Window) -> Stack:
+    def part(self, window: Window) -> "Stack":
         """A window as a stack of its own. The rows must merge into one axis, and so must the columns."""
         _, ((_, row_stride),), ((_, column_stride),) = self.groups
         offset, rest = window.rows.start * row_stride + window.columns.start * column_stride, window.first
@@ -163,7 +161,7 @@ class Stack(NamedTuple):
             column_axes=((len(window.columns), column_stride),),
         )
 
-    def packed(self, at: Address, dtype: DType, device: Device, alike: bool = False) -> Stack:
+    def packed(self, at: Address, dtype: DType, device: Device, alike: bool = False) -> "Stack":
         """Where a copy would lie: in C order, or if `alike`, in this one's order and with its broadcasts."""
         axes, stride = list(self.layout.axes), dtype.itemsize
         for axis in reversed(self.memory_order() if alike else range(len(axes))):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ozaki.core.job import Planes
 from ozaki.core.site import Frame
-from ozaki.core.steps import Encode, Panel
+from ozaki.core.steps import Encode
 from ozaki.cpu import panels
 from ozaki.planning.rows import scale_exponents
 from ozaki.schemes.scheme import Encoding
@@ -24,23 +24,19 @@ def stored(planes: Planes, frame: Frame) -> NDArray[np.int8]:
 
 def encode(step: Encode, frame: Frame) -> None:
     for panel, planes in step.sides:
-        _encode(panel, planes, frame)
-
-
-def _encode(panel: Panel, planes: Planes, frame: Frame) -> None:
-    out, records = stored(planes, frame), panels.records(panel.rows, planes.window, frame)
-    for strip, (matrices, some_rows) in panels.strips(panel.view.window):
-        rows = records[matrices, some_rows]
-        parts, shifts = panels.parts(panel, strip, frame), panels.shifts(panel, frame)
-        parts[:, rows["nonfinite"] != 0] = 0
-        if planes.encoding.family:
-            exponents = scale_exponents(rows, planes.scaling).astype(np.int32)[..., None] + shifts
-            bits = planes.encoding.digit_bits or planes.scaling.integer_bits
-            for plane, residues in enumerate(_residues(parts, exponents, planes.encoding, bits)):
-                out[plane, matrices, some_rows] = residues
-        else:
-            sixteenths = panels.magnitudes(parts, 4 - rows["unit"][..., None] + shifts)
-            out[0, matrices, some_rows] = np.minimum(sixteenths >> 4, 127)
+        out, records = stored(planes, frame), panels.records(panel.rows, planes.window, frame)
+        for strip, (matrices, some_rows) in panels.strips(panel.view.window):
+            rows = records[matrices, some_rows]
+            parts, shifts = panels.parts(panel, strip, frame), panels.shifts(panel, frame)
+            parts[:, rows["nonfinite"] != 0] = 0
+            if planes.encoding.family:
+                exponents = scale_exponents(rows, planes.scaling).astype(np.int32)[..., None] + shifts
+                bits = planes.encoding.digit_bits or planes.scaling.integer_bits
+                for plane, residues in enumerate(_residues(parts, exponents, planes.encoding, bits)):
+                    out[plane, matrices, some_rows] = residues
+            else:
+                sixteenths = panels.magnitudes(parts, 4 - rows["unit"][..., None] + shifts)
+                out[0, matrices, some_rows] = np.minimum(sixteenths >> 4, 127)
 
 
 def _residues(parts: Floats, exponents: NDArray[np.int32], encoding: Encoding, bits: int) -> Iterator[Floats]:

@@ -3,7 +3,6 @@
 import functools
 import os
 import sys
-from typing import Any
 
 from ozaki.cuda import compiler, cublas
 from ozaki.planning import dispatch
@@ -21,19 +20,15 @@ def broken() -> bool:
     return not (missing() or _NO_GPU).endswith((_NOT_INSTALLED, _NO_GPU))
 
 
-def _cupy() -> Any:
+def current() -> int:
     if problem := missing():
         raise RuntimeError(f"ozaki cannot use a GPU: {problem}")
-    return sys.modules["cupy"]
-
-
-def current() -> int:
-    return _cupy().cuda.runtime.getDevice()
+    return sys.modules["cupy"].cuda.runtime.getDevice()
 
 
 @functools.cache
 def card(number: int) -> Card:
-    cuda = _cupy().cuda
+    _, cuda = current(), sys.modules["cupy"].cuda  # or an error that says what is missing
     if number >= (count := cuda.runtime.getDeviceCount()):
         visible = f"{count} GPU{'s are' if count > 1 else ' is'} visible"
         raise ValueError(f'device="cuda:{number}" does not exist: {visible}')

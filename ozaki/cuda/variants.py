@@ -124,17 +124,9 @@ def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
         tables = {"LIMBS": 0, "WEIGHTS": _listed(weight for part in parts for weight in scheme.weights[part])}
     else:
         tables = _remainder_tables(scheme, parts)
-    return _variant(
-        "decode",
-        RESULT=result.name,
-        PLAIN=plain,
-        FUSED=fused,
-        SUMS=len(scheme.sums),
-        DIAGONALS=len(scheme.diagonals),
-        DIGIT_BITS=scheme.digit_bits,
-        WORDS=-(-scheme.result_bits // 32),
-        **tables,
-    )
+    tables |= {"SUMS": len(scheme.sums), "DIAGONALS": len(scheme.diagonals), "DIGIT_BITS": scheme.digit_bits}
+    words = -(-scheme.result_bits // 32)
+    return _variant("decode", RESULT=result.name, PLAIN=plain, FUSED=fused, WORDS=words, **tables)
 
 
 @functools.cache

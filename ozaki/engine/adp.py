@@ -5,8 +5,6 @@ after balancing; each entry against an INT8 product of magnitudes. What the best
 unless multiplying everything natively is cheaper.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 
@@ -49,7 +47,7 @@ class Evidence:
             nonfinite = job.entries - int(np.sum(rows * (rows + 1) // 2 if job.triangle else rows * columns))
         return Search(self.goal, job, summaries, nonfinite)
 
-    def shifted(self) -> Evidence | None:
+    def shifted(self) -> "Evidence | None":
         """The job balanced along k; None if its largest entries already meet."""
         run, job = self.run, self.job
         if job.triangle:
@@ -65,7 +63,7 @@ class Evidence:
         right = Factor(job.right.stack, shifts=run.upload(f"{name} right shifts", -shifts))
         return Evidence(run, self.goal, job._replace(left=left, right=right), name)
 
-    def balanced(self) -> Evidence | None:
+    def balanced(self) -> "Evidence | None":
         """The same, if that makes the norms smaller."""
         mark = self.run.mark()
         if (other := self.shifted()) and balance.is_worth_keeping(self.rows, other.rows):

@@ -1,13 +1,14 @@
 """Send the matrix products of SciPy, PySCF and CuPy to ozaki, with no change to the calling code."""
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Unpack
 
 from ozaki.core.settings import Options, process_wide
 from ozaki.hooks.redirection import redirected
-from ozaki.report import process_wide_records
+from ozaki.report import threads_hearing_all
 
 
 @contextmanager
@@ -21,10 +22,13 @@ def patch(**options: Unpack[Options]) -> Iterator[None]:
     >>> with ozaki.patch(accuracy="normwise"):
     ...     pyscf.cc.CCSD(mean_field).run()
     """
-    shutting_down = sys.is_finalizing
+    shutting_down, hearing = sys.is_finalizing, threads_hearing_all
+    hearing.append(thread := threading.get_ident())
     try:
-        with process_wide(options), process_wide_records(), redirected():
+        with process_wide(options), redirected():
             yield
     except Exception:
         if not shutting_down():  # a patch never left ends then, when what it would restore is gone
             raise
+    finally:
+        hearing.remove(thread)

@@ -1,7 +1,5 @@
 """Cutting a product into blocks that fit the scratch memory. No cut changes a bit of the result."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -38,7 +36,7 @@ class Footprint(NamedTuple):
     shared: bool = False  # whether a block on the diagonal needs the left planes only
     may_strassen: bool = False  # whether the stages can take a level of Strassen's algorithm
 
-    def plus(self, other: Footprint) -> Footprint:
+    def plus(self, other: "Footprint") -> "Footprint":
         a, b, c = map(min, self.limits, other.limits)
         sizes = self.left + other.left, self.right + other.right, self.out + other.out
         return Footprint(*sizes, min(self.longest_k, other.longest_k), (a, b, c))

@@ -14,11 +14,7 @@ BAND_BITS = 96
 
 _REAL_FORMS = tuple(Form(p, 1, 0) for p in moduli.REAL)
 _PART_FORMS = tuple(form for p in moduli.REAL for form in (Form(p, 1, 0), Form(p, 0, 1)))
-
-
-@functools.cache
-def _complex_forms() -> tuple[Form, ...]:
-    return tuple(form for p in moduli.COMPLEX for form, _, _ in two_m.products(p))
+_COMPLEX_FORMS = tuple(form for p in moduli.COMPLEX for form, _, _ in two_m.products(p))
 
 
 @functools.cache
@@ -38,7 +34,7 @@ def scheme(count: int, kinds: Kinds, bands: tuple[int, int] = (1, 1)) -> Scheme:
     if all(kinds):
         products = [product for p in moduli.COMPLEX[:count] for product in two_m.products(p)]
         sums = [Sum(form.modulus, ((i, i),), real, imag) for i, (form, real, imag) in enumerate(products)]
-        sides = [(_complex_forms(), len(sums))] * 2
+        sides = [(_COMPLEX_FORMS, len(sums))] * 2
     else:
         # A real factor meets each part of a complex one in turn.
         sums = [

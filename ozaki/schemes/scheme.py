@@ -7,8 +7,6 @@ products of planes, and its value is a weighted total of these.
 Ozaki-II has one wide digit and many forms; Ozaki-I has many 8-bit digits and one form for each part.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass
@@ -31,7 +29,7 @@ class Form(NamedTuple):
     imag: int
 
     @property
-    def conjugate(self) -> Form:
+    def conjugate(self) -> "Form":
         """The form that gives this one's plane from the conjugate number."""
         return Form(self.modulus, self.real, -self.imag % self.modulus)
 
@@ -48,7 +46,7 @@ class Encoding(NamedTuple):
     def planes(self) -> int:
         return self.forms * self.digits
 
-    def covers(self, other: Encoding) -> bool:
+    def covers(self, other: "Encoding") -> bool:
         """Whether these planes include all of `other`'s."""
         return self.forms >= other.forms and self.family == other.family and self[2:] == other[2:]
 
@@ -164,7 +162,7 @@ class Scheme:
         return self.product * (0.499 - 255 * max(slips))
 
     @functools.cached_property
-    def mirrored(self) -> Scheme | None:
+    def mirrored(self) -> "Scheme | None":
         """This scheme for A·Aᴴ with both factors read from A's planes, where conjugation permutes them."""
         forms = self.left.family[: self.left.forms]
         conjugates = [form.conjugate for form in forms]

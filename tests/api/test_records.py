@@ -29,8 +29,8 @@ def test_records_nest_and_stop_at_the_end_of_their_block():
 def test_other_threads_are_heard_only_while_records_are_process_wide():
     with ThreadPoolExecutor(1) as pool, ozaki.record() as before:
         pool.submit(multiply, 2).result()
-        with report.process_wide_records(), ozaki.record() as inside:
-            with report.process_wide_records():
+        with ozaki.patch(), ozaki.record() as inside:
+            with ozaki.patch():
                 pool.submit(multiply, 3).result()
             pool.submit(multiply, 4).result()
             multiply(5)
