@@ -26,7 +26,7 @@ class Jax(Library):
             raise TypeError("ozaki takes concrete JAX arrays: call it outside jax.jit, jax.grad and jax.vmap")
         if len(value.devices()) > 1:
             raise ValueError("a JAX array is spread over several devices; move it to one")
-        if getattr(value.dtype, "isbuiltin", 0) != 1:
+        if getattr(value.dtype, "isbuiltin", 2) == 2:  # JAX's own, such as bfloat16 or a random key
             raise TypeError(f"a JAX array of type {value.dtype} cannot be used in this call: cast it")
         (device,) = value.devices()
         if device.platform == "cpu":

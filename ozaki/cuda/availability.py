@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from typing import Any
 
 from ozaki.cuda import compiler, cublas
 from ozaki.planning import dispatch
@@ -20,16 +21,19 @@ def broken() -> bool:
     return not (missing() or _NO_GPU).endswith((_NOT_INSTALLED, _NO_GPU))
 
 
-def current() -> int:
+def _cuda() -> Any:
     if problem := missing():
         raise RuntimeError(f"ozaki cannot use a GPU: {problem}")
-    return sys.modules["cupy"].cuda.runtime.getDevice()
+    return sys.modules["cupy"].cuda
+
+
+def current() -> int:
+    return _cuda().runtime.getDevice()
 
 
 @functools.cache
 def card(number: int) -> Card:
-    _, cuda = current(), sys.modules["cupy"].cuda  # or an error that says what is missing
-    if number >= (count := cuda.runtime.getDeviceCount()):
+    if number >= (count := (cuda := _cuda()).runtime.getDeviceCount()):
         visible = f"{count} GPU{'s are' if count > 1 else ' is'} visible"
         raise ValueError(f'device="cuda:{number}" does not exist: {visible}')
     properties, attributes = cuda.runtime.getDeviceProperties(number), cuda.Device(number).attributes
