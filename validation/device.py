@@ -6,12 +6,14 @@ import functools
 import os
 import platform
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
+Matmul: TypeAlias = Callable[[Array, Array], Array]
 
 # Variables that would have the baseline emulated or cut to TF32, or retune the emulation that we compare.
 OTHER_ARITHMETIC = re.compile("CUBLAS_.*EMULAT.*|CUPY_TF32|NVIDIA_TF32_OVERRIDE")
