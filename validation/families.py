@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from validation.random_matrices import spread
+from validation.algorithms import ALGORITHMS
+from validation.random_matrices import DTYPES, spread
 
 Pair: TypeAlias = tuple[np.ndarray, np.ndarray]
 
@@ -42,6 +43,7 @@ class Family:
     make: Callable[[Draw], Pair]
     phi: float | None = None
     error_free: bool = False  # the default accuracy must return this product exactly
+    kinds: tuple[str, ...] = tuple(DTYPES)
 
 
 def with_spread(draw: Draw, phi: float) -> Pair:
@@ -172,6 +174,20 @@ def inf_and_nan(draw: Draw) -> Pair:
     return a, b
 
 
+def from_algorithm(draw: Draw, name: str, product: int) -> Pair:
+    """Rows, columns and terms picked at random from one product of the algorithm, run at size k."""
+    a, b = ALGORITHMS[name].operands(product, draw.k, seed=int(draw.rng.integers(2**32)))
+    rows, terms, columns = (
+        np.sort(draw.rng.choice(length, count, replace=False))
+        for length, count in ((len(a), draw.m), (len(b), draw.k), (b.shape[1], draw.n))
+    )
+    return a[np.ix_(rows, terms)], b[np.ix_(terms, columns)]
+
+
+def algorithm_family(name: str, kind: str, product: int, factors: str) -> Family:
+    return Family(f"{name}, {factors}", partial(from_algorithm, name=name, product=product), kinds=(kind,))
+
+
 def spread_family(phi: float) -> Family:
     return Family(f"phi {phi:g}", partial(with_spread, phi=phi), phi)
 
@@ -201,4 +217,12 @@ FAMILIES = (
     Family("subnormal by huge", partial(scaled, rows=[1e-310, 1e-300, 1, 0], columns=[1e300, 1, 1e-10])),
     Family("huge by tiny", partial(scaled, rows=[1e300, 1], columns=[1e-300, 1e-310, 1])),
     Family("Inf and NaN", inf_and_nan),
+    algorithm_family("purification", "real", 6, "P²P"),
+    algorithm_family("Löwdin", "real", 2, "first step"),
+    algorithm_family("Gaussian process", "real", 1, "K⁻¹K∗"),
+    algorithm_family("boundary elements", "complex", 2, "C(A⁻¹B)"),
+    algorithm_family("propagator", "complex", 9, "second squaring"),
+    algorithm_family("plane waves", "complex", 1, "ψᴴψ"),
+    algorithm_family("density on a grid", "real", 1, "ΦD"),
+    algorithm_family("Markov chain", "real", 4, "fourth squaring"),
 )

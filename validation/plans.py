@@ -65,7 +65,8 @@ def trials(plan: Plan, device: Device, seed: int) -> Iterator[Trial]:
         for phi in (0.5, 2):
             yield drawn("bits", kind, spread_family(phi), plan.families, SWEPT_BITS)
         for family in FAMILIES:
-            yield drawn("families", kind, family, plan.families, FAMILY_BITS)
+            if kind in family.kinds:
+                yield drawn("families", kind, family, plan.families, FAMILY_BITS)
 
 
 def _draw(family: Family, dtype: np.dtype[Any], size: Size, seed: int, device: Device) -> Pair:

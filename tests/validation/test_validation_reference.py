@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from validation.families import FAMILIES, Draw
+from validation.random_matrices import DTYPES
 from validation.reference import Factor, true_entry
 
 TINY = 5e-324
@@ -21,10 +22,12 @@ def rational_dot(a, b):
     return sum(Fraction(x) * Fraction(y) for x, y in zip(a.tolist(), b.tolist(), strict=True))
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [pytest.param(x, DTYPES[kind], id=f"{kind} {x.name}") for x in FAMILIES for kind in x.kinds],
+)
 def test_every_family_has_its_shape_and_a_correctly_rounded_reference(family, dtype):
-    a, b = family.make(Draw(np.random.default_rng(0), np.dtype(dtype), 7, 6, 25))
+    a, b = family.make(Draw(np.random.default_rng(0), dtype, 7, 6, 25))
     assert (a.shape, b.shape, a.dtype, b.dtype) == ((7, 25), (25, 6), dtype, dtype)
     row, column = a[0], b[:, 2]
     real = rational_dot(row.real, column.real) - rational_dot(row.imag, column.imag)
