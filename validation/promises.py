@@ -62,6 +62,16 @@ class Promise:
             f"entry {first.index} is {first.computed!r} and should be {first.expected!r}"
         )
 
+    def largest_over_bound(self, entries: Sequence[Entry]) -> float:
+        """The largest error over its bound. With native entries about, that is the looser of the two."""
+        bounds = (self._bound, self._blas_bound) if self.native_entries else (self._bound,)
+        ratios = (
+            float(entry.error / max(bound(entry.sizes) for bound in bounds))
+            for entry in entries
+            if entry.sizes is not None and cmath.isfinite(entry.expected)
+        )
+        return max(ratios, default=0.0)
+
     def _holds(self, entry: Entry, natively: bool) -> bool:
         if entry.computed == entry.expected:  # even if infinite
             return True

@@ -8,6 +8,7 @@ import pytest
 from benchmarks.check import check, exact_entry
 from benchmarks.job import random_array, random_matmul_job
 from validation.device import cpu
+from validation.promises import Promise
 
 
 def test_the_reference_is_exact():
@@ -20,6 +21,19 @@ def test_the_reference_is_exact():
     assert entry.expected == rounded
     left_over = complex(real - Fraction(rounded.real), imaginary - Fraction(rounded.imag))
     assert entry.error == pytest.approx(abs(left_over), rel=1e-15, abs=0)
+
+
+def test_terms_that_underflow_count_in_full():
+    a, b = np.full(64, 2.0**-600), np.full(64, 2.0**-477)  # each term is an eighth of the smallest subnormal
+    entry = exact_entry((0, 0), 0.0, a, b)
+    assert entry.expected == entry.error == entry.sizes.absolute == entry.sizes.norms == 8 * 5e-324
+
+
+@pytest.mark.parametrize(("native_entries", "bound"), [(0, 4 * 8), (1, 64)])
+def test_the_error_is_set_against_the_bound_that_applies(native_entries, bound):
+    entry = exact_entry((0, 0), 64 + 2.0**-44, np.ones(64), np.ones(64))  # off by 8u·|a|·|b|
+    promise = Promise("entrywise", 64, np.dtype(float), native_entries)
+    assert promise.largest_over_bound([entry]) == pytest.approx(8 / bound)
 
 
 @pytest.mark.parametrize("kind", ["real", "complex"])
