@@ -28,7 +28,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--only", action="append", default=[], metavar="SUBSTRING", help="cases so named; may be repeated")
     add("--seconds", type=float, default=usual.seconds, help="length of a timing (default: %(default)s)")
     add("--shrink", type=int, default=usual.shrink, metavar="N", help="divide every size by N")
-    add("--seed", type=int, default=usual.seed, help="picks the shapes of the dispatch suite")
+    add(
+        "--seed",
+        type=int,
+        default=usual.seed,
+        help="picks the dispatch suite's shapes and the real suite's data",
+    )
     add("--json", type=Path, metavar="FILE", help="save the results here, row by row")
     add("--load", type=Path, nargs="+", metavar="FILE", help="print saved results instead; needs no GPU")
     add("--plot", type=Path, metavar="IMAGE", help="with --load: draw the shapes and peers suites")

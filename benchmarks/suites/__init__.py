@@ -1,10 +1,11 @@
-from benchmarks.suites import dispatch, hard, jobs, peers, ragged, shapes
+from benchmarks.suites import dispatch, hard, jobs, peers, ragged, real, shapes
 
 SUITES = {
     "shapes": shapes.SUITE,
     "peers": peers.SUITE,
     "hard": hard.SUITE,
     "jobs": jobs.SUITE,
+    "real": real.SUITE,
     "ragged": ragged.SUITE,
     "dispatch": dispatch.SUITE,
 }

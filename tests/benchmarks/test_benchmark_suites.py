@@ -37,7 +37,7 @@ def measured(suite, case, device):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite != "real"])  # it has its own tests
 def test_cases_are_measured_and_pass_their_checks(suite, device, monkeypatch):
     if suite == "peers" and not (device == "cuda" and cublas.has_emulation()):
         pytest.skip("needs cuBLAS's emulation")
