@@ -23,7 +23,7 @@ class FallbackWarning(RuntimeWarning):
     """Some entries of an emulated product were computed natively, and `fallback` is "warn"."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Report:
     """How one matrix product, or one batch of them, was computed. It prints as one line."""
 
@@ -39,6 +39,11 @@ class Report:
     native_entries: int
     workspace: int  # bytes
     reason: str
+    speedup: float | None = None  # over native, by the cost model; None only if release 0.1.0 made the report
+
+    def __setstate__(self, state: Any) -> None:
+        """Release 0.1.0 pickled a list of the fields."""
+        vars(self).update(zip(self.__match_args__, state, strict=False) if isinstance(state, list) else state)
 
     def __str__(self) -> str:
         size = f"{self.batch} of " * (self.batch != 1) + "×".join(map(str, self.shape))

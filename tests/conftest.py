@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from ozaki.core.cache import cached
-from ozaki.core.steps import OPEN
+from ozaki.core.steps import OPEN, Multiply
 from ozaki.engine import product, program
 
 
@@ -49,6 +49,25 @@ def steps_run(monkeypatch):
 
     monkeypatch.setattr(program, "_link", watched)
     return steps
+
+
+@pytest.fixture
+def sums_of_magnitudes(monkeypatch):
+    """Lists what each product of magnitudes leaves, for results of up to 64 × 64."""
+    link, found = program._link, []
+
+    def note(step, frame):
+        _, rows, columns = step.block.out.shape
+        found.append(frame.download(step.sums, "f4", (rows, 64 if frame.card else columns))[:, :columns])
+
+    def watched(steps, card):
+        for step in steps:
+            yield from link([step], card)
+            if isinstance(step, Multiply) and step.scheme.floating:
+                yield functools.partial(note, step)
+
+    monkeypatch.setattr(program, "_link", watched)
+    return found
 
 
 @pytest.fixture

@@ -5,15 +5,17 @@ import numpy as np
 from ozaki.api import blas, matmul
 from ozaki.api.recipe import Given
 from ozaki.arrays.numpy_arrays import NUMPY
-from ozaki.core.job import Factor, Levels, Repairs, Trial
+from ozaki.core.job import OPEN, Factor, Levels, Repairs
 from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings
 from ozaki.core.site import Site
 from ozaki.core.stack import Address, Window
-from ozaki.engine import build
+from ozaki.engine import build, emulation
 from ozaki.engine.placement import Placement
 from ozaki.engine.problem import Scalars
-from ozaki.planning import dispatch
+from ozaki.engine.program import Draft
+from ozaki.engine.transit import TABLES
+from ozaki.planning import dispatch, proof
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import Scaling
 
@@ -49,20 +51,23 @@ def first(posed, on=None, room=ROOM, overlaps=()):
 
 def usual(on):
     """Those that well-scaled data, a proof entry by entry and a repair take."""
-    opening = first(problem(layout((700, 300)), layout((300, 500))), on)
+    opening = first(problem(layout((7000, 3000)), layout((3000, 5000)), method="auto"), on)
     setup = opening.outcome
-    trial = Trial(Address("left terms"), Address("right terms"), ((1.0, 1.0),), magnitudes=True)
-    repairs = Repairs(trial, 0, Levels(Address("levels"), Window(0, (), range(700), range(500))))
+    trial = proof.trial(setup.goal.promise, setup.candidates.budgets, OPEN)
+    repairs = Repairs(trial, 0, Levels(Address("levels"), Window(0, (), range(7000), range(5000))))
     yield opening
-    yield build.proof(on, setup.job, repairs, Address("tallies"), ROOM)
-    yield build.emulated(setup, setup.job, setup.candidates.budgets[-1], True, repairs, ROOM)
+    yield build.proving(on, setup.job, repairs, Address("tallies"), ROOM)
+    yield build.emulated(setup, setup.job, setup.candidates.budgets[-1], True, repairs, False, ROOM)
 
 
 def unusual(on):
     """One of every other sort of kernel."""
     real, both = (False, False), (True, True)
     large = first(problem(layout((16384, 16384)), layout((16384, 16384))), on).outcome
-    yield build.emulated(large, large.job, large.candidates.budgets[-1], False, None, ROOM)
+    yield build.emulated(large, large.job, large.candidates.budgets[-1], False, None, False, ROOM)
+    yield first(problem(layout((2000, 2000), complex), layout((2000, 2000), complex), method="auto"), on)
+    steps = emulation.Measuring(draft := Draft(on, ROOM), large.job, TABLES).unroll(large.candidates.ladder)
+    yield draft.program("verdict on prepared factors", None, lambda: steps)
     z = layout((40, 40), complex)
     yield first(problem(z, z, (2j, 3), c=z), on)
     single = first(problem(layout((9, 9), "F"), layout((9, 9), "F")), on).outcome
@@ -72,9 +77,9 @@ def unusual(on):
             on, single.job._replace(left=next(shifted), right=next(shifted)), "t", ROOM
         )
     )
-    yield build.emulated(single, balanced.outcome, ozaki1.triangle(4, both), True, None, ROOM)
+    yield build.emulated(single, balanced.outcome, ozaki1.triangle(4, both), True, None, False, ROOM)
     exact = first(
         problem(layout((9, 9)), layout((9, 9)), (2, 1), c=layout((9, 9)), accuracy="exact"), on
     ).outcome
     bands = ozaki2.holding(*[Scaling(2.0**150, True)] * 2, 2.0**300, 9, real)
-    yield build.emulated(exact, exact.job, bands, False, None, ROOM)
+    yield build.emulated(exact, exact.job, bands, False, None, False, ROOM)

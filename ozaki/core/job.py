@@ -76,13 +76,25 @@ class Levels(NamedTuple):
     window: Window
 
 
-class Trial(NamedTuple):
-    """What the prove stage needs to find those levels."""
+class Gate(NamedTuple):
+    """A step behind a gate does nothing unless the verdict is this level."""
 
-    left: Address  # a planning.proof.TERMS for each row
-    right: Address
-    factors: tuple[tuple[float, float], ...]  # for each level and side
-    magnitudes: bool  # whether the floor uses the product of magnitudes too
+    verdict: Address | None = None  # the gate is always open without one
+    level: int = 0
+
+
+OPEN = Gate()
+
+
+class Trial(NamedTuple):
+    """What the prove stage needs to find those levels. planning/proof.py makes it."""
+
+    ladder: tuple[tuple[float, ...], ...]  # for each level, both factors and both rooms
+    by_norm: bool  # as under Ozaki-II
+    least_weight: float
+    unit: float  # from a sum of magnitudes to a floor: times this, less `excess`
+    excess: float
+    magnitudes: Gate | None  # if the floor uses their product too, the gate behind which that is made
 
 
 class Repairs(NamedTuple):

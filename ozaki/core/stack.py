@@ -70,9 +70,9 @@ class Block(NamedTuple):
         return self.out.columns.start - self.out.rows.start
 
 
-def matrix_axes(batch: Sizes, out_batch: Sizes, step: int = 1) -> Axes:
-    """From the number of a matrix of the result to `step` times that of a factor's."""
-    strides = [step * math.prod(batch[axis + 1 :]) * (size > 1) for axis, size in enumerate(batch)]
+def matrix_axes(batch: Sizes, out_batch: Sizes) -> Axes:
+    """From the number of a matrix of the result to that of a factor's."""
+    strides = [math.prod(batch[axis + 1 :]) * (size > 1) for axis, size in enumerate(batch)]
     return merged(zip(out_batch, strides, strict=True))
 
 
@@ -137,15 +137,6 @@ class Stack(NamedTuple):
         """One of another shape, whose strides are yet to be set."""
         batch_axes = tuple((size, 0) for size in batch)
         return self._replace(batch_axes=batch_axes, row_axes=((rows, 0),), column_axes=((columns, 0),))
-
-    def sampled(self, rows: int) -> "Stack":
-        """At least about so many rows, evenly spaced."""
-        axes, excess = [], self.rows // rows
-        for size, stride in self.row_axes:
-            step = max(min(size, excess), 1)
-            axes.append((-(-size // step), stride * step))
-            excess //= step
-        return self._replace(row_axes=tuple(axes))
 
     def part(self, window: Window) -> "Stack":
         """A window as a stack of its own. The rows must merge into one axis, and so must the columns."""

@@ -3,19 +3,22 @@
 import struct
 from typing import NamedTuple, TypeAlias
 
-from ozaki.core.job import Epilogue, Levels, Planes, Trial
+from ozaki.core.job import OPEN, Epilogue, Gate, Levels, Planes, Trial
 from ozaki.core.stack import Address, Block, Stack, Triangle, View
 from ozaki.schemes.scheme import Budget, Scheme
 
-# What Judge leaves for the host: the level or −1, the share of the tolerance used, and both summaries.
-VERDICT = struct.Struct("qd11d11d")
+VERDICT = struct.Struct("qd22dd2dq")  # what Judge leaves for the host: planning/verdict.py's Verdict
+UNSETTLED, HOPELESS = -1, -2  # verdicts that are no level
 
 
 class Table(NamedTuple):
-    """A record for each row of a window. `pitch` counts the records from one matrix to the next."""
+    """A record for each row of a window, and an occupancy for each slab: see planning/rows.py."""
 
     first: Address
-    pitch: int
+    slabs: Address
+    pitch: int  # the rows of a whole matrix
+    first_row: int
+    shift: int
 
 
 class Panel(NamedTuple):
@@ -24,16 +27,6 @@ class Panel(NamedTuple):
     view: View
     rows: Table
     shifts: Address | None
-
-
-class Gate(NamedTuple):
-    """A step behind a gate does nothing unless the verdict is this level."""
-
-    verdict: Address | None = None  # the gate is always open without one
-    level: int = 0
-
-
-OPEN = Gate()
 
 
 class Result(NamedTuple):
@@ -51,17 +44,38 @@ class Result(NamedTuple):
     level: int = 0  # entries above it are repaired
 
 
-class Measured(NamedTuple):
-    panel: Panel
-    chunks: Address  # scratch
-    summary: Address
-    first: bool  # whether the summary starts afresh
+class Reach(NamedTuple):
+    """The most that an entry may need, by each way of proving it, for emulation to win."""
+
+    moments: float
+    magnitudes: float
+    spans: float
 
 
-class Measure(NamedTuple):
-    """Fill in the records of one or two panels, and raise their summaries to the rows' maxima."""
+class Sampling(NamedTuple):
+    """From planning/screening.py."""
 
-    sides: tuple[Measured, ...]
+    blocks: int
+    chunk_step: int
+    most_dear: int
+    graded_from: float
+    reaches: tuple[Reach, ...]
+
+
+class Screen(NamedTuple):
+    """Vote on whether a sample of entries could be emulated in time."""
+
+    left: View
+    right: View
+    block: Block
+    sampling: Sampling
+    votes: Address
+
+
+class Votes(NamedTuple):
+    words: Address | None = None
+    entries: int = 0
+    most_dear: int = 0
 
 
 class Rung(NamedTuple):
@@ -78,13 +92,37 @@ class Ladder(NamedTuple):
     rungs: tuple[Rung, ...]
 
 
-class Judge(NamedTuple):
-    """Reduce two summaries to the first level that they prove. It goes to `verdict`, and to the host."""
+class Judged(NamedTuple):
+    summary: Address
+    rows: Table
+    matrices: int
 
-    left: Address
-    right: Address
-    ladder: Ladder
+
+class Judge(NamedTuple):
+    """Reduce two summaries to the first level that they prove. It goes to `verdict`, and if `awaited`
+    to the host."""
+
+    sides: tuple[Judged, ...]
+    votes: Votes
     verdict: Address
+    awaited: bool
+    occupancy_bits: int
+    ladder: Ladder
+
+
+class Measured(NamedTuple):
+    panel: Panel
+    chunks: Address  # scratch
+    summary: Address
+    first: bool  # whether the summary starts afresh
+
+
+class Measure(NamedTuple):
+    """Unless the votes find it hopeless, fill in one or two panels' tables and raise their summaries."""
+
+    sides: tuple[Measured, ...]
+    votes: Votes = Votes()
+    judge: Judge | None = None  # which follows in the same launch
 
 
 class Prove(NamedTuple):
@@ -101,8 +139,11 @@ class Prove(NamedTuple):
 
 
 class Encode(NamedTuple):
+    """Unless the planes must be `complete`, blocks of zeros may be left out, as Multiply skips them."""
+
     sides: tuple[tuple[Panel, Planes], ...]
     gate: Gate = OPEN
+    complete: bool = False
 
 
 class Multiply(NamedTuple):
@@ -114,6 +155,7 @@ class Multiply(NamedTuple):
     block: Block
     triangle: Triangle | None
     sums: Address
+    tables: tuple[Table, Table]
     gate: Gate = OPEN
 
 
@@ -176,5 +218,5 @@ class Release(NamedTuple):
     slot: Address
 
 
-Stage: TypeAlias = Measure | Judge | Prove | Encode | Multiply | Decode | Repair
+Stage: TypeAlias = Screen | Measure | Judge | Prove | Encode | Multiply | Decode | Repair
 Step: TypeAlias = Stage | Blas | Finish | Copy | Send | Fetch | Release

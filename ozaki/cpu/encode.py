@@ -10,6 +10,7 @@ from ozaki.core.job import Planes
 from ozaki.core.site import Frame
 from ozaki.core.steps import Encode
 from ozaki.cpu import panels
+from ozaki.planning.proof import LEAST, TOP
 from ozaki.planning.rows import scale_exponents
 from ozaki.schemes.scheme import Encoding
 
@@ -17,8 +18,10 @@ Floats: TypeAlias = NDArray[np.float64]
 LIMB_BITS = 32
 
 
-def stored(planes: Planes, frame: Frame) -> NDArray[np.int8]:
-    """plane × matrix × row × column"""
+def stored(planes: Planes, frame: Frame) -> NDArray[Any]:
+    """plane × matrix × row × column. Magnitudes are the upper halves of floats."""
+    if not planes.encoding.family:
+        return frame.records(planes.at, np.uint16, (1, *planes.window.shape))
     return frame.records(planes.at, np.int8, (planes.encoding.planes, *planes.window.shape))
 
 
@@ -35,8 +38,9 @@ def encode(step: Encode, frame: Frame) -> None:
                 for plane, residues in enumerate(_residues(parts, exponents, planes.encoding, bits)):
                     out[plane, matrices, some_rows] = residues
             else:
-                sixteenths = panels.magnitudes(parts, 4 - rows["unit"][..., None] + shifts)
-                out[0, matrices, some_rows] = np.minimum(sixteenths >> 4, 127)
+                x = np.ldexp(parts, TOP - rows["top"][..., None] + shifts).astype(np.float32)
+                moduli = abs(x[0]) if len(x) == 1 else np.sqrt(x[0] * x[0] + x[1] * x[1])
+                out[0, matrices, some_rows] = np.maximum(moduli, LEAST).view("u4") * parts.any(axis=0) >> 16
 
 
 def _residues(parts: Floats, exponents: NDArray[np.int32], encoding: Encoding, bits: int) -> Iterator[Floats]:

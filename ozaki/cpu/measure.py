@@ -1,4 +1,4 @@
-"""Measure and judge: each row's statistics, their maxima, and the verdict. Kernels: measure.cu, judge.cu.
+"""Measure: each row's statistics, their maxima, and where the zeros are. Kernel: measure.cu.
 
 Magnitudes are quantised against the largest entry of their own chunk and summed as integers, so the
 result does not depend on layout or on the order of the sums.
@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core.site import Frame
-from ozaki.core.steps import Judge, Measure
-from ozaki.cpu import panels
-from ozaki.planning.rows import FIGURES, ROW, Summary, spans
-from ozaki.planning.verdict import verdict
+from ozaki.core.steps import Measure
+from ozaki.cpu import judge, panels, screen
+from ozaki.planning.rows import FIGURES, ROW, SLAB, spans
 from ozaki.schemes.scheme import CHUNK
 
 NO_TOP, NO_LOWEST = -(2**20), 2**20
@@ -24,22 +23,26 @@ MARGIN = 2.0**-10  # covers every floating-point rounding of the proof
 
 
 def measure(step: Measure, frame: Frame) -> None:
-    for panel, _, at, first in step.sides:
-        rows = panels.records(panel.rows, panel.view.window, frame)
-        for strip, place in panels.strips(panel.view.window):
-            rows[place] = _rows(panels.parts(panel, strip, frame), panels.shifts(panel, frame))
+    for panel, _, at, first in () if screen.tally(step.votes, frame)[0] else step.sides:
+        table, window = panel.rows, panel.view.window
+        rows, slabs = panels.records(table, window, frame), panels.occupancies(table, window.shape[0], frame)
+        slabs[:, -(-table.first_row // SLAB) :] = 0
+        starts = np.arange(0, len(window.columns), CHUNK << table.shift)
+        for strip, place in panels.strips(window):
+            rows[place] = _rows(parts := panels.parts(panel, strip, frame), panels.shifts(panel, frame))
+            occupied = np.logical_or.reduceat(parts.any(axis=0), starts, axis=-1)
+            numbers = (table.first_row + np.arange(len(window.rows))[place[1]]) // SLAB
+            np.bitwise_or.at(
+                slabs[place[0]].T, numbers, (occupied @ (1 << np.arange(len(starts), dtype="u8"))).T
+            )
         summary = frame.records(at, float, (FIGURES,))
         np.maximum(0 if first else summary, _summary(rows), out=summary)
-
-
-def judge(step: Judge, frame: Frame) -> None:
-    left, right = (Summary._make(frame.records(at, float, (FIGURES,)).tolist()) for at in step[:2])
-    level, used = verdict(step.ladder, left, right)
-    frame.records(step.verdict, np.int64, ())[...] = level
-    frame.verdict = lambda: (level, used, *left, *right)
+    if step.judge:
+        judge.judge(step.judge, frame)
 
 
 def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArray[Any]:
+    """It clears the parts of rows that are not finite."""
     columns, shortfall = parts.shape[-1], 1 if len(parts) == 1 else 3
     nonfinite = ~np.isfinite(parts).all(axis=(0, -1))
     parts[:, nonfinite] = 0
@@ -55,7 +58,7 @@ def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArra
     lowest = np.where(nonzero, exponents + shifts - 54 + np.frexp(mantissas & -mantissas)[1], NO_LOWEST)
     tops = np.maximum.reduceat(np.where(nonzero, exponents + shifts - 1, NO_TOP).max(axis=0), starts, axis=-1)
 
-    magnitudes = panels.magnitudes(parts, MAGNITUDE_BITS - tops[..., chunk_of] + shifts)
+    magnitudes = _magnitudes(parts, MAGNITUDE_BITS - tops[..., chunk_of] + shifts)
     nonzeros, sums = by_chunk(nonzero.any(axis=0)), by_chunk(magnitudes)
     squares = by_chunk(magnitudes**2) + shortfall * (2 * sums + shortfall * nonzeros)
     clipped = np.minimum(magnitudes, (CLIP_EIGHTHS * sums // np.maximum(8 * nonzeros, 1))[..., chunk_of])
@@ -76,10 +79,15 @@ def _rows(parts: NDArray[np.float64], shifts: NDArray[np.int32] | int) -> NDArra
     rows["norm"] = np.sqrt(merged(squares, 2, True)) * (1 + MARGIN)
     rows["total"], rows["mean"] = total * (1 + MARGIN), mean * (1 - MARGIN)
     rows["deviation"] = np.sqrt(merged(by_chunk(clipped**2), 2, True) * (1 + MARGIN) - mean * mean)
-    rows["unit"] = top + np.frexp(total / np.maximum(nonzeros.sum(axis=-1), 1))[1] - 3
     rows[top == NO_TOP] = 0
     rows["nonfinite"] = nonfinite
     return rows
+
+
+def _magnitudes(parts: NDArray[np.float64], exponent: NDArray[Any]) -> NDArray[np.int64]:
+    """Each modulus times 2^exponent, short by less than 1 (real) or 3 (complex) while below 2048."""
+    floors = np.minimum(np.ldexp(np.abs(parts), exponent), 2047).astype(np.int64)
+    return floors[0] if len(floors) == 1 else np.sqrt(floors[0] ** 2 + floors[1] ** 2).astype(np.int64)
 
 
 def _summary(rows: NDArray[Any]) -> list[float]:

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core import windows
-from ozaki.core.job import Levels
+from ozaki.core.job import Gate, Levels
 from ozaki.core.layout import Layout
 from ozaki.core.site import HOST, Frame
 from ozaki.core.stack import View, Window
 from ozaki.core.steps import Panel, Table
-from ozaki.planning.rows import ROW
+from ozaki.planning.rows import ROW, SLAB
 from ozaki.planning.tiling import row_windows
 
 STRIP_ENTRIES = 2**14  # worked on at once, so that NumPy's temporaries stay small and in cache
@@ -43,9 +43,17 @@ def shifts(panel: Panel, frame: Frame) -> NDArray[np.int32] | int:
     return frame.records(panel.shifts, np.int32, (columns.stop,))[columns.start :] if panel.shifts else 0
 
 
-def records(table: Table, window: Window, frame: Frame, dtype: np.dtype[Any] = ROW) -> NDArray[Any]:
-    strides = table.pitch * dtype.itemsize, dtype.itemsize
-    return HOST.array(Layout(window.shape[:2], strides, dtype, None), frame[table.first])
+def records(table: Table, window: Window, frame: Frame) -> NDArray[Any]:
+    strides = table.pitch * ROW.itemsize, ROW.itemsize
+    return HOST.array(Layout(window.shape[:2], strides, ROW, None), frame[table.first])
+
+
+def occupancies(table: Table, matrices: int, frame: Frame) -> NDArray[np.uint64]:
+    return frame.records(table.slabs, np.uint64, (matrices, -(-table.pitch // SLAB)))
+
+
+def opens(gate: Gate | None, frame: Frame) -> bool:
+    return not (gate and gate.verdict) or frame.records(gate.verdict, np.int64, ()) == gate.level
 
 
 def levels(stored: Levels, out: Window, frame: Frame) -> NDArray[np.uint8]:
@@ -61,9 +69,3 @@ def spread(array: NDArray[Any], window: Window, out: Window) -> NDArray[Any]:
 def within(window: Window, outer: Window) -> tuple[slice, ...]:
     pairs = zip(window.slices, outer.slices, strict=True)
     return tuple(slice(inner.start - around.start, inner.stop - around.start) for inner, around in pairs)
-
-
-def magnitudes(parts: NDArray[np.float64], exponent: NDArray[Any]) -> NDArray[np.int64]:
-    """Each modulus times 2^exponent, short by less than 1 (real) or 3 (complex) while below 2048."""
-    floors = np.minimum(np.ldexp(np.abs(parts), exponent), 2047).astype(np.int64)
-    return floors[0] if len(floors) == 1 else np.sqrt(floors[0] ** 2 + floors[1] ** 2).astype(np.int64)

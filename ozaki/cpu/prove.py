@@ -1,45 +1,78 @@
 """Prove: each entry's first sufficient level, and what each level would leave. Kernel: prove.cu."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ozaki.core import windows
+from ozaki.core.job import Trial
 from ozaki.core.site import Frame
 from ozaki.core.steps import Prove
 from ozaki.cpu import panels
 from ozaki.cpu.multiply import stored_sums
-from ozaki.planning.proof import FEW_REPAIRS, LEVELS, REPAIR_TILE, TERMS
+from ozaki.planning.proof import FEW_REPAIRS, LEVELS, REPAIR_TILE
+from ozaki.planning.rows import SLAB
 from ozaki.schemes.scheme import MAGNITUDES
 
 
 def prove(step: Prove, frame: Frame) -> None:
-    block, magnitudes, factors = step.block, step.magnitudes, np.array(step.trial.factors, np.float32)
-    left = panels.spread(panels.records(step.left, block.left, frame, TERMS), block.left, block.out)
-    right = panels.spread(panels.records(step.right, block.right, frame, TERMS), block.right, block.out)
-    found = np.empty(block.out.shape, np.uint8)
+    block, trial, sides = (
+        step.block,
+        step.trial,
+        ((step.left, step.block.left), (step.right, step.block.right)),
+    )
+    left, right = (panels.spread(panels.records(*side, frame), side[1], block.out) for side in sides)
+    found = np.zeros(block.out.shape, np.uint8)
     for _, place in panels.strips(block.out):
         a, b = left[place][:, :, None], right[place[0], None, :]
         floor = np.maximum(a["mean"] * b["mean"] - a["deviation"] * b["deviation"], 0)
-        if magnitudes is not None:
-            products = stored_sums(MAGNITUDES.scheme, block.out, magnitudes, frame)[0][place]
-            floor = np.maximum(floor, products.astype(np.float32) * (a["unit"] * b["unit"]))
-        errors = a["size"] * b["weight"], b["size"] * a["weight"]
-        level = np.zeros(floor.shape, np.intp)
-        for jump in 16, 8, 4, 2, 1:  # a higher level proves all that a lower one does
-            tried = np.minimum(level + jump, len(factors)) - 1
-            error_a = np.where(tried < a["exact_from"], errors[0] * factors[tried, 0], 0)
-            error_b = np.where(tried < b["exact_from"], errors[1] * factors[tried, 1], 0)
-            level += jump * ~(error_a + error_b <= floor)
-        found[place] = level
+        if step.magnitudes and panels.opens(trial.magnitudes, frame):
+            sums = stored_sums(MAGNITUDES.scheme, block.out, step.magnitudes, frame)[0][place]
+            floor = np.fmax(floor, np.where(sums, sums * trial.unit - trial.excess, np.inf))
+        floor[(a["nonfinite"] | b["nonfinite"]) != 0] = -1
+        weight_a, weight_b = _weights(trial, a), _weights(trial, b)
+        for step_a, step_b in zip(_steps(trial, a, 0), _steps(trial, b, 1), strict=True):
+            found[place] += (fails := step_a * weight_b + step_b * weight_a > floor)
+            if not fails.any():
+                break
     found *= windows.in_triangle(block.out, step.triangle)
 
     if step.levels:
         panels.levels(step.levels, block.out, frame)[...] = found
     if step.tallies:
-        count, rows, columns = found.shape
-        down, across = -(-rows // REPAIR_TILE), -(-columns // REPAIR_TILE)
-        matrix, row, column = np.ogrid[:count, :rows, :columns]
-        tile = (matrix * down + row // REPAIR_TILE) * across + column // REPAIR_TILE
-        at = np.bincount((tile * LEVELS + found).ravel(), minlength=count * down * across * LEVELS)
-        proved = at.reshape(-1, LEVELS).cumsum(axis=1)
-        above, tallies = proved[:, -1:] - proved, frame.records(step.tallies, np.int64, (2, LEVELS))
-        tallies += above.sum(axis=0), np.minimum(above, FEW_REPAIRS).sum(axis=0)
+        slabs = []
+        for table, window in sides:
+            own = panels.occupancies(table, window.shape[0], frame)[
+                :, np.array(window.rows[::REPAIR_TILE]) // SLAB
+            ]
+            slabs.append(panels.spread(own, window, block.out))
+        occupied = np.bitwise_count(slabs[0][:, :, None] & slabs[1][:, None, :])
+        frame.records(step.tallies, np.int64, (2, LEVELS))[...] += _tallies(found, occupied)
+
+
+def _weights(trial: Trial, rows: NDArray[Any]) -> NDArray[np.float32]:
+    if trial.by_norm:
+        return np.maximum(rows["total"], rows["norm"] * trial.least_weight)
+    return np.sign(rows["norm"]) * trial.least_weight
+
+
+def _steps(trial: Trial, rows: NDArray[Any], side: int) -> Iterator[NDArray[np.float32]]:
+    """At each level, the rows' rounding errors over the tolerance."""
+    spans = np.ldexp(rows["norm"], np.minimum(rows["top"] - rows["lowest"], 128))
+    steps = np.full_like(spans, np.inf)
+    for factor, room in (level[side::2] for level in np.array(trial.ladder, np.float32)):
+        # The room over twice the row's scale.
+        sizes = np.ldexp(room, -1 - (room.view("i4") - rows["norm"].view("i4") >> 23)) if room else 1
+        yield (steps := np.where(spans > room, np.fmin(steps, sizes * factor), 0))
+
+
+def _tallies(levels: NDArray[np.uint8], occupied: NDArray[Any]) -> NDArray[np.int64]:
+    (count, rows, columns), (_, down, across) = levels.shape, occupied.shape
+    matrix, row, column = np.ogrid[:count, :rows, :columns]
+    tile = (matrix * down + row // REPAIR_TILE) * across + column // REPAIR_TILE
+    at = np.bincount((tile * LEVELS + levels).ravel(), minlength=occupied.size * LEVELS)
+    proved = at.reshape(-1, LEVELS).cumsum(axis=1)
+    above = proved[:, -1:] - proved
+    return np.array([above.sum(axis=0), occupied.ravel() @ np.minimum(above, FEW_REPAIRS)])

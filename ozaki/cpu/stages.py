@@ -8,11 +8,12 @@ import numpy as np
 
 from ozaki.core import epilogue, steps
 from ozaki.core.site import Action
-from ozaki.cpu import blas, decode, encode, measure, multiply, prove, repair
+from ozaki.cpu import blas, decode, encode, judge, measure, multiply, panels, prove, repair, screen
 
 _STAGES: dict[type, Callable[..., Any]] = {
+    steps.Screen: screen.screen,
     steps.Measure: measure.measure,
-    steps.Judge: measure.judge,
+    steps.Judge: judge.judge,
     steps.Prove: prove.prove,
     steps.Encode: encode.encode,
     steps.Multiply: multiply.multiply,
@@ -26,7 +27,5 @@ _STAGES: dict[type, Callable[..., Any]] = {
 def link(step: steps.Step) -> Action:
     action = blas.link(step) if isinstance(step, steps.Blas) else functools.partial(_STAGES[type(step)], step)
     action = np.errstate(all="ignore")(action)  # like the BLAS, we give Inf and NaN without a word
-    verdict, level = getattr(step, "gate", steps.OPEN)
-    if verdict is None:
-        return action
-    return lambda frame: frame.records(verdict, np.int64, ()) == level and action(frame)
+    gate = getattr(step, "gate", None)
+    return (lambda frame: panels.opens(gate, frame) and action(frame)) if gate else action

@@ -14,7 +14,7 @@ from ozaki.core.site import Frame, KernelError
 from ozaki.core.stack import Address
 from ozaki.core.steps import VERDICT
 from ozaki.cuda import compiler, structs
-from ozaki.cuda.launches import MAILBOX, SHARED_BYTES, Launch
+from ozaki.cuda.launches import SHARED_BYTES, Launch
 from ozaki.cuda.site import out_of_memory_as_such
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
@@ -56,9 +56,10 @@ class Launches:
             if shared := SHARED_BYTES.get(variant.source, 0):
                 driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE, shared)
             kernel_names[function.ptr], start = name, 8 * len(self.words)
-            self.kernels.append((function.ptr, blocks, threads, shared, start, name == "judge"))
-            self.judges |= name == "judge"
             self._pack([Address("arguments", start + 8), argument])  # the driver takes a list of pointers
+            judges = not self.judges and any(x[1] == structs.MAILBOX.name for x in self.pointers)
+            self.kernels.append((function.ptr, blocks, threads, shared, start, judges))
+            self.judges |= judges
 
     def _pack(self, field: Any) -> None:
         if isinstance(field, int):
@@ -79,7 +80,7 @@ class Launches:
         stream = frame.site.uncaptured_stream() if self.judges else frame.site.stream()
         if self.judges:
             mailbox = vars(_mailboxes).get(self.device) or self._mailbox()
-            addresses[MAILBOX.name], posted, frame.verdict = mailbox
+            addresses[structs.MAILBOX.name], posted, frame.verdict = mailbox
         for index, name, offset in self.pointers:
             words[index] = addresses[name] + offset
         for start in self.scalars:

@@ -5,23 +5,26 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ozaki.core.stack import Address, Triangle, Window
-from ozaki.core.steps import Decode, Encode, Judge, Measure, Multiply, Prove, Repair, Rung
+from ozaki.core.job import OPEN
+from ozaki.core.stack import Triangle, Window
+from ozaki.core.steps import Decode, Encode, Judge, Measure, Multiply, Prove, Repair, Screen
 from ozaki.cuda import structs, variants
 from ozaki.cuda.structs import Struct
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 from ozaki.planning.proof import LEVELS, REPAIR_TILE
 from ozaki.planning.tiling import GRANULE, STRIP, TILE, stored_shape
-from ozaki.planning.verdict import MOST_RUNGS
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK
 
-MAILBOX = Address("mailbox")  # pinned host memory
 MERGED_ROWS = 16  # by a block of measure_rows
-WARPS = 8  # in a block of prove or repair, each with a tile
+WARPS = 8  # in a block of prove, each with a tile
 # Dynamic shared memory: the stages, and for Hopper the barriers and room to align.
-SHARED_BYTES = {"multiply_hopper": 4 * 48 * 1024 + 64 + 1024, "multiply_ampere": 3 * 32 * 1024}
+SHARED_BYTES = {
+    "multiply_hopper": 4 * 48 * 1024 + 64 + 1024,
+    "multiply_ampere": 96 * 1024,
+    "repair": 96 * 1024,
+}
 
 
 class Launch(NamedTuple):
@@ -51,38 +54,50 @@ def _shared(sides: list[tuple[Variant, int, Any]]) -> Iterator[tuple[Variant, in
 
 
 @launches.register
+def _screen(step: Screen, card: Card) -> Iterator[Launch]:
+    blocks, chunk_step, _, graded_from, reaches = step.sampling
+    argument = {
+        "left": step.left,
+        "right": step.right,
+        **structs.factor_matrices(step.block),
+        "votes": step.votes,
+        "matrices": step.block.out.shape[0],
+        "chunk_step": chunk_step,
+        "graded_from": graded_from,
+        "reaches": list(reaches),
+    }
+    yield Launch(
+        variants.screen(step.left.stack.dtype, step.right.stack.dtype), "screen", blocks, 512, argument
+    )
+
+
+@launches.register
 def _measure(step: Measure, card: Card) -> Iterator[Launch]:
-    chunks, rows = [], []
-    for side in step.sides:
-        stack, window = side.panel.view
-        variant = variants.measure(stack.dtype, side.panel.shifts is not None)
+    own = [variants.measure(x.panel.view.stack.dtype, x.panel.shifts is not None) for x in step.sides]
+    chunks, rows, finished = [], [], step.judge and step.judge.verdict.plus(8)
+    for variant, side in zip(own, step.sides, strict=True):
+        window = side.panel.view.window
         chunks.append((variant, _tiles(window, STRIP, CHUNK), side))
-        rows.append((variant, -(-window.shape[0] * len(window.rows) // MERGED_ROWS), side))
-    for kernel, threads, sides in ("measure_chunks", 256, chunks), ("measure_rows", 32 * MERGED_ROWS, rows):
-        for variant, blocks, argument in _shared(sides):
-            yield Launch(variant, kernel, blocks, threads, argument)
+        rows.append((own[0], -(-window.shape[0] * len(window.rows) // MERGED_ROWS), side))
+    for variant, blocks, factors in _shared(chunks):
+        argument = {"votes": step.votes, "factors": factors, "finished": finished}
+        yield Launch(variant, "measure_chunks", blocks, 256, argument)
+    ((variant, blocks, factors),) = _shared(rows)
+    judge = structs.judge(step.judge) if step.judge else structs.NO_JUDGE
+    both = {"measure": argument | {"factors": factors}, "judge": judge}
+    yield Launch(variant, "measure_rows", blocks, 32 * MERGED_ROWS, both)
 
 
 @launches.register
 def _judge(step: Judge, card: Card) -> Iterator[Launch]:
-    accuracy, margins, rungs = step.ladder
-    argument = {
-        "left": step.left,
-        "right": step.right,
-        "verdict": step.verdict,
-        "mailbox": MAILBOX,
-        "accuracy": ("entrywise", "normwise", "bits").index(accuracy),
-        "count": len(rungs),
-        "margins": list(margins),
-        "rungs": [*rungs, *[Rung(0.0, 0.0, 0.0)] * (MOST_RUNGS - len(rungs))],
-    }
-    yield Launch(variants.JUDGE, "judge", 1, 32, argument)
+    yield Launch(variants.JUDGE, "judge", 1, 32 * MERGED_ROWS, structs.judge(step))
 
 
 @launches.register
 def _prove(step: Prove, card: Card) -> Iterator[Launch]:
-    out, factors = step.block.out, step.trial.factors
+    out, trial = step.block.out, step.trial
     argument = {
+        "gate": trial.magnitudes or OPEN,
         "left": step.left,
         "right": step.right,
         **structs.factor_matrices(step.block),
@@ -92,8 +107,12 @@ def _prove(step: Prove, card: Card) -> Iterator[Launch]:
         **dict(zip(("matrices", "rows", "columns"), out.shape, strict=True)),
         "triangle": structs.triangle_sign(step.triangle),
         "lead": step.block.lead,
-        "level_count": len(factors),
-        "factors": b"".join(struct.pack("2f", *each) for each in factors).ljust(8 * LEVELS, b"\0"),
+        "by_norm": trial.by_norm,
+        "level_count": len(trial.ladder),
+        "least_weight": trial.least_weight,
+        "unit": trial.unit,
+        "excess": trial.excess,
+        "ladder": b"".join(struct.pack("4f", *each) for each in trial.ladder).ljust(16 * LEVELS, b"\0"),
     }
     blocks = min(-(-_tiles(out, REPAIR_TILE, REPAIR_TILE) // WARPS), 8 * card.profile.multiprocessors)
     yield Launch(variants.PROVE, "prove", blocks, 32 * WARPS, argument)
@@ -113,6 +132,7 @@ def _encode(step: Encode, card: Card) -> Iterator[Launch]:
             "digits": encoding.digits,
             "forms": encoding.forms,
             "stored_rows": rows,
+            "complete": step.complete,
             "planes": at,
         }
         sides.append((variant, window.shape[0] * (rows // STRIP) * (columns // CHUNK), side))
@@ -124,14 +144,15 @@ def _encode(step: Encode, card: Card) -> Iterator[Launch]:
 @launches.register
 def _multiply(step: Multiply, card: Card) -> Iterator[Launch]:
     scheme, (left, right, out), with_strassen = step.scheme, step.block, bool(step.left.links)
+    per_chunk = 1 + scheme.floating
     argument = {
         "gate": step.gate,
-        "left": structs.planes(step.left, left, out),
-        "right": structs.planes(step.right, right, out),
+        "left": structs.planes(step.left, left, out, step.tables[0]),
+        "right": structs.planes(step.right, right, out, step.tables[1]),
         "out": structs.sums(step.sums, scheme.planes, out),
         "matrices": out.shape[0],
-        "chunks": stored_shape(1, len(left.columns), with_strassen)[2] // CHUNK,
-        "accumulate": left.columns.start > 0,
+        "first_chunk": left.columns.start // CHUNK * per_chunk,
+        "chunks": stored_shape(1, len(left.columns), with_strassen)[2] // CHUNK * per_chunk,
         "triangle": structs.triangle_sign(step.triangle),
         "lowest_diagonal": scheme.lowest_diagonal,
         "sum_count": len(scheme.sums),
@@ -142,7 +163,7 @@ def _multiply(step: Multiply, card: Card) -> Iterator[Launch]:
         blocks, threads = 2 * min(tiles, card.profile.multiprocessors // 2), 384
     else:
         blocks, threads = scheme.planes * _square_tiles(out, 128, step.triangle), 128
-    variant = variants.multiply(card.gemm, scheme.wide, with_strassen)
+    variant = variants.multiply(card.gemm, scheme.sum_bytes, with_strassen)
     yield Launch(variant, "multiply", blocks, threads, argument)
 
 
@@ -171,7 +192,7 @@ def _decode(step: Decode, card: Card) -> Iterator[Launch]:
 @launches.register
 def _repair(step: Repair, card: Card) -> Iterator[Launch]:
     left, right, result = step
-    variant = variants.repair(result.out.stack.dtype, left.stack.dtype, right.stack.dtype)
+    variant = variants.repair(result.out.stack.dtype, left.stack, right.stack)
     argument = {"target": structs.target(result), "left": left, "right": right}
-    blocks = -(-_tiles(result.block.out, REPAIR_TILE, REPAIR_TILE) // WARPS)
-    yield Launch(variant, "repair", blocks, 32 * WARPS, argument)
+    width = 64 if result.out.stack.dtype.kind == "c" else 128
+    yield Launch(variant, "repair", _tiles(result.block.out, 128, width), 256, argument)

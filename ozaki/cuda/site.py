@@ -147,8 +147,9 @@ class GpuSite(Site):
         """For work that the host waits for, which a graph cannot hold."""
         if (stream := self.stream()) and runtime.streamIsCapturing(stream):
             raise RuntimeError(
-                'only a product of arrays on the GPU, with method="ozaki2", a number of bits as accuracy and '
-                "a device buffer as workspace, can be captured in a CUDA graph: any other waits for the GPU"
+                "this product waits for the GPU, so a CUDA graph cannot capture it. That takes arrays on the "
+                'GPU, a device buffer as workspace, and either accuracy "entrywise" or "normwise" without '
+                'max_bits, or a number of bits with method="ozaki2"'
             )
         return stream
 

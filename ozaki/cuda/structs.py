@@ -12,13 +12,15 @@ from typing import Any, TypeAlias
 from ozaki.core.job import Levels, Planes
 from ozaki.core.layout import Axes
 from ozaki.core.stack import MOST_AXES, Address, Block, Triangle, View, Window, matrix_axes
-from ozaki.core.steps import Result
+from ozaki.core.steps import Judge, Result, Rung, Table
 from ozaki.cuda import variants
 from ozaki.planning.tiling import GRANULE, stored_shape
+from ozaki.planning.verdict import MOST_RUNGS
 from ozaki.schemes.scheme import CHUNK, Scheme
 
 Struct: TypeAlias = dict[str, Any]
 
+MAILBOX = Address("mailbox")  # pinned host memory
 ALPHA = bytes(16)  # stands where each run writes alpha, and then beta
 MOST_SUMS = 96
 SUM = struct.Struct("2f2I5B3x")
@@ -32,6 +34,7 @@ def axes(merged: Axes) -> bytes:
 
 
 NO_VIEW = bytes(8 * 9) + 3 * axes(((1, 0),))
+NO_JUDGE = bytes(8 * (24 + 3 * MOST_RUNGS))
 
 
 def fields(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -55,6 +58,21 @@ def view(source: View) -> Struct:
         "rows": rows,
         "columns": columns,
     } | dict(zip(("matrix_axes", "row_axes", "column_axes"), map(axes, stack.groups), strict=True))
+
+
+def judge(step: Judge) -> Struct:
+    accuracy, margins, rungs = step.ladder
+    return {
+        "sides": list(step.sides),
+        "votes": step.votes,
+        "verdict": step.verdict,
+        "mailbox": MAILBOX if step.awaited else None,
+        "occupancy_bits": step.occupancy_bits,
+        "accuracy": ("entrywise", "normwise", "bits").index(accuracy),
+        "count": len(rungs),
+        "margins": list(margins),
+        "rungs": [*rungs, *[Rung(0.0, 0.0, 0.0)] * (MOST_RUNGS - len(rungs))],
+    }
 
 
 def sums(at: Address | None, planes: int, out: Window) -> Struct:
@@ -99,7 +117,7 @@ def target(result: Result) -> Struct:
     }
 
 
-def planes(source: Planes, window: Window, out: Window) -> Struct:
+def planes(source: Planes, window: Window, out: Window, table: Table) -> Struct:
     stored, encoding = source.window, source.encoding
     operands, rows, columns = stored_shape(len(stored.rows), len(stored.columns), bool(source.links))
     matrix_stride = rows * columns * operands * encoding.planes
@@ -112,9 +130,11 @@ def planes(source: Planes, window: Window, out: Window) -> Struct:
         "data": source.at.plus(start),
         "chunk_stride": rows * CHUNK,
         "plane_stride": rows * columns,
+        "matrix_stride": matrix_stride,
         "forms": encoding.forms,
         "digits": operands * encoding.digits,
-        "matrix_axes": axes(matrix_axes(window.batch_shape, out.batch_shape, matrix_stride)),
+        "matrix_axes": axes(matrix_axes(window.batch_shape, out.batch_shape)),
+        "rows": table,
     }
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ozaki.core.layout import DType
+from ozaki.core.stack import Stack
 from ozaki.cuda.compiler import Macros
 from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE
 from ozaki.schemes import strassen
@@ -43,6 +44,11 @@ def byte_weights(modulus: int, multiplier: int = 1) -> int:
 
 
 @functools.cache
+def screen(left: DType, right: DType) -> Variant:
+    return _variant("screen", LEFT=left.name, RIGHT=right.name)
+
+
+@functools.cache
 def measure(element: DType, balanced: bool) -> Variant:
     return _variant("measure", ELEMENT=element.name, BALANCED=balanced)
 
@@ -68,8 +74,9 @@ def encode(
 
 
 @functools.cache
-def multiply(source: str, wide: bool, with_strassen: bool) -> Variant:
-    return _variant(source, WIDE=wide, STRASSEN=with_strassen, STRASSEN_STEPS=_table(strassen.STEPS))
+def multiply(source: str, sum_bytes: int, with_strassen: bool) -> Variant:
+    sums = {"WIDE": sum_bytes > 1, "MAGNITUDES": sum_bytes == 4}
+    return _variant(source, **sums, STRASSEN=with_strassen, STRASSEN_STEPS=_table(strassen.STEPS))
 
 
 class Term(NamedTuple):
@@ -129,11 +136,12 @@ def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
     return _variant("decode", RESULT=result.name, PLAIN=plain, FUSED=fused, WORDS=words, **tables)
 
 
-@functools.cache
-def repair(result: DType, left: DType, right: DType) -> Variant:
-    types = {"RESULT": result.name, "LEFT": left.name, "RIGHT": right.name}
-    return _variant("repair", **types, PLAIN=False, SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)
+def repair(result: DType, left: Stack, right: Stack) -> Variant:
+    types = {"RESULT": result.name, "LEFT": left.dtype.name, "RIGHT": right.dtype.name}
+    down = [abs(x.groups[1][-1][1]) < abs(x.groups[2][-1][1]) for x in (left, right)]
+    order = {"LEFT_DOWN": down[0], "RIGHT_DOWN": down[1], "FLAT": len(left.groups[2] + right.groups[2]) == 2}
+    return _variant("repair", **types, **order, PLAIN=False, SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)
 
 
-JUDGE = _variant("judge")
+JUDGE = measure(np.dtype(float), False)
 PROVE = _variant("prove", SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from ozaki.core.job import Factor, Job, Repairs, Target
+from ozaki.core.job import Factor, Gate, Job, Repairs, Target
 from ozaki.core.stack import Address, Shape, View
-from ozaki.core.steps import Encode, Gate, Judge, Panel, Step
+from ozaki.core.steps import UNSETTLED, Encode, Panel, Step
 from ozaki.engine import emulation
 from ozaki.engine.emulation import Emulation, Measuring
 from ozaki.engine.native import native_steps
@@ -15,17 +15,16 @@ from ozaki.engine.problem import Problem
 from ozaki.engine.program import SCRATCH, Draft, Program, Region
 from ozaki.engine.run import too_small
 from ozaki.engine.transit import TABLES, Arrival, Names, table
-from ozaki.planning import budgets, tiling, verdict
+from ozaki.planning import budgets, screening, tiling, verdict
 from ozaki.planning.dispatch import Card
 from ozaki.planning.proof import Promise
 from ozaki.planning.race import Race
-from ozaki.planning.search import Goal, Native
+from ozaki.planning.search import Goal, Native, Plan
 from ozaki.schemes.scheme import MAGNITUDES, Budget
 
 MOST_INDICES = 2**31 - 2**10  # the kernels index rows and columns, padding included, with 32 bits
 MOST_GATED_BYTES = 3 * 2**29  # a product that needs more is so long that it may as well wait for the verdict
 MOST_OVERSTEPPED = 2**20  # past a cap, by the tables that are needed to tell how much would do
-SCREENED_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +40,8 @@ class Setup:
     reason: str
     native: Native | None = None  # if no data is needed to choose native
     goal: Goal | None = None
+    plan: Plan | None = None  # if the host cannot wait to hear of the data
+    screened: bool = False
     candidates: verdict.Candidates | None = None  # if the program ends with a verdict
     gated: int = -1  # the level for which it then makes the product too
 
@@ -69,23 +70,28 @@ def first(
     promise = Promise(method, settings.accuracy, bits, job.kinds, job.shape.k, problem.least_k)
     race = Race(card.profile, problem.work) if card and may_lose else None
     goal = Goal(promise, settings.max_bits, settings.fallback != "native", race)
-    screens = goal.race and goal.race.is_worth_screening() and max(job.shape[:2]) >= 8 * SCREENED_ROWS
-    if screens and promise.accuracy == "entrywise" and not goal.avoid_repairs:  # a few rows are tried first
-        return draft.program("arrival", replace(setup, goal=goal), lambda: arrival.steps)
-
-    measuring, after = Measuring(draft, job, TABLES), list[Step]()
+    measuring = Measuring(draft, job, TABLES)
     job, setup = measuring.job, replace(setup, job=measuring.job, goal=goal)
     if settings.workspace is not None and draft.least > max(room, MOST_OVERSTEPPED):
         usual = emulation.footprint(job, MAGNITUDES._replace(scheme=budgets.ordinary(promise)), card)
         raise too_small(room, draft.sizes[TABLES] + sum(tiling.smallest(job.shape).buffers(usual)))
-    if waits and job.left.summary and job.right.summary:
-        candidates = verdict.candidates(goal, job)
-        gated = _gated(draft, job, target, candidates, measuring.verdict)
-        after = [Judge(job.left.summary, job.right.summary, candidates.ladder, measuring.verdict)]
-        after += [] if dry else gated
-        setup = replace(setup, candidates=candidates, gated=candidates.likeliest if gated else -1)
-    title = "emulated product" if setup.gated >= 0 else "measurement"
-    return draft.program(title, setup, lambda: chain(arrival.steps, measuring.unroll(), after))
+    if not waits:
+        plan = goal.blind_plan(job, Gate(measuring.verdict, UNSETTLED))
+        measure = partial(measuring.unroll, plan.repairs and verdict.only(promise, plan.budget), False)
+        return draft.program(
+            "measurement", replace(setup, plan=plan), lambda: chain(arrival.steps, measure())
+        )
+
+    # Host arrays take so long to arrive that a proof made in vain hardly counts.
+    sampling, candidates = (
+        None if problem.crosses and card else screening.sampling(goal),
+        verdict.candidates(goal, job),
+    )
+    gated = _gated(draft, job, target, candidates, measuring.verdict)
+    level, title = (candidates.likeliest, "emulated product") if gated else (-1, "measurement")
+    setup = replace(setup, screened=bool(sampling), candidates=candidates, gated=level)
+    measure = partial(measuring.unroll, candidates.ladder, True, sampling)
+    return draft.program(title, setup, lambda: chain(arrival.steps, measure(), [] if dry else gated))
 
 
 def _gated(draft: Draft, job: Job, target: Target, found: verdict.Candidates, at: Address) -> list[Step]:
@@ -112,13 +118,19 @@ def check_size(shape: Shape) -> None:
 
 
 def emulated(
-    setup: Setup, job: Job, budget: Budget, repair: bool, repairs: Repairs | None, room: int
+    setup: Setup, job: Job, budget: Budget, repair: bool, repairs: Repairs | None, sparse: bool, room: int
 ) -> Program[Native | None]:
     """The product under a plan; or native, with the reason as outcome, if that is faster in this room."""
     draft, race = Draft(setup.card, room), setup.goal and setup.goal.race
     product = Emulation(draft, job, setup.target, budget, repair, repairs)
-    chosen = emulation.cut(draft, job, list(product.uses.values()))
-    if race and room < setup.usual_room and race.is_lost(budget.scheme, 0, chosen.slowdown(product.cost)):
+    # Strassen's sums of quadrants would fill the blocks of zeros.
+    costs = [each._replace(may_strassen=False) if sparse else each for each in product.uses.values()]
+    chosen = emulation.cut(draft, job, costs)
+    if (
+        race
+        and room < setup.usual_room
+        and chosen.slowdown(product.cost) > max(race.speedup(budget.scheme), 1)
+    ):
         is_capped = setup.problem.settings.workspace is not None
         where = "this workspace" if is_capped else "the little memory that the GPU has free"
         return native(setup, Native(f"native should be faster than emulation in {where}"), room)
@@ -126,7 +138,9 @@ def emulated(
 
 
 def native(setup: Setup, outcome: Native | None, room: int) -> Program[Native | None]:
-    steps = partial(native_steps, draft := Draft(setup.card, room), setup.job, setup.target)
+    steps = partial(
+        native_steps, draft := Draft(setup.card, room), setup.job, setup.target, True, bool(setup.plan)
+    )
     return draft.program("native product", outcome, steps, final=True)
 
 
@@ -139,7 +153,7 @@ def measurement(card: Card | None, job: Job, name: str, room: int) -> Program[Jo
     return draft.program("measurement", measuring.job, measuring.unroll)
 
 
-def proof(card: Card | None, job: Job, repairs: Repairs, tallies: Address, room: int) -> Program[None]:
+def proving(card: Card | None, job: Job, repairs: Repairs, tallies: Address, room: int) -> Program[None]:
     steps = emulation.proving(draft := Draft(card, room), job, repairs.trial, repairs.levels, tallies)
     return draft.program("proof", None, steps)
 
@@ -147,5 +161,5 @@ def proof(card: Card | None, job: Job, repairs: Repairs, tallies: Address, room:
 def encoding(card: Card | None, factor: Factor, room: int) -> Program[None]:
     assert factor.planes
     panel = Panel(View(factor.stack, whole := factor.stack.whole), table(factor, whole), None)
-    step = Encode(((panel, factor.planes),))
+    step = Encode(((panel, factor.planes),), complete=True)
     return Draft(card, room).program("encoding", None, lambda: [step])

@@ -1,6 +1,6 @@
 """The steps of an emulated product, block by block. The same ones drive the twin and the GPU.
 
-measure → (judge, or prove) → encode → multiply → decode → repair
+screen → measure → (judge, or prove) → encode → multiply → decode → repair
 """
 
 import functools
@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from ozaki.core import steps
-from ozaki.core.job import Factor, Job, Levels, Planes, Repairs, Target, Trial
+from ozaki.core.job import OPEN, Factor, Gate, Job, Levels, Planes, Repairs, Target, Trial
 from ozaki.core.settings import ALIGNMENT
-from ozaki.core.stack import Address, Block
-from ozaki.core.steps import OPEN, VERDICT, Gate, Result, Step
+from ozaki.core.stack import Address, Block, View
+from ozaki.core.steps import VERDICT, Ladder, Result, Sampling, Step
 from ozaki.engine.program import SCRATCH, Draft, Region, Unroll
 from ozaki.engine.transit import Ferry, table
 from ozaki.planning import tiling
 from ozaki.planning.dispatch import Card
-from ozaki.planning.proof import TERMS
-from ozaki.planning.rows import CHUNK_RECORD, FIGURES, ROW
+from ozaki.planning.rows import CHUNK_RECORD, FIGURES, ROW, SLAB, occupancy_bits
+from ozaki.planning.screening import MOST_BLOCKS, PAIRS
 from ozaki.planning.tiling import Footprint, Tiling
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK, MAGNITUDES, Budget, Encoding, Scaling, Scheme
@@ -35,12 +35,13 @@ class Measuring:
 
     def __init__(self, draft: Draft, job: Job, region: Region) -> None:
         self.device, self.sides = draft.device, []
-        self.verdict = draft.take(region, "verdict and summaries", VERDICT.size)
+        self.verdict = draft.take(region, "verdict, summaries and votes", VERDICT.size + MOST_BLOCKS)
         factors = {"left": job.left, "right": job.right}
         fresh = [use for use, factor in factors.items() if not factor.rows][: 1 if job.triangle else 2]
         for use in fresh:
             stack, summary = factors[use].stack, self.verdict.plus(16 + 8 * FIGURES * (use == "right"))
-            rows = draft.take(region, f"rows of the {use}", stack.count * stack.rows * ROW.itemsize)
+            size = stack.count * (stack.rows * ROW.itemsize + -(-stack.rows // SLAB) * 8)
+            rows = draft.take(region, f"rows of the {use}", size)
             factors[use] = factors[use]._replace(rows=rows, summary=summary)
         if job.triangle:
             factors["right"] = factors["left"]._replace(stack=job.right.stack)
@@ -56,16 +57,34 @@ class Measuring:
             chunks = draft.take(SCRATCH, f"chunks of the {use}", rows_at_once * size)
             self.sides.append((factors[use], rows_at_once, chunks))
 
-    def unroll(self) -> Iterator[Step]:
-        ferry = Ferry(self.device)
+    def unroll(
+        self, ladder: Ladder | None = None, awaited: bool = True, sampling: Sampling | None = None
+    ) -> Iterator[Step]:
+        """With a `ladder`, it ends with a verdict."""
+        job, ferry, votes, judge = self.job, Ferry(self.device), steps.Votes(), None
+        if sampling:
+            at, (block,) = self.verdict.plus(VERDICT.size), tiling.uncut(job.shape).blocks()
+            yield steps.Screen(
+                View(job.left.stack, block.left), View(job.right.stack, block.right), block, sampling, at
+            )
+            votes = steps.Votes(at, PAIRS * sampling.blocks, sampling.most_dear)
+        if ladder:
+            both = (
+                steps.Judged(x.summary, table(x, x.stack.whole), x.stack.count) for x in job[:2] if x.summary
+            )
+            judge = steps.Judge(
+                tuple(both), votes, self.verdict, awaited, occupancy_bits(job.shape.k), ladder
+            )
+            yield from [judge] * (not self.sides)
         cuts = (tiling.row_windows(*factor.stack.whole.shape, rows) for factor, rows, _ in self.sides)
-        for number, windows in enumerate(itertools.zip_longest(*cuts)):
+        rounds = itertools.chain(itertools.zip_longest(*cuts), [()])
+        for number, (windows, following) in enumerate(itertools.pairwise(rounds)):
             sides = []
             for (factor, _, chunks), window in zip(self.sides, windows, strict=True):
                 if window and factor.summary:
                     panel = yield from ferry.panel(factor, window)
                     sides.append(steps.Measured(panel, chunks, factor.summary, number == 0))
-            yield steps.Measure(tuple(sides))
+            yield steps.Measure(tuple(sides), votes, None if following else judge)
 
 
 class Emulation:
@@ -90,7 +109,8 @@ class Emulation:
         job, (out, addend, bias, epilogue), ferry = self.job, self.target, Ferry(self.draft.device)
         buffers = {use: take_buffers(self.draft, chosen, use, each) for use, each in self.uses.items()}
         multiply = multiplier(ferry, job, self.budget, chosen, buffers["product"], gate)
-        magnitudes = multiplier(ferry, job, MAGNITUDES, chosen, proof := buffers.get("proof", ()))
+        proof, proof_gate = buffers.get("proof", ()), self.retrial and self.retrial.magnitudes
+        magnitudes = multiplier(ferry, job, MAGNITUDES, chosen, proof, proof_gate or OPEN)
         _, level, levels = self.repairs or (None, 0, None)
         for block in chosen.blocks(job.triangle):
             if self.retrial:
@@ -100,8 +120,7 @@ class Emulation:
             yield from multiply(block)
             added = addend and (yield from ferry.incoming(addend, block.out))
             biases = bias and (yield from ferry.incoming(bias, block.out))
-            rows = table(job.left, block.left), table(job.right, block.right)
-            view = ferry.outgoing(out, block.out)
+            view, rows = ferry.outgoing(out, block.out), _tables(job, block)
             result = Result(block, view, added, biases, epilogue, job.triangle, *rows, levels, level)
             yield steps.Decode(self.budget, buffers["product"][2], result, gate)
             if self.repair:
@@ -131,10 +150,12 @@ def proving(draft: Draft, job: Job, trial: Trial, levels: Levels | None, tallies
 def prove(
     job: Job, trial: Trial, block: Block, buffers: Buffers, levels: Levels | None, tallies: Address | None
 ) -> Step:
-    left = table(job.left, block.left, trial.left, TERMS.itemsize)
-    right = table(job.right, block.right, trial.right, TERMS.itemsize)
     magnitudes = buffers[2] if buffers else None
-    return steps.Prove(trial, block, job.triangle, left, right, magnitudes, levels, tallies)
+    return steps.Prove(trial, block, job.triangle, *_tables(job, block), magnitudes, levels, tallies)
+
+
+def _tables(job: Job, block: Block) -> tuple[steps.Table, steps.Table]:
+    return table(job.left, block.left), table(job.right, block.right)
 
 
 def multiplier(
@@ -162,7 +183,8 @@ def multiplier(
                 yield steps.Encode(tuple(fresh), gate)
             left, right = latest[0], latest[0 if shared else 1]
             assert left and right
-            yield steps.Multiply(shared or budget.scheme, left, right, part, triangle, buffers[2], gate)
+            scheme = shared or budget.scheme
+            yield steps.Multiply(scheme, left, right, part, triangle, buffers[2], _tables(job, block), gate)
 
     return unroll
 
@@ -188,7 +210,7 @@ def footprint(job: Job, budget: Budget, card: Card | None) -> Footprint:
     return Footprint(
         left=0 if prepared[0] else scheme.left.planes,
         right=0 if prepared[1] else scheme.right.planes,
-        out=scheme.planes * (8 if scheme.wide else 1),
+        out=scheme.planes * scheme.sum_bytes,
         longest_k=scheme.longest_k,
         limits=(job.left.stack.capacity, job.right.stack.capacity, math.inf),
         shared=_shared_scheme(job, budget) is not None,

@@ -2,11 +2,15 @@
 
 import threading
 
+from ozaki.core.cache import cached
 from ozaki.core.site import KernelError
 from ozaki.engine.build import Setup
 from ozaki.planning import budgets
+from ozaki.planning.dispatch import TWIN_SLOWDOWN
+from ozaki.planning.race import Race
 from ozaki.planning.search import Native, Plan
 from ozaki.report import FallbackError, FallbackWarning, Report, warn_caller
+from ozaki.schemes.scheme import MAGNITUDES, Scheme
 
 _warned = threading.Lock()  # taken by the first kernel that does not compile, and never given back
 
@@ -39,14 +43,17 @@ def announce_fallback(setup: Setup, outcome: Plan | Native) -> None:
 def report_of(setup: Setup, outcome: Plan | Native, workspace: int) -> Report:
     job, accuracy = setup.job, setup.problem.settings.accuracy
     name, gemms, bits, bound, reason = "native", outcome.proof_gemms, None, None, outcome.reason
-    native_entries = job.entries * setup.problem.multiplies
+    native_entries, speedup = job.entries * setup.problem.multiplies, 1.0
     if isinstance(outcome, Plan):
         (scheme, *scalings), repairs = outcome.budget, outcome.repairs
-        repeated_proof = bool(repairs and repairs.trial.magnitudes and not repairs.levels)
-        name, gemms = scheme.method, gemms + scheme.gemms + repeated_proof
+        gemms += MAGNITUDES.scheme.gemms * bool(repairs and repairs.trial.magnitudes and not repairs.levels)
+        speedup = _speedup(setup, scheme, outcome.repaired, bool(gemms), outcome.fill)
+        name, gemms = scheme.method, gemms + scheme.gemms
         bits = accuracy if isinstance(accuracy, int) and name == "ozaki2" else None
-        bits = bits or max(map(budgets.bits_kept, scalings, outcome.summaries or ()))
+        bits = bits or max(map(budgets.bits_kept, scalings, outcome.summaries or [budgets.UNSEEN] * 2))
         bound, native_entries, reason = outcome.bound, outcome.failing or 0, f"{setup.reason}; {reason}"
+    elif outcome.is_dear and accuracy == "entrywise":
+        reason += cached(_advice, setup)
     return Report(
         method=name,
         device="cuda" if setup.card else "cpu",
@@ -60,4 +67,18 @@ def report_of(setup: Setup, outcome: Plan | Native, workspace: int) -> Report:
         native_entries=native_entries,
         workspace=workspace,
         reason=reason,
+        speedup=speedup,
     )
+
+
+def _speedup(setup: Setup, scheme: Scheme, repaired: float, magnitudes: bool, fill: float) -> float:
+    if setup.card is None:
+        return 1 / TWIN_SLOWDOWN
+    race = Race(setup.card.profile, setup.problem.work).with_fill(fill)
+    return race.speedup(scheme, repaired, race.proof_seconds(True) if magnitudes else 0)
+
+
+def _advice(setup: Setup) -> str:
+    assert setup.goal
+    speedup = _speedup(setup, budgets.ordinary(setup.goal.promise._replace(accuracy="normwise")), 0, False, 1)
+    return f'; accuracy="normwise" should be {speedup:.2f}× as fast as native' * (speedup > 1.01)

@@ -8,17 +8,19 @@ import numpy as np
 from ozaki.core.cache import cached
 from ozaki.core.layout import meeting
 from ozaki.core.site import KernelError, OutOfMemory, Site
+from ozaki.core.steps import HOPELESS
 from ozaki.engine import adp, build, outcomes
 from ozaki.engine.build import Setup
 from ozaki.engine.placement import Placement, place
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
-from ozaki.planning import budgets
-from ozaki.planning.rows import Summary
 from ozaki.planning.search import Native, Plan
+from ozaki.planning.verdict import Verdict
 from ozaki.report import Report
 
 LEAST_FREE = 2**28  # with less, host arrays would cross to the GPU in pieces too small to gain
+SPARSE = 0.9  # with a lower fill, skipping zeros gains more than Strassen would
+BY_SAMPLE = Native("native should be faster, as a sample of the entries shows", is_dear=True)
 
 
 def multiply(
@@ -61,11 +63,13 @@ def _solve(problem: Problem, placement: Placement, run: Run, workspace: Any, rep
         conditions = _limit_memory(problem, run, workspace)
     setup = run.execute(build.first, problem, placement, tuple(overlaps), *conditions, run.dry)
     outcome: Plan | Native | None = setup.native
-    verdict = run.verdict() if setup.candidates else None
-    if verdict and verdict[0] == setup.gated >= 0:  # the product is under way
-        outcome = _plan(setup, run, verdict) if reports else None
+    words = run.verdict() if setup.candidates else ()
+    if words and words[0] == setup.gated >= 0:  # the product is under way
+        outcome = _plan(setup, run, words) if reports else None
+    elif words and words[0] == HOPELESS:  # the GPU stands idle, so nothing else comes first
+        outcome = run.execute(build.native, setup, BY_SAMPLE)
     elif not setup.native or setup.native.unproved:
-        outcome = _finish(setup, run, outcome or _plan(setup, run, verdict))
+        outcome = _finish(setup, run, outcome or _plan(setup, run, words))
     if setup.departure:
         run.execute(build.departure, setup)
     return outcomes.report_of(setup, outcome, run.peak) if reports and outcome else None
@@ -86,10 +90,12 @@ def _limit_memory(problem: Problem, run: Run, workspace: Any) -> tuple[bool, boo
     on_device = (stack for stack in problem.stacks if stack.device is not None)
     if any(run.base - run[each.at] in meeting(each.layout.reach, range(run.cap)) for each in on_device):
         raise ValueError("the workspace buffer overlaps an operand or the result")
-    # With fixed bits and the caller's buffer, only a wish to hear of fallbacks makes a call wait.
-    (accuracy, method, fallback, *_), captured = problem.settings, run.site.is_capturing()
+    (accuracy, method, fallback, max_bits, *_), captured = problem.settings, run.site.is_capturing()
     fixed = method == "ozaki2" and isinstance(accuracy, int) and not problem.is_group
-    return captured, not fixed or (fallback != "native" and not captured)
+    if captured:
+        return True, not (fixed or (accuracy in ("entrywise", "normwise") and max_bits is None))
+    # With fixed bits and the caller's buffer, only a wish to hear of fallbacks makes a call wait.
+    return False, not fixed or fallback != "native"
 
 
 def _finish(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
@@ -97,29 +103,24 @@ def _finish(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
     if not (run.dry or setup.problem.is_group):
         outcomes.announce_fallback(setup, outcome)
     if isinstance(outcome, Plan):
-        plan = outcome.job, outcome.budget, outcome.failing != 0, outcome.repairs
+        plan = outcome.job, outcome.budget, outcome.failing != 0, outcome.repairs, outcome.fill < SPARSE
         return run.execute(build.emulated, setup, *plan) or outcome
     return outcome if setup.problem.is_group else run.execute(build.native, setup, None) or outcome
 
 
 @np.errstate(all="ignore")
-def _plan(setup: Setup, run: Run, verdict: tuple[Any, ...] | None) -> Plan | Native:
+def _plan(setup: Setup, run: Run, words: tuple[Any, ...]) -> Plan | Native:
     goal, job, accuracy = setup.goal, setup.job, setup.problem.settings.accuracy
     assert goal
     if goal.is_fixed_point and goal.max_bits is not None and goal.max_bits < int(accuracy):
         return Native(f"{accuracy} bits are more than max_bits={goal.max_bits}", unproved=True)
-    if verdict and setup.candidates:
-        (level, used), summaries = verdict[:2], (Summary._make(verdict[2:13]), Summary._make(verdict[13:]))
-        if level >= 0:
-            budget, reason = setup.candidates.budgets[level], setup.candidates.reason
-            return Plan(job, budget, reason, summaries, goal.promise.bound(used))
-        if setup.problem.is_group:
-            return adp.plan_without_repairs(goal, job, summaries)
-        return adp.plan(adp.Evidence(run, goal, job, "job", summaries))
-    if goal.is_fixed_point:  # and it must not wait
-        reason = "enough moduli for any data; entries that meet an Inf or NaN are not counted"
-        return Plan(job, budgets.fixed_point(goal.promise), reason, failing=None)
-    with run.scope():
-        if isinstance(adp.plan(adp.sample(run, goal, job, build.SCREENED_ROWS)), Native):
-            return Native(adp.HOPELESS)
-    return adp.plan(adp.Evidence(run, goal, job, "job"))
+    if not setup.candidates:
+        assert setup.plan
+        return setup.plan
+    if (verdict := Verdict.of(words)).level >= 0:
+        budget, bound = setup.candidates.budgets[verdict.level], goal.promise.bound(verdict.used)
+        return Plan(job, budget, setup.candidates.reason, verdict.summaries, bound, fill=verdict.fill)
+    if setup.problem.is_group:
+        return adp.plan_without_repairs(goal, job, verdict.summaries)
+    graded = verdict.graded if setup.screened else verdict.spread > adp.CONCENTRATED
+    return adp.plan(adp.Evidence(run, goal, job, "job", verdict._replace(graded=graded)))

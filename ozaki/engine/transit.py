@@ -9,7 +9,7 @@ from ozaki.core.stack import MOST_AXES, Address, Stack, Triangle, View, Window
 from ozaki.core.steps import Copy, Fetch, Panel, Release, Send, Step, Table
 from ozaki.engine.problem import Problem
 from ozaki.engine.program import Draft, Region
-from ozaki.planning.rows import ROW
+from ozaki.planning.rows import ROW, SLAB, occupancy_shift
 from ozaki.planning.tiling import GRANULE
 
 T = TypeVar("T")
@@ -159,8 +159,11 @@ class Ferry:
         return View(local, local.whole)
 
 
-def table(factor: Factor, window: Window, records: Address | None = None, size: int = ROW.itemsize) -> Table:
-    """The window's part of the factor's `rows`, or of other records of so many bytes for each row."""
-    first, pitch = records or factor.rows, factor.stack.rows
-    assert first
-    return Table(first.plus((window.first * pitch + window.rows.start) * size), pitch)
+def table(factor: Factor, window: Window) -> Table:
+    """The window's part of the factor's `rows`."""
+    (count, pitch, k), row = factor.stack.whole.shape, window.rows.start
+    assert factor.rows
+    slabs = factor.rows.plus(count * pitch * ROW.itemsize + window.first * -(-pitch // SLAB) * 8)
+    return Table(
+        factor.rows.plus((window.first * pitch + row) * ROW.itemsize), slabs, pitch, row, occupancy_shift(k)
+    )

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 
 from ozaki.planning.proof import Promise, worst_case
-from ozaki.planning.rows import Summary
+from ozaki.planning.rows import TOTAL_EXCESS, Summary
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import CHUNK, Budget, Kinds, Scaling, Scheme
 
 WIDEST_SPAN = 940  # bits from a row's highest set bit to its lowest, up to which its span is a float64
 NEVER_EXACT = Summary._make([math.inf] * len(Summary._fields))
+UNSEEN = NEVER_EXACT._replace(width=2**12, inverse_norm=1)  # as bad as any rows can be
 
 
 def ordinary(promise: Promise) -> Scheme:
@@ -95,6 +96,15 @@ def for_any_partner(promise: Promise, own: Summary) -> Budget:
     usual = ordinary(promise).gemms
     rising = [each for each in ladder(promise, NEVER_EXACT, NEVER_EXACT, None) if each.scheme.gemms >= usual]
     return next((budget for budget in rising[:3] if worst_case(promise, budget, own, own) <= 1), rising[0])
+
+
+def for_unseen_data(promise: Promise) -> Budget:
+    """For a captured call: the ordinary budget; or if it is normwise, one that suffices for any data."""
+    rising = ladder(promise, NEVER_EXACT, NEVER_EXACT, None)
+    if promise.accuracy == "entrywise":
+        return next(each for each in rising if each.scheme.gemms >= ordinary(promise).gemms)
+    worst = UNSEEN._replace(total_per_norm=TOTAL_EXCESS * math.sqrt(promise.k))
+    return next(each for each in rising if worst_case(promise, each, worst, worst) <= 1)
 
 
 def of_kinds(budget: Budget, kinds: Kinds) -> Budget:

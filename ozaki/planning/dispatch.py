@@ -47,6 +47,7 @@ RAGGED_REAL = 0.1  # and if only the result is off its tile grid
 # A quick CPU, so that a host product leaves it only for a sure gain.
 HOST_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 7e10 * HOST_CORES, 2e10, 1e10, 5e-4
+TWIN_SLOWDOWN = 50  # beside the CPU's BLAS
 
 
 def profile(capability: tuple[int, int], multiprocessors: int, clock: float, memory_peak: float) -> Profile:
@@ -90,6 +91,7 @@ class Work(NamedTuple):
     share: float = 1.0  # of the result that is computed
     prepared: tuple[bool, bool] = (False, False)
     column_major: bool = False  # how the result usually lies; an actual `out` must not sway the plan
+    fill: float = 1.0  # the share of its blocks in which neither factor is all zero
 
     @property
     def real_bytes(self) -> int:
@@ -130,7 +132,7 @@ def gemm_seconds(card: Profile, work: Work) -> float:
     """One INT8 product of the whole batch."""
     shape = work.shape
     entries = shape.count * padded(shape.m, TILE) * padded(shape.n, TILE) * work.share
-    return 2 * entries * (padded(shape.k, CHUNK) + TILE_OVERHEAD) / card.int8
+    return 2 * entries * (max(padded(shape.k, CHUNK) * work.fill, CHUNK) + TILE_OVERHEAD) / card.int8
 
 
 def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
@@ -146,9 +148,10 @@ def emulated_seconds(card: Profile, work: Work, scheme: Scheme) -> float:
             entries = count * padded(rows, 32) * padded(shape.k, CHUNK) * work.share
             moved += entries * (2 * work.real_bytes * (1 + is_complex) + encoding.planes)
             fp64_steps += entries * (1 + is_complex) * 6 * encoding.digits
-    sum_bytes = scheme.planes * (16 if scheme.wide else 1.3)  # residues are stored while the next tile runs
-    moved += work.entries * (sum_bytes + work.real_bytes * (1 + any(work.kinds)))
-    idle = LAUNCH_SECONDS + PLANNING_SECONDS * (scheme.method != "ozaki2")
+    # Residues are stored while the next tile runs.
+    sum_bytes = scheme.planes * scheme.sum_bytes * (2 if scheme.wide else 1.3)
+    moved += work.entries * (sum_bytes + work.real_bytes * (1 + any(work.kinds)) * (not scheme.floating))
+    idle = LAUNCH_SECONDS + PLANNING_SECONDS * (scheme.method == "ozaki1")
     busy = multiply + max(moved / card.bandwidth, 2 * fp64_steps / card.fp64)
     return max(idle + busy, HOST_WORK_SECONDS)
 
@@ -171,4 +174,4 @@ def worth_a_gpu(card: Profile, work: Work, emulated: bool) -> bool:
     on_cpu = max(work.flops * work.real_bytes / 8 / HOST_FLOPS, work.bytes / HOST_BANDWIDTH)
     scheme = budgets.ordinary(Promise("ozaki2", "normwise", work.precision, work.kinds, 1, 1))
     on_gpu = min(native_seconds(card, work), emulated_seconds(card, work, scheme))
-    return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu * (50 if emulated else 1)
+    return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu * (TWIN_SLOWDOWN if emulated else 1)

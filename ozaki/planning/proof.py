@@ -12,18 +12,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ozaki.planning.rows import NORM_EXCESS, TOTAL_EXCESS, Summary, spans
+from ozaki.core.job import Gate, Trial
+from ozaki.planning.rows import NORM_EXCESS, TOTAL_EXCESS, Summary
 from ozaki.schemes import ozaki1
 from ozaki.schemes.scheme import Budget, Kinds
 
 LEVELS = 32  # of a ladder of budgets; the last means that none proves the entry
 REPAIR_TILE = 32  # repair looks at squares of this side
-FEW_REPAIRS = 12  # up to so many entries of a square get a dot product each; more cost the whole square
-_FLOAT_TERMS = "size", "weight", "mean", "deviation", "unit"
-TERMS = np.dtype([*((x, "f4") for x in _FLOAT_TERMS), ("exact_from", "i4")])
+FEW_REPAIRS = 8  # up to so many entries of a square get a dot product each; more cost the whole square
+
+# The proof's product takes magnitudes in BF16, with a row's largest part at 2^TOP and no nonzero under LEAST.
+TOP, LEAST = 44, 2.0**-62
+SUM_ERROR = 2.0**-22  # the most by which adding one term is taken to raise a tensor core's sum, relatively
 
 # Covers the product of the two rounding errors, and the rounding of this inequality itself.
 SLACK = 1 + 2**-7
@@ -100,26 +100,20 @@ def _per_floor(promise: Promise, side: Summary) -> tuple[float, float]:
     return norm, max(total, promise.least_weight * norm)
 
 
-def row_terms(promise: Promise, rows: NDArray[np.void], rooms: Sequence[float]) -> NDArray[np.void]:
-    """One factor's rows as the entrywise inequality needs them, for a ladder with these rooms."""
-    terms = np.empty(rows.shape, TERMS)
-    terms["mean"], terms["deviation"] = rows["mean"], rows["deviation"]
-    terms["unit"] = np.ldexp(np.float32(1), rows["unit"] - rows["top"])
-    if promise.method == "ozaki1":
-        terms["size"] = rows["norm"] > 0
-        terms["weight"] = terms["size"] * promise.k
-        terms["exact_from"] = LEVELS  # the dropped pairs remain
-    else:
-        terms["size"] = rows["norm"]
-        terms["weight"] = np.maximum(rows["total"], rows["norm"] * promise.least_weight)
-        needed = spans(rows)
-        all_round = needed.min() > rooms[-1]  # the usual case, and much the quicker
-        terms["exact_from"] = len(rooms) if all_round else np.searchsorted(rooms, needed)
-    nonfinite = rows["nonfinite"] != 0
-    terms["size"][nonfinite], terms["exact_from"][nonfinite] = np.nan, LEVELS
-    return terms
+def trial(promise: Promise, ladder: Sequence[Budget], magnitudes: Gate | None) -> Trial:
+    """The inequality for each entry, in numbers that a float32 holds."""
+    by_norm, k = promise.method == "ozaki2", promise.k
+    levels = (
+        (*(max(x, 2.0**-80) for x in promise.factors(each)), *(_at_most(x.room) * by_norm for x in each[1:]))
+        for each in ladder
+    )
+    unit, excess = 4.0**-TOP * (1 - 2**-10) * math.exp(-k * SUM_ERROR), 4 * k * LEAST * 2.0**-TOP
+    return Trial(
+        tuple(levels), by_norm, promise.least_weight if by_norm else float(k), unit, excess, magnitudes
+    )
 
 
-def level_factors(promise: Promise, ladder: Sequence[Budget]) -> tuple[tuple[float, float], ...]:
-    """`factors` for each level, kept clear of a float32's underflow."""
-    return tuple((max(a, 2.0**-80), max(b, 2.0**-80)) for a, b in map(promise.factors, ladder))
+def _at_most(room: float) -> float:
+    """A float32 that scales a row as the room does, or by some whole octaves less."""
+    fraction, exponent = math.frexp(room)
+    return math.ldexp(math.floor(fraction * 2**24), min(exponent, 127) - 24)

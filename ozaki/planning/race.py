@@ -1,52 +1,56 @@
-"""The race against the native product: which budgets and which proofs still leave a lead over it."""
+"""The race against the native product: which budgets, proofs and repairs still leave a lead over it."""
 
 from typing import NamedTuple
 
 from ozaki.planning import dispatch
 from ozaki.schemes.scheme import MAGNITUDES, Scheme
 
-TILE_REPAIR = 180  # the INT8 products that take as long as repairing every tile
-ROW_SECONDS = 60e-9  # the host's work on each row, for a proof entry by entry
-VERDICT_BYTES = 9  # what could be moved while one entry is judged
-SAMPLE_SECONDS = 3e-3  # to try every proof on a sample
-SCREEN_SECONDS = 0.3e-3  # to measure a sample, and find that it is ordinary
-CONCENTRATED_COST = 1.35  # the least that sparse or wild data takes, over ordinary data
+PROVE_BYTES = 4  # what could be moved while one entry is judged
+SCAN_BYTES = 3  # and while repair looks for it
+REPAIR_SPEED = 0.9  # of cuBLAS's
+REPAIR_FLOPS = 2 * 128 * 64  # for each column of k, in the least part of a tile that repair multiplies
+TURN_SECONDS = 80e-6  # for the host to hear from the GPU, plan, and answer
 
 
 class Race(NamedTuple):
     card: dispatch.Profile
     work: dispatch.Work
 
+    def with_fill(self, fill: float) -> "Race":
+        return Race(self.card, self.work._replace(fill=fill))
+
     @property
     def native_seconds(self) -> float:
         return dispatch.native_seconds(*self)
 
-    def is_lost(self, scheme: Scheme, repair: float = 0, slowdown: float = 1) -> bool:
-        """Whether native is faster. `repair` is counted in INT8 products, and `slowdown` is the tiling's."""
-        extra = repair * max(dispatch.gemm_seconds(*self), 1.5 * self.native_seconds / TILE_REPAIR)
-        return self.native_seconds < slowdown * dispatch.emulated_seconds(*self, scheme) + extra
+    @property
+    def measure_seconds(self) -> float:
+        return self.work.factor_bytes / self.card.bandwidth
+
+    @property
+    def balancing_seconds(self) -> float:
+        return 2 * self.measure_seconds + 6 * TURN_SECONDS
 
     def proof_seconds(self, magnitudes: bool) -> float:
         """To prove each entry from its rows' statistics, or from a product of magnitudes."""
-        shape, (left, right) = self.work.shape, self.work.shape.factor_counts
-        rows = (left * shape.m + right * shape.n) * ROW_SECONDS
+        seconds = TURN_SECONDS + self.work.entries * PROVE_BYTES / self.card.bandwidth
         if magnitudes:
-            return rows + dispatch.emulated_seconds(*self, MAGNITUDES.scheme)
-        return rows + self.work.entries * VERDICT_BYTES / self.card.bandwidth
+            seconds += dispatch.emulated_seconds(*self, MAGNITUDES.scheme) - self.measure_seconds
+        return seconds
 
-    def leaves_time(self, ordinary: Scheme, magnitudes: bool, concentrated: bool = False) -> bool:
-        """Whether emulation could still win after that proof, and with the budget that would follow it."""
-        emulation = dispatch.emulated_seconds(*self, ordinary)
-        if concentrated:
-            emulation = CONCENTRATED_COST * emulation + SAMPLE_SECONDS
-        emulation += magnitudes * dispatch.gemm_seconds(*self)
-        return emulation + self.proof_seconds(magnitudes) < self.native_seconds
+    def repair_seconds(self, share: float) -> float:
+        """For this share of the multiply-adds. The last tiles leave most of the card idle."""
+        (card, work), rate = self, REPAIR_SPEED * self.card.fp64
+        tile = REPAIR_FLOPS * (1 + any(work.kinds)) * work.shape.k * work.fill
+        tail = min(share * work.flops, tile) * card.multiprocessors
+        return share and (share * work.flops + tail) / rate + work.entries * SCAN_BYTES / card.bandwidth
 
-    def is_worth_a_sample(self) -> bool:
-        """Whether a product of magnitudes made in vain would cost so much that a sample should go first."""
-        return self.proof_seconds(magnitudes=True) > 2 * SAMPLE_SECONDS
+    def seconds(self, scheme: Scheme, repairs: float = 0) -> float:
+        return dispatch.emulated_seconds(*self, scheme) + self.repair_seconds(repairs)
 
-    def is_worth_screening(self) -> bool:
-        """Whether measuring the factors in vain would."""
-        measuring = self.work.factor_bytes / self.card.bandwidth
-        return not any(self.work.prepared) and measuring > max(4 * SCREEN_SECONDS, self.native_seconds / 20)
+    def is_lost(self, scheme: Scheme, repairs: float = 0, spent: float = 0) -> bool:
+        """Whether, once the factors are measured, native beats `spent` seconds more and this plan."""
+        return self.native_seconds < spent + self.seconds(scheme, repairs) - self.measure_seconds
+
+    def speedup(self, scheme: Scheme, repairs: float = 0, spent: float = 0) -> float:
+        return self.native_seconds / (spent + self.seconds(scheme, repairs))

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.schemes.scheme import Scaling
+from ozaki.schemes.scheme import CHUNK, Scaling
 
 # A row of zeros, or one with an Inf or NaN, has zero in every field but the last.
 ROW = np.dtype(
@@ -16,10 +16,12 @@ ROW = np.dtype(
         ("total", "f4"),  # ≥ the 1-norm
         ("mean", "f4"),  # ≤ √k times the mean of the clipped magnitudes
         ("deviation", "f4"),  # ≥ √k times their standard deviation
-        ("unit", "i4"),  # the exponent of one step of the proof's magnitude bytes
-        ("nonfinite", "i4"),
+        ("nonfinite", "i8"),
     ]
 )
+# After a factor's rows come the 64-bit occupancies of their slabs. Bit c >> shift is set if chunk c has a
+# nonzero in a finite row of the slab.
+SLAB = 256
 CHUNK_RECORD = 32  # bytes that measuring holds for each chunk of a row
 NORM_EXCESS, TOTAL_EXCESS = 1.0625, 1.5  # `norm` and `total` are at most this many times the truth
 
@@ -48,9 +50,12 @@ def spans(rows: NDArray[np.void]) -> NDArray[np.float64]:
     return np.ldexp(rows["norm"].astype(float), np.minimum(rows["top"] - rows["lowest"], 1000))
 
 
-def most_nonzeros(rows: NDArray[np.void]) -> NDArray[np.float32]:
-    """At most about twice the true counts, since the mean nonzero magnitude is 4 to 8 of a row's units."""
-    return np.ldexp(rows["total"], rows["top"] - rows["unit"] - 2)
+def occupancy_shift(k: int) -> int:
+    return max((-(-k // CHUNK)).bit_length() - 6, 0)
+
+
+def occupancy_bits(k: int) -> int:
+    return ((k - 1) // CHUNK >> occupancy_shift(k)) + 1
 
 
 def scale_exponents(rows: NDArray[np.void], scaling: Scaling) -> NDArray[np.int64]:

@@ -1,30 +1,26 @@
 """The cheapest plan that a given proof allows, and what it costs. engine/adp.py gathers the evidence."""
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.job import Job, Levels, Repairs, Trial
+from ozaki.core.job import Gate, Job, Levels, Repairs, Trial
 from ozaki.planning import budgets, proof
 from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE, Promise
-from ozaki.planning.race import TILE_REPAIR, Race
-from ozaki.planning.rows import Summaries, most_nonzeros
+from ozaki.planning.race import Race
+from ozaki.planning.rows import Summaries, occupancy_bits
 from ozaki.schemes.scheme import Budget
 
 # Costs are counted in full-size real INT8 products.
-NATIVE_ENTRY = 27  # to compute every entry natively; it makes fewer repairs cheaper within a tile too
-FURTHER_PROOF = 2  # about what the product of magnitudes costs, with its encoding and its verdict
+# Without a race, a caller who names a scheme wants it used, so repairs are given a high price.
+TILE_REPAIR, NATIVE_ENTRY = 90, 27  # to repair every tile, and every entry of them
+FURTHER_PROOF = 2  # the product of magnitudes
 NEAR_MISS = 1.2  # maxima come from different rows; where they fail by less, each entry's own will pass
 
-# Limits on the product of the factors' spreads.
-MOMENTS_REACH = 0.9  # from 1 on, the moments prove nothing
-CONCENTRATED = 6  # past this, data is sparse, graded or wild
-
-SAMPLE_ROWS = 256
 BY_MAXIMA = "proved from row and column statistics"
 BY_NORMS = "enough moduli for these rows' norms"
 PREPARED = "the prepared planes are proved to suffice"
@@ -41,9 +37,10 @@ class Plan(NamedTuple):
     summaries: Summaries | None = None
     bound: float | None = None
     failing: int | None = 0  # entries left to repair; None if only the device knows
-    repair_cost: float = 0
+    repaired: float = 0  # the share of a native product's work that they take
     repairs: Repairs | None = None  # set if the failing entries are not just the non-finite ones
     proof_gemms: int = 0
+    fill: float = 1  # the share of its blocks in which neither factor is all zero
 
 
 class Native(NamedTuple):
@@ -52,6 +49,7 @@ class Native(NamedTuple):
     reason: str
     unproved: bool = False
     proof_gemms: int = 0
+    is_dear: bool = False  # whether that is for what the data would need to keep the promise
 
 
 class Goal(NamedTuple):
@@ -71,6 +69,18 @@ class Goal(NamedTuple):
         """The INT8 products up to which no further proof can pay."""
         return budgets.ordinary(self.promise).gemms + FURTHER_PROOF * (1 + any(self.promise.kinds))
 
+    def blind_plan(self, job: Job, unsettled: Gate) -> Plan:
+        """One that keeps the promise for any data. Only the device knows what it repairs."""
+        promise, uncounted, repairs = self.promise, "meet an Inf or NaN", None
+        if self.is_fixed_point:
+            budget, reason = budgets.fixed_point(promise), "enough moduli for any data"
+        else:
+            budget, reason = budgets.for_unseen_data(promise), "the fixed plan of a captured call"
+        if promise.accuracy == "entrywise":
+            uncounted, repairs = "fail its proof", Repairs(proof.trial(promise, [budget], unsettled), 0, None)
+        reason += f"; entries that {uncounted} are not counted"
+        return Plan(job, budget, reason, bound=promise.bound(1), failing=None, repairs=repairs)
+
     def prepared_budgets(self, job: Job) -> list[Budget]:
         if self.max_bits is not None:
             return []
@@ -82,26 +92,45 @@ class Goal(NamedTuple):
 class Search:
     """The plans for a measured job. `nonfinite` counts its entries that meet an Inf or NaN."""
 
-    def __init__(self, goal: Goal, job: Job, summaries: Summaries, nonfinite: int) -> None:
-        self.goal, self.job, self.summaries, self.nonfinite = goal, job, summaries, nonfinite
+    def __init__(
+        self, goal: Goal, job: Job, summaries: Summaries, nonfinite: int = 0, fill: float = 1
+    ) -> None:
+        self.goal, self.job, self.summaries, self.nonfinite, self.fill = goal, job, summaries, nonfinite, fill
+        self.race = goal.race and goal.race.with_fill(fill)
         self.promise, self.ordinary = goal.promise, budgets.ordinary(goal.promise)
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
-        self.nonfinite_repair = self.parts * TILE_REPAIR * min(REPAIR_TILE * nonfinite / job.entries, 1)
+        self.least_repaired = min(REPAIR_TILE * nonfinite / job.entries, 1)
 
     def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
-        bound = self.promise.bound(used)
-        return Plan(self.job, budget, reason, self.summaries, bound, self.nonfinite, self.nonfinite_repair)
+        repairs = self.promise.bound(used), self.nonfinite, self.least_repaired
+        return Plan(self.job, budget, reason, self.summaries, *repairs, fill=self.fill)
+
+    def _price(self, failing: int, repaired: float) -> float:
+        if self.race and repaired:
+            return self.race.repair_seconds(repaired) * self.ordinary.gemms / self.race.seconds(self.ordinary)
+        return self.parts * (TILE_REPAIR * repaired + NATIVE_ENTRY * failing / self.job.entries)
 
     def _cost(self, plan: Plan) -> tuple[bool, float]:
-        return self.goal.avoid_repairs and bool(plan.repairs), plan.budget.scheme.gemms + plan.repair_cost
+        price = self._price(plan.failing or 0, plan.repaired)
+        return self.goal.avoid_repairs and bool(plan.repairs), plan.budget.scheme.gemms + price
 
     def best(self, *plans: Plan | None) -> Plan | None:
         return min(filter(None, plans), key=self._cost, default=None)
 
     def settles(self, plan: Plan | None) -> bool:
         """Whether the plan is too cheap for a further proof to pay."""
-        cheap = False, self.goal.cheap_enough + self.nonfinite_repair
+        cheap = False, self.goal.cheap_enough + self._price(self.nonfinite, self.least_repaired)
         return plan is not None and self._cost(plan) <= cheap
+
+    def has_time(self, best: Plan | None, seconds: float | None) -> bool:
+        """Whether a proof that takes so long could still beat native, and the best plan yet."""
+        if not (self.race and seconds):
+            return True
+        # Data that needs a further proof mostly needs another modulus too.
+        likely = seconds + self.race.seconds(self.ordinary) * self.parts**0.5 / self.ordinary.gemms
+        known = self.race.seconds(best.budget.scheme, best.repaired) if best else math.inf
+        gains = self.goal.avoid_repairs or seconds + self.race.seconds(self.ordinary) < known
+        return gains and not self.race.is_lost(self.ordinary, spent=likely)
 
     def exact(self) -> Plan:
         return self._plan(budgets.exact(self.promise, *self.summaries), EXACT_PRODUCT, 0)
@@ -139,53 +168,39 @@ class Search:
         # Levels under the ordinary one seldom pass, and the moments alone are wanted only for a cheap plan.
         most = math.inf if magnitudes else self.goal.cheap_enough
         rising = budgets.ladder(self.promise, *self.summaries, self.goal.max_bits)
-        worthwhile = itertools.takewhile(lambda budget: budget.scheme.gemms <= most, rising)
-        return [each for each in worthwhile if each.scheme.gemms >= self.ordinary.gemms][: proof.LEVELS - 1]
+        cheap = itertools.takewhile(lambda budget: budget.scheme.gemms <= most, rising)
+        found = [each for each in cheap if each.scheme.gemms >= self.ordinary.gemms][: proof.LEVELS - 1]
+        race = (
+            not self.goal.avoid_repairs and self.race
+        )  # or a plan that is only slow would count as unproved
+        return found[: bisect.bisect(found, False, key=lambda x: race.is_lost(x.scheme))] if race else found
 
     def by_entries(
         self, ladder: list[Budget], trial: Trial, tallies: NDArray[np.int64], levels: Levels | None
     ) -> Plan | None:
-        """`tallies` has, for each level, the entries that it leaves and their cost in dot products."""
+        """`tallies` has, for each level, the entries that it leaves and their dot products times the
+        occupied bits of each."""
         source, plans = "a product of magnitudes" if trial.magnitudes else "row statistics", []
         for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
             plans.append(self._plan(budget, f"proved entry by entry from {source}", 1))
             if failing <= self.nonfinite:
                 break
-            work = dots * TILE_REPAIR * REPAIR_TILE**2 / FEW_REPAIRS + failing * NATIVE_ENTRY
-            cost, repairs = self.parts * work / self.job.entries, Repairs(trial, level, levels)
-            plans[-1] = plans[-1]._replace(failing=failing, repair_cost=cost, repairs=repairs)
+            work = dots / occupancy_bits(self.job.shape.k) * REPAIR_TILE**2 / FEW_REPAIRS / self.job.entries
+            plans[-1] = plans[-1]._replace(
+                failing=failing, repaired=work, repairs=Repairs(trial, level, levels)
+            )
         return self.best(*plans)
 
     def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:
-        entries, (_, max_bits, _, race) = self.job.entries, self.goal
+        entries, max_bits, race = self.job.entries, self.goal.max_bits, self.race
         if best is None:
             within = "" if max_bits is None else f" within max_bits={max_bits}"
-            return Native(f"no budget{within} proves the promise", True, proof_gemms)
+            return Native(f"no budget{within} proves the promise", True, proof_gemms, max_bits is None)
         unproved = bool(best.failing)
-        if best.failing and best.failing - self.nonfinite > entries / 2:
-            return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms)
-        if race and race.is_lost(best.budget.scheme, best.repair_cost):
+        if race and race.is_lost(best.budget.scheme, best.repaired):
             needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
             reason = f"native should be faster than the {needs} that this data needs"
-            return Native(reason, unproved, proof_gemms)
+            return Native(reason, unproved, proof_gemms, best.failing != self.nonfinite or not unproved)
+        if best.failing and best.failing - self.nonfinite > entries / 2 and not race:
+            return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms, True)
         return best._replace(proof_gemms=proof_gemms)
-
-
-def spread(factors: Iterable[NDArray[np.void]]) -> float:
-    """The product of the factors' typical deviation over mean. A row of which 1/n counts has √(n − 1)."""
-    samples = map(_some_rows, factors)
-    return math.prod(_median(rows["deviation"] / np.maximum(rows["mean"], 1e-30)) for rows in samples)
-
-
-def spread_of_zeros(factors: Iterable[NDArray[np.void]], k: int) -> float:
-    """The part of it that no balancing can remove."""
-    return math.prod(math.sqrt(max(_median(k / most_nonzeros(_some_rows(x))) - 1, 0)) for x in factors)
-
-
-def _some_rows(rows: NDArray[np.void]) -> NDArray[np.void]:
-    rows = rows.ravel()[:: max(rows.size // SAMPLE_ROWS, 1)]
-    return rows.compress(rows["norm"] > 0)
-
-
-def _median(values: NDArray[np.floating]) -> float:
-    return float(np.sort(values)[values.size // 2]) if values.size else 0.0

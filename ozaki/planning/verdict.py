@@ -1,20 +1,35 @@
 """The verdict: for well-scaled data, the budget follows from the summaries by a test that a GPU can make.
 
-It is the level that `Search` would pick, or −1 where the search must look for itself. Kernel: judge.cu.
+It is the level that `Search` would pick, or UNSETTLED where the search must look. Kernel: judge.cuh.
 """
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ozaki.core.job import Job
-from ozaki.core.steps import Ladder, Rung
+from ozaki.core.steps import UNSETTLED, Ladder, Rung
 from ozaki.planning import budgets
-from ozaki.planning.rows import NORM_EXCESS, Summary
+from ozaki.planning.proof import Promise
+from ozaki.planning.rows import FIGURES, NORM_EXCESS, Summaries, Summary
 from ozaki.planning.search import BY_MAXIMA, BY_NORMS, PREPARED, Goal
 from ozaki.schemes.scheme import Budget
 
 MOST_RUNGS = 8
+
+
+class Verdict(NamedTuple):
+    level: int
+    used: float  # the share of the tolerance that the level may use
+    summaries: Summaries
+    fill: float  # about the share of the product's blocks in which neither factor is all zero
+    spread: float  # the product of the factors' typical deviation over mean
+    graded: bool  # along k, to judge by the sample
+
+    @staticmethod
+    def of(words: tuple[Any, ...]) -> "Verdict":
+        left, right = (Summary._make(words[start : start + FIGURES]) for start in (2, 2 + FIGURES))
+        return Verdict(words[0], words[1], (left, right), words[-4], words[-3] * words[-2], words[-1])
 
 
 class Candidates(NamedTuple):
@@ -51,7 +66,13 @@ def candidates(goal: Goal, job: Job) -> Candidates:
     return Candidates(tuple(found), ladder, reason, likeliest)
 
 
-def verdict(ladder: Ladder, left: Summary, right: Summary) -> tuple[int, float]:
+def only(promise: Promise, budget: Budget) -> Ladder:
+    """The ladder that tells whether this budget needs no further proof."""
+    rung = Rung._make((*promise.factors(budget), 0.0))
+    return Ladder("entrywise", (promise.least_weight,) * 2, (rung,) * (promise.method == "ozaki2"))
+
+
+def first_level(ladder: Ladder, left: Summary, right: Summary) -> tuple[int, float]:
     """The first level that proves every entry, and the share of its tolerance that may be used."""
     size_a, weight_a = _figures(ladder.accuracy, left, ladder.margins[0])
     size_b, weight_b = _figures(ladder.accuracy, right, ladder.margins[1])
@@ -60,8 +81,8 @@ def verdict(ladder: Ladder, left: Summary, right: Summary) -> tuple[int, float]:
         for level, rung in enumerate(ladder.rungs):
             if (used := (rung.left * size_a * weight_b + rung.right * size_b * weight_a) / kept) <= 1:
                 # A factor that is exact in less room lets the search find a cheaper budget.
-                return (level, used) if min(left.span, right.span) > rung.least_span else (-1, 0)
-    return -1, 0
+                return (level, used) if min(left.span, right.span) > rung.least_span else (UNSETTLED, 0)
+    return UNSETTLED, 0
 
 
 def _figures(accuracy: str, side: Summary, margin: float) -> tuple[float, float]:

@@ -99,6 +99,15 @@ class Scheme:
     def wide(self) -> bool:
         return not self.sums[0].modulus
 
+    @property
+    def floating(self) -> bool:
+        """Whether it is the proof's, whose one product of BF16 numbers costs as much as two of bytes."""
+        return not self.left.family
+
+    @property
+    def sum_bytes(self) -> int:
+        return 4 if self.floating else 8 if self.wide else 1
+
     @functools.cached_property
     def digit_bits(self) -> int:
         return max(self.left.digit_bits, self.right.digit_bits)
@@ -115,7 +124,7 @@ class Scheme:
     @functools.cached_property
     def gemms(self) -> int:
         digit_pairs = sum(len(self.digit_pairs(diagonal)) for diagonal in self.diagonals)
-        return digit_pairs * sum(len(each.pairs) for each in self.sums)
+        return digit_pairs * sum(len(each.pairs) for each in self.sums) * (1 + self.floating)
 
     @functools.cached_property
     def longest_k(self) -> int:
@@ -183,6 +192,6 @@ class Budget(NamedTuple):
     right: Scaling
 
 
-# The proof's product. Its one plane on each side holds magnitudes, in each row's own unit.
-_PLANE, _UNSCALED = Encoding(family=(), forms=1), Scaling(1.0, False)
+# The proof's product. Each side has one plane of magnitudes, which takes the room of two.
+_PLANE, _UNSCALED = Encoding(family=(), forms=2), Scaling(1.0, False)
 MAGNITUDES = Budget(Scheme("proof", _PLANE, _PLANE, (Sum(0, ((0, 0),), 1),)), _UNSCALED, _UNSCALED)

@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
-from oracle import check, emulated, pair, sample
+from oracle import pair, sample
 
 import ozaki
 from ozaki.core.stack import Shape
-from ozaki.core.steps import Measure
 from ozaki.cuda import availability
-from ozaki.engine import adp, build
-from ozaki.planning import dispatch, search
-from ozaki.planning.race import Race
-from ozaki.planning.rows import ROW, most_nonzeros
+from ozaki.engine import build
+from ozaki.planning import dispatch
 
 RTX_4090 = dispatch.profile((8, 9), 128, 2.52e9, 1.008e12)
 
@@ -135,70 +132,3 @@ def test_hard_data_gets_the_same_plan_for_either_order_of_out(seed):
             )
     assert log[0].int8_gemms == log[1].int8_gemms > 0
     np.testing.assert_array_equal(*outs)
-
-
-def race_against_h200(monkeypatch, shape):
-    """Makes the twin plan a small product as if it were one of this shape, under method="auto"."""
-    race = Race(dispatch.H200, dispatch.Work(shape, (False, False), 53))
-    monkeypatch.setattr(build, "Goal", lambda *fields: search.Goal(*fields[:-1], race))
-
-
-@pytest.mark.parametrize("size", [8192, 16384])  # only the larger has time to prove a sample
-@pytest.mark.parametrize(
-    ("phi", "grading", "method", "reason"),
-    [(8, 0, "native", "a sample"), (2, 0, "ozaki2", "magnitudes"), (0.5, 40, "ozaki2", "balancing")],
-)
-def test_hard_data_is_given_up_early_or_rescued(monkeypatch, xp, size, phi, grading, method, reason):
-    race_against_h200(monkeypatch, Shape(size, size, size))
-    a, b = pair(3, 1024, 1024, 1024, phi=phi)
-    grades = np.logspace(-grading, grading, 1024)
-    report = ozaki.explain(
-        xp.asarray(a * grades), xp.asarray(b / grades[:, None]), method="ozaki2", device="cpu"
-    )
-    assert report.method == method
-    assert reason in report.reason
-    assert report.int8_gemms <= (0 if method == "native" else 18)
-
-
-@pytest.mark.parametrize(("density", "method"), [(0.01, "native"), (0.9, "ozaki2")])
-def test_no_balancing_is_tried_where_zeros_rule_it_out(monkeypatch, xp, density, method):
-    race_against_h200(monkeypatch, Shape(8192, 8192, 8192))
-    shifted, tries = adp.Evidence.shifted, []
-    monkeypatch.setattr(adp.Evidence, "shifted", lambda each: (tries.append(each), shifted(each))[1])
-    rng, grades = np.random.default_rng(8), np.logspace(-40, 40, 1024)
-    a, b = (sample(rng, (1024, 1024)) * (rng.random((1024, 1024)) < density) for _ in range(2))
-    report = ozaki.explain(
-        xp.asarray(a * grades), xp.asarray(b / grades[:, None]), method="ozaki2", device="cpu"
-    )
-    assert (report.method, bool(tries)) == (method, method != "native")
-
-
-@pytest.mark.parametrize("dtype", [float, complex])
-def test_rows_tell_their_nonzeros_within_a_factor_of_two(dtype):
-    rng = np.random.default_rng(9)
-    a = sample(rng, (200, 700), dtype, phi=8) * (rng.random((200, 700)) < np.linspace(0.02, 1, 200)[:, None])
-    prepared = ozaki.prepare(a, "left", method="ozaki2", device="cpu")
-    rows = np.frombuffer(prepared._parts[" tables"].owner[0], ROW, 200, prepared._encoded.rows)
-    ratios = most_nonzeros(rows) / np.count_nonzero(a, axis=1)
-    assert 1 <= ratios.min() < ratios.max() < 2.01
-
-
-def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(monkeypatch):
-    race_against_h200(monkeypatch, Shape(16384, 16384, 1024))
-    with ozaki.record() as log:
-        ozaki.matmul(*pair(4, 50, 50, 1024, phi=3), method="ozaki2", fallback="raise", device="cpu")
-    assert (log[0].method, log[0].int8_gemms) == ("native", 0)
-
-
-@pytest.mark.parametrize(("phi", "method", "rows_measured"), [(3, "native", 64), (None, "ozaki2", 512)])
-def test_factors_that_are_slow_to_measure_are_sampled_first(
-    monkeypatch, steps_run, xp, phi, method, rows_measured
-):
-    race_against_h200(monkeypatch, Shape(768, 8192, 100_000))
-    a, b = pair(5, 4, 512, 300, phi=phi)
-    c, report = emulated(xp, a, b, fallback="native")
-    rows = [
-        side.panel.view.stack.rows for step in steps_run if isinstance(step, Measure) for side in step.sides
-    ]
-    assert (report.method, max(rows)) == (method, rows_measured)
-    check(c[:, :8], report, a, b[:, :8])

@@ -14,7 +14,7 @@ from ozaki.core.stack import Address
 from ozaki.cuda import compiler, structs
 from ozaki.cuda.launches import launches
 from ozaki.engine import build, program
-from ozaki.planning import budgets, proof, rows, verdict
+from ozaki.planning import budgets, rows, verdict
 from ozaki.planning.search import Search
 
 H100 = card()
@@ -41,9 +41,9 @@ def test_a_mid_size_product_is_one_program_of_six_launches():
     built = first(problem(layout((2048, 2048)), layout((2048, 2048)), method="auto"))
     strips, squares = 2 * 64 * 16, 32 * 32
     assert kernels(built) == [
+        ("screen", 24),
         ("measure_chunks", strips),
         ("measure_rows", 2 * 2048 // 16),
-        ("judge", 1),
         ("encode", strips),
         ("multiply", 132),
         ("decode", squares),
@@ -70,8 +70,8 @@ def test_a_program_prints_its_memory_and_steps(caplog):
         ozaki.matmul(np.ones((3, 200)) / 3, np.ones((200, 5)) / 7, method="ozaki2", device="cpu")
     title, *lines = caplog.records[0].getMessage().splitlines()
     assert title == "emulated product on the CPU"
-    assert [line.split()[0] for line in lines[-5:]] == ["Measure", "Judge", "Encode", "Multiply", "Decode"]
-    assert "a[1×3×200 float64]" in lines[-5] and "sums of the product" in lines[-6]
+    assert [line.split()[0] for line in lines[-4:]] == ["Measure", "Encode", "Multiply", "Decode"]
+    assert "a[1×3×200 float64]" in lines[-4] and "sums of the product" in lines[-5]
     assert program.TRACE < logging.DEBUG
 
 
@@ -110,7 +110,7 @@ def random_program(rng):
         opening.outcome,
         sum(size for region, size in opening.memory if region.lasting and region.counted),
     )
-    later = build.emulated(setup, setup.job, setup.candidates.budgets[-1], True, None, room - held)
+    later = build.emulated(setup, setup.job, setup.candidates.budgets[-1], True, None, False, room - held)
     return posed, opening, later, room
 
 
@@ -119,13 +119,14 @@ def extents(step):
     for launch in launches(step, H100):
         argument = launch.argument
         if launch.kernel == "measure_chunks":
-            for side in argument["sides"]:
+            for side in argument["factors"]["sides"]:
                 count, height, width = side.panel.view.window.shape
                 yield side.chunks, count * height * -(-width // 128) * 32
                 yield (
                     side.panel.rows.first,
                     ((count - 1) * side.panel.rows.pitch + height) * rows.ROW.itemsize,
                 )
+                yield side.panel.rows.slabs, count * -(-side.panel.rows.pitch // 256) * 8
         if launch.kernel == "encode":
             for side in argument["factors"]["sides"]:
                 count, _, width = side["panel"].view.window.shape
@@ -165,7 +166,7 @@ def test_every_launch_stays_within_its_own_scratch(seed):
 
 def test_a_long_program_is_not_kept_whole():
     setup = first(problem(layout((8192, 8192)), layout((8192, 8192)))).outcome
-    built = build.emulated(setup, setup.job, setup.candidates.budgets[-1], False, None, 2**20)
+    built = build.emulated(setup, setup.job, setup.candidates.budgets[-1], False, None, False, 2**20)
     assert len(built.head) == program.MOST_STEPS
     assert list(itertools.islice(built.unroll(), program.MOST_STEPS)) == list(built.head)
 
@@ -182,11 +183,9 @@ template <class T> constexpr char KIND<T&> = KIND<T>;
 """
 RECORDS = {
     "measure": {"Row": rows.ROW, "Summary": np.dtype([(name, "f8") for name in rows.Summary._fields])},
-    "prove": {"RowTerms": proof.TERMS},
 }
 SIZES = {
-    "measure": {"Chunk": rows.CHUNK_RECORD, "Member": 5 * 8},
-    "judge": {"Verdict": steps.VERDICT.size},
+    "measure": {"Chunk": rows.CHUNK_RECORD, "Member": 5 * 8, "Verdict": steps.VERDICT.size},
     "multiply_hopper": {"Sum": structs.SUM.size},
 }
 
@@ -230,7 +229,7 @@ def test_each_field_lies_where_the_compiled_struct_has_it(monkeypatch, name):
 
 
 def test_two_fields_in_the_wrong_order_are_noticed(monkeypatch):
-    launch, on = one_launch_of_each_kernel()["judge-judge"]
+    launch, on = one_launch_of_each_kernel()["prove-prove"]
     swapped = launch._replace(argument={"right": None} | launch.argument)
     with pytest.raises(RuntimeError, match=r"Argument\.right"):
         compile_with(monkeypatch, launch, on, layout_checks(swapped))
@@ -252,7 +251,7 @@ def test_the_verdict_is_the_plan_that_the_search_would_find(accuracy, dtype):
 
     for _ in range(200):
         summaries = summary(), summary()
-        level, used = verdict.verdict(setup.candidates.ladder, *summaries)
+        level, used = verdict.first_level(setup.candidates.ladder, *summaries)
         search = Search(setup.goal, setup.job, summaries, 0)
         if level >= 0:
             plan = search.fixed_point() if setup.goal.is_fixed_point else search.by_maxima()

@@ -61,6 +61,7 @@ def test_no_entry_leaves_its_bound(xp, family, dtype, method, accuracy):
 @pytest.mark.parametrize("method", ["ozaki2", "ozaki1"])
 def test_a_budget_cut_short_is_noticed(monkeypatch, family, dtype, method):
     cut = 1 if family in FAMILIES[:2] and dtype is float and method == "ozaki2" else 2
+    cut += family is mostly_zeros and method == "ozaki1"  # whose bound counts the zero terms too
     honest = product._plan
 
     def short(*arguments):

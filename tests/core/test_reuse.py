@@ -57,7 +57,7 @@ def test_a_batch_runs_each_stage_once(xp, calls):
     rng = np.random.default_rng(4)
     a, b = sample(rng, (30, 140)), sample(rng, (50, 140, 20))
     c, report = emulated(xp, a, b)
-    assert calls() == {"measure": 2, "judge": 1, "encode": 2, "multiply": 1, "decode": 1}
+    assert calls() == {"measure": 2, "encode": 2, "multiply": 1, "decode": 1}
     check(c[49], report, a, b[49])
 
 

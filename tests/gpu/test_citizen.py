@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import emulated, pair, sample
+from oracle import emulated, pair, sample, used
 
 import ozaki
 
@@ -62,6 +62,31 @@ def test_a_captured_graph_replays_on_new_data(cupy, size):
                 out.get(), emulated(np, left, right, accuracy=50, fallback="native")[0]
             )
         assert all((each == 7).all() for each in others)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("accuracy", ["entrywise", "normwise"])
+@pytest.mark.parametrize(("method", "size"), [("ozaki2", 2**19), ("ozaki2", 2**24), ("ozaki1", 2**24)])
+def test_a_captured_proof_keeps_its_promise_on_any_data(cupy, dtype, accuracy, method, size):
+    cases = [pair(seed, 70, 66, 300, dtype, phi) for seed, phi in enumerate([0.5, 1.5, 3, 30, 0.5])]
+    cases.append((np.triu(cases[0][0], 130), np.triu(cases[0][1])))
+    with cupy.cuda.Stream(non_blocking=True) as stream, ozaki.record() as log:
+        (a, b), out = map(cupy.asarray, cases[0]), cupy.empty((70, 66), dtype)
+        options = {"method": method, "accuracy": accuracy, "workspace": cupy.empty(size, "uint8")}
+        stream.begin_capture()
+        ozaki.matmul(a, b, out, **options)
+        graph = stream.end_capture()
+        assert log[0].method == method and "captured" in log[0].reason
+        for number, (left, right) in enumerate(cases):
+            a.set(left), b.set(right)
+            graph.launch(stream)
+            is_easy = accuracy == "normwise" or number in (0, 4)  # or native entries have the BLAS's bound
+            assert used(out.get()[::3], left[::3], right, accuracy, None if is_easy else 302) <= 1
+            if number == 4 and (accuracy, method) == ("entrywise", "ozaki2"):
+                np.testing.assert_array_equal(out.get(), emulated(np, left, right)[0])
+        a[5, 5] = np.nan
+        graph.launch(stream)
+        assert np.isnan(out.get()).sum(axis=1).tolist() == [66 * (row == 5) for row in range(70)]
 
 
 def test_a_product_that_must_wait_refuses_capture(cupy):

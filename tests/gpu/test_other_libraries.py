@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import emulated, pair
+from oracle import emulated, pair, used
 
 import ozaki
 
@@ -69,6 +69,19 @@ def test_a_result_that_another_stream_still_reads_is_not_overwritten(torch):
     later = ozaki.matmul(twos, twos, **FORCED)
     torch.cuda.synchronize()
     assert (seen == 512).all() and (later == 2048).all()
+
+
+def test_pytorch_captures_the_default_accuracy(torch):
+    (easy, b), (hard, _) = pair(3, 60, 50, 300), pair(4, 60, 50, 300, phi=20)
+    a, right = torch.tensor(easy, device="cuda"), torch.tensor(b, device="cuda")
+    workspace, graph = torch.empty(2**22, dtype=torch.uint8, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph), ozaki.record() as log:
+        c = ozaki.matmul(a, right, method="ozaki2", workspace=workspace)
+    assert log[0].method == "ozaki2"
+    for left in hard, easy:
+        a.copy_(torch.tensor(left))
+        graph.replay()
+        assert used(c.cpu().numpy()[:9], left[:9], b, factor=300 if left is hard else None) <= 1
 
 
 def test_cupys_current_stream_is_left_as_it_was(cupy, torch):

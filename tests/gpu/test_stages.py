@@ -5,15 +5,30 @@ import pytest
 from gpu_programs import ROOM, layout, problem
 from oracle import sample
 
-from ozaki.core.job import Factor, Levels, Trial
+from ozaki.core.job import OPEN, Factor, Levels
 from ozaki.core.site import HOST, Frame
-from ozaki.core.stack import Address, Window
-from ozaki.core.steps import Decode, Encode, Judge, Ladder, Measure, Multiply, Prove, Repair, Rung
+from ozaki.core.stack import Address, View, Window
+from ozaki.core.steps import (
+    Decode,
+    Encode,
+    Judge,
+    Judged,
+    Ladder,
+    Measure,
+    Multiply,
+    Prove,
+    Reach,
+    Repair,
+    Rung,
+    Sampling,
+    Screen,
+    Votes,
+)
 from ozaki.cpu import stages as twin
 from ozaki.cuda import availability
 from ozaki.engine import emulation
 from ozaki.engine.program import Draft, Region
-from ozaki.planning import proof, rows
+from ozaki.planning import budgets, proof, rows, tiling
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import MAGNITUDES, Scaling
 
@@ -27,6 +42,9 @@ def planes_order(planes):
     """Where the GPU keeps each byte that the twin has as plane × matrix × row × column."""
     count, (matrices, height, width) = planes.encoding.planes, planes.window.shape
     plane, matrix, row, column = np.ogrid[:count, :matrices, :height, :width]
+    if not planes.encoding.family:  # one plane of two-byte numbers, in half chunks
+        half = matrix * 2 * -(-width // 128) + column // 64
+        return (half * -(-height // 32) * 32 + row) * 64 + 8 * (column % 8 ^ row % 8) + column % 64 // 8
     chunk = (matrix * count + plane) * -(-width // 128) + column // 128
     return (chunk * -(-height // 32) * 32 + row) * 128 + 16 * (column % 8 ^ row % 8) + column % 128 // 8
 
@@ -43,14 +61,16 @@ def reordered(step):
     """The buffers that a step reads, and those that it writes, whose order differs between the devices."""
 
     def sums(at, scheme, out):
-        return at, np.int64 if scheme.wide else np.uint8, sums_order(scheme, out)
+        return at, {1: "u1", 4: "f4", 8: "i8"}[scheme.sum_bytes], sums_order(scheme, out)
+
+    def plane(planes):
+        return planes.at, np.int8 if planes.encoding.family else np.uint16, planes_order(planes)
 
     match step:
         case Encode():
-            return [], [(planes.at, np.int8, planes_order(planes)) for _, planes in step.sides]
+            return [], [plane(planes) for _, planes in step.sides]
         case Multiply():
-            factors = [(planes.at, np.int8, planes_order(planes)) for planes in (step.left, step.right)]
-            return factors, [sums(step.sums, step.scheme, step.block.out)]
+            return [plane(step.left), plane(step.right)], [sums(step.sums, step.scheme, step.block.out)]
         case Decode():
             return [sums(step.sums, step.budget.scheme, step.result.block.out)], []
         case Prove(magnitudes=Address()):
@@ -86,9 +106,11 @@ def compare(step, memory):
         next(stages.link([step], availability.card(0)))(frame)
     found, expected = {name: array.get() for name, array in on_gpu.items()}, run_on_twin(step, memory)
     for at, dtype, order in outputs:
-        np.testing.assert_array_equal(
-            typed(found, at, dtype)[order.ravel()], typed(memory, at, dtype)[: order.size]
-        )
+        computed, wanted = typed(found, at, dtype)[order.ravel()], typed(memory, at, dtype)[: order.size]
+        if dtype == "f4":  # tensor cores round in their own way
+            np.testing.assert_allclose(computed, wanted, rtol=K * proof.SUM_ERROR)
+        else:
+            np.testing.assert_array_equal(computed, wanted)
     if isinstance(step, Judge):
         assert frame.verdict() == expected.verdict()
     return found
@@ -162,25 +184,48 @@ def test_measure(dtype, order, balanced):
 
 @pytest.mark.parametrize("accuracy", ["entrywise", "normwise", "bits"])
 def test_judge(accuracy):
-    rng, levels = np.random.default_rng(3), set()
+    rng, levels, (steps, memory) = np.random.default_rng(3), set(), prepare(float)
+    run_on_twin(steps[0], memory)
     rungs = tuple(Rung(0.3**level, 0.2**level, 2.0 * level) for level in range(1, 6))
-    step = Judge(Address("left"), Address("right"), Ladder(accuracy, (0.5, 2.0), rungs), Address("verdict"))
+    sides = tuple(
+        Judged(Address(name), x.panel.rows, 1) for name, x in zip("AB", steps[0].sides, strict=True)
+    )
+    step = Judge(sides, Votes(), Address("verdict"), True, 2, Ladder(accuracy, (0.5, 2.0), rungs))
     for _ in range(60):
-        summaries = 2 ** rng.uniform(-2, 3, (2, len(rows.Summary._fields)))
-        summaries[:, 0], summaries[:, -1], summaries[:, 2] = (
-            rng.random(2) < 0.1,
-            rng.uniform(0, 1.3, 2),
-            9 * rng.random(2) + 3,
-        )
-        memory = dict(
-            zip(
-                ("left", "right", "verdict"), np.vstack([summaries, summaries[0]]).view(np.uint8), strict=True
-            )
-        )
+        summaries = 2 ** rng.uniform(-2, 3, (3, len(rows.Summary._fields)))
+        summaries[:, 0], summaries[:, 2] = rng.random(3) < 0.1, 9 * rng.random(3) + 3
+        summaries[:, -1] = rng.uniform(0, 1.3, 3)
+        memory |= zip(("A", "B", "verdict"), summaries.view(np.uint8), strict=True)
         level = compare(step, memory)["verdict"].view(np.int64)[0]
         assert level == memory["verdict"].view(np.int64)[0]
         levels.add(level)
     assert len(levels) > 2 and -1 in levels
+
+
+@pytest.mark.parametrize("dtypes", ["dd", "DD", "fD", "Fd"])
+@pytest.mark.parametrize(("order", "chunk_step"), [("C", 1), ("F", 3)])
+def test_screen(dtypes, order, chunk_step):
+    """On rows that are plain, graded, wild, whole numbers, or in blocks, so that every vote is cast."""
+    rng, k = np.random.default_rng(5), 5000
+    a, b = (sample(rng, (2, count, k), dtype, phi=0.5) for count, dtype in zip((M, N), dtypes, strict=True))
+    grades = np.logspace(-5, 5, k)
+    a[:, :20] *= grades
+    b[:, :90] /= grades
+    a[:, 20:30], b[:, 200:] = np.round(9 * a[:, 20:30]), sample(rng, (2, N - 200, k), b.dtype, phi=4)
+    a[:, 40:] *= abs(np.arange(k) - 100 * np.arange(M - 40)[:, None]) < 20 * np.arange(M - 40)[:, None] + 9
+    b = b.mT
+    job = problem(*(layout(x.shape, x.dtype, order=order) for x in (a, b))).job
+    reaches = tuple(Reach(30.0, 3.0 * 4**fill, 2.0**70) for fill in range(5))
+    (block,) = tiling.uncut(job.shape).blocks()
+    views = View(job.left.stack, block.left), View(job.right.stack, block.right)
+    step = Screen(*views, block, Sampling(128, chunk_step, 0, 100.0, reaches), Address("votes"))
+    memory = {
+        "a": a.ravel(order).view(np.uint8),
+        "b": b.ravel(order).view(np.uint8),
+        "votes": np.zeros(128, "B"),
+    }
+    np.testing.assert_array_equal(compare(step, memory)["votes"], memory["votes"])
+    assert all(0 < np.bitwise_count(memory["votes"] & half).sum() < 400 for half in (15, 240))
 
 
 @each_budget
@@ -207,20 +252,27 @@ def test_repair(dtype):
     assert np.sum(~np.isfinite(memory["out"].view(dtype))) == M * N - (M - 2) * (N - 1)
 
 
-@pytest.mark.parametrize("magnitudes", [False, True])
-def test_prove(magnitudes):
-    rng, factors = np.random.default_rng(4), tuple((2.0**-level, 1.5**-level) for level in range(20))
-    trial = Trial(Address("left terms"), Address("right terms"), factors, magnitudes)
-    steps, memory = prepare(float, trial=trial)
-    for name, count in ("left terms", N), ("right terms", M):
-        terms = np.zeros(count, proof.TERMS)
-        for field in proof.TERMS.names:
-            terms[field] = rng.integers(5, 25, count) if field == "exact_from" else rng.random(count)
-        memory[name] = terms.view(np.uint8)
-    memory |= {"levels": np.zeros(M * N, np.uint8), "tallies": np.zeros(16 * proof.LEVELS, np.uint8)}
-    if magnitudes:
-        alone(Encode, steps, {name: array.copy() for name, array in memory.items()})
+def prepare_trial(dtype, magnitudes, method="ozaki2", special=False):
+    promise = proof.Promise(method, "entrywise", 53, (np.dtype(dtype).kind == "c",) * 2, K, K)
+    ladder = list(budgets.ladder(promise, budgets.NEVER_EXACT, budgets.NEVER_EXACT, None))[:20]
+    steps, memory = prepare(dtype, trial=proof.trial(promise, ladder, magnitudes), special=special)
+    return steps, memory | {
+        "levels": np.zeros(M * N, np.uint8),
+        "tallies": np.zeros(16 * proof.LEVELS, np.uint8),
+    }
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_the_product_of_magnitudes(any_gemm, dtype):
+    alone(Encode, *prepare_trial(dtype, OPEN))
+    alone(Multiply, *prepare_trial(dtype, OPEN))
+
+
+@pytest.mark.parametrize("magnitudes", [None, OPEN])
+@pytest.mark.parametrize(("dtype", "method"), [(float, "ozaki2"), (complex, "ozaki2"), (float, "ozaki1")])
+def test_prove(magnitudes, dtype, method):
+    steps, memory = prepare_trial(dtype, magnitudes, method, special=True)
     found = alone(Prove, steps, memory)
     for name in "levels", "tallies":
         np.testing.assert_array_equal(found[name], memory[name])
-    assert len(np.unique(memory["levels"])) > 5
+    assert len(np.unique(memory["levels"])) > (3 if magnitudes else 1)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 
 def assert_same(cupy, a, b, **options):
     (expected, twin), (c, report) = emulated(np, a, b, **options), emulated(cupy, a, b, **options)
-    assert dataclasses.replace(report, device="cpu", workspace=twin.workspace) == twin
+    assert dataclasses.replace(report, device="cpu", workspace=twin.workspace, speedup=twin.speedup) == twin
     assert np.sum(c != expected) <= report.native_entries
     assert report.method != "native"
     return c, expected

@@ -18,7 +18,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(const __gri
     if (!encode.gate.opens()) return;
     const Encoded& side = encode.side();
     const View& view = side.panel.view;
-    const Strip strip(view, Place(view, encode.block()), side.panel.shifts);
+    const Place place(view, encode.block());
+    if (side.skips(place)) return;
+    const Strip strip(view, place, side.panel.shifts);
     const int exponent = strip.row < view.rows ? side.scaling.exponent(side.panel.rows.at(strip.matrix, strip.row)) : 0;
     const Destination destination(strip, side.planes, side.digits * side.forms);
 
@@ -51,13 +53,26 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(const __gri
     }
 }
 
-// The proof's operand: one plane of magnitudes, rounded down to the row's unit and clipped at 127.
-extern "C" __global__ __launch_bounds__(THREADS) void encode_magnitudes(const __grid_constant__ Encode encode) {
+// The proof's operand: magnitudes cut toward zero to BF16, in twice as many chunks of half as many columns.
+// Those that are not zero are raised to LEAST. Mirrors planning/proof.py.
+extern "C" __global__ __launch_bounds__(THREADS, BALANCED ? 1 : 3) void encode_magnitudes(const __grid_constant__ Encode encode) {
+    constexpr int TOP = 44;
+    constexpr float LEAST = 1.0 / (1ull << 62);
     if (!encode.gate.opens()) return;
     const Encoded& side = encode.side();
     const View& view = side.panel.view;
-    const Strip strip(view, Place(view, encode.block()), side.panel.shifts);
-    const int unit = strip.row < view.rows ? side.panel.rows.at(strip.matrix, strip.row).unit : 0;
-    Destination::write(Destination(strip, side.planes, 1).first, 0,
-                       [&](int i) { return min(strip.magnitude(i, 4 - unit) >> 4, 127u); });
+    Place place(view, encode.block());
+    if (side.skips(place)) return;
+    const Strip strip(view, place, side.panel.shifts);
+    const int exponent = TOP - side.panel.rows.at(strip.matrix, min(strip.row, u32(view.rows) - 1)).top;
+    const auto magnitude = [&](int i) {
+        const float x = strip.scaled(i, 0, exponent), y = strip.scaled(i, PARTS - 1, exponent);
+        const bool is_zero = strip.value[i].part[0] == 0 && strip.value[i].part[PARTS - 1] == 0;
+        return is_zero ? 0 : __float_as_uint(fmaxf(PARTS == 1 ? fabsf(x) : sqrtf(x * x + y * y), LEAST));
+    };
+    const auto word = [&](int i) { return __byte_perm(magnitude(2 * i), magnitude(2 * i + 1), 0x7632); };
+    place.chunks *= 2, place.chunk *= 2;
+#pragma unroll
+    for (int w = 0; w < OWNED / 2; w += 4, ++place.chunk)
+        __stcs(Destination(place, side.planes, 1).first, make_uint4(word(w), word(w + 1), word(w + 2), word(w + 3)));
 }

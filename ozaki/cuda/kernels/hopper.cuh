@@ -92,13 +92,21 @@ __device__ __forceinline__ void pin(int (&d)[128]) {
 #define FOUR(i) "+r"(d[i]), "+r"(d[i + 1]), "+r"(d[i + 2]), "+r"(d[i + 3])
 #define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
 
-// d = a·bᵀ, plus d if `add`, for 64 x 32 and 256 x 32 signed bytes.
+#if MAGNITUDES
+#define SHAPE_AND_TYPES "m64n256k16.f32.bf16.bf16"
+#define SIGNS_AND_ORDERS ", 1, 1, 0, 0"
+#else
+#define SHAPE_AND_TYPES "m64n256k32.s32.s8.s8"
+#define SIGNS_AND_ORDERS ""
+#endif
+
+// d = a·bᵀ, plus d if `add`, for 64 and 256 rows of 32 bytes: signed ones, or BF16 numbers whose sums are floats.
 __device__ __forceinline__ void wgmma(int (&d)[128], u64 a, u64 b, bool add) {
     asm volatile(
         "{\n\t.reg .pred add;\n\t"
         "setp.ne.b32 add, %130, 0;\n\t"
-        "wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
+        "wgmma.mma_async.sync.aligned." SHAPE_AND_TYPES
+        " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
         " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
         " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
         " %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63,"
@@ -106,7 +114,7 @@ __device__ __forceinline__ void wgmma(int (&d)[128], u64 a, u64 b, bool add) {
         " %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95,"
         " %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111,"
         " %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127},"
-        " %128, %129, add;\n}"
+        " %128, %129, add" SIGNS_AND_ORDERS ";\n}"
         : SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48), SIXTEEN(64), SIXTEEN(80), SIXTEEN(96), SIXTEEN(112)
         : "l"(a), "l"(b), "r"(int(add)));
 }

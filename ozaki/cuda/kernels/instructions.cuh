@@ -17,3 +17,8 @@ __device__ __forceinline__ u32 dp2a_hi(u32 a, u32 b, u32 c) {
     asm("dp2a.hi.u32.u32 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
     return c;
 }
+
+__device__ __forceinline__ u32 warp_sum(u32 value) {
+    asm volatile("redux.sync.add.u32 %0, %0, 0xffffffff;" : "+r"(value));
+    return value;
+}

@@ -2,6 +2,7 @@
 //
 // Magnitudes are quantised against the largest entry of their own 128-column chunk and summed as
 // integers, so the result does not depend on layout or on the order of the sums.
+#include "judge.cuh"
 #include "strip.cuh"
 
 constexpr int MEASURE_BLOCKS = BALANCED ? 1 : PARTS == 1 ? 5 : 3;  // on a multiprocessor, which limits the registers
@@ -23,29 +24,29 @@ struct Measured {
     u64* summary;
     i64 first;  // whether the summary starts afresh
 };
-using Measure = Sides<Measured>;
 
-template <int LANES, class T, class Combine> __device__ __forceinline__ T across(T value, Combine combine) {
-#pragma unroll
-    for (int step = 1; step < LANES; step *= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
-    return value;
-}
-template <int LANES, class T> __device__ __forceinline__ T sum_across(T value) {
-    return across<LANES>(value, [](T a, T b) { return a + b; });
-}
-template <int LANES> __device__ __forceinline__ int max_across(int value) {
-    return across<LANES>(value, [](int a, int b) { return max(a, b); });
-}
+struct Measure {
+    Votes votes;
+    Sides<Measured> factors;
+    u32* finished;  // counts the blocks of measure_rows; null if they need not judge
+};
+
+struct MeasureAndJudge {
+    Measure measure;
+    Judge judge;
+};
 
 __device__ __forceinline__ u64 magnitude_bits(double x) {
     return u64(__double2hiint(x) & 0x7fffffff) << 32 | u32(__double2loint(x));
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
-    const Measured& side = measure.of(blockIdx.x);
+    if (measure.votes.hopeless()) return;
+    const Measured& side = measure.factors.of(blockIdx.x);
     const View& view = side.panel.view;
-    const u32 block = measure.within(blockIdx.x);
+    const u32 block = measure.factors.within(blockIdx.x);
     if (block == 0 && side.first && threadIdx.x < FIGURES) side.summary[threadIdx.x] = 0;
+    if (block == 0 && measure.finished) *measure.finished = 0;
     const Strip strip(view, Place(view, block), side.panel.shifts);
 
     int lowest = NO_LOWEST;
@@ -101,8 +102,10 @@ extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_ch
                          sum_across<SHARERS>(squares) + SHORTFALL * (2 * sum + SHORTFALL * nonzeros),
                          sum_across<SHARERS>(clipped_sum),
                          sum_across<SHARERS>(clipped_squares)};
-    if (strip.sharer == 0 && strip.row < view.rows)
-        side.chunks[(strip.matrix * view.rows + strip.row) * strip.chunks + strip.chunk] = chunk;
+    if (strip.sharer || strip.row >= view.rows) return;
+    side.chunks[(strip.matrix * view.rows + strip.row) * strip.chunks + strip.chunk] = chunk;
+    const Table& table = side.panel.rows;
+    if (strip.chunk == 0 && (u32(table.first_row) + strip.row) % SLAB == 0) table.occupancy(strip.matrix, strip.row) = 0;
 }
 
 __device__ __forceinline__ u64 shifted_down(u64 value, int bits) { return value >> min(bits, 62); }
@@ -110,8 +113,8 @@ __device__ __forceinline__ u64 shifted_up(u64 value, int bits) {
     return shifted_down(value + (1ull << min(bits, 62)) - 1, bits);
 }
 
-// Merges one row's chunks; a whole warp calls it.
-__device__ __forceinline__ Row merged(const Chunk* chunks, u32 count, int columns) {
+// Merges one row's chunks, and marks those that hold a nonzero. A whole warp calls it.
+__device__ __forceinline__ Row merged(const Chunk* chunks, u32 count, int columns, u64* occupancy, int shift) {
     const u32 lane = threadIdx.x % 32;
     int top = NO_TOP, lowest = NO_LOWEST, nonfinite = 0;
     for (u32 i = lane; i < count; i += 32) {
@@ -120,49 +123,49 @@ __device__ __forceinline__ Row merged(const Chunk* chunks, u32 count, int column
         nonfinite |= chunks[i].nonfinite;
     }
     top = max_across<32>(top), lowest = -max_across<32>(-lowest), nonfinite = max_across<32>(nonfinite);
-    if (nonfinite || top == NO_TOP) return Row{0, 0, 0, 0, 0, 0, 0, nonfinite};
+    if (nonfinite || top == NO_TOP) return Row{0, 0, 0, 0, 0, 0, nonfinite};
 
-    u64 nonzeros = 0, sum = 0, squares = 0, clipped_sum = 0, clipped_squares = 0;
+    u64 occupied = 0, sum = 0, squares = 0, clipped_sum = 0, clipped_squares = 0;
     for (u32 i = lane; i < count; i += 32) {
         const Chunk chunk = chunks[i];
         const int gap = top - chunk.top;
-        nonzeros += chunk.nonzeros;
+        occupied |= u64(chunk.top != NO_TOP) << (i >> shift);
         sum += shifted_up(u64(chunk.sum) << SUM_FRACTION, gap);
         squares += shifted_up(u64(chunk.squares) << SQUARE_FRACTION, 2 * gap);
         clipped_sum += shifted_down(u64(chunk.clipped_sum) << SUM_FRACTION, gap);
         clipped_squares += shifted_up(u64(chunk.clipped_squares) << SQUARE_FRACTION, 2 * gap);
     }
+    occupied = across<32>(occupied, [](u64 a, u64 b) { return a | b; });
+    if (lane == 0) atomicOr(occupancy, occupied);
     constexpr double SUM_UNIT = 1.0 / (1ull << (MAGNITUDE_BITS + SUM_FRACTION));
     constexpr double SQUARE_UNIT = 1.0 / (1ull << (2 * MAGNITUDE_BITS + SQUARE_FRACTION));
     const double total = sum_across<32>(sum) * SUM_UNIT;
     const double mean = sum_across<32>(clipped_sum) * SUM_UNIT / sqrt(double(columns));
     const double variance = sum_across<32>(clipped_squares) * SQUARE_UNIT * (1 + MARGIN) - mean * mean;
-    const int mean_exponent = (__double2hiint(total / double(sum_across<32>(nonzeros))) >> 20) - 1023;
     return Row{top,
                lowest,
                float(sqrt(sum_across<32>(squares) * SQUARE_UNIT) * (1 + MARGIN)),
                float(total * (1 + MARGIN)),
                float(mean * (1 - MARGIN)),
                float(sqrt(variance)),
-               top + mean_exponent - 2,
                0};
 }
 
-constexpr int MERGED_ROWS = 16;
+constexpr int MERGED_ROWS = JUDGES / 32;
 
 // A warp for each row. The summary gains the maxima of their figures.
-extern "C" __global__ __launch_bounds__(32 * MERGED_ROWS) void measure_rows(const __grid_constant__ Measure measure) {
-    const Measured& side = measure.of(blockIdx.x);
+__device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
     const View& view = side.panel.view;
+    const Table& table = side.panel.rows;
     __shared__ Row block_rows[MERGED_ROWS];
-    const u32 warp = threadIdx.x / 32, index = measure.within(blockIdx.x) * MERGED_ROWS + warp;
-    const u32 matrix = index / u32(view.rows), count = ceil_div(view.columns, CHUNK);
-    const bool inside = matrix < view.matrices;
-    const Row own = inside ? merged(side.chunks + i64(index) * count, count, view.columns_of(matrix)) : Row{};
-    if (threadIdx.x % 32 == 0) {
-        block_rows[warp] = own;
-        if (inside) side.panel.rows.at(matrix, index % u32(view.rows)) = own;
+    const u32 warp = threadIdx.x / 32, index = block * MERGED_ROWS + warp;
+    const u32 matrix = index / u32(view.rows), within = index % u32(view.rows), count = ceil_div(view.columns, CHUNK);
+    Row own = {};
+    if (matrix < view.matrices) {
+        own = merged(side.chunks + i64(index) * count, count, view.columns_of(matrix), &table.occupancy(matrix, within), table.shift);
+        if (threadIdx.x % 32 == 0) table.at(matrix, within) = own;
     }
+    if (threadIdx.x % 32 == 0) block_rows[warp] = own;
     __syncthreads();
     if (threadIdx.x >= FIGURES * MERGED_ROWS + 16) return;  // whole warps go on to the shuffles
 
@@ -182,3 +185,25 @@ extern "C" __global__ __launch_bounds__(32 * MERGED_ROWS) void measure_rows(cons
     if (threadIdx.x % MERGED_ROWS == 0 && figure < FIGURES)
         atomicMax(side.summary + figure, u64(__double_as_longlong(largest)));
 }
+
+// The last block to finish gives the verdict, which saves a launch.
+extern "C" __global__ __launch_bounds__(JUDGES) void measure_rows(const __grid_constant__ MeasureAndJudge both) {
+    const Measure& measure = both.measure;
+    if (measure.votes.hopeless()) {
+        if (measure.finished && blockIdx.x == 0 && threadIdx.x == 0) both.judge.post(HOPELESS);
+        return;
+    }
+    merge_rows(measure.factors.of(blockIdx.x), measure.factors.within(blockIdx.x));
+    if (!measure.finished) return;
+    __syncthreads();
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        is_last = atomicAdd(measure.finished, 1) == gridDim.x - 1;
+        __threadfence();
+    }
+    if (__syncthreads_or(is_last)) give_verdict(both.judge);
+}
+
+// For factors that were both measured before.
+extern "C" __global__ __launch_bounds__(JUDGES) void judge(const __grid_constant__ Judge judge) { give_verdict(judge); }

@@ -14,17 +14,24 @@ struct Loader {
     const Product& product;
     const Tile<SIDE>& tile;
     const Terms& terms;
-    u32 base;
+    const Occupied chunks;
+    u32 base, chunk = 0;
     const char *left = nullptr, *right = nullptr;
     int term = -1, chunks_left = 0, stage = -1;
 
     __device__ __forceinline__ void next_chunk() {
         stage = stage + 1 == STAGES ? 0 : stage + 1;
-        left += product.left.chunk_stride, right += product.right.chunk_stride;
-        if (--chunks_left > 0 || ++term >= terms.count) return;
-        chunks_left = product.chunks;
+        if (--chunks_left > 0) return move_to(chunks.from(chunk + 1));
+        if (++term >= terms.count) return;
+        chunks_left = max(chunks.size(), 1u), chunk = 0;
         left = terms.left(product, term, tile.matrix, tile.row) + 16 * threadIdx.x;
         right = terms.right(product, term, tile.matrix, tile.column) + 16 * threadIdx.x;
+        if (chunks.size()) move_to(chunks.from(0));
+    }
+
+    __device__ __forceinline__ void move_to(u32 next) {
+        left += (next - chunk) * product.left.chunk_stride, right += (next - chunk) * product.right.chunk_stride;
+        chunk = next;
     }
 
     // A chunk is copied in shares, which spreads the copies among the multiplications.
@@ -73,7 +80,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void multiply(const __grid_c
     const Terms terms(product, tile.plane);
     const u32 base = dynamic_shared_address();
 
-    Loader loader = {product, tile, terms, base};
+    Loader loader = {product, tile, terms, tile.chunks(product), base};
     for (int stage = 0; stage < STAGES - 1; ++stage) {
         loader.next_chunk();
 #pragma unroll
@@ -83,12 +90,18 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void multiply(const __grid_c
     wait_for_copies<STAGES - 2>();
     __syncthreads();
 
+    const u32 warp = threadIdx.x / 32;
+    const auto outlet = [&](int i) {
+        return Outlet(product, tile.matrix, tile.plane, tile.row + warp / 2 * 64 + 16 * i, tile.column / GROUP + warp % 2);
+    };
     int sums[4][32] = {};
+#pragma unroll
+    for (int i = 0; i < 4 * MAGNITUDES; ++i) outlet(i).resume<1>(sums[i]);
     Fragments fragments[2];
     fragments[0].load(base, 0);
     u32 stage = 0;
 #pragma unroll 1
-    for (int left = terms.count * product.chunks; left > 0; --left) {
+    for (int left = terms.count * max(loader.chunks.size(), 1u); left > 0; --left) {
         loader.next_chunk();
 #pragma unroll
         for (int step = 0; step < STEPS; ++step) {
@@ -107,8 +120,6 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void multiply(const __grid_c
     }
 
     const Sum sum = terms.sum;
-    const u32 warp = threadIdx.x / 32, group = tile.column / GROUP + warp % 2;
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-        Outlet(product, tile.matrix, tile.plane, tile.row + warp / 2 * 64 + 16 * i, group).store<1>(sum, sums[i]);
+    for (int i = 0; i < 4; ++i) outlet(i).store<1>(sum, sums[i]);
 }

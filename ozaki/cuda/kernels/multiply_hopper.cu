@@ -7,12 +7,15 @@
 // Who waits for whom:
 //   full[stage]   consumers wait for the producer's arrival and all the stage's bytes, some sent by the peer;
 //   empty[stage]  the producer waits for every consumer warp of both blocks, as it writes into both.
+// With each stage the producer tells how many its tile has, since blocks of zeros are left out.
 #include "hopper.cuh"
 #include "tiles.cuh"
 
 constexpr int CLUSTER = 2, CONSUMERS = 2, STAGES = 4;
 constexpr int ROWS = 64 * CONSUMERS, SIDE = ROWS * CLUSTER;
 constexpr u32 LEFT_BYTES = ROWS * CHUNK, RIGHT_BYTES = SIDE * CHUNK, STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
+
+__shared__ int lengths[STAGES];
 
 struct Ring {
     u32 base, stage = 0, parity = 0;
@@ -26,20 +29,23 @@ struct Ring {
     }
 };
 
-// This cluster's share of the tiles, one after another.
+// This cluster's share of the tiles, one after another. It takes another place in each round, or regular
+// blocks of zeros would leave some clusters all the light tiles.
 struct Schedule {
     const Product& product;
-    u32 count, index;
+    u32 count, place, index;
     Tile<SIDE> tile;
 
     __device__ __forceinline__ explicit Schedule(const Product& product)
-        : product(product), count(Tile<SIDE>::count(product)), index(blockIdx.x / CLUSTER), tile(product, index) {
+        : product(product), count(Tile<SIDE>::count(product)), place(blockIdx.x / CLUSTER), index(place), tile(product, index) {
         if (!tile.wanted) advance();
     }
     __device__ __forceinline__ bool done() const { return index >= count; }
     __device__ __forceinline__ void advance() {
         do {
-            index += gridDim.x / CLUSTER;
+            const u32 clusters = gridDim.x / CLUSTER;
+            if (++place == clusters) place = 0, index -= clusters;
+            index += clusters + 1;
             tile = Tile<SIDE>(product, index);
         } while (!tile.wanted && !done());
     }
@@ -49,16 +55,20 @@ __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 r
     for (Schedule schedule(product); !schedule.done(); schedule.advance()) {
         const Tile<SIDE>& tile = schedule.tile;
         const Terms terms(product, tile.plane);
+        const Occupied chunks = tile.chunks(product);
+        const u32 size = chunks.size(), first = size ? chunks.from(0) : 0;
         for (int term = 0; term < terms.count; ++term) {
             const char* left = terms.left(product, term, tile.matrix, tile.row + rank * ROWS);
             const char* right = terms.right(product, term, tile.matrix, tile.column + rank * ROWS);
 #pragma unroll 1
-            for (int chunk = 0; chunk < int(product.chunks); ++chunk, ring.advance()) {
+            for (u32 chunk = first; chunk < chunks.count; chunk = chunks.from(chunk + 1), ring.advance()) {
+                const char* own_left = left + chunk * product.left.chunk_stride;
+                const char* own_right = right + chunk * product.right.chunk_stride;
                 barrier_wait(ring.empty(), ring.parity ^ 1);
+                lengths[ring.stage] = (STRASSEN ? 1 : terms.count) * max(size, 1u);
                 barrier_arrive_expecting(ring.full(), STAGE_BYTES);
-                bulk_copy(ring.left(), left, LEFT_BYTES, ring.full());
-                bulk_multicast(ring.right() + rank * LEFT_BYTES, right, LEFT_BYTES, ring.full(), (1 << CLUSTER) - 1);
-                left += product.left.chunk_stride, right += product.right.chunk_stride;
+                bulk_copy(ring.left(), own_left, LEFT_BYTES, ring.full());
+                bulk_multicast(ring.right() + rank * LEFT_BYTES, own_right, LEFT_BYTES, ring.full(), (1 << CLUSTER) - 1);
             }
         }
     }
@@ -75,9 +85,11 @@ struct Accumulator {
     }
 
     // Returns with the last multiplications still running.
-    __device__ __forceinline__ void multiply(int chunks, bool fresh) {
-        for (int chunk = 0; chunk < chunks; ++chunk, ring.advance()) {
+    __device__ __forceinline__ void multiply(bool fresh) {
+        int chunk = 0, chunks;
+        do {
             barrier_wait(ring.full(), ring.parity);
+            chunks = lengths[ring.stage];
             const u64 left = matrix_descriptor(ring.left() + consumer * 64 * CHUNK);
             const u64 right = matrix_descriptor(ring.right());
             wgmma_begin();
@@ -88,7 +100,8 @@ struct Accumulator {
             wgmma_wait<1>();
             if (chunk > 0) release_last_stage();
             last_stage = ring.empty();
-        }
+            ring.advance();
+        } while (++chunk < chunks);
     }
 
     __device__ __forceinline__ void finish() {
@@ -106,15 +119,17 @@ struct Accumulator {
 __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
     Accumulator accumulator = {ring, consumer};
     Schedule schedule(product);
-    int chunks = Terms(product, schedule.tile.plane).count * product.chunks;
+    const Tile<SIDE>& tile = schedule.tile;
+    const auto own_outlet = [&] {
+        return Outlet(product, tile.matrix, tile.plane, tile.row + accumulator.warp_row(rank), tile.column / GROUP);
+    };
     while (!schedule.done()) {
-        accumulator.multiply(chunks, true);
+        if (MAGNITUDES) own_outlet().resume<SIDE / GROUP>(accumulator.sums), pin(accumulator.sums);
+        accumulator.multiply(!MAGNITUDES);
         // The addresses, and the divisions that place the next tile, are done while the last multiplications run.
-        const Tile<SIDE>& tile = schedule.tile;
-        const Outlet outlet(product, tile.matrix, tile.plane, tile.row + accumulator.warp_row(rank), tile.column / GROUP);
+        const Outlet outlet = own_outlet();
         const Sum sum = Terms(product, tile.plane).sum;
         schedule.advance();
-        chunks = Terms(product, schedule.tile.plane).count * product.chunks;
         accumulator.finish();
         outlet.store<SIDE / GROUP>(sum, accumulator.sums);
     }
@@ -136,7 +151,7 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
         const Tile<SIDE>& tile = schedule.tile;
 #pragma unroll 1
         for (const Step& step : steps) {
-            accumulator.multiply(product.chunks, step.fresh);
+            accumulator.multiply(step.fresh);
             const Sum sum = Terms(product, tile.plane).sum;
             const u32 row = step.target / 2 * grid.x * SIDE + tile.row + accumulator.warp_row(rank);
             const u32 group = (step.target % 2 * grid.y * SIDE + tile.column) / GROUP;

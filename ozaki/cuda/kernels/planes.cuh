@@ -33,7 +33,14 @@ struct Encoded {
     Panel panel;
     Scaling scaling;
     i64 digits, forms, stored_rows;
+    i64 complete;  // whether even the blocks that multiply will skip are written
     uint4* planes;
+
+    // A tile with no occupied chunk multiplies the first.
+    __device__ __forceinline__ bool skips(const Place& place) const {
+        const u32 bit = (u32(panel.view.first_column) / CHUNK + place.chunk) >> panel.rows.shift;
+        return !(panel.rows.occupancy_around(place.matrix, place.row) >> bit & 1) && place.chunk && !complete;
+    }
 };
 
 struct Encode {

@@ -3,76 +3,107 @@
 //
 // A warp takes one repair tile at a time, a lane to a column; in the tallies, a lane stands for a level.
 // Macros: SIDE and FEW, as planning/search.py prices repairs.
+#include "gate.cuh"
 #include "rows.cuh"
 #include "sums.cuh"
 
 constexpr int WARPS = 8, LEVELS = 32;  // the last level means that none will do
+constexpr int INFINITE = 255 << 23;
 static_assert(SIDE == 32, "a lane for each column");
 
-// Mirrors planning/proof.py.
-struct alignas(8) RowTerms {
-    float size, weight, mean, deviation, unit;
-    int exact_from;
+struct Level {
+    float factors[2], rooms[2];  // the rooms are zero unless rows are scaled by their norms
 };
 
-struct Trial {
-    Table<RowTerms> left, right;
+// Mirrors core/job.py's Trial.
+struct Prove {
+    Gate gate;  // behind which the magnitudes were multiplied
+    Table left, right;
     Axes left_matrix, right_matrix;
     Sums magnitudes;  // null data if only the moments are used
     Levels levels;    // null data if only the tallies are wanted
     u64* tallies;
-    i64 matrices, rows, columns, triangle, lead, level_count;
-    float factors[LEVELS][2];
+    i64 matrices, rows, columns, triangle, lead, by_norm, level_count;
+    double least_weight, unit, excess;
+    Level ladder[LEVELS];
 };
 
-extern "C" __global__ __launch_bounds__(32 * WARPS) void prove(const __grid_constant__ Trial trial) {
-    __shared__ float2 factors[LEVELS];
-    __shared__ u32 histograms[WARPS][LEVELS];
-    const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    if (warp == 0) factors[lane] = make_float2(trial.factors[lane][0], trial.factors[lane][1]);
-    __syncthreads();
+struct Terms {
+    float norm, weight, span, step;  // a step is the row's rounding error over the tolerance
 
-    const u32 down = ceil_div(trial.rows, SIDE), across = ceil_div(trial.columns, SIDE);
-    u64 failing = 0, work = 0;
-    for (u32 tile = blockIdx.x * WARPS + warp; tile < down * across * trial.matrices; tile += gridDim.x * WARPS) {
-        const u32 matrix = tile / (down * across), first_row = tile / across % down * SIDE;
-        const u32 column = tile % across * SIDE + lane, left_matrix = trial.left_matrix.offset(matrix);
-        const u32 rows = column < trial.columns ? min(u32(SIDE), u32(trial.rows) - first_row) : 0;
-        const RowTerms b = rows ? trial.right.at(trial.right_matrix.offset(matrix), column) : RowTerms{};
-        const RowTerms* left = &trial.left.at(left_matrix, first_row);
-        const i64* products = trial.magnitudes.at<i64>(matrix, 0, column / GROUP, first_row) + column % GROUP;
-        u8* levels = trial.levels.data + matrix * trial.levels.matrix_stride + first_row * trial.levels.row_stride + column;
-        const int above_diagonal = trial.lead + column - first_row;
-        histograms[warp][lane] = 0;
-        __syncwarp();
-
-#pragma unroll 4
-        for (u32 i = 0; i < rows; ++i) {
-            if (int(trial.triangle) * (above_diagonal - int(i)) < 0) continue;
-            const RowTerms a = left[i];
-            float floor = fmaxf(a.mean * b.mean - a.deviation * b.deviation, 0);
-            if (trial.magnitudes.data) floor = fmaxf(floor, float(products[i * GROUP]) * (a.unit * b.unit));
-            const float left_error = a.size * b.weight, right_error = b.size * a.weight;
-            const auto passes = [&](int level) {
-                return (level < a.exact_from ? left_error * factors[level].x : 0) +
-                           (level < b.exact_from ? right_error * factors[level].y : 0) <= floor;
-            };
-            int level = 0;
-            if (!passes(0)) {
-#pragma unroll
-                for (int step = LEVELS / 2; step > 0; step /= 2)
-                    if (!passes(min(level + step, int(trial.level_count)) - 1)) level += step;
-            }
-            if (trial.levels.data) levels[i * trial.levels.row_stride] = level;
-            if (level) atomicAdd(&histograms[warp][level], 1);
-        }
-        __syncwarp();
-        if (!__any_sync(~0u, histograms[warp][lane])) continue;
-
-        u32 above = 0;
-        for (int level = LEVELS - 1; level > lane; --level) above += histograms[warp][level];
-        failing += above, work += min(above, u32(FEW));
-        __syncwarp();
+    __device__ __forceinline__ Terms(const Prove& prove, const Row& row) : norm(row.norm), step(__int_as_float(INFINITE)) {
+        weight = prove.by_norm ? fmaxf(row.total, norm * float(prove.least_weight)) : (norm > 0) * float(prove.least_weight);
+        span = norm * __int_as_float(min(row.top - row.lowest + 127, 255) << 23);
     }
-    if (trial.tallies && failing) atomicAdd(trial.tallies + lane, failing), atomicAdd(trial.tallies + LEVELS + lane, work);
+
+    __device__ __forceinline__ void rise_to(const Level& level, int side) {
+        // The room over twice the row's scale: the number in [norm / 2, norm) that has the room's significand.
+        const int room = __float_as_int(level.rooms[side]), octaves = ((room - __float_as_int(norm)) >> 23) + 1;
+        const float size = room ? __int_as_float(room - octaves * (1 << 23)) : 1;
+        step = span > level.rooms[side] ? fminf(step, size * level.factors[side]) : 0;
+    }
+};
+
+extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_constant__ Prove prove) {
+    __shared__ float2 shared_rows[WARPS][SIDE];
+    __shared__ u64 tallies[2][LEVELS];
+    const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    if (warp < 2) tallies[warp][lane] = 0;
+    __syncthreads();
+    float2* const of_row = shared_rows[warp];
+    const auto share = [&](float x, float y) { __syncwarp(), of_row[lane] = make_float2(x, y), __syncwarp(); };
+    const bool has_magnitudes = prove.magnitudes.data && prove.gate.opens();
+    const float infinity = __int_as_float(INFINITE), unit = prove.unit, excess = prove.excess;
+
+    const u32 down = ceil_div(prove.rows, SIDE), across = ceil_div(prove.columns, SIDE);
+    u64 failing = 0, work = 0;
+    for (u32 tile = blockIdx.x * WARPS + warp; tile < down * across * prove.matrices; tile += gridDim.x * WARPS) {
+        const u32 matrix = tile / (down * across), first_row = tile / across % down * SIDE, column = tile % across * SIDE + lane;
+        const int triangle = prove.triangle, above_diagonal = prove.lead + column - first_row;
+        if (triangle * (above_diagonal - int(lane)) < 0) continue;
+        const u32 left = prove.left_matrix.offset(matrix), right = prove.right_matrix.offset(matrix);
+        const int rows = column < prove.columns ? min(u32(SIDE), u32(prove.rows) - first_row) : 0;
+
+        float floors[SIDE] = {};
+        if (has_magnitudes) {  // its squares are padded
+            const float* sums = prove.magnitudes.at<float>(matrix, 0, column / GROUP, first_row) + column % GROUP;
+#pragma unroll
+            for (int i = 0; i < SIDE; ++i) floors[i] = __ldcs(sums + i * GROUP);
+        }
+        const Row a = prove.left.at(left, min(first_row + lane, u32(prove.rows) - 1));
+        const Row b = prove.right.at(right, min(column, u32(prove.columns) - 1));
+        const u32 occupied = __popcll(prove.left.occupancy(left, first_row) & prove.right.occupancy(right, column));
+        const u32 nonfinite = __ballot_sync(~0u, a.nonfinite) | (b.nonfinite ? ~0u : 0);
+        share(a.mean, a.deviation);
+#pragma unroll
+        for (int i = 0; i < SIDE; ++i) {
+            // The sum of magnitudes is zero only if every term is, and then so is the error.
+            const float from_magnitudes = floors[i] == 0 && has_magnitudes ? infinity : floors[i] * unit - excess;
+            floors[i] = fmaxf(fmaxf(of_row[i].x * b.mean - of_row[i].y * b.deviation, from_magnitudes), 0);
+            if (nonfinite >> i & 1) floors[i] = -1;
+            if (i >= rows || triangle * (above_diagonal - i) < 0) floors[i] = infinity;
+        }
+
+        Terms left_terms(prove, a), right_terms(prove, b);
+        int levels[SIDE] = {};
+        for (int level = 0; level < int(prove.level_count); ++level) {
+            left_terms.rise_to(prove.ladder[level], 0), right_terms.rise_to(prove.ladder[level], 1);
+            share(left_terms.step, left_terms.weight);
+            u32 count = 0;
+#pragma unroll
+            for (int i = 0; i < SIDE; ++i)
+                if (!(of_row[i].x * right_terms.weight + right_terms.step * of_row[i].y <= floors[i])) ++count, ++levels[i];
+            if (!(count = warp_sum(count))) break;
+            if (lane == level) failing += count, work += min(count, u32(FEW)) * occupied;
+        }
+        if (!prove.levels.data) continue;
+        u8* found = prove.levels.data + matrix * prove.levels.matrix_stride + first_row * prove.levels.row_stride + column;
+#pragma unroll
+        for (int i = 0; i < SIDE; ++i)
+            if (i < rows) found[i * prove.levels.row_stride] = levels[i];
+    }
+    if (!prove.tallies) return;
+    if (failing) atomicAdd(&tallies[0][lane], failing), atomicAdd(&tallies[1][lane], work);
+    __syncthreads();
+    if (warp < 2 && tallies[warp][lane]) atomicAdd(prove.tallies + threadIdx.x, tallies[warp][lane]);
 }

@@ -15,7 +15,7 @@ struct Target {
     i64 activation, hermitian;
     i64 triangle;  // 1 or -1 if only the upper or lower triangle is written
     i64 lead;      // how far the window's first column is to the right of the diagonal
-    Table<Row> left_rows, right_rows;
+    Table left_rows, right_rows;
     Axes left_matrix, right_matrix;  // from a matrix of the result to those of its factors
     Levels levels;                   // null data if all entries are proved
     i64 level;
@@ -37,7 +37,7 @@ __device__ __forceinline__ Line row_line(const Target& target, u32 matrix, u32 r
     measured = target.left_rows.at(target.left_matrix.offset(matrix), row);
     const i64 level = PLAIN ? 0 : matrix * target.levels.matrix_stride + row * target.levels.row_stride;
     const i64 out = i64(target.out.row_address(matrix, row));
-    return {out, measured.nonfinite, 0, address(target.addend), address(target.bias), level, int(row)};
+    return {out, int(measured.nonfinite), 0, address(target.addend), address(target.bias), level, int(row)};
 }
 
 __device__ __forceinline__ Line column_line(const Target& target, u32 matrix, u32 column, Row& measured) {
@@ -45,7 +45,7 @@ __device__ __forceinline__ Line column_line(const Target& target, u32 matrix, u3
     if (int(column) >= target.out.columns_of(matrix)) return {0, OUTSIDE};
     measured = target.right_rows.at(target.right_matrix.offset(matrix), column);
     const i64 out = target.out.column_offset(matrix, column);
-    return {out, measured.nonfinite, 0, offset(target.addend), offset(target.bias), column, int(target.lead + column)};
+    return {out, int(measured.nonfinite), 0, offset(target.addend), offset(target.bias), column, int(target.lead + column)};
 }
 
 template <class Value> __device__ __forceinline__ void add(Value& sum, const Value& term) {

@@ -2,11 +2,13 @@
 #pragma once
 #include "view.cuh"
 
+constexpr int CHUNK = 128;  // columns that are measured, encoded and skipped together
+constexpr u32 SLAB = 256;   // rows that share an occupancy
+
 struct alignas(16) Row {
     int top, lowest;                     // exponents of the highest and the lowest set bit
     float norm, total, mean, deviation;  // in units of 2^top
-    int unit;                            // exponent of one step of the proof's magnitude bytes
-    int nonfinite;
+    i64 nonfinite;
 };
 
 // The largest value of each figure over an operand's rows.
@@ -16,12 +18,42 @@ struct Summary {
 };
 constexpr int FIGURES = sizeof(Summary) / sizeof(double);
 
-// Per-row records of a window of an operand.
-template <class Record> struct Table {
-    Record* first;
-    i64 pitch;
+// The records of a window of an operand. In a slab's occupancy, bit c >> shift is clear only if chunk c is
+// zero in all its finite rows.
+struct Table {
+    Row* first;
+    u64* slabs;
+    i64 pitch, first_row, shift;
 
-    __device__ __forceinline__ Record& at(u32 matrix, u32 row) const { return first[matrix * pitch + row]; }
+    __device__ __forceinline__ Row& at(u32 matrix, u32 row) const { return first[matrix * pitch + row]; }
+    __device__ __forceinline__ u64& occupancy(u32 matrix, u32 row) const {
+        return slabs[matrix * ceil_div(pitch, SLAB) + min(u32(first_row) + row, u32(pitch) - 1) / SLAB];
+    }
+    // Of the SLAB rows of the window around this one. Encode and multiply must agree on it.
+    __device__ __forceinline__ u64 occupancy_around(u32 matrix, u32 row) const {
+        return __ldg(&occupancy(matrix, row / SLAB * SLAB)) | __ldg(&occupancy(matrix, row | (SLAB - 1)));
+    }
+};
+
+// Which of `count` chunks, from chunk `first` on, an occupancy marks.
+struct Occupied {
+    u64 bits;
+    u32 first, count, shift;
+
+    __device__ __forceinline__ bool has(u32 chunk) const { return bits >> ((first + chunk) >> shift) & 1; }
+    __device__ __forceinline__ u32 size() const { return below(first + count) - below(first); }
+
+    // The next one from `chunk` on; at least `count` if there is none.
+    __device__ __forceinline__ u32 from(u32 chunk) const {
+        const u32 bit = (first + chunk) >> shift;
+        if (has(chunk)) return chunk;
+        return bits >> bit ? ((bit + __ffsll(bits >> bit) - 1) << shift) - first : count;
+    }
+
+    __device__ __forceinline__ u32 below(u32 end) const {
+        const u32 bit = end >> shift;
+        return (__popcll(bits & ((1ull << bit) - 1)) << shift) + (bits >> bit & 1 ? end - (bit << shift) : 0);
+    }
 };
 
 // For each entry of a result, the first level of the ladder of budgets that proves it.

@@ -7,7 +7,7 @@
 
 using Element = ELEMENT;
 constexpr int PARTS = Element::PARTS;
-constexpr int STRIP_ROWS = 32, CHUNK = 128, SHARERS = 8, OWNED = CHUNK / SHARERS;
+constexpr int STRIP_ROWS = 32, SHARERS = 8, OWNED = CHUNK / SHARERS;
 constexpr int THREADS = STRIP_ROWS * SHARERS;
 
 // x · 2^n in two steps, since 2^n itself may be out of range.
@@ -20,7 +20,7 @@ __device__ __forceinline__ double times_power_of_two(double x, int n) {
 // A window of a factor, with the records of its rows and the shifts of its columns.
 struct Panel {
     View view;
-    Table<Row> rows;
+    Table rows;
     const int* shifts;
 };
 

@@ -1,7 +1,7 @@
 // Where the INT8 products leave their sums: [matrix][64 rows][64 columns][plane][row][column].
 //
-// Entries are bytes for residues and 64-bit integers otherwise. The bytes of a group are ordered so that
-// a tensor-core thread stores 16 adjacent ones: column 32h + 8b + 2t + e is byte 16t + 8h + 4e + b.
+// Entries are bytes for residues, floats for magnitudes, and otherwise 64-bit integers. The bytes of a group are
+// ordered so that a tensor-core thread stores 16 adjacent ones: column 32h + 8b + 2t + e is byte 16t + 8h + 4e + b.
 #pragma once
 #include "view.cuh"
 

@@ -1,18 +1,23 @@
-// What both INT8 GEMM kernels share: the list of tiles, the terms of each, and the two epilogues.
-// Macros: WIDE, whether sums are kept whole or reduced by their modulus; STRASSEN, whether the planes are
-// the operands of Strassen's products, so that a tile stands for the same tile of all four quadrants.
+// What both INT8 GEMM kernels share: the list of tiles, the terms of each, and the epilogues.
+// Macros: WIDE, whether sums are kept whole or reduced by their modulus; MAGNITUDES, whether the planes hold
+// the proof's BF16 numbers; STRASSEN, whether they are the operands of Strassen's products, so that a tile
+// stands for the same tile of all four quadrants.
 #pragma once
 #include "gate.cuh"
 #include "residue.cuh"
+#include "rows.cuh"
 #include "sums.cuh"
-
-constexpr int CHUNK = 128;  // bytes along k in one row of a plane's chunk
 
 // One factor's planes, as encode.cu writes them. A tile may read past the last row; those sums are dropped.
 struct Planes {
     const char* data;
-    i64 chunk_stride, plane_stride, forms, digits;
-    Axes matrix_axes;  // from a matrix of the result to this factor's planes
+    i64 chunk_stride, plane_stride, matrix_stride, forms, digits;
+    Axes matrix_axes;  // from a matrix of the result to this factor's
+    Table rows;
+
+    __device__ __forceinline__ u64 occupancy(u32 matrix, u32 row) const {
+        return rows.occupancy_around(matrix_axes.offset(matrix), row);
+    }
 };
 
 // One output plane of each diagonal of digits. Mirrors schemes/scheme.py.
@@ -26,7 +31,7 @@ struct Product {
     Gate gate;
     Planes left, right;
     Sums out;
-    i64 matrices, chunks, accumulate;
+    i64 matrices, first_chunk, chunks;  // from any but the first chunk of k, the sums go on from where they were
     i64 triangle;  // 1 or -1 if only the upper or lower triangle of a square is wanted
     i64 lowest_diagonal, sum_count;
     Sum sums[96];
@@ -64,6 +69,13 @@ template <int SIDE> struct Tile {
         }
         row = (product.triangle > 0 ? x : y) * SIDE, column = (product.triangle > 0 ? y : x) * SIDE;
     }
+
+    // Those in which neither factor is all zero. If there are none, the first is multiplied all the same.
+    __device__ __forceinline__ Occupied chunks(const Product& product) const {
+        if (STRASSEN) return {~0ull, 0, u32(product.chunks), 31};
+        const u64 both = product.left.occupancy(matrix, row) & product.right.occupancy(matrix, column);
+        return {both, u32(product.first_chunk), u32(product.chunks), u32(product.left.rows.shift) + MAGNITUDES};
+    }
 };
 
 // The pairs of planes whose products add up to one output plane.
@@ -92,7 +104,8 @@ struct Terms {
     static __device__ __forceinline__ const char* start(const Planes& planes, int digit, int form, u32 matrix,
                                                         u32 row) {
         const i64 plane = digit * planes.forms + form;
-        return planes.data + planes.matrix_axes.offset(matrix) + plane * planes.plane_stride + i64(row) * CHUNK;
+        const char* own = planes.data + planes.matrix_axes.offset(matrix) * planes.matrix_stride;
+        return own + plane * planes.plane_stride + i64(row) * CHUNK;
     }
 };
 
@@ -113,7 +126,9 @@ __device__ __forceinline__ uint4 residues(const Sum& sum, const int* fragments, 
     return make_uint4(reduced(0, addend.x), reduced(1, addend.y), reduced(2, addend.z), reduced(3, addend.w));
 }
 
-#if WIDE
+#if MAGNITUDES
+using Stored = float;
+#elif WIDE
 using Stored = i64;
 #else
 using Stored = u8;
@@ -129,15 +144,24 @@ struct Outlet {
     __device__ __forceinline__ Outlet(const Product& product, u32 matrix, u32 plane, u32 row, u32 group) {
         const Sums& out = product.out;
         const u32 lane = threadIdx.x % 32;
-        first = reinterpret_cast<char*>(out.at<Stored>(matrix, plane, group, row + lane / 4)) + lane % 4 * 16;
+        first = reinterpret_cast<char*>(out.at<Stored>(matrix, plane, group, row + lane / 4)) + lane % 4 * (MAGNITUDES ? 8 : 16);
         group_bytes = u32(out.planes) * PLANE_STRIDE * sizeof(Stored);
         groups = row < out.rows ? int(out.groups) - int(group) : 0;
-        accumulate = product.accumulate;
+        accumulate = product.first_chunk;
     }
 
     // This thread's first 16 bytes in its row r of a group.
     template <class Piece> __device__ __forceinline__ Piece* piece(int group, int r) const {
         return reinterpret_cast<Piece*>(first + group * group_bytes + r * 8 * GROUP * sizeof(Stored));
+    }
+
+    // Floats must be taken up before the multiplications, or a cut along k would change how they round.
+    template <int GROUPS> __device__ __forceinline__ void resume(int* fragments) const {
+#pragma unroll
+        for (int i = 0; i < 16 * GROUPS; ++i) {
+            const int2 old = accumulate && i / 16 < groups ? piece<int2>(i / 16, i % 2)[i % 16 / 2 * 4] : int2{};
+            fragments[2 * i] = old.x, fragments[2 * i + 1] = old.y;
+        }
     }
 
     template <int GROUPS> __device__ __forceinline__ void store(const Sum& sum, const int* fragments) const {
@@ -158,6 +182,10 @@ struct Outlet {
             const int* entries = fragments + i / 2 * 32 + i % 2 * 2;
 #pragma unroll
             for (int j = 0; j < 8; ++j) {
+                if (MAGNITUDES) {
+                    piece<int2>(i / 2, i % 2)[4 * j] = make_int2(entries[4 * j], entries[4 * j + 1]);
+                    continue;
+                }
                 longlong2& target = piece<longlong2>(i / 2, i % 2)[4 * j];
                 const longlong2 old = accumulate ? target : make_longlong2(0, 0);
                 target = make_longlong2(old.x + entries[4 * j], old.y + entries[4 * j + 1]);

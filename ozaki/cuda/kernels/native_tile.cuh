@@ -1,0 +1,139 @@
+// A tile of the product in FP64, on the tensor cores, straight from the factors as they lie.
+//
+// It is a real product of 128 x 128, of which each of eight warps has 32 x 64. A complex one is taken as real
+// too: the parts of the left factor and of the result lie side by side, and each entry of the right factor
+// stands for the 2 x 2 matrix that multiplies by it. The barriers are those of multiply_ampere.cu.
+//
+// Macros: LEFT and RIGHT, the factors' types; LEFT_DOWN and RIGHT_DOWN, whether their rows are adjacent in
+// memory; FLAT, whether k is a single axis of both.
+#pragma once
+#include "ampere.cuh"
+#include "result.cuh"
+
+#ifndef MMA_K
+#define MMA_K 4
+#endif
+constexpr int THREADS = 256, HEIGHT = 128, WIDTH = 128 / PARTS, DEPTH = 16 / PARTS, STAGES = 3, STEPS = 16 / MMA_K;
+constexpr u32 FACTOR_BYTES = 128 * 16 * 8, STAGE_BYTES = 2 * FACTOR_BYTES;
+
+__device__ __forceinline__ i64 offset_along_k(const View& view, u32 column) {
+    return FLAT ? column * view.column_axes.stride[0] : view.column_axes.offset(column);
+}
+
+// One factor's ROWS x DEPTH entries in each stage, in the order that they have in memory.
+template <class Element, bool DOWN, int ROWS> struct Staged {
+    static constexpr int COPIES = ROWS * DEPTH / THREADS, LINE = DOWN ? ROWS : DEPTH;
+    const View& view;
+    char* first_stage;
+    const char* starts[DOWN ? 1 : COPIES];  // of the rows that this thread copies from
+
+    // The row and column of the entry that comes so many after the first.
+    static __device__ __forceinline__ uint2 entry(u32 index) {
+        return DOWN ? make_uint2(index % LINE, index / LINE) : make_uint2(index / LINE, index % LINE);
+    }
+
+    // Where the sum of a thread's own entry and a constant one lies; they must share no bit. The swizzle keeps
+    // four rows by four columns in different banks, and this form of it leaves the compiler constant offsets.
+    __device__ __forceinline__ Element* at(u32 stage, uint2 own, uint2 fixed) const {
+        const auto place = [](uint2 e) { return DOWN ? e.y * LINE + (e.x ^ e.y % 4 * 4) : e.x * LINE + (e.y ^ e.x % 4 * (DEPTH / 4)); };
+        constexpr u32 SWIZZLED = DOWN ? 15 : DEPTH - 1;
+        return reinterpret_cast<Element*>(first_stage + stage * STAGE_BYTES) + (place(own) ^ (place(fixed) & SWIZZLED)) + (place(fixed) & ~SWIZZLED);
+    }
+
+    __device__ __forceinline__ Staged(const View& view, char* first_stage, const char* const* rows) : view(view), first_stage(first_stage) {
+#pragma unroll
+        for (int i = 0; i < (DOWN ? 1 : COPIES); ++i) starts[i] = rows[entry(threadIdx.x + i * THREADS).x];
+    }
+
+    // A stage is copied in shares, which spreads the copies among the multiplications. Past k it gets zeros.
+    __device__ __forceinline__ void copy_share(u32 stage, u32 first, int step) const {
+#pragma unroll
+        for (int i = step * COPIES / STEPS; i < (step + 1) * COPIES / STEPS; ++i) {
+            const uint2 own = entry(threadIdx.x), fixed = entry(i * THREADS);
+            const u32 column = first + own.y + fixed.y;
+            copy_or_zero(at(stage, own, fixed), starts[DOWN ? 0 : i] + offset_along_k(view, column), column < u32(view.columns));
+        }
+    }
+
+    __device__ __forceinline__ double part(u32 stage, uint2 own, uint2 fixed, u32 which) const {
+        const double value = at(stage, own, fixed)->part[which % Element::PARTS];
+        return Element::PARTS == PARTS || !which ? value : 0;
+    }
+};
+
+struct NativeTile {
+    Staged<LEFT, LEFT_DOWN, HEIGHT> left;
+    Staged<RIGHT, RIGHT_DOWN, WIDTH> right;
+
+    // sums[32i + 4j + 2r + e] is in these row and real column of the tile.
+    static __device__ __forceinline__ u32 row(u32 index) {
+        return threadIdx.x / 32 % 4 * 32 + index / 32 * 16 + index % 4 / 2 * 8 + threadIdx.x % 32 / 4;
+    }
+    static __device__ __forceinline__ u32 column(u32 index) {
+        return threadIdx.x / 128 * 64 + index % 32 / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
+    }
+
+    struct Fragments {
+        double left[2][MMA_K / 2], right[8][MMA_K / 4];
+    };
+
+    __device__ __forceinline__ void load(Fragments& fragments, u32 stage, int step) const {
+        // Part q of the left entry adds to part p of the result, through the right one's part p ^ q.
+        const u32 group = threadIdx.x % 32 / 4, p = group % PARTS, q = threadIdx.x % PARTS;
+        const u32 flip = ((q & ~p) ^ (q & u32(left.view.conjugate)) ^ ((p ^ q) & u32(right.view.conjugate))) << 31;
+#pragma unroll
+        for (int h = 0; h < MMA_K / 4; ++h) {
+            const u32 own = threadIdx.x % 4 / PARTS, fixed = (step * MMA_K + 4 * h) / PARTS;
+#pragma unroll
+            for (int i = 0; i < 4; ++i) fragments.left[i / 2][2 * h + i % 2] = left.part(stage, make_uint2(row(0), own), make_uint2(8 * i, fixed), q);
+#pragma unroll
+            for (int j = 0; j < 8; ++j) {
+                const double x = right.part(stage, make_uint2((threadIdx.x / 128 * 64 + group) / PARTS, own), make_uint2(8 * j / PARTS, fixed), p ^ q);
+                fragments.right[j][h] = __hiloint2double(__double2hiint(x) ^ flip, __double2loint(x));
+            }
+        }
+    }
+
+    // The whole block calls this. A warp whose sums are not `wanted` only helps to copy.
+    __device__ __forceinline__ void multiply(const Occupied& chunks, bool wanted, double (&sums)[64]) const {
+        u32 first = chunks.from(0) * CHUNK, filling = 0;
+        const auto copy_share = [&](int step) { left.copy_share(filling, first, step), right.copy_share(filling, first, step); };
+        const auto finish_stage = [&] {
+            commit_copies();
+            filling = filling + 1 == STAGES ? 0 : filling + 1;
+            if (first < chunks.count * CHUNK && (first += DEPTH) % CHUNK == 0) first = chunks.from(first / CHUNK) * CHUNK;
+        };
+        for (int stage = 0; stage < STAGES - 1; ++stage) {
+#pragma unroll
+            for (int step = 0; step < STEPS; ++step) copy_share(step);
+            finish_stage();
+        }
+        wait_for_copies<STAGES - 2>();
+        __syncthreads();
+
+        Fragments fragments[2];
+        load(fragments[0], 0, 0);
+        u32 stage = 0;
+#pragma unroll 1
+        for (u32 remaining = chunks.size() * (CHUNK / DEPTH); remaining > 0; --remaining) {
+#pragma unroll
+            for (int step = 0; step < STEPS; ++step) {
+                if (step < STEPS - 1) {
+                    copy_share(step);
+                    if (step == STEPS - 2) copy_share(STEPS - 1);
+                } else {
+                    finish_stage();
+                    wait_for_copies<STAGES - 2>();
+                    __syncthreads();
+                    stage = stage + 1 == STAGES ? 0 : stage + 1;
+                }
+                if (!wanted) continue;
+                load(fragments[(step + 1) % 2], stage, (step + 1) % STEPS);
+#pragma unroll
+                for (int i = 0; i < 16; ++i) mma(sums + 4 * i, fragments[step % 2].left[i / 8], fragments[step % 2].right[i % 8]);
+            }
+        }
+        wait_for_copies<0>();
+        __syncthreads();
+    }
+};

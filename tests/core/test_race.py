@@ -1,0 +1,127 @@
+"""What `method="auto"` does with hard data, when it races the native product of a large one on an H200."""
+
+import numpy as np
+import pytest
+from oracle import check, emulated, pair, sample
+
+import ozaki
+from ozaki.core.stack import Shape
+from ozaki.core.steps import Encode, Prove
+from ozaki.engine import build, outcomes
+from ozaki.planning import dispatch
+from ozaki.planning.race import Race
+
+K = 2048
+
+
+@pytest.fixture
+def race(monkeypatch):
+    """Makes a small product be planned as if its m and n, and its time, were those of this shape."""
+
+    def against_h200(m, n=None, k=None):
+        chosen = Race(dispatch.H200, dispatch.Work(Shape(m, n or m, k or m), (False, False), 53))
+        goal = build.Goal
+        monkeypatch.setattr(build, "Goal", lambda *fields: goal(*fields[:-1], chosen))
+        monkeypatch.setattr(outcomes, "_speedup", lambda _, scheme, *rest: chosen.speedup(scheme))
+
+    return against_h200
+
+
+def planned(xp, a, b, **options):
+    return ozaki.explain(xp.asarray(a), xp.asarray(b), method="ozaki2", device="cpu", **options)
+
+
+def scattered(rng, density, phi):
+    a, b = pair(1, 256, 256, K, phi=phi)
+    return a * (rng.random(a.shape) < density), b * (rng.random(b.shape) < density)
+
+
+def gaussians(rng, length):
+    x, y = rng.random((256, 3)), rng.random((K, 3))
+    kernel = np.exp(-((x[:, None] - y) ** 2).sum(axis=2) / (2 * length**2))
+    return kernel, kernel.T
+
+
+def graded(rng, decades):
+    a, b = pair(2, 256, 256, K, phi=0.5)
+    return a * np.logspace(-decades, decades, K), b / np.logspace(-decades, decades, K)[:, None]
+
+
+def whole_numbers(rng):
+    return (np.round(9 * x) for x in scattered(rng, 0.01, 0.5))
+
+
+def banded(rng):
+    band = abs(np.arange(256)[:, None] - np.arange(K)) < 20
+    a, b = pair(3, 256, 256, K, phi=1)
+    return a * band, b * band.T
+
+
+CASES = {
+    "wild": (lambda rng: scattered(rng, 1, 8), 8192, "native", "a sample"),
+    "wild and sparse": (lambda rng: scattered(rng, 0.003, 12), 8192, "native", "a sample"),
+    "short Gaussians": (lambda rng: gaussians(rng, 0.08), 8192, "native", "a sample"),
+    "long Gaussians": (lambda rng: gaussians(rng, 0.3), 8192, "ozaki2", "magnitudes"),
+    "heavy tails": (lambda rng: scattered(rng, 1, 2), 8192, "ozaki2", "magnitudes"),
+    "heavy tails, small": (lambda rng: scattered(rng, 1, 2), 2560, "native", "a sample"),
+    "light tails, small": (lambda rng: scattered(rng, 1, 0.5), 2560, "ozaki2", "row and column"),
+    "sparse, small": (lambda rng: scattered(rng, 0.1, 0.5), 2560, "native", "a sample"),
+    "sparse whole numbers, small": (whole_numbers, 2560, "ozaki2", "exact"),
+    "banded": (banded, 4096, "ozaki2", ""),
+    "graded": (lambda rng: graded(rng, 40), 8192, "ozaki2", "balancing"),
+    "graded, small": (lambda rng: graded(rng, 40), 2560, "native", "a sample"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_hard_data_is_given_up_at_a_glance_or_rescued(race, steps_run, xp, name):
+    make, size, method, reason = CASES[name]
+    race(size)
+    a, b = make(np.random.default_rng(0))
+    c, report = emulated(xp, a, b, fallback="native")
+    assert report.method == method and reason in report.reason
+    assert ('"normwise" should be' in report.reason) == (method == "native")
+    assert any(isinstance(step, Encode | Prove) for step in steps_run) == (method != "native")
+    check(c[:3, :40], report, a[:3], b[:, :40])
+
+
+def test_the_sample_is_the_same_for_the_transposed_product(race, xp):
+    race(8192)
+    reasons = set()
+    for phi in np.linspace(3.5, 7, 8):
+        a, b = pair(4, 90, 300, 700, phi=phi)
+        reasons.add(reason := planned(xp, a, b).reason)
+        assert planned(xp, b.T, a.T).reason == reason
+    assert len(reasons) > 1
+
+
+def test_data_that_fools_the_sample_still_keeps_the_promise(race, steps_run, xp):
+    """Wild rows are tried one place after another, until the sample misses them."""
+    race(8192)
+    for start in range(0, 2000, 4):
+        a, b = pair(5, 2000, 20, 300)
+        a[start, :2] *= 1e100
+        b[:2] = 0
+        c, report = emulated(xp, a, b, fallback="native")
+        if "a sample" not in report.reason:
+            break
+    assert (report.method, report.native_entries) == ("ozaki2", 20)
+    check(c[start : start + 1], report, a[start : start + 1], b)
+
+
+def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(race):
+    race(16384, 16384, 1024)
+    with ozaki.record() as log:
+        ozaki.matmul(*pair(4, 50, 50, 1024, phi=3), method="ozaki2", fallback="raise", device="cpu")
+    assert (log[0].method, log[0].int8_gemms) == ("native", 0)
+
+
+def test_a_part_that_cannot_be_proved_is_native_and_the_rest_emulated(race, xp):
+    race(16384)
+    rng = np.random.default_rng(6)
+    a, b = sample(rng, (2048, 300)), sample(rng, (300, 128))
+    a[1024:1056, :2] *= 1e100
+    b[:2] = 0
+    c, report = emulated(xp, a, b, fallback="native")
+    assert (report.method, report.native_entries) == ("ozaki2", 32 * 128)
+    assert (abs(c - a @ b) <= 1e-13 * (abs(a) @ abs(b))).all()
