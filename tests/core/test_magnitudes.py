@@ -57,7 +57,7 @@ def test_entries_with_no_terms_need_no_repair_but_those_with_one_tiny_term_do(xp
 
 def test_no_cut_along_k_changes_the_sums(xp, sums_of_magnitudes):
     a, b = pair(2, 20, 20, 16000, phi=3)
-    for cap in None, 600_000:
+    for cap in None, 1_200_000:
         emulated(xp, a, b, workspace=cap)
     whole, *parts = sums_of_magnitudes
     assert len(parts) > 3

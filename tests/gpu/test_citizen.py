@@ -66,7 +66,7 @@ def test_a_captured_graph_replays_on_new_data(cupy, size):
 
 @pytest.mark.parametrize("dtype", [float, complex])
 @pytest.mark.parametrize("accuracy", ["entrywise", "normwise"])
-@pytest.mark.parametrize(("method", "size"), [("ozaki2", 2**19), ("ozaki2", 2**24), ("ozaki1", 2**24)])
+@pytest.mark.parametrize(("method", "size"), [("ozaki2", 900_000), ("ozaki2", 2**24), ("ozaki1", 2**24)])
 def test_a_captured_proof_keeps_its_promise_on_any_data(cupy, dtype, accuracy, method, size):
     cases = [pair(seed, 70, 66, 300, dtype, phi) for seed, phi in enumerate([0.5, 1.5, 3, 30, 0.5])]
     cases.append((np.triu(cases[0][0], 130), np.triu(cases[0][1])))

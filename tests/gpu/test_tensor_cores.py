@@ -1,6 +1,5 @@
 """What the proof assumes of the tensor cores' float sums, and the FP64 tiles of a mixed product."""
 
-import itertools
 import math
 
 import numpy as np
@@ -30,7 +29,7 @@ def test_sums_of_magnitudes_are_never_much_too_large(cupy, any_gemm, monkeypatch
 
 
 @pytest.mark.parametrize("types", ["dd", "DD", "dD", "Fd", "ff", "FF"])
-@pytest.mark.parametrize("orders", map("".join, itertools.product("CF", repeat=2)))
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 def test_whole_tiles_and_single_entries_are_repaired(cupy, types, orders):
     """Whole numbers, so that any order of summing gives the same."""
     rng = np.random.default_rng(1)
