@@ -65,7 +65,7 @@ def unusual(on):
     real, both = (False, False), (True, True)
     large = first(problem(layout((16384, 16384)), layout((16384, 16384))), on).outcome
     yield build.emulated(large, large.job, large.candidates.budgets[-1], False, None, False, ROOM)
-    yield first(problem(layout((2000, 2000), complex), layout((2000, 2000), complex), method="auto"), on)
+    yield first(problem(layout((3000, 3000), complex), layout((3000, 3000), complex), method="auto"), on)
     steps = emulation.Measuring(draft := Draft(on, ROOM), large.job, TABLES).unroll(large.candidates.ladder)
     yield draft.program("verdict on prepared factors", None, lambda: steps)
     z = layout((40, 40), complex)

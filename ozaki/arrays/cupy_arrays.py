@@ -21,7 +21,7 @@ class CuPy(Library):
         return kind, address, array
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
-        array = cupy.ndarray(layout.shape, layout.dtype, order=order)
+        array = cupy.ndarray(layout.shape, layout.dtype, None, None, order)
         return array.data.ptr, array
 
     def site(self, device: Device, **others: Any) -> GpuSite:

@@ -12,7 +12,7 @@ from ozaki.core.site import Frame
 from ozaki.core.steps import Prove
 from ozaki.cpu import panels
 from ozaki.cpu.multiply import stored_sums
-from ozaki.planning.proof import FEW_REPAIRS, LEVELS, REPAIR_TILE
+from ozaki.planning.proof import CROWDED, FEW_REPAIRS, LEVELS, REPAIR_TILE, TALLIES, TILE_DOTS
 from ozaki.planning.rows import SLAB
 from ozaki.schemes.scheme import MAGNITUDES
 
@@ -49,7 +49,7 @@ def prove(step: Prove, frame: Frame) -> None:
             ]
             slabs.append(panels.spread(own, window, block.out))
         occupied = np.bitwise_count(slabs[0][:, :, None] & slabs[1][:, None, :])
-        frame.records(step.tallies, np.int64, (2, LEVELS))[...] += _tallies(found, occupied)
+        frame.records(step.tallies, np.int64, TALLIES)[...] += _tallies(found, occupied)
 
 
 def _weights(trial: Trial, rows: NDArray[Any]) -> NDArray[np.float32]:
@@ -75,4 +75,5 @@ def _tallies(levels: NDArray[np.uint8], occupied: NDArray[Any]) -> NDArray[np.in
     at = np.bincount((tile * LEVELS + levels).ravel(), minlength=occupied.size * LEVELS)
     proved = at.reshape(-1, LEVELS).cumsum(axis=1)
     above = proved[:, -1:] - proved
-    return np.array([above.sum(axis=0), occupied.ravel() @ np.minimum(above, FEW_REPAIRS)])
+    dots = np.where(above > CROWDED, TILE_DOTS, np.minimum(above, FEW_REPAIRS))
+    return np.array([above.sum(axis=0), occupied.ravel() @ dots, (above > FEW_REPAIRS).sum(axis=0)])

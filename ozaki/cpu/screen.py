@@ -19,7 +19,7 @@ class _Sampled(NamedTuple):
     """Four rows of a factor."""
 
     magnitudes: NDArray[np.float64]  # row × chunk × column
-    finest: NDArray[np.float64]  # about the value of each row's lowest set bit
+    fraction_bits: NDArray[Any]  # no fewer than any entry has after the binary point
 
 
 def screen(step: Screen, frame: Frame) -> None:
@@ -55,8 +55,9 @@ def _sampled(view: View, matrix: int, place: int, starts: NDArray[Any], frame: F
     values = np.pad(values, ((0, 0), (0, CHUNK)))[:, starts[:, None] + np.arange(CHUNK)]
     parts = np.abs(np.array([values.real, values.imag], float))
     bits = parts.view(np.int64)
-    lowest = np.where(bits, parts - (bits & bits - 1).view(float), np.inf)
-    return _Sampled(parts.max(axis=0) + 0.4 * parts.min(axis=0), np.fmin.reduce(lowest, axis=(0, 2, 3)))
+    used = np.bitwise_or.reduce(bits | 2**52, axis=(0, 2, 3))
+    least = np.min(bits >> 52, axis=(0, 2, 3), where=bits >> 32 > 0, initial=2047) - 1023
+    return _Sampled(parts.max(axis=0) + 0.4 * parts.min(axis=0), 53 - np.frexp(used & -used)[1] - least)
 
 
 def _vote(sampling: Sampling, a: _Sampled, b: _Sampled, k: int) -> tuple[NDArray[np.bool_], ...]:
@@ -76,6 +77,8 @@ def _vote(sampling: Sampling, a: _Sampled, b: _Sampled, k: int) -> tuple[NDArray
     terms = a.magnitudes * b.magnitudes
     error, floor = norm[0] * weight[1] + norm[1] * weight[0], terms.sum(axis=(1, 2))
     dear = error > moments * np.fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0)
-    dear &= (error > magnitudes * floor) & (norm[0] / a.finest * (norm[1] / b.finest) > spans)
+    dear &= (error > magnitudes * floor) & (
+        np.ldexp(norm[0], a.fraction_bits) * np.ldexp(norm[1], b.fraction_bits) > spans
+    )
     even = 16 * floor * floor > k * (terms * terms).sum(axis=(1, 2))
     return dear, even & (error > sampling.graded_from * floor)

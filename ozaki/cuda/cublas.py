@@ -16,16 +16,8 @@ from ozaki.core.steps import Blas
 
 PLAIN, TRANSPOSED, ADJOINT = 0, 1, 2
 _PREFIXES = {"f": "S", "d": "D", "F": "C", "D": "Z"}
-_C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64}
-_SIGNATURES = {
-    "Create_v2": "p",
-    "SetMathMode": "pi",
-    "SetStream_v2": "pp",
-    "gemm_v2_64": "piilllpplplppl",
-    "gemmStridedBatched_64": "piilllppllpllpplll",
-    "syrk_v2_64": "piillpplppl",
-    "herk_v2_64": "piillpplppl",
-}
+# Declared argument types would be converted anew by each call. ctypes takes a bare int for a C int.
+_pointer, _long = ctypes.c_void_p.from_param, ctypes.c_int64.from_param
 _EMULATION_SWITCHES = "CUBLAS_EMULATE_DOUBLE_PRECISION", "CUBLAS_EMULATE_SINGLE_PRECISION"
 _PEDANTIC_MATH = 2  # the one mode that overrides those variables; it makes DGEMM a fifth slower
 HANDLE_BYTES = 2**28  # more than a handle takes
@@ -70,9 +62,7 @@ def library() -> ctypes.CDLL:
 
 @functools.cache
 def _routine(name: str, dtype: str = "") -> Any:
-    routine = getattr(library(), f"cublas{_PREFIXES.get(dtype, '')}{name}")
-    routine.argtypes = [_C_TYPES[code] for code in _SIGNATURES[name]]
-    return routine
+    return library()[f"cublas{_PREFIXES.get(dtype, '')}{name}"]
 
 
 def _handle(site: Any) -> tuple[Any, threading.Lock]:
@@ -81,10 +71,10 @@ def _handle(site: Any) -> tuple[Any, threading.Lock]:
     if has_room and not _routine("Create_v2")(ctypes.byref(handle)):
         if any(os.environ.get(name, "0") != "0" for name in _EMULATION_SWITCHES):
             _routine("SetMathMode")(handle, _PEDANTIC_MATH)
-        return _handles.setdefault(site.device, (handle.value, threading.Lock()))
+        return _handles.setdefault(site.device, (handle, threading.Lock()))
     if len(set(re.findall(r"/\S*libcublas\.so\S*", Path("/proc/self/maps").read_text(errors="replace")))) > 1:
         raise OutOfMemory("the GPU has too little memory free to start cuBLAS")
-    return site.blas_handle(), threading.Lock()
+    return _pointer(site.blas_handle()), threading.Lock()
 
 
 def _single_precision(*parts: float) -> bytes:
@@ -99,10 +89,11 @@ def link(step: Blas) -> Action:
     b = a if triangle else matrices(left, batch, natural=True)
     assert a and b and c
     name = "herk_v2" if hermitian else "syrk_v2" if triangle else "gemm_v2"
-    start = (triangle == "lower", a.operation, m, k) if triangle else (a.operation, b.operation, n, m, k)
-    a_steps, b_steps, c_steps = (each[1 : 2 + (count > 1)] for each in (a, b, c))
+    flags = (triangle == "lower", a.operation) if triangle else (a.operation, b.operation)
+    start = *flags, *map(_long, (m, k) if triangle else (n, m, k))
+    a_steps, b_steps, c_steps = (tuple(map(_long, each[1 : 2 + (count > 1)])) for each in (a, b, c))
     if count > 1:
-        name, c_steps = "gemmStridedBatched", (*c_steps, count)
+        name, c_steps = "gemmStridedBatched", (*c_steps, _long(count))
     routine, set_stream = _routine(f"{name}_64", out.dtype.char), _routine("SetStream_v2")
     (a_name, a_offset), (b_name, b_offset), (c_name, c_offset) = right.at, left.at, out.at
     # Routines that take a real scalar read the first half.
@@ -111,11 +102,12 @@ def link(step: Blas) -> Action:
     def multiply(frame: Frame) -> None:
         site, at, alpha, beta = frame.site, frame.addresses, frame.alpha, frame.beta
         handle, lock = _handles.get(site.device) or _handle(site)
-        first = handle, *start, scalar(alpha.real, alpha.imag), at[a_name] + a_offset, *a_steps
-        second = () if triangle else (at[b_name] + b_offset, *b_steps)
+        first = handle, *start, scalar(alpha.real, alpha.imag), _pointer(at[a_name] + a_offset), *a_steps
+        second = () if triangle else (_pointer(at[b_name] + b_offset), *b_steps)
+        third = scalar(beta.real, beta.imag), _pointer(at[c_name] + c_offset), *c_steps
         with lock:
-            set_stream(handle, site.stream())
-            status = routine(*first, *second, scalar(beta.real, beta.imag), at[c_name] + c_offset, *c_steps)
+            set_stream(handle, _pointer(site.stream()))
+            status = routine(*first, *second, *third)
         if status:
             raise RuntimeError(f"cuBLAS's {name} failed with status {status}")
 

@@ -66,9 +66,7 @@ def _screen(step: Screen, card: Card) -> Iterator[Launch]:
         "graded_from": graded_from,
         "reaches": list(reaches),
     }
-    yield Launch(
-        variants.screen(step.left.stack.dtype, step.right.stack.dtype), "screen", blocks, 512, argument
-    )
+    yield Launch(variants.screen(step.left.stack, step.right.stack), "screen", blocks, 512, argument)
 
 
 @launches.register

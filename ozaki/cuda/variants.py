@@ -9,7 +9,7 @@ import numpy as np
 from ozaki.core.layout import DType
 from ozaki.core.stack import Stack
 from ozaki.cuda.compiler import Macros
-from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE
+from ozaki.planning.proof import CROWDED, FEW_REPAIRS, REPAIR_TILE, TILE_DOTS
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import Form, Scheme
 from ozaki.schemes.strassen import Links
@@ -43,9 +43,16 @@ def byte_weights(modulus: int, multiplier: int = 1) -> int:
     return int.from_bytes(bytes((multiplier << 8 * i) % modulus for i in range(4)), "little")
 
 
-@functools.cache
-def screen(left: DType, right: DType) -> Variant:
-    return _variant("screen", LEFT=left.name, RIGHT=right.name)
+def _factors(left: Stack, right: Stack) -> dict[str, object]:
+    return {
+        "LEFT": left.dtype.name,
+        "RIGHT": right.dtype.name,
+        "FLAT": len(left.groups[2] + right.groups[2]) == 2,
+    }
+
+
+def screen(left: Stack, right: Stack) -> Variant:
+    return _variant("screen", **_factors(left, right))
 
 
 @functools.cache
@@ -137,11 +144,10 @@ def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
 
 
 def repair(result: DType, left: Stack, right: Stack) -> Variant:
-    types = {"RESULT": result.name, "LEFT": left.dtype.name, "RIGHT": right.dtype.name}
     down = [abs(x.groups[1][-1][1]) < abs(x.groups[2][-1][1]) for x in (left, right)]
-    order = {"LEFT_DOWN": down[0], "RIGHT_DOWN": down[1], "FLAT": len(left.groups[2] + right.groups[2]) == 2}
-    return _variant("repair", **types, **order, PLAIN=False, SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)
+    order = {"LEFT_DOWN": down[0], "RIGHT_DOWN": down[1]}
+    return _variant("repair", RESULT=result.name, PLAIN=False, **_factors(left, right), **order)
 
 
 JUDGE = measure(np.dtype(float), False)
-PROVE = _variant("prove", SIDE=REPAIR_TILE, FEW=FEW_REPAIRS)
+PROVE = _variant("prove", SIDE=REPAIR_TILE, TILE_DOTS=TILE_DOTS, FEW=FEW_REPAIRS, CROWDED=CROWDED)

@@ -11,7 +11,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.job import OPEN, Factor, Job, Levels, Repairs
+from ozaki.core.job import Factor, Job, Levels, Repairs
 from ozaki.core.site import OutOfMemory
 from ozaki.core.stack import Window
 from ozaki.engine import build
@@ -19,13 +19,11 @@ from ozaki.engine.run import Run
 from ozaki.planning import balance, proof
 from ozaki.planning.rows import FIGURES, ROW, Summaries, Summary
 from ozaki.planning.search import Goal, Native, Plan, Search
-from ozaki.planning.verdict import Verdict
+from ozaki.planning.verdict import MOMENTS_REACH, Verdict
 from ozaki.schemes.scheme import MAGNITUDES
 
 SURE_ROOM = 2**26  # the smallest block of any scheme fits in this
-# Limits on a verdict's spread.
-MOMENTS_REACH = 0.9  # from 1 on, the moments prove nothing
-CONCENTRATED = 6  # past this, data is sparse, graded or wild
+TOO_DEAR = Native("native should be faster than the further proof that this data needs", is_dear=True)
 
 
 class Evidence:
@@ -77,23 +75,24 @@ class Evidence:
 
     def by_entries(self, magnitudes: bool) -> Plan | None:
         run, job, shape = self.run, self.job, self.job.shape
-        if not (ladder := self.search.trial_ladder(magnitudes)):
+        ladder, trial = self.search.trial(magnitudes)
+        if not ladder:
             return None
         name = f"{self.name} {'magnitudes' if magnitudes else 'moments'}"
-        trial = proof.trial(self.goal.promise, ladder, OPEN if magnitudes else None)
-        tallies, levels = run.upload(f"{name} tallies", np.zeros((2, proof.LEVELS), np.int64)), None
+        tallies, levels = run.upload(f"{name} tallies", np.zeros(proof.TALLIES, np.int64)), None
         if 4 * (size := shape.count * shape.m * shape.n) + SURE_ROOM <= run.spare:
             with contextlib.suppress(OutOfMemory):
                 whole = Window(0, shape.batch, range(shape.m), range(shape.n))
                 levels = Levels(run.take(f"{name} levels", size), whole)
         run.execute(build.proving, run.card, job, Repairs(trial, 0, levels), tallies)
-        return self.search.by_entries(ladder, trial, run.download(tallies, "q", (2, proof.LEVELS)), levels)
+        return self.search.by_entries(ladder, trial, run.download(tallies, "q", proof.TALLIES), levels)
 
 
 def summary(run: Run, factor: Factor) -> Summary:
     return Summary._make(run.download(factor.summary, float, (FIGURES,)).tolist())
 
 
+@np.errstate(all="ignore")
 def plan(evidence: Evidence) -> Plan | Native:
     goal, job, found = evidence.goal, evidence.job, evidence.search
     if goal.promise.accuracy == "exact":
@@ -125,20 +124,20 @@ def _entrywise(evidence: Evidence) -> Plan | Native:
     best = found.by_maxima()
     if found.settles(best) and (race or not found.is_near_miss(best)):
         return found.against_native(best)
-    if spread < MOMENTS_REACH and found.has_time(best, race and race.proof_seconds(magnitudes=False)):
+    if spread < MOMENTS_REACH and found.has_time(best, race.by_moments if race else 0):
         best = found.best(best, evidence.by_entries(magnitudes=False))
     if found.settles(best):
         return found.against_native(best)
 
-    may_balance = not race or (graded and found.has_time(best, race.balancing_seconds))
+    may_balance = not race or (graded and found.has_time(best, race.balancing))
     balanced = evidence.balanced() if may_balance else None
     further, gemms = balanced.search.by_maxima() if balanced else None, 0
-    if not found.settles(further) and found.has_time(best, race and race.proof_seconds(True)):
+    if not found.settles(further) and found.has_time(best, race.by_magnitudes if race else 0):
         further = found.best(further, (balanced or evidence).by_entries(magnitudes=True))
         gemms = MAGNITUDES.scheme.gemms
     if further and balanced:
         further = further._replace(reason=f"{further.reason}, after balancing along k")
     best = found.best(best, further)
     if race and not gemms and (best is None or race.is_lost(best.budget.scheme, best.repaired)):
-        return Native("native should be faster than the further proof that this data needs", is_dear=True)
+        return TOO_DEAR
     return found.against_native(best, gemms)

@@ -1,5 +1,6 @@
 """The programs. Each builder is pure, and takes as its last argument the room that it may use."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -42,6 +43,7 @@ class Setup:
     goal: Goal | None = None
     plan: Plan | None = None  # if the host cannot wait to hear of the data
     screened: bool = False
+    hopeless_spans: float = math.inf
     candidates: verdict.Candidates | None = None  # if the program ends with a verdict
     gated: int = -1  # the level for which it then makes the product too
 
@@ -90,6 +92,7 @@ def first(
     gated = _gated(draft, job, target, candidates, measuring.verdict)
     level, title = (candidates.likeliest, "emulated product") if gated else (-1, "measurement")
     setup = replace(setup, screened=bool(sampling), candidates=candidates, gated=level)
+    setup = replace(setup, hopeless_spans=screening.hopeless_spans(goal))
     measure = partial(measuring.unroll, candidates.ladder, True, sampling)
     return draft.program(title, setup, lambda: chain(arrival.steps, measure(), [] if dry else gated))
 

@@ -74,8 +74,8 @@ def report_of(setup: Setup, outcome: Plan | Native, workspace: int) -> Report:
 def _speedup(setup: Setup, scheme: Scheme, repaired: float, magnitudes: bool, fill: float) -> float:
     if setup.card is None:
         return 1 / TWIN_SLOWDOWN
-    race = Race(setup.card.profile, setup.problem.work).with_fill(fill)
-    return race.speedup(scheme, repaired, race.proof_seconds(True) if magnitudes else 0)
+    race = cached(Race, setup.card.profile, setup.problem.work).with_fill(fill)
+    return race.speedup(scheme, repaired, race.by_magnitudes * magnitudes)
 
 
 def _advice(setup: Setup) -> str:

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ozaki.core.cache import cached
 from ozaki.core.layout import meeting
 from ozaki.core.site import KernelError, OutOfMemory, Site
@@ -15,11 +13,10 @@ from ozaki.engine.placement import Placement, place
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
 from ozaki.planning.search import Native, Plan
-from ozaki.planning.verdict import Verdict
+from ozaki.planning.verdict import CONCENTRATED, DENSE, Verdict
 from ozaki.report import Report
 
 LEAST_FREE = 2**28  # with less, host arrays would cross to the GPU in pieces too small to gain
-SPARSE = 0.9  # with a lower fill, skipping zeros gains more than Strassen would
 BY_SAMPLE = Native("native should be faster, as a sample of the entries shows", is_dear=True)
 
 
@@ -103,12 +100,11 @@ def _finish(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
     if not (run.dry or setup.problem.is_group):
         outcomes.announce_fallback(setup, outcome)
     if isinstance(outcome, Plan):
-        plan = outcome.job, outcome.budget, outcome.failing != 0, outcome.repairs, outcome.fill < SPARSE
+        plan = outcome.job, outcome.budget, outcome.failing != 0, outcome.repairs, outcome.fill < DENSE
         return run.execute(build.emulated, setup, *plan) or outcome
     return outcome if setup.problem.is_group else run.execute(build.native, setup, None) or outcome
 
 
-@np.errstate(all="ignore")
 def _plan(setup: Setup, run: Run, words: tuple[Any, ...]) -> Plan | Native:
     goal, job, accuracy = setup.goal, setup.job, setup.problem.settings.accuracy
     assert goal
@@ -120,7 +116,9 @@ def _plan(setup: Setup, run: Run, words: tuple[Any, ...]) -> Plan | Native:
     if (verdict := Verdict.of(words)).level >= 0:
         budget, bound = setup.candidates.budgets[verdict.level], goal.promise.bound(verdict.used)
         return Plan(job, budget, setup.candidates.reason, verdict.summaries, bound, fill=verdict.fill)
+    if verdict.is_past(setup.hopeless_spans):
+        return adp.TOO_DEAR
     if setup.problem.is_group:
         return adp.plan_without_repairs(goal, job, verdict.summaries)
-    graded = verdict.graded if setup.screened else verdict.spread > adp.CONCENTRATED
+    graded = verdict.graded if setup.screened else verdict.spread > CONCENTRATED
     return adp.plan(adp.Evidence(run, goal, job, "job", verdict._replace(graded=graded)))

@@ -3,18 +3,24 @@
 import math
 from collections.abc import Iterator
 
-from ozaki.planning.proof import Promise, worst_case
+from ozaki.core.cache import cached
+from ozaki.planning.proof import LEVELS, Promise, worst_case
 from ozaki.planning.rows import TOTAL_EXCESS, Summary
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import CHUNK, Budget, Kinds, Scaling, Scheme
 
 WIDEST_SPAN = 940  # bits from a row's highest set bit to its lowest, up to which its span is a float64
+NARROW_SPAN = 2.0**66  # below it, a factor that is exact leaves its partner enough room to matter
 NEVER_EXACT = Summary._make([math.inf] * len(Summary._fields))
 UNSEEN = NEVER_EXACT._replace(width=2**12, inverse_norm=1)  # as bad as any rows can be
 
 
 def ordinary(promise: Promise) -> Scheme:
     """The scheme that well-scaled data takes."""
+    return cached(_ordinary, promise)
+
+
+def _ordinary(promise: Promise) -> Scheme:
     bits = promise.accuracy if isinstance(promise.accuracy, int) else promise.precision
     if promise.accuracy == "exact":
         bits += 24
@@ -45,6 +51,21 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
         budget = ozaki2.shared_out(count, promise.kinds, spans, limits)
         if budget.left.room >= least_left and budget.right.room >= least_right:
             yield budget
+
+
+def for_trials(promise: Promise, left: Summary, right: Summary, max_bits: int | None) -> tuple[Budget, ...]:
+    """The ladder from the ordinary budget up; lower levels seldom pass. Like data gets the very same one."""
+    if max_bits is None:
+        spans = (math.frexp(x.span)[1] if x.span < NARROW_SPAN else math.inf for x in (left, right))
+        left, right = (NEVER_EXACT._replace(span=2.0**octaves) for octaves in spans)
+    return cached(_from_ordinary, promise, left, right, max_bits)
+
+
+def _from_ordinary(
+    promise: Promise, left: Summary, right: Summary, max_bits: int | None
+) -> tuple[Budget, ...]:
+    usual = ordinary(promise).gemms
+    return tuple(x for x in ladder(promise, left, right, max_bits) if x.scheme.gemms >= usual)[: LEVELS - 1]
 
 
 def _coarse(room: float) -> float:
@@ -93,16 +114,15 @@ def for_any_partner(promise: Promise, own: Summary) -> Budget:
         return exact(promise, own, own._replace(span=max(own.span * 2**8, 2.0 ** (promise.precision + 36))))
     if isinstance(promise.accuracy, int) and promise.method == "ozaki2":
         return fixed_point(promise)
-    usual = ordinary(promise).gemms
-    rising = [each for each in ladder(promise, NEVER_EXACT, NEVER_EXACT, None) if each.scheme.gemms >= usual]
+    rising = for_trials(promise, NEVER_EXACT, NEVER_EXACT, None)
     return next((budget for budget in rising[:3] if worst_case(promise, budget, own, own) <= 1), rising[0])
 
 
 def for_unseen_data(promise: Promise) -> Budget:
     """For a captured call: the ordinary budget; or if it is normwise, one that suffices for any data."""
-    rising = ladder(promise, NEVER_EXACT, NEVER_EXACT, None)
+    rising = for_trials(promise, NEVER_EXACT, NEVER_EXACT, None)
     if promise.accuracy == "entrywise":
-        return next(each for each in rising if each.scheme.gemms >= ordinary(promise).gemms)
+        return rising[0]
     worst = UNSEEN._replace(total_per_norm=TOTAL_EXCESS * math.sqrt(promise.k))
     return next(each for each in rising if worst_case(promise, each, worst, worst) <= 1)
 

@@ -46,7 +46,7 @@ ODD_REAL, ODD_COMPLEX = 0.33, 0.15
 RAGGED_REAL = 0.1  # and if only the result is off its tile grid
 # A quick CPU, so that a host product leaves it only for a sure gain.
 HOST_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 7e10 * HOST_CORES, 2e10, 1e10, 5e-4
+HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 7e10 * HOST_CORES, 2e10, 7.5e9, 5e-4
 TWIN_SLOWDOWN = 50  # beside the CPU's BLAS
 
 

@@ -18,8 +18,13 @@ from ozaki.schemes import ozaki1
 from ozaki.schemes.scheme import Budget, Kinds
 
 LEVELS = 32  # of a ladder of budgets; the last means that none proves the entry
-REPAIR_TILE = 32  # repair looks at squares of this side
-FEW_REPAIRS = 8  # up to so many entries of a square get a dot product each; more cost the whole square
+# Repairs are priced in dot products, square by square. A CROWDED square lies among others that are multiplied
+# whole, and costs TILE_DOTS. Any other costs one for each entry, up to FEW_REPAIRS: a line of such squares
+# is multiplied along with three times as many that need nothing.
+REPAIR_TILE, TILE_DOTS, FEW_REPAIRS, CROWDED = 32, 3, 12, 256
+# For each level: the entries that it leaves; their price, times the bits that both factors occupy there;
+# and the squares that have more than FEW_REPAIRS.
+TALLIES = 3, LEVELS
 
 # The proof's product takes magnitudes in BF16, with a row's largest part at 2^TOP and no nonzero under LEAST.
 TOP, LEAST = 44, 2.0**-62

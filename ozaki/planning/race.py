@@ -1,56 +1,55 @@
 """The race against the native product: which budgets, proofs and repairs still leave a lead over it."""
 
-from typing import NamedTuple
+import functools
+import math
 
+from ozaki.core.cache import cached
 from ozaki.planning import dispatch
 from ozaki.schemes.scheme import MAGNITUDES, Scheme
 
-PROVE_BYTES = 4  # what could be moved while one entry is judged
-SCAN_BYTES = 3  # and while repair looks for it
+PROVE_BYTES = 8  # what could be moved while one entry is judged
+SCAN_BYTES = 8  # and while decode and repair look up its level
 REPAIR_SPEED = 0.9  # of cuBLAS's
-REPAIR_FLOPS = 2 * 128 * 64  # for each column of k, in the least part of a tile that repair multiplies
-TURN_SECONDS = 80e-6  # for the host to hear from the GPU, plan, and answer
+REPAIR_TILE_FLOPS = 2 * 128 * 128  # for each column of k
+TURN_SECONDS = 100e-6  # for the host to hear from the GPU, plan, and answer
+DOUBT = 0.93  # the share of native's time within which a plan must promise to end, for a proof to be risked
+FILL_STEPS = 32
 
 
-class Race(NamedTuple):
-    card: dispatch.Profile
-    work: dispatch.Work
+class Race:
+    """All times are in seconds. A share of repairs is one of the multiply-adds of the whole dense product."""
+
+    def __init__(self, card: dispatch.Profile, work: dispatch.Work) -> None:
+        self.card, self.work = card, work
+        self.native, self.measuring = dispatch.native_seconds(card, work), work.factor_bytes / card.bandwidth
+        self.balancing = 2 * self.measuring + 6 * TURN_SECONDS
+        self.emulated = functools.cache(functools.partial(dispatch.emulated_seconds, card, work))
+        self.by_moments = TURN_SECONDS + work.entries * PROVE_BYTES / card.bandwidth
+        self.by_magnitudes = (
+            TURN_SECONDS + self.by_moments + self.emulated(MAGNITUDES.scheme) - self.measuring
+        )
+        self._all_repairs = work.flops / (REPAIR_SPEED * card.fp64)
+        self._scan = work.entries * SCAN_BYTES / card.bandwidth
+        # The last tiles leave most of the card idle, which is as if each multiprocessor had one more.
+        self.tail = card.multiprocessors * REPAIR_TILE_FLOPS * (1 + any(work.kinds)) * work.fill
+        self.tail *= work.shape.k / work.flops
 
     def with_fill(self, fill: float) -> "Race":
-        return Race(self.card, self.work._replace(fill=fill))
+        return cached(_filled, self, math.ceil(fill * FILL_STEPS))
 
-    @property
-    def native_seconds(self) -> float:
-        return dispatch.native_seconds(*self)
-
-    @property
-    def measure_seconds(self) -> float:
-        return self.work.factor_bytes / self.card.bandwidth
-
-    @property
-    def balancing_seconds(self) -> float:
-        return 2 * self.measure_seconds + 6 * TURN_SECONDS
-
-    def proof_seconds(self, magnitudes: bool) -> float:
-        """To prove each entry from its rows' statistics, or from a product of magnitudes."""
-        seconds = TURN_SECONDS + self.work.entries * PROVE_BYTES / self.card.bandwidth
-        if magnitudes:
-            seconds += dispatch.emulated_seconds(*self, MAGNITUDES.scheme) - self.measure_seconds
-        return seconds
-
-    def repair_seconds(self, share: float) -> float:
-        """For this share of the multiply-adds. The last tiles leave most of the card idle."""
-        (card, work), rate = self, REPAIR_SPEED * self.card.fp64
-        tile = REPAIR_FLOPS * (1 + any(work.kinds)) * work.shape.k * work.fill
-        tail = min(share * work.flops, tile) * card.multiprocessors
-        return share and (share * work.flops + tail) / rate + work.entries * SCAN_BYTES / card.bandwidth
+    def repairing(self, share: float) -> float:
+        return share and share * self._all_repairs + self._scan
 
     def seconds(self, scheme: Scheme, repairs: float = 0) -> float:
-        return dispatch.emulated_seconds(*self, scheme) + self.repair_seconds(repairs)
+        return self.emulated(scheme) + self.repairing(repairs)
 
-    def is_lost(self, scheme: Scheme, repairs: float = 0, spent: float = 0) -> bool:
-        """Whether, once the factors are measured, native beats `spent` seconds more and this plan."""
-        return self.native_seconds < spent + self.seconds(scheme, repairs) - self.measure_seconds
+    def is_lost(self, scheme: Scheme, repairs: float = 0, proof: float = 0) -> bool:
+        """Whether, once the factors are measured, native beats a further proof of so long and this plan."""
+        return self.native * (DOUBT if proof else 1) < proof + self.seconds(scheme, repairs) - self.measuring
 
-    def speedup(self, scheme: Scheme, repairs: float = 0, spent: float = 0) -> float:
-        return self.native_seconds / (spent + self.seconds(scheme, repairs))
+    def speedup(self, scheme: Scheme, repairs: float = 0, proof: float = 0) -> float:
+        return self.native / (proof + self.seconds(scheme, repairs))
+
+
+def _filled(race: Race, steps: int) -> Race:
+    return Race(race.card, race.work._replace(fill=steps / FILL_STEPS))

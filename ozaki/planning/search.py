@@ -1,23 +1,23 @@
 """The cheapest plan that a given proof allows, and what it costs. engine/adp.py gathers the evidence."""
 
 import bisect
-import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.job import Gate, Job, Levels, Repairs, Trial
+from ozaki.core.cache import cached
+from ozaki.core.job import OPEN, Gate, Job, Levels, Repairs, Trial
 from ozaki.planning import budgets, proof
-from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE, Promise
+from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE, TILE_DOTS, Promise
 from ozaki.planning.race import Race
 from ozaki.planning.rows import Summaries, occupancy_bits
 from ozaki.schemes.scheme import Budget
 
 # Costs are counted in full-size real INT8 products.
-# Without a race, a caller who names a scheme wants it used, so repairs are given a high price.
-TILE_REPAIR, NATIVE_ENTRY = 90, 27  # to repair every tile, and every entry of them
+TILE_REPAIR = 30  # to repair every tile, where there is no race to tell
+NATIVE_ENTRY = 27  # and for every entry on top, since a caller who names a scheme wants it used
 FURTHER_PROOF = 2  # the product of magnitudes
 NEAR_MISS = 1.2  # maxima come from different rows; where they fail by less, each entry's own will pass
 
@@ -99,7 +99,9 @@ class Search:
         self.race = goal.race and goal.race.with_fill(fill)
         self.promise, self.ordinary = goal.promise, budgets.ordinary(goal.promise)
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
-        self.least_repaired = min(REPAIR_TILE * nonfinite / job.entries, 1)
+        self.tail = self.race.tail if self.race else 0
+        lines = REPAIR_TILE * FEW_REPAIRS / TILE_DOTS * nonfinite / job.entries
+        self.least_repaired = nonfinite and min(lines, 1) + self.tail
 
     def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
         repairs = self.promise.bound(used), self.nonfinite, self.least_repaired
@@ -107,7 +109,7 @@ class Search:
 
     def _price(self, failing: int, repaired: float) -> float:
         if self.race and repaired:
-            return self.race.repair_seconds(repaired) * self.ordinary.gemms / self.race.seconds(self.ordinary)
+            return self.race.repairing(repaired) * self.ordinary.gemms / self.race.seconds(self.ordinary)
         return self.parts * (TILE_REPAIR * repaired + NATIVE_ENTRY * failing / self.job.entries)
 
     def _cost(self, plan: Plan) -> tuple[bool, float]:
@@ -122,15 +124,13 @@ class Search:
         cheap = False, self.goal.cheap_enough + self._price(self.nonfinite, self.least_repaired)
         return plan is not None and self._cost(plan) <= cheap
 
-    def has_time(self, best: Plan | None, seconds: float | None) -> bool:
+    def has_time(self, best: Plan | None, proof: float) -> bool:
         """Whether a proof that takes so long could still beat native, and the best plan yet."""
-        if not (self.race and seconds):
+        if not self.race:
             return True
-        # Data that needs a further proof mostly needs another modulus too.
-        likely = seconds + self.race.seconds(self.ordinary) * self.parts**0.5 / self.ordinary.gemms
         known = self.race.seconds(best.budget.scheme, best.repaired) if best else math.inf
-        gains = self.goal.avoid_repairs or seconds + self.race.seconds(self.ordinary) < known
-        return gains and not self.race.is_lost(self.ordinary, spent=likely)
+        gains = self.goal.avoid_repairs or proof + self.race.seconds(self.ordinary) < known
+        return gains and not self.race.is_lost(self.ordinary, proof=proof)
 
     def exact(self) -> Plan:
         return self._plan(budgets.exact(self.promise, *self.summaries), EXACT_PRODUCT, 0)
@@ -161,35 +161,38 @@ class Search:
         """Whether a proof entry by entry would surely bring the budget down to the ordinary one."""
         if best and best.budget.scheme.gemms <= self.ordinary.gemms:
             return False
-        usual = (each for each in self.trial_ladder(magnitudes=False) if each.scheme is self.ordinary)
+        usual = (each for each in self.trial(magnitudes=False)[0] if each.scheme is self.ordinary)
         return any(proof.worst_case(self.promise, each, *self.summaries) < NEAR_MISS for each in usual)
 
-    def trial_ladder(self, magnitudes: bool) -> list[Budget]:
-        # Levels under the ordinary one seldom pass, and the moments alone are wanted only for a cheap plan.
-        most = math.inf if magnitudes else self.goal.cheap_enough
-        rising = budgets.ladder(self.promise, *self.summaries, self.goal.max_bits)
-        cheap = itertools.takewhile(lambda budget: budget.scheme.gemms <= most, rising)
-        found = [each for each in cheap if each.scheme.gemms >= self.ordinary.gemms][: proof.LEVELS - 1]
-        race = (
-            not self.goal.avoid_repairs and self.race
-        )  # or a plan that is only slow would count as unproved
-        return found[: bisect.bisect(found, False, key=lambda x: race.is_lost(x.scheme))] if race else found
+    def trial(self, magnitudes: bool) -> tuple[tuple[Budget, ...], Trial]:
+        """The budgets worth trying on each entry, and the trial for them."""
+        goal, race = self.goal, self.race
+        ladder = budgets.for_trials(self.promise, *self.summaries, goal.max_bits)
+        if not magnitudes:  # the moments alone are wanted only for a cheap plan
+            ladder = ladder[: bisect.bisect(ladder, goal.cheap_enough, key=lambda each: each.scheme.gemms)]
+        if race and not goal.avoid_repairs:  # or a plan that is only slow would count as unproved
+            ladder = ladder[: bisect.bisect(ladder, False, key=lambda each: race.is_lost(each.scheme))]
+        return ladder, cached(proof.trial, self.promise, ladder, OPEN if magnitudes else None)
 
     def by_entries(
-        self, ladder: list[Budget], trial: Trial, tallies: NDArray[np.int64], levels: Levels | None
-    ) -> Plan | None:
-        """`tallies` has, for each level, the entries that it leaves and their dot products times the
-        occupied bits of each."""
-        source, plans = "a product of magnitudes" if trial.magnitudes else "row statistics", []
-        for level, (budget, (failing, dots)) in enumerate(zip(ladder, tallies.T.tolist(), strict=False)):
-            plans.append(self._plan(budget, f"proved entry by entry from {source}", 1))
-            if failing <= self.nonfinite:
+        self, ladder: tuple[Budget, ...], trial: Trial, tallies: NDArray[np.int64], levels: Levels | None
+    ) -> Plan:
+        per_dot = REPAIR_TILE**2 / TILE_DOTS / self.job.entries / occupancy_bits(self.job.shape.k)
+        costs = []
+        for level, (budget, (failing, dots, lines)) in enumerate(
+            zip(ladder, tallies.T.tolist(), strict=False)
+        ):
+            unproved = failing > self.nonfinite
+            share = dots * per_dot + self.tail * bool(lines) if unproved else self.least_repaired
+            cost = budget.scheme.gemms + self._price(failing, share)
+            costs.append((self.goal.avoid_repairs and unproved, cost, level, failing, share))
+            if not unproved:
                 break
-            work = dots / occupancy_bits(self.job.shape.k) * REPAIR_TILE**2 / FEW_REPAIRS / self.job.entries
-            plans[-1] = plans[-1]._replace(
-                failing=failing, repaired=work, repairs=Repairs(trial, level, levels)
-            )
-        return self.best(*plans)
+        *_, level, failing, share = min(costs)
+        source = "a product of magnitudes" if trial.magnitudes else "row statistics"
+        plan = self._plan(ladder[level], f"proved entry by entry from {source}", 1)
+        repairs = Repairs(trial, level, levels) if failing > self.nonfinite else None
+        return plan._replace(failing=failing, repaired=share, repairs=repairs)
 
     def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:
         entries, max_bits, race = self.job.entries, self.goal.max_bits, self.race

@@ -16,6 +16,10 @@ from ozaki.planning.search import BY_MAXIMA, BY_NORMS, PREPARED, Goal
 from ozaki.schemes.scheme import Budget
 
 MOST_RUNGS = 8
+DENSE = 0.9  # the fill from which skipping zeros gains little, and less than Strassen does
+# Limits on the spread.
+MOMENTS_REACH = 0.9  # from 1 on, the moments prove nothing
+CONCENTRATED = 6  # past this, data is sparse, graded or wild
 
 
 class Verdict(NamedTuple):
@@ -30,6 +34,12 @@ class Verdict(NamedTuple):
     def of(words: tuple[Any, ...]) -> "Verdict":
         left, right = (Summary._make(words[start : start + FIGURES]) for start in (2, 2 + FIGURES))
         return Verdict(words[0], words[1], (left, right), words[-4], words[-3] * words[-2], words[-1])
+
+    def is_past(self, spans: float) -> bool:
+        """Whether only a product of magnitudes, or budgets with more room than this, could prove it."""
+        left, right = self.summaries
+        is_plain = self.fill > DENSE and not self.graded
+        return self.spread > MOMENTS_REACH and left.span * right.span > spans and is_plain
 
 
 class Candidates(NamedTuple):

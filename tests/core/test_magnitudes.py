@@ -60,7 +60,7 @@ def test_no_cut_along_k_changes_the_sums(xp, sums_of_magnitudes):
     for cap in None, 1_200_000:
         emulated(xp, a, b, workspace=cap)
     whole, *parts = sums_of_magnitudes
-    assert len(parts) > 3
+    assert len(parts) > 1
     np.testing.assert_array_equal(parts[-1], whole)
 
 

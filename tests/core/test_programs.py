@@ -37,18 +37,17 @@ def leaves(value, path=""):
         yield from leaves(field, f"{path}[{name}]" if isinstance(name, int) else f"{path}.{name}")
 
 
-def test_a_mid_size_product_is_one_program_of_six_launches():
+def test_a_mid_size_product_is_one_program_of_five_launches():
     built = first(problem(layout((2048, 2048)), layout((2048, 2048)), method="auto"))
     strips, squares = 2 * 64 * 16, 32 * 32
     assert kernels(built) == [
-        ("screen", 24),
         ("measure_chunks", strips),
         ("measure_rows", 2 * 2048 // 16),
         ("encode", strips),
         ("multiply", 132),
         ("decode", squares),
     ]
-    assert {step.gate.level for step in built.head[2:]} == {built.outcome.gated}
+    assert {step.gate.level for step in built.head[1:]} == {built.outcome.gated}
     assert built.outcome.candidates.budgets[built.outcome.gated].scheme.gemms == 14
     with pytest.raises(AttributeError):
         built.head = ()

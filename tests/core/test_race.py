@@ -63,13 +63,14 @@ CASES = {
     "short Gaussians": (lambda rng: gaussians(rng, 0.08), 8192, "native", "a sample"),
     "long Gaussians": (lambda rng: gaussians(rng, 0.3), 8192, "ozaki2", "magnitudes"),
     "heavy tails": (lambda rng: scattered(rng, 1, 2), 8192, "ozaki2", "magnitudes"),
-    "heavy tails, small": (lambda rng: scattered(rng, 1, 2), 2560, "native", "a sample"),
+    "heavy tails, small": (lambda rng: scattered(rng, 1, 2), 2560, "native", "further proof"),
     "light tails, small": (lambda rng: scattered(rng, 1, 0.5), 2560, "ozaki2", "row and column"),
-    "sparse, small": (lambda rng: scattered(rng, 0.1, 0.5), 2560, "native", "a sample"),
+    "sparse, small": (lambda rng: scattered(rng, 0.1, 0.5), 2560, "native", "further proof"),
     "sparse whole numbers, small": (whole_numbers, 2560, "ozaki2", "exact"),
+    "sparse, middling": (lambda rng: scattered(rng, 0.1, 3), 3456, "native", "a sample"),
     "banded": (banded, 4096, "ozaki2", ""),
     "graded": (lambda rng: graded(rng, 40), 8192, "ozaki2", "balancing"),
-    "graded, small": (lambda rng: graded(rng, 40), 2560, "native", "a sample"),
+    "graded, small": (lambda rng: graded(rng, 40), 2560, "native", "further proof"),
 }
 
 

@@ -258,7 +258,7 @@ def prepare_trial(dtype, magnitudes, method="ozaki2", special=False):
     steps, memory = prepare(dtype, trial=proof.trial(promise, ladder, magnitudes), special=special)
     return steps, memory | {
         "levels": np.zeros(M * N, np.uint8),
-        "tallies": np.zeros(16 * proof.LEVELS, np.uint8),
+        "tallies": np.zeros(24 * proof.LEVELS, np.uint8),
     }
 
 

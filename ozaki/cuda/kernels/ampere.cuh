@@ -13,8 +13,7 @@ __device__ __forceinline__ void copy_16_bytes(u32 target, const void* source) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
 }
 
-template <class T> __device__ __forceinline__ void copy_or_zero(T* shared, const void* source, bool copy) {
-    constexpr int BYTES = sizeof(T);
+template <int BYTES> __device__ __forceinline__ void copy_or_zero(void* shared, const void* source, bool copy) {
     const u32 target = __cvta_generic_to_shared(shared);
     if (BYTES == 16)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(16 * copy) : "memory");
@@ -52,23 +51,16 @@ __device__ __forceinline__ void mma(int* d, const u32 (&a)[4], u32 b0, u32 b1) {
 }
 
 // d[0..3] += a·bᵀ for 16 and 8 rows of four doubles.
-__device__ __forceinline__ void mma(double* d, const double (&a)[2], const double (&b)[1]) {
+__device__ __forceinline__ void mma(double* d, const double (&a)[2], double b) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                  : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-                 : "d"(a[0]), "d"(a[1]), "d"(b[0]));
+                 : "d"(a[0]), "d"(a[1]), "d"(b));
 #else
 #pragma unroll
     for (int r = 0; r < 2; ++r)
         asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
                      : "+d"(d[2 * r]), "+d"(d[2 * r + 1])
-                     : "d"(a[r]), "d"(b[0]));
+                     : "d"(a[r]), "d"(b));
 #endif
 }
-#if __CUDA_ARCH__ >= 900
-__device__ __forceinline__ void mma(double* d, const double (&a)[4], const double (&b)[2]) {
-    asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-                 : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
-}
-#endif

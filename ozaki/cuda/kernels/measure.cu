@@ -187,7 +187,7 @@ __device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
 }
 
 // The last block to finish gives the verdict, which saves a launch.
-extern "C" __global__ __launch_bounds__(JUDGES) void measure_rows(const __grid_constant__ MeasureAndJudge both) {
+extern "C" __global__ __launch_bounds__(JUDGES, 3) void measure_rows(const __grid_constant__ MeasureAndJudge both) {
     const Measure& measure = both.measure;
     if (measure.votes.hopeless()) {
         if (measure.finished && blockIdx.x == 0 && threadIdx.x == 0) both.judge.post(HOPELESS);

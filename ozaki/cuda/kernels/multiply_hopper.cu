@@ -1,21 +1,26 @@
 // Multiply on Hopper: every INT8 product of a scheme in one persistent launch. Twin: cpu/multiply.py.
 //
 // A cluster of two blocks computes a 256 x 256 tile, each block 128 rows of it. In a block, one producer
-// thread fills a ring of stages and two consumer warpgroups multiply 64 rows each. The blocks need the
+// warp fills a ring of stages and two consumer warpgroups multiply 64 rows each. The blocks need the
 // same rows of the right factor, so each fetches half and multicasts it to both.
 //
 // Who waits for whom:
 //   full[stage]   consumers wait for the producer's arrival and all the stage's bytes, some sent by the peer;
 //   empty[stage]  the producer waits for every consumer warp of both blocks, as it writes into both.
-// With each stage the producer tells how many its tile has, since blocks of zeros are left out.
+// With a tile's first stage comes its ticket. A stage with no bytes and an empty ticket ends the work.
 #include "hopper.cuh"
 #include "tiles.cuh"
 
 constexpr int CLUSTER = 2, CONSUMERS = 2, STAGES = 4;
+constexpr int CONSUMER_REGISTERS = STRASSEN ? 224 : 208;
 constexpr int ROWS = 64 * CONSUMERS, SIDE = ROWS * CLUSTER;
 constexpr u32 LEFT_BYTES = ROWS * CHUNK, RIGHT_BYTES = SIDE * CHUNK, STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
 
-__shared__ int lengths[STAGES];
+// What the consumers need to know of a tile.
+struct alignas(16) Ticket {
+    u32 chunks, matrix, plane, sum, row, column;
+};
+__shared__ Ticket tickets[STAGES];
 
 struct Ring {
     u32 base, stage = 0, parity = 0;
@@ -29,49 +34,48 @@ struct Ring {
     }
 };
 
-// This cluster's share of the tiles, one after another. It takes another place in each round, or regular
-// blocks of zeros would leave some clusters all the light tiles.
-struct Schedule {
-    const Product& product;
-    u32 count, place, index;
-    Tile<SIDE> tile;
-
-    __device__ __forceinline__ explicit Schedule(const Product& product)
-        : product(product), count(Tile<SIDE>::count(product)), place(blockIdx.x / CLUSTER), index(place), tile(product, index) {
-        if (!tile.wanted) advance();
+__device__ __forceinline__ void fill(Ring& ring, const Product& product, u32 rank, const char* left, const char* right, int chunks) {
+#pragma unroll 1
+    for (; chunks > 0; --chunks, ring.advance()) {
+        barrier_wait(ring.empty(), ring.parity ^ 1);
+        barrier_arrive_expecting(ring.full(), STAGE_BYTES);
+        bulk_copy(ring.left(), left, LEFT_BYTES, ring.full());
+        bulk_multicast(ring.right() + rank * LEFT_BYTES, right, LEFT_BYTES, ring.full(), (1 << CLUSTER) - 1);
+        left += product.left.chunk_stride, right += product.right.chunk_stride;
     }
-    __device__ __forceinline__ bool done() const { return index >= count; }
-    __device__ __forceinline__ void advance() {
-        do {
-            const u32 clusters = gridDim.x / CLUSTER;
-            if (++place == clusters) place = 0, index -= clusters;
-            index += clusters + 1;
-            tile = Tile<SIDE>(product, index);
-        } while (!tile.wanted && !done());
-    }
-};
+}
 
+// Placing a tile takes longer than the ring lasts, so the lanes place 32 at once, and then take turns.
 __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 rank) {
-    for (Schedule schedule(product); !schedule.done(); schedule.advance()) {
-        const Tile<SIDE>& tile = schedule.tile;
+    const u32 lane = threadIdx.x % 32, clusters = gridDim.x / CLUSTER, count = Tile<SIDE>::count(product);
+    for (u32 round = lane; (round - lane) * clusters < count; round += 32) {
+        // The place changes with the round, or regular blocks of zeros would leave some clusters all the light tiles.
+        const u32 index = round * clusters + (blockIdx.x / CLUSTER + round) % clusters;
+        const Tile<SIDE> tile(product, min(index, count - 1));
         const Terms terms(product, tile.plane);
         const Occupied chunks = tile.chunks(product);
-        const u32 size = chunks.size(), first = size ? chunks.from(0) : 0;
-        for (int term = 0; term < terms.count; ++term) {
-            const char* left = terms.left(product, term, tile.matrix, tile.row + rank * ROWS);
-            const char* right = terms.right(product, term, tile.matrix, tile.column + rank * ROWS);
-#pragma unroll 1
-            for (u32 chunk = first; chunk < chunks.count; chunk = chunks.from(chunk + 1), ring.advance()) {
-                const char* own_left = left + chunk * product.left.chunk_stride;
-                const char* own_right = right + chunk * product.right.chunk_stride;
-                barrier_wait(ring.empty(), ring.parity ^ 1);
-                lengths[ring.stage] = (STRASSEN ? 1 : terms.count) * max(size, 1u);
-                barrier_arrive_expecting(ring.full(), STAGE_BYTES);
-                bulk_copy(ring.left(), own_left, LEFT_BYTES, ring.full());
-                bulk_multicast(ring.right() + rank * LEFT_BYTES, own_right, LEFT_BYTES, ring.full(), (1 << CLUSTER) - 1);
+        const u32 size = chunks.size(), first = size ? chunks.from(0) : 0, first_end = max(chunks.end_of_run(first), 1u);
+        const Ticket ticket = {terms.count * max(size, 1u), tile.matrix, tile.plane, u32(&terms.sum - product.sums), tile.row, tile.column};
+        const char* left = terms.left(product, 0, tile.matrix, tile.row + rank * ROWS);
+        const char* right = terms.right(product, 0, tile.matrix, tile.column + rank * ROWS);
+
+        for (u32 turns = __ballot_sync(~0u, index < count && tile.wanted); turns; turns &= turns - 1) {
+            const u32 turn = __ffs(turns) - 1;
+            if (lane == turn) barrier_wait(ring.empty(), ring.parity ^ 1), tickets[ring.stage] = ticket;
+            for (int term = 0; lane == turn;) {
+                for (u32 start = first, end = first_end; start < chunks.count; end = chunks.end_of_run(start = chunks.from(end)))
+                    fill(ring, product, rank, left + start * product.left.chunk_stride, right + start * product.right.chunk_stride, end - start);
+                if (++term == terms.count) break;
+                left = terms.left(product, term, tile.matrix, tile.row + rank * ROWS);
+                right = terms.right(product, term, tile.matrix, tile.column + rank * ROWS);
             }
+            ring.stage = __shfl_sync(~0u, ring.stage, turn), ring.parity = __shfl_sync(~0u, ring.parity, turn);
         }
     }
+    if (lane) return;
+    barrier_wait(ring.empty(), ring.parity ^ 1);
+    tickets[ring.stage].chunks = 0;
+    barrier_arrive_expecting(ring.full(), 0);
 }
 
 // One warpgroup's 64 rows of a tile.
@@ -84,12 +88,15 @@ struct Accumulator {
         if (threadIdx.x % 32 < CLUSTER) barrier_arrive_at(last_stage, threadIdx.x % 32);
     }
 
+    __device__ __forceinline__ bool next(Ticket& ticket) const {
+        barrier_wait(ring.full(), ring.parity);
+        return (ticket = tickets[ring.stage]).chunks;
+    }
+
     // Returns with the last multiplications still running.
-    __device__ __forceinline__ void multiply(bool fresh) {
-        int chunk = 0, chunks;
-        do {
+    __device__ __forceinline__ void multiply(int chunks, bool fresh) {
+        for (int chunk = 0; chunk < chunks; ++chunk, ring.advance()) {
             barrier_wait(ring.full(), ring.parity);
-            chunks = lengths[ring.stage];
             const u64 left = matrix_descriptor(ring.left() + consumer * 64 * CHUNK);
             const u64 right = matrix_descriptor(ring.right());
             wgmma_begin();
@@ -100,8 +107,7 @@ struct Accumulator {
             wgmma_wait<1>();
             if (chunk > 0) release_last_stage();
             last_stage = ring.empty();
-            ring.advance();
-        } while (++chunk < chunks);
+        }
     }
 
     __device__ __forceinline__ void finish() {
@@ -118,18 +124,14 @@ struct Accumulator {
 #if !STRASSEN
 __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
     Accumulator accumulator = {ring, consumer};
-    Schedule schedule(product);
-    const Tile<SIDE>& tile = schedule.tile;
-    const auto own_outlet = [&] {
-        return Outlet(product, tile.matrix, tile.plane, tile.row + accumulator.warp_row(rank), tile.column / GROUP);
-    };
-    while (!schedule.done()) {
+    for (Ticket tile; accumulator.next(tile);) {
+        const auto own_outlet = [&] {
+            return Outlet(product, tile.matrix, tile.plane, tile.row + accumulator.warp_row(rank), tile.column / GROUP);
+        };
         if (MAGNITUDES) own_outlet().resume<SIDE / GROUP>(accumulator.sums), pin(accumulator.sums);
-        accumulator.multiply(!MAGNITUDES);
-        // The addresses, and the divisions that place the next tile, are done while the last multiplications run.
-        const Outlet outlet = own_outlet();
-        const Sum sum = Terms(product, tile.plane).sum;
-        schedule.advance();
+        accumulator.multiply(tile.chunks, !MAGNITUDES);
+        const Outlet outlet = own_outlet();  // while the last multiplications run
+        const Sum sum = product.sums[tile.sum];
         accumulator.finish();
         outlet.store<SIDE / GROUP>(sum, accumulator.sums);
     }
@@ -147,12 +149,11 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
     Accumulator accumulator = {ring, consumer};
     uint4 first[2 * SIDE / GROUP] = {}, second[2 * SIDE / GROUP] = {};
     const uint2 grid = Tile<SIDE>::grid(product);
-    for (Schedule schedule(product); !schedule.done(); schedule.advance()) {
-        const Tile<SIDE>& tile = schedule.tile;
+    for (Ticket tile; accumulator.next(tile);) {
 #pragma unroll 1
         for (const Step& step : steps) {
-            accumulator.multiply(step.fresh);
-            const Sum sum = Terms(product, tile.plane).sum;
+            accumulator.multiply(product.chunks, step.fresh);
+            const Sum sum = product.sums[tile.sum];
             const u32 row = step.target / 2 * grid.x * SIDE + tile.row + accumulator.warp_row(rank);
             const u32 group = (step.target % 2 * grid.y * SIDE + tile.column) / GROUP;
             const Outlet outlet(product, tile.matrix, tile.plane, row, group);
@@ -184,11 +185,11 @@ extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (C
 
     const u32 warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
     if (warpgroup == CONSUMERS) {
-        release_registers<56>();
-        if (threadIdx.x % 128 == 0) produce(product, ring, cluster_rank());
+        release_registers<504 - CONSUMERS * CONSUMER_REGISTERS>();
+        if (threadIdx.x % 128 < 32) produce(product, ring, cluster_rank());
         __syncwarp();
     } else {
-        claim_registers<224>();
+        claim_registers<CONSUMER_REGISTERS>();
         consume(product, ring, cluster_rank(), warpgroup);
     }
     cluster_sync();  // a block must outlive the arrivals that its peer sends it

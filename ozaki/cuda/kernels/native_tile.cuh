@@ -10,37 +10,47 @@
 #include "ampere.cuh"
 #include "result.cuh"
 
-#ifndef MMA_K
-#define MMA_K 4
-#endif
-constexpr int THREADS = 256, HEIGHT = 128, WIDTH = 128 / PARTS, DEPTH = 16 / PARTS, STAGES = 3, STEPS = 16 / MMA_K;
+constexpr int THREADS = 256, HEIGHT = 128, WIDTH = 128 / PARTS, DEPTH = 16 / PARTS, STAGES = 3, STEPS = 4;
 constexpr u32 FACTOR_BYTES = 128 * 16 * 8, STAGE_BYTES = 2 * FACTOR_BYTES;
 
 __device__ __forceinline__ i64 offset_along_k(const View& view, u32 column) {
     return FLAT ? column * view.column_axes.stride[0] : view.column_axes.offset(column);
 }
 
-// One factor's ROWS x DEPTH entries in each stage, in the order that they have in memory.
-template <class Element, bool DOWN, int ROWS> struct Staged {
-    static constexpr int COPIES = ROWS * DEPTH / THREADS, LINE = DOWN ? ROWS : DEPTH;
+// A thread's sums[32i + 4j + 2r + e] is in these row and real column of the tile.
+__device__ __forceinline__ u32 row_of(u32 index) {
+    return threadIdx.x / 32 % 4 * 32 + index / 32 * 16 + index % 4 / 2 * 8 + threadIdx.x % 32 / 4;
+}
+__device__ __forceinline__ u32 column_of(u32 index) {
+    return threadIdx.x / 128 * 64 + index % 32 / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
+}
+
+// One factor's ROWS x DEPTH entries in each stage, in the order that they have in memory. A copy takes RUN of them.
+template <class Element, bool DOWN, int ROWS, int RUN> struct Staged {
+    static constexpr int COPIES = ROWS * DEPTH / THREADS / RUN, LINE = DOWN ? ROWS : DEPTH;
     const View& view;
     char* first_stage;
     const char* starts[DOWN ? 1 : COPIES];  // of the rows that this thread copies from
 
-    // The row and column of the entry that comes so many after the first.
-    static __device__ __forceinline__ uint2 entry(u32 index) {
-        return DOWN ? make_uint2(index % LINE, index / LINE) : make_uint2(index / LINE, index % LINE);
+    // The row and column at which so many copies end.
+    static __device__ __forceinline__ uint2 entry(u32 copies) {
+        const u32 along = copies * RUN % LINE, line = copies * RUN / LINE;
+        return DOWN ? make_uint2(along, line) : make_uint2(line, along);
     }
 
     // Where the sum of a thread's own entry and a constant one lies; they must share no bit. The swizzle keeps
     // four rows by four columns in different banks, and this form of it leaves the compiler constant offsets.
     __device__ __forceinline__ Element* at(u32 stage, uint2 own, uint2 fixed) const {
-        const auto place = [](uint2 e) { return DOWN ? e.y * LINE + (e.x ^ e.y % 4 * 4) : e.x * LINE + (e.y ^ e.x % 4 * (DEPTH / 4)); };
         constexpr u32 SWIZZLED = DOWN ? 15 : DEPTH - 1;
-        return reinterpret_cast<Element*>(first_stage + stage * STAGE_BYTES) + (place(own) ^ (place(fixed) & SWIZZLED)) + (place(fixed) & ~SWIZZLED);
+        const auto place = [](uint2 e) {
+            return DOWN ? e.y * LINE + (e.x ^ e.y % 4 * 4) : e.x * LINE + (e.y ^ e.x % 4 * (DEPTH / 4));
+        };
+        Element* const first = reinterpret_cast<Element*>(first_stage + stage * STAGE_BYTES);
+        return first + (place(own) ^ (place(fixed) & SWIZZLED)) + (place(fixed) & ~SWIZZLED);
     }
 
-    __device__ __forceinline__ Staged(const View& view, char* first_stage, const char* const* rows) : view(view), first_stage(first_stage) {
+    __device__ __forceinline__ Staged(const View& view, char* first_stage, const char* const* rows)
+        : view(view), first_stage(first_stage) {
 #pragma unroll
         for (int i = 0; i < (DOWN ? 1 : COPIES); ++i) starts[i] = rows[entry(threadIdx.x + i * THREADS).x];
     }
@@ -51,7 +61,8 @@ template <class Element, bool DOWN, int ROWS> struct Staged {
         for (int i = step * COPIES / STEPS; i < (step + 1) * COPIES / STEPS; ++i) {
             const uint2 own = entry(threadIdx.x), fixed = entry(i * THREADS);
             const u32 column = first + own.y + fixed.y;
-            copy_or_zero(at(stage, own, fixed), starts[DOWN ? 0 : i] + offset_along_k(view, column), column < u32(view.columns));
+            const char* source = starts[DOWN ? 0 : i] + offset_along_k(view, column);
+            copy_or_zero<RUN * sizeof(Element)>(at(stage, own, fixed), source, column < u32(view.columns));
         }
     }
 
@@ -61,40 +72,29 @@ template <class Element, bool DOWN, int ROWS> struct Staged {
     }
 };
 
-struct NativeTile {
-    Staged<LEFT, LEFT_DOWN, HEIGHT> left;
-    Staged<RIGHT, RIGHT_DOWN, WIDTH> right;
-
-    // sums[32i + 4j + 2r + e] is in these row and real column of the tile.
-    static __device__ __forceinline__ u32 row(u32 index) {
-        return threadIdx.x / 32 % 4 * 32 + index / 32 * 16 + index % 4 / 2 * 8 + threadIdx.x % 32 / 4;
-    }
-    static __device__ __forceinline__ u32 column(u32 index) {
-        return threadIdx.x / 128 * 64 + index % 32 / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
-    }
+template <int RUN> struct NativeTile {
+    Staged<LEFT, LEFT_DOWN, HEIGHT, RUN> left;
+    Staged<RIGHT, RIGHT_DOWN, WIDTH, RUN> right;
 
     struct Fragments {
-        double left[2][MMA_K / 2], right[8][MMA_K / 4];
+        double left[2][2], right[8];
     };
 
     __device__ __forceinline__ void load(Fragments& fragments, u32 stage, int step) const {
         // Part q of the left entry adds to part p of the result, through the right one's part p ^ q.
         const u32 group = threadIdx.x % 32 / 4, p = group % PARTS, q = threadIdx.x % PARTS;
         const u32 flip = ((q & ~p) ^ (q & u32(left.view.conjugate)) ^ ((p ^ q) & u32(right.view.conjugate))) << 31;
+        const u32 own = threadIdx.x % 4 / PARTS, fixed = 4 * step / PARTS, column = (threadIdx.x / 128 * 64 + group) / PARTS;
 #pragma unroll
-        for (int h = 0; h < MMA_K / 4; ++h) {
-            const u32 own = threadIdx.x % 4 / PARTS, fixed = (step * MMA_K + 4 * h) / PARTS;
+        for (int i = 0; i < 4; ++i)
+            fragments.left[i / 2][i % 2] = left.part(stage, make_uint2(row_of(0), own), make_uint2(8 * i, fixed), q);
 #pragma unroll
-            for (int i = 0; i < 4; ++i) fragments.left[i / 2][2 * h + i % 2] = left.part(stage, make_uint2(row(0), own), make_uint2(8 * i, fixed), q);
-#pragma unroll
-            for (int j = 0; j < 8; ++j) {
-                const double x = right.part(stage, make_uint2((threadIdx.x / 128 * 64 + group) / PARTS, own), make_uint2(8 * j / PARTS, fixed), p ^ q);
-                fragments.right[j][h] = __hiloint2double(__double2hiint(x) ^ flip, __double2loint(x));
-            }
+        for (int j = 0; j < 8; ++j) {
+            const double x = right.part(stage, make_uint2(column, own), make_uint2(8 * j / PARTS, fixed), p ^ q);
+            fragments.right[j] = __hiloint2double(__double2hiint(x) ^ flip, __double2loint(x));
         }
     }
 
-    // The whole block calls this. A warp whose sums are not `wanted` only helps to copy.
     __device__ __forceinline__ void multiply(const Occupied& chunks, bool wanted, double (&sums)[64]) const {
         u32 first = chunks.from(0) * CHUNK, filling = 0;
         const auto copy_share = [&](int step) { left.copy_share(filling, first, step), right.copy_share(filling, first, step); };
@@ -129,11 +129,31 @@ struct NativeTile {
                 }
                 if (!wanted) continue;
                 load(fragments[(step + 1) % 2], stage, (step + 1) % STEPS);
+                const Fragments& now = fragments[step % 2];
 #pragma unroll
-                for (int i = 0; i < 16; ++i) mma(sums + 4 * i, fragments[step % 2].left[i / 8], fragments[step % 2].right[i % 8]);
+                for (int i = 0; i < 16; ++i) mma(sums + 4 * i, now.left[i / 8], now.right[i % 8]);
             }
         }
         wait_for_copies<0>();
         __syncthreads();
     }
 };
+
+// The whole block calls this, with the starts of the tile's rows and then its columns. A warp whose sums are not
+// `wanted` only helps to copy. Doubles are copied two at a time if all lie in aligned pairs, which is faster.
+__device__ __forceinline__ void multiply_tile(const View& left, const View& right, const char* const* starts,
+                                              const Occupied& chunks, bool wanted, double (&sums)[64]) {
+    constexpr bool MAY_PAIR = FLAT && PARTS == 1 && sizeof(LEFT) == 8 && sizeof(RIGHT) == 8;
+    bool paired = false;
+    if constexpr (MAY_PAIR) {
+        const u32 own = threadIdx.x;
+        const i64 start = i64(starts[own]), stride = (own < HEIGHT ? left : right).column_axes.stride[0];
+        if (own < HEIGHT ? LEFT_DOWN : RIGHT_DOWN) paired = own % 2 || ((start | stride) % 16 == 0 && starts[own + 1] == starts[own] + 8);
+        else paired = start % 16 == 0 && stride == 8 && left.columns % 2 == 0;
+    }
+    char* const stages = dynamic_shared<char>();
+    if (__syncthreads_and(paired) && MAY_PAIR)
+        NativeTile<1 + MAY_PAIR>{{left, stages, starts}, {right, stages + FACTOR_BYTES, starts + HEIGHT}}.multiply(chunks, wanted, sums);
+    else
+        NativeTile<1>{{left, stages, starts}, {right, stages + FACTOR_BYTES, starts + HEIGHT}}.multiply(chunks, wanted, sums);
+}

@@ -2,7 +2,7 @@
 // each level would leave to repair. Twin: cpu/prove.py.
 //
 // A warp takes one repair tile at a time, a lane to a column; in the tallies, a lane stands for a level.
-// Macros: SIDE and FEW, as planning/search.py prices repairs.
+// Macros: SIDE, TILE_DOTS, FEW and CROWDED, with which planning/proof.py prices repairs.
 #include "gate.cuh"
 #include "rows.cuh"
 #include "sums.cuh"
@@ -46,9 +46,9 @@ struct Terms {
 
 extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_constant__ Prove prove) {
     __shared__ float2 shared_rows[WARPS][SIDE];
-    __shared__ u64 tallies[2][LEVELS];
+    __shared__ u64 tallies[3][LEVELS];
     const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    if (warp < 2) tallies[warp][lane] = 0;
+    if (warp < 3) tallies[warp][lane] = 0;
     __syncthreads();
     float2* const of_row = shared_rows[warp];
     const auto share = [&](float x, float y) { __syncwarp(), of_row[lane] = make_float2(x, y), __syncwarp(); };
@@ -56,7 +56,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_c
     const float infinity = __int_as_float(INFINITE), unit = prove.unit, excess = prove.excess;
 
     const u32 down = ceil_div(prove.rows, SIDE), across = ceil_div(prove.columns, SIDE);
-    u64 failing = 0, work = 0;
+    u64 failing = 0, work = 0, lines = 0;
     for (u32 tile = blockIdx.x * WARPS + warp; tile < down * across * prove.matrices; tile += gridDim.x * WARPS) {
         const u32 matrix = tile / (down * across), first_row = tile / across % down * SIDE, column = tile % across * SIDE + lane;
         const int triangle = prove.triangle, above_diagonal = prove.lead + column - first_row;
@@ -94,7 +94,8 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_c
             for (int i = 0; i < SIDE; ++i)
                 if (!(of_row[i].x * right_terms.weight + right_terms.step * of_row[i].y <= floors[i])) ++count, ++levels[i];
             if (!(count = warp_sum(count))) break;
-            if (lane == level) failing += count, work += min(count, u32(FEW)) * occupied;
+            if (lane != level) continue;
+            failing += count, lines += count > FEW, work += min(count, u32(count > CROWDED ? TILE_DOTS : FEW)) * occupied;
         }
         if (!prove.levels.data) continue;
         u8* found = prove.levels.data + matrix * prove.levels.matrix_stride + first_row * prove.levels.row_stride + column;
@@ -103,7 +104,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_c
             if (i < rows) found[i * prove.levels.row_stride] = levels[i];
     }
     if (!prove.tallies) return;
-    if (failing) atomicAdd(&tallies[0][lane], failing), atomicAdd(&tallies[1][lane], work);
+    if (failing) atomicAdd(&tallies[0][lane], failing), atomicAdd(&tallies[1][lane], work), atomicAdd(&tallies[2][lane], lines);
     __syncthreads();
-    if (warp < 2 && tallies[warp][lane]) atomicAdd(prove.tallies + threadIdx.x, tallies[warp][lane]);
+    if (warp < 3 && tallies[warp][lane]) atomicAdd(prove.tallies + threadIdx.x, tallies[warp][lane]);
 }

@@ -1,13 +1,12 @@
 // Repair: compute the entries that decode left out, in FP64. Twin: cpu/repair.py.
 //
-// A block takes one tile of native_tile.cuh. A warp with only a few such entries lists them, and the block
-// gives each a dot product; one with more has its whole part of the tile multiplied.
-// The factors' windows have all of k, and are never groups. Macros: SIDE and FEW, as planning/search.py has them.
+// A block takes one tile of native_tile.cuh. A few such entries get a dot product each; for more, the warps
+// that have any multiply their parts of the tile. The factors' windows have all of k, and are never groups.
 #include "instructions.cuh"
 #include "native_tile.cuh"
 #include "warp.cuh"
 
-constexpr int WARPS = THREADS / 32, MOST_DOTS = FEW * (HEIGHT / SIDE) * (WIDTH / SIDE) / WARPS;  // for a warp
+constexpr int WARPS = THREADS / 32, MOST_DOTS = 48;  // which take about as long as a tile
 using Wide = Number<double, PARTS>;
 
 struct Repair {
@@ -88,7 +87,7 @@ __device__ __forceinline__ void finish(const Entry& entry, const double* parts) 
 
 extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_constant__ Repair repair) {
     __shared__ const char* starts[HEIGHT + WIDTH];
-    __shared__ unsigned short list[WARPS * MOST_DOTS];
+    __shared__ unsigned short list[MOST_DOTS];
     __shared__ int listed;
     Line* const lines = dynamic_shared<Line>();  // until the stages need the room, and again afterwards
     const Target& target = repair.target;
@@ -105,7 +104,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
         lines[threadIdx.x] = line;
         return __syncthreads_or(line.state == NONFINITE);
     };
-    const auto entry = [&](u32 own) { return Entry{target, lines[NativeTile::row(own)], lines[HEIGHT + NativeTile::column(own) / PARTS]}; };
+    const auto entry = [&](u32 own) { return Entry{target, lines[row_of(own)], lines[HEIGHT + column_of(own) / PARTS]}; };
 
     const bool suspect = may_be_unproved(target, corner), nonfinite = describe_lines();
     if (threadIdx.x == 0) listed = 0;
@@ -116,27 +115,27 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
     u64 failing = 0;  // a bit for each of the thread's sums that begins such an entry
 #pragma unroll 16
     for (u32 own = 0; own < 64; own += PARTS) failing |= u64(entry(own).repaired()) << own;
-    const bool whole = warp_sum(__popcll(failing)) > MOST_DOTS;
-    for (; !whole && failing; failing &= failing - 1) {
-        const u32 own = __ffsll(failing) - 1;
-        list[atomicAdd(&listed, 1)] = NativeTile::row(own) * WIDTH + NativeTile::column(own) / PARTS;
+    int slot = failing ? atomicAdd(&listed, __popcll(failing)) : 0;
+    for (u64 rest = failing; rest && slot < MOST_DOTS; rest &= rest - 1) {
+        const u32 own = __ffsll(rest) - 1;
+        list[slot++] = row_of(own) * WIDTH + column_of(own) / PARTS;
     }
-    const bool any_whole = __syncthreads_or(whole);
+    __syncthreads();
 
     // Zeros cannot be skipped where they may meet an Inf or NaN.
     const u64 both = target.left_rows.occupancy_around(left, corner.row) & target.right_rows.occupancy_around(right, corner.column);
     const Occupied chunks = {nonfinite ? ~0ull : both, 0, ceil_div(repair.left.columns, CHUNK), u32(target.left_rows.shift)};
-    for (int i = 0; i < listed; ++i) {
-        const u32 row = list[i] / WIDTH, line = HEIGHT + list[i] % WIDTH;
-        const Wide sum = dot(repair, chunks, starts[row], starts[line]);
-        if (threadIdx.x == 0) finish({target, lines[row], lines[line]}, sum.part);
+    if (listed <= MOST_DOTS) {
+        for (int i = 0; i < listed; ++i) {
+            const u32 row = list[i] / WIDTH, line = HEIGHT + list[i] % WIDTH;
+            const Wide sum = dot(repair, chunks, starts[row], starts[line]);
+            if (threadIdx.x == 0) finish({target, lines[row], lines[line]}, sum.part);
+        }
+        return;
     }
-    if (!any_whole) return;
-    __syncthreads();
 
-    char* const stages = dynamic_shared<char>();
     double sums[64] = {};
-    NativeTile{{repair.left, stages, starts}, {repair.right, stages + FACTOR_BYTES, starts + HEIGHT}}.multiply(chunks, whole, sums);
+    multiply_tile(repair.left, repair.right, starts, chunks, __any_sync(~0u, failing != 0), sums);
     describe_lines();
     // Through shared memory, so that the epilogue can be a loop.
     double* const parked = reinterpret_cast<double*>(lines + THREADS) + threadIdx.x;

@@ -50,6 +50,8 @@ struct Occupied {
         return bits >> bit ? ((bit + __ffsll(bits >> bit) - 1) << shift) - first : count;
     }
 
+    __device__ __forceinline__ u32 end_of_run(u32 chunk) const { return min(Occupied{~bits, first, count, shift}.from(chunk), count); }
+
     __device__ __forceinline__ u32 below(u32 end) const {
         const u32 bit = end >> shift;
         return (__popcll(bits & ((1ull << bit) - 1)) << shift) + (bits >> bit & 1 ? end - (bit << shift) : 0);

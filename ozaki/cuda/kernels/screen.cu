@@ -2,7 +2,7 @@
 // It only steers, so nothing here need be a bound.
 //
 // A block takes four adjacent rows of each factor, in pairs. Eight lanes share a pair, and the warps take
-// turns at the chunks. Macros: LEFT and RIGHT, the factors' types.
+// turns at the chunks. Macros: LEFT and RIGHT, the factors' types; FLAT, whether k is a single axis of both.
 #include "rows.cuh"
 #include "warp.cuh"
 
@@ -22,67 +22,80 @@ struct Screen {
     Reach reaches[FILLS];  // for a product of which all, a half, a quarter ... is occupied
 };
 
-// Sums along k: six for each row of a pair, and then the pair's own.
+// Sums along k: six for each row of a pair, and then the pair's own. Four maxima follow them.
 enum { TOTAL, SQUARES, CLIPPED, CLIPPED_SQUARES, OWN_CHUNKS, BLOCK_CHUNKS, PER_ROW };
 enum { TERMS = 2 * PER_ROW, TERM_SQUARES, SHARED_CHUNKS, CHUNKS, COLUMNS, SUMS };
+enum { DIGITS, SMALLNESS, MAXIMA };  // the most bits after a leading one, and minus the least exponent
 
+// One lane's part of a row. A chunk is summed in floats, in units of its largest entry's power of two.
 template <class Element> struct Sampled {
     const View& view;
     const char* start;
-    double magnitudes[OWNED], finest = __longlong_as_double(0x7ffull << 52);
+    int words[OWNED][Element::PARTS];  // the high ones, without their signs
+    float magnitudes[OWNED];
+    double unit;
+    u32 high_bits = 0, low_bits = 0, least_word = ~0u;
 
     __device__ __forceinline__ void read(u32 first) {
-        Element values[OWNED];
-        if (view.column_axes.count == 1) {
-#pragma unroll
-            for (int i = 0; i < OWNED; ++i) values[i] = at(first + i * SHARERS, (first + i * SHARERS) * view.column_axes.stride[0]);
-        } else {
-#pragma unroll
-            for (int i = 0; i < OWNED; ++i) values[i] = at(first + i * SHARERS, view.column_axes.offset(first + i * SHARERS));
-        }
 #pragma unroll
         for (int i = 0; i < OWNED; ++i) {
-            const double x = fabs(values[i].part[0]), y = Element::PARTS == 2 ? fabs(values[i].part[Element::PARTS - 1]) : 0;
-            magnitudes[i] = Element::PARTS == 2 ? fmax(x, y) + 0.4 * fmin(x, y) : x;
-            note_lowest_bit(x), note_lowest_bit(y);
+            const u32 column = first + i * SHARERS;
+            const i64 offset = FLAT ? column * view.column_axes.stride[0] : view.column_axes.offset(column);
+            const Element value = column < u32(view.columns) ? *reinterpret_cast<const Element*>(start + offset) : Element{};
+#pragma unroll
+            for (int part = 0; part < Element::PARTS; ++part)
+                words[i][part] = __double2hiint(value.part[part]) & 0x7fffffff, low_bits |= __double2loint(value.part[part]);
         }
-    }
-
-    __device__ __forceinline__ Element at(u32 column, i64 offset) const {
-        return column < u32(view.columns) ? *reinterpret_cast<const Element*>(start + offset) : Element{};
-    }
-
-    __device__ __forceinline__ void note_lowest_bit(double x) {
-        const i64 bits = __double_as_longlong(x);
-        if (bits) finest = fmin(finest, x - __longlong_as_double(bits & (bits - 1)));
     }
 
     // Returns whether any of the block's rows has a nonzero in this chunk.
-    __device__ __forceinline__ bool add_to(double* sums) const {
-        double total = 0;
-        int nonzeros = 0;
+    __device__ __forceinline__ bool add_to(double* sums) {
+        constexpr int ONE = 127 << 20;  // a float's exponent, in the place of a double's
+        int top = ONE, nonzeros = 0;
 #pragma unroll
-        for (const double x : magnitudes) total += x, nonzeros += x != 0, sums[SQUARES] += x * x;
-        sums[TOTAL] += total, nonzeros = sum_across<SHARERS>(nonzeros);
-        const double clip = sum_across<SHARERS>(total) * (1.625f / max(nonzeros, 1));
+        for (int i = 0; i < OWNED * Element::PARTS; ++i) {
+            const int word = words[i / Element::PARTS][i % Element::PARTS];
+            top = max(top, word), least_word = min(least_word, u32(word) - 1), high_bits |= word;
+        }
+        top = max_across<SHARERS>(top) & 0x7ff00000, unit = __hiloint2double(top, 0);
+        const auto scaled = [&](int word) { return __int_as_float(max(word - top + ONE, 0) << 3); };
+
+        float total = 0, squares = 0, clipped = 0, clipped_squares = 0;
 #pragma unroll
-        for (const double x : magnitudes) sums[CLIPPED] += fmin(x, clip), sums[CLIPPED_SQUARES] += fmin(x, clip) * fmin(x, clip);
+        for (int i = 0; i < OWNED; ++i) {
+            const int x = words[i][0], y = words[i][Element::PARTS - 1];
+            magnitudes[i] = Element::PARTS == 1 ? scaled(x) : fmaf(scaled(min(x, y)), 0.4f, scaled(max(x, y)));
+            total += magnitudes[i], squares = fmaf(magnitudes[i], magnitudes[i], squares), nonzeros += min(x | y, 1);
+        }
+        nonzeros = sum_across<SHARERS>(nonzeros);
+        const float clip = __fdividef(1.625f * sum_across<SHARERS>(total), max(nonzeros, 1));
+#pragma unroll
+        for (const float x : magnitudes) clipped += fminf(x, clip), clipped_squares = fmaf(fminf(x, clip), fminf(x, clip), clipped_squares);
+        sums[TOTAL] += total * unit, sums[SQUARES] += squares * unit * unit;
+        sums[CLIPPED] += clipped * unit, sums[CLIPPED_SQUARES] += clipped_squares * unit * unit;
         const bool any = __any_sync(~0u, nonzeros);
         sums[OWN_CHUNKS] += nonzeros ? 1.0 / SHARERS : 0, sums[BLOCK_CHUNKS] += any ? 1.0 / SHARERS : 0;
         return any;
     }
+
+    __device__ __forceinline__ int maximum(int which) const {
+        if (which == SMALLNESS) return 1023 - int(min(least_word, 0x7ffffffeu) + 1 >> 20);
+        return 53 - __ffsll(u64(high_bits | 1 << 20) << 32 | low_bits);
+    }
 };
 
 // Whether a pair is too dear, and whether it looks graded along k.
-__device__ __forceinline__ uint2 vote(const Screen& screen, const double* sums, const double* finest) {
+__device__ __forceinline__ uint2 vote(const Screen& screen, const double* sums) {
     const double k = sums[COLUMNS], root = sqrt(k);
-    double norm[2], weight[2], mean[2], deviation[2];
+    double norm[2], weight[2], mean[2], deviation[2], span[2];
     bool blocked[2];  // its neighbours have their zeros in the same chunks
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
         const double* row = sums + side * PER_ROW;
         norm[side] = sqrt(row[SQUARES]), weight[side] = fmax(row[TOTAL] / root, norm[side] / 2);
         mean[side] = row[CLIPPED] / root, deviation[side] = sqrt(fmax(row[CLIPPED_SQUARES] - mean[side] * mean[side], 0.0));
+        const double* maxima = sums + SUMS + side * MAXIMA;
+        span[side] = ldexp(norm[side], int(maxima[DIGITS] + maxima[SMALLNESS]));
         blocked[side] = row[BLOCK_CHUNKS] <= 1.5 * row[OWN_CHUNKS];
     }
     const double occupied = blocked[0] ? sums[blocked[1] ? int(SHARED_CHUNKS) : int(BLOCK_CHUNKS)]
@@ -93,12 +106,13 @@ __device__ __forceinline__ uint2 vote(const Screen& screen, const double* sums, 
     const Reach& reach = screen.reaches[fill];
     const double error = norm[0] * weight[1] + norm[1] * weight[0], terms = sums[TERMS];
     const bool dear = error > reach.moments * fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0.0) &&
-                      error > reach.magnitudes * terms && norm[0] / finest[0] * (norm[1] / finest[1]) > reach.spans;
+                      error > reach.magnitudes * terms && span[0] * span[1] > reach.spans;
     return make_uint2(dear, error > screen.graded_from * terms && 16 * terms * terms > k * sums[TERM_SQUARES]);
 }
 
 extern "C" __global__ __launch_bounds__(32 * WARPS) void screen(const __grid_constant__ Screen screen) {
-    __shared__ double partial[PAIRS][SUMS + 2][WARPS], merged[PAIRS][SUMS + 2];
+    constexpr int ALL = SUMS + 2 * MAXIMA;
+    __shared__ double partial[PAIRS][ALL][WARPS + 1], merged[PAIRS][ALL];
     const u32 warp = threadIdx.x / 32, pair = threadIdx.x % 32 / SHARERS, sharer = threadIdx.x % SHARERS;
 
     // Evenly scattered places. Every other block takes the mirror image, so transposing changes no vote.
@@ -114,35 +128,41 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void screen(const __grid_con
     double sums[SUMS] = {};
     const i64 columns = screen.left.columns, step = screen.chunk_step * CHUNK;
     for (i64 column = warp * step; column < columns; column += WARPS * step) {
-        a.read(column + sharer), b.read(column + sharer);
-        const bool in_a = a.add_to(sums), in_b = b.add_to(sums + PER_ROW);
+        a.read(column + sharer);
+        const bool in_a = a.add_to(sums);
+        b.read(column + sharer);
+        const bool in_b = b.add_to(sums + PER_ROW);
+        float terms = 0, squares = 0;
 #pragma unroll
         for (int i = 0; i < OWNED; ++i) {
-            const double term = a.magnitudes[i] * b.magnitudes[i];
-            sums[TERMS] += term, sums[TERM_SQUARES] += term * term;
+            const float term = a.magnitudes[i] * b.magnitudes[i];
+            terms += term, squares = fmaf(term, term, squares);
         }
+        const double unit = a.unit * b.unit;
+        sums[TERMS] += terms * unit, sums[TERM_SQUARES] += squares * unit * unit;
         sums[SHARED_CHUNKS] += in_a && in_b ? 1.0 / SHARERS : 0, sums[CHUNKS] += 1.0 / SHARERS;
         sums[COLUMNS] += double(min(columns - column, i64(CHUNK))) / SHARERS;
     }
 
-    const auto least = [](double x, double y) { return fmin(x, y); };
 #pragma unroll
-    for (int i = 0; i < SUMS + 2; ++i) {
-        const double value = i < SUMS ? sum_across<SHARERS>(sums[i % SUMS]) : across<SHARERS>(i == SUMS ? a.finest : b.finest, least);
+    for (int i = 0; i < ALL; ++i) {
+        const int which = i - SUMS;
+        const double value = i < SUMS ? sum_across<SHARERS>(sums[i % SUMS])
+                                      : max_across<SHARERS>(which < MAXIMA ? a.maximum(which) : b.maximum(which - MAXIMA));
         if (sharer == 0) partial[pair][i][warp] = value;
     }
     __syncthreads();
-    if (threadIdx.x < PAIRS * (SUMS + 2)) {
-        const u32 own = threadIdx.x / (SUMS + 2), i = threadIdx.x % (SUMS + 2);
+    if (threadIdx.x < PAIRS * ALL) {
+        const u32 own = threadIdx.x / ALL, i = threadIdx.x % ALL;
         double value = partial[own][i][0];
 #pragma unroll
-        for (int w = 1; w < WARPS; ++w) value = i < SUMS ? value + partial[own][i][w] : fmin(value, partial[own][i][w]);
+        for (int w = 1; w < WARPS; ++w) value = i < SUMS ? value + partial[own][i][w] : fmax(value, partial[own][i][w]);
         merged[own][i] = value;
     }
     __syncthreads();
     if (warp > 0) return;
     const double* own = merged[threadIdx.x % PAIRS];
-    const uint2 found = vote(screen, own, own + SUMS);
+    const uint2 found = vote(screen, own);
     const u32 votes = __ballot_sync(~0u, threadIdx.x < PAIRS ? found.x : found.y);
     if (threadIdx.x == 0) screen.votes[blockIdx.x] = votes;
 }
