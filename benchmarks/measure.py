@@ -79,6 +79,6 @@ def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) ->
     device.synchronize()
     seconds: dict[str, float] = defaultdict(float)
     for kernel, start, end in timeline:
-        stage = "measure" if kernel == "judge" else kernel.partition("_")[0]
+        stage = "measure" if kernel in ("screen", "judge") else kernel.partition("_")[0]
         seconds[stage] += cuda.get_elapsed_time(start, end) / 1e3 / count
     return dict(seconds)

@@ -56,6 +56,8 @@ class Report:
             facts.append(f"bound {self.bound:.3g} u")
         if self.method != "native":
             facts.append(f"{self.native_entries} native {'entry' if self.native_entries == 1 else 'entries'}")
+        if self.speedup and self.method != "native" and self.device == "cuda":
+            facts.append(f"estimated {self.speedup:.2f}× native")
         if self.workspace:
             facts.append(f"workspace {_in_binary_units(self.workspace)}")
         return f"{self.method} on {self.device}, {size} {self.dtype}: {', '.join(facts)} ({self.reason})"

@@ -57,9 +57,9 @@ class Sampling(NamedTuple):
 
     blocks: int
     chunk_step: int
-    most_dear: int
-    graded_from: float
+    hard_from: float
     reaches: tuple[Reach, ...]
+    limits: tuple[int, int, int]  # of the Votes
 
 
 class Screen(NamedTuple):
@@ -74,8 +74,10 @@ class Screen(NamedTuple):
 
 class Votes(NamedTuple):
     words: Address | None = None
-    entries: int = 0
+    blocks: int = 0
     most_dear: int = 0
+    least_graded: int = 0
+    most_hard: int = 0
 
 
 class Rung(NamedTuple):

@@ -23,7 +23,7 @@ class _Sampled(NamedTuple):
 
 
 def screen(step: Screen, frame: Frame) -> None:
-    out, votes = step.block.out, frame.records(step.votes, np.uint8, (step.sampling.blocks,))
+    out, votes = step.block.out, frame.records(step.votes, np.uint8, (step.sampling.blocks, 4))
     matrices = [panels.spread(np.arange(side.shape[0]), side, out) for side in step.block[:2]]
     k = len(step.block.left.columns)
     starts = np.arange(0, k, step.sampling.chunk_step * CHUNK)
@@ -34,17 +34,17 @@ def screen(step: Screen, frame: Frame) -> None:
             _sampled(view, int(numbers[matrix]), place, starts, frame)
             for view, numbers, place in zip(step[:2], matrices, places, strict=True)
         )
-        marks = _vote(step.sampling, a, b, int(np.minimum(k - starts, CHUNK).sum()))
-        votes[block] = np.packbits(np.concatenate(marks), bitorder="little")[0]
+        counts = np.sum(_vote(step.sampling, a, b, int(np.minimum(k - starts, CHUNK).sum())), axis=1)
+        votes[block] = *counts, counts[-1] % PAIRS
 
 
 def tally(votes: Votes, frame: Frame) -> tuple[bool, bool]:
     """Whether the product is hopeless, and whether it is graded along k."""
     if votes.words is None:
         return False, False
-    marks = np.unpackbits(frame.records(votes.words, np.uint8, (votes.entries // PAIRS,)), bitorder="little")
-    dear, graded = marks.reshape(-1, 2, PAIRS).sum(axis=(0, 2)).tolist()
-    return dear > votes.most_dear and 4 * graded < 3 * votes.entries, 4 * graded >= 3 * votes.entries
+    dear, graded, hard, stray = frame.records(votes.words, np.uint8, (votes.blocks, 4)).sum(axis=0).tolist()
+    is_graded, is_patchy = graded >= votes.least_graded, hard <= votes.most_hard and stray <= votes.most_dear
+    return dear > votes.most_dear and not (is_graded or is_patchy), is_graded
 
 
 def _sampled(view: View, matrix: int, place: int, starts: NDArray[Any], frame: Frame) -> _Sampled:
@@ -81,4 +81,5 @@ def _vote(sampling: Sampling, a: _Sampled, b: _Sampled, k: int) -> tuple[NDArray
         np.ldexp(norm[0], a.fraction_bits) * np.ldexp(norm[1], b.fraction_bits) > spans
     )
     even = 16 * floor * floor > k * (terms * terms).sum(axis=(1, 2))
-    return dear, even & (error > sampling.graded_from * floor)
+    hard = error > sampling.hard_from * floor
+    return dear, hard & even, hard | dear

@@ -55,7 +55,7 @@ def _shared(sides: list[tuple[Variant, int, Any]]) -> Iterator[tuple[Variant, in
 
 @launches.register
 def _screen(step: Screen, card: Card) -> Iterator[Launch]:
-    blocks, chunk_step, _, graded_from, reaches = step.sampling
+    blocks, chunk_step, hard_from, reaches, _ = step.sampling
     argument = {
         "left": step.left,
         "right": step.right,
@@ -63,7 +63,7 @@ def _screen(step: Screen, card: Card) -> Iterator[Launch]:
         "votes": step.votes,
         "matrices": step.block.out.shape[0],
         "chunk_step": chunk_step,
-        "graded_from": graded_from,
+        "hard_from": hard_from,
         "reaches": list(reaches),
     }
     yield Launch(variants.screen(step.left.stack, step.right.stack), "screen", blocks, 512, argument)

@@ -34,7 +34,7 @@ def axes(merged: Axes) -> bytes:
 
 
 NO_VIEW = bytes(8 * 9) + 3 * axes(((1, 0),))
-NO_JUDGE = bytes(8 * (24 + 3 * MOST_RUNGS))
+NO_JUDGE = bytes(8 * (26 + 3 * MOST_RUNGS))
 
 
 def fields(value: Any) -> Iterable[tuple[Any, Any]]:

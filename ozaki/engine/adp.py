@@ -32,7 +32,7 @@ class Evidence:
     def __init__(self, run: Run, goal: Goal, job: Job, name: str, verdict: Verdict) -> None:
         self.run, self.goal, self.job, self.name, self.verdict = run, goal, job, name, verdict
 
-    def measured(self, left: Factor, right: Factor, name: str) -> "Evidence":
+    def measured(self, name: str, left: Factor, right: Factor) -> "Evidence":
         """Of other views of the same factors."""
         job = self.job._replace(left=left, right=right)
         job = self.run.execute(build.measurement, self.run.card, job, f"{name} tables")
@@ -57,17 +57,14 @@ class Evidence:
         run, job, mark = self.run, self.job, self.run.mark()
         if job.triangle:
             return None  # the factors are the same matrix
-        columns = self.measured(
-            Factor(job.left.stack.transposed()), Factor(job.right.stack.transposed()), "columns'"
-        )
+        left, right = job.left.stack, job.right.stack
+        columns = self.measured("columns'", Factor(left.transposed()), Factor(right.transposed()))
         shifts = balance.shifts(columns.rows)
         run.release(*mark)
         if shifts is None:
             return None
-        left = Factor(job.left.stack, shifts=run.upload("left shifts", shifts))
-        other = self.measured(
-            left, Factor(job.right.stack, shifts=run.upload("right shifts", -shifts)), "balanced"
-        )
+        up, down = run.upload("left shifts", shifts), run.upload("right shifts", -shifts)
+        other = self.measured("balanced", Factor(left, shifts=up), Factor(right, shifts=down))
         if balance.is_worth_keeping(self.rows, other.rows):
             return other
         run.release(*mark)

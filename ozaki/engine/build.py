@@ -1,10 +1,10 @@
 """The programs. Each builder is pure, and takes as its last argument the room that it may use."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
+from ozaki.core.cache import cached
 from ozaki.core.job import Factor, Gate, Job, Repairs, Target
 from ozaki.core.stack import Address, Shape, View
 from ozaki.core.steps import UNSETTLED, Encode, Panel, Step
@@ -16,10 +16,11 @@ from ozaki.engine.problem import Problem
 from ozaki.engine.program import SCRATCH, Draft, Program, Region
 from ozaki.engine.run import too_small
 from ozaki.engine.transit import TABLES, Arrival, Names, table
-from ozaki.planning import budgets, screening, tiling, verdict
+from ozaki.planning import budgets, tiling, verdict
 from ozaki.planning.dispatch import Card
 from ozaki.planning.proof import Promise
 from ozaki.planning.race import Race
+from ozaki.planning.screening import NO_SCREENING, Screening, screening
 from ozaki.planning.search import Goal, Native, Plan
 from ozaki.schemes.scheme import MAGNITUDES, Budget
 
@@ -39,11 +40,11 @@ class Setup:
     target: Target
     departure: tuple[Step, ...]  # once the target is complete
     reason: str
+    captured: bool
     native: Native | None = None  # if no data is needed to choose native
     goal: Goal | None = None
     plan: Plan | None = None  # if the host cannot wait to hear of the data
-    screened: bool = False
-    hopeless_spans: float = math.inf
+    screening: Screening = NO_SCREENING
     candidates: verdict.Candidates | None = None  # if the program ends with a verdict
     gated: int = -1  # the level for which it then makes the product too
 
@@ -58,7 +59,7 @@ def first(
         check_size(problem.job.shape)
     arrival = Arrival(problem, draft, overlaps, captured)
     job, target = arrival.job, arrival.target
-    setup = Setup(problem, card, place.room, job, target, arrival.departure, reason)
+    setup = Setup(problem, card, place.room, job, target, arrival.departure, reason, captured)
     if method == "native":
         # The caller may want to hear first that a scheme will not run. A group is never native as one.
         later = problem.is_group or (problem.multiplies and settings.method not in ("auto", "native"))
@@ -70,7 +71,7 @@ def first(
 
     bits, may_lose = problem.work.precision, not (problem.must_emulate or problem.is_group)
     promise = Promise(method, settings.accuracy, bits, job.kinds, job.shape.k, problem.least_k)
-    race = Race(card.profile, problem.work) if card and may_lose else None
+    race = cached(Race, card.profile, problem.work) if card and may_lose else None
     goal = Goal(promise, settings.max_bits, settings.fallback != "native", race)
     measuring = Measuring(draft, job, TABLES)
     job, setup = measuring.job, replace(setup, job=measuring.job, goal=goal)
@@ -79,21 +80,17 @@ def first(
         raise too_small(room, draft.sizes[TABLES] + sum(tiling.smallest(job.shape).buffers(usual)))
     if not waits:
         plan = goal.blind_plan(job, Gate(measuring.verdict, UNSETTLED))
-        measure = partial(measuring.unroll, plan.repairs and verdict.only(promise, plan.budget), False)
+        setup, ladder = replace(setup, plan=plan), plan.repairs and verdict.only(promise, plan.budget)
         return draft.program(
-            "measurement", replace(setup, plan=plan), lambda: chain(arrival.steps, measure())
+            "measurement", setup, lambda: chain(arrival.steps, measuring.unroll(ladder, False))
         )
 
     # Host arrays take so long to arrive that a proof made in vain hardly counts.
-    sampling, candidates = (
-        None if problem.crosses and card else screening.sampling(goal),
-        verdict.candidates(goal, job),
-    )
+    screen, candidates = screening(goal, not (problem.crosses and card)), verdict.candidates(goal, job)
     gated = _gated(draft, job, target, candidates, measuring.verdict)
     level, title = (candidates.likeliest, "emulated product") if gated else (-1, "measurement")
-    setup = replace(setup, screened=bool(sampling), candidates=candidates, gated=level)
-    setup = replace(setup, hopeless_spans=screening.hopeless_spans(goal))
-    measure = partial(measuring.unroll, candidates.ladder, True, sampling)
+    setup = replace(setup, screening=screen, candidates=candidates, gated=level)
+    measure = partial(measuring.unroll, candidates.ladder, True, screen.sampling)
     return draft.program(title, setup, lambda: chain(arrival.steps, measure(), [] if dry else gated))
 
 
@@ -129,11 +126,8 @@ def emulated(
     # Strassen's sums of quadrants would fill the blocks of zeros.
     costs = [each._replace(may_strassen=False) if sparse else each for each in product.uses.values()]
     chosen = emulation.cut(draft, job, costs)
-    if (
-        race
-        and room < setup.usual_room
-        and chosen.slowdown(product.cost) > max(race.speedup(budget.scheme), 1)
-    ):
+    lead = max(race.speedup(budget.scheme), 1) if race and room < setup.usual_room else None
+    if lead and chosen.slowdown(product.cost) > lead:
         is_capped = setup.problem.settings.workspace is not None
         where = "this workspace" if is_capped else "the little memory that the GPU has free"
         return native(setup, Native(f"native should be faster than emulation in {where}"), room)
@@ -141,9 +135,8 @@ def emulated(
 
 
 def native(setup: Setup, outcome: Native | None, room: int) -> Program[Native | None]:
-    steps = partial(
-        native_steps, draft := Draft(setup.card, room), setup.job, setup.target, True, bool(setup.plan)
-    )
+    draft = Draft(setup.card, room)
+    steps = partial(native_steps, draft, setup.job, setup.target, captured=setup.captured)
     return draft.program("native product", outcome, steps, final=True)
 
 

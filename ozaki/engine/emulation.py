@@ -19,7 +19,7 @@ from ozaki.engine.transit import Ferry, table
 from ozaki.planning import tiling
 from ozaki.planning.dispatch import Card
 from ozaki.planning.rows import CHUNK_RECORD, FIGURES, ROW, SLAB, occupancy_bits
-from ozaki.planning.screening import MOST_BLOCKS, PAIRS
+from ozaki.planning.screening import MOST_BLOCKS
 from ozaki.planning.tiling import Footprint, Tiling
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK, MAGNITUDES, Budget, Encoding, Scaling, Scheme
@@ -35,7 +35,7 @@ class Measuring:
 
     def __init__(self, draft: Draft, job: Job, region: Region) -> None:
         self.device, self.sides = draft.device, []
-        self.verdict = draft.take(region, "verdict, summaries and votes", VERDICT.size + MOST_BLOCKS)
+        self.verdict = draft.take(region, "verdict, summaries and votes", VERDICT.size + 4 * MOST_BLOCKS)
         factors = {"left": job.left, "right": job.right}
         fresh = [use for use, factor in factors.items() if not factor.rows][: 1 if job.triangle else 2]
         for use in fresh:
@@ -63,18 +63,13 @@ class Measuring:
         """With a `ladder`, it ends with a verdict."""
         job, ferry, votes, judge = self.job, Ferry(self.device), steps.Votes(), None
         if sampling:
-            at, (block,) = self.verdict.plus(VERDICT.size), tiling.uncut(job.shape).blocks()
-            yield steps.Screen(
-                View(job.left.stack, block.left), View(job.right.stack, block.right), block, sampling, at
-            )
-            votes = steps.Votes(at, PAIRS * sampling.blocks, sampling.most_dear)
+            at, (whole,) = self.verdict.plus(VERDICT.size), tiling.uncut(job.shape).blocks()
+            left, right = View(job.left.stack, whole.left), View(job.right.stack, whole.right)
+            yield steps.Screen(left, right, whole, sampling, at)
+            votes = steps.Votes(at, sampling.blocks, *sampling.limits)
         if ladder:
-            both = (
-                steps.Judged(x.summary, table(x, x.stack.whole), x.stack.count) for x in job[:2] if x.summary
-            )
-            judge = steps.Judge(
-                tuple(both), votes, self.verdict, awaited, occupancy_bits(job.shape.k), ladder
-            )
+            both = tuple(map(_judged, job[:2]))
+            judge = steps.Judge(both, votes, self.verdict, awaited, occupancy_bits(job.shape.k), ladder)
             yield from [judge] * (not self.sides)
         cuts = (tiling.row_windows(*factor.stack.whole.shape, rows) for factor, rows, _ in self.sides)
         rounds = itertools.chain(itertools.zip_longest(*cuts), [()])
@@ -85,6 +80,11 @@ class Measuring:
                     panel = yield from ferry.panel(factor, window)
                     sides.append(steps.Measured(panel, chunks, factor.summary, number == 0))
             yield steps.Measure(tuple(sides), votes, None if following else judge)
+
+
+def _judged(factor: Factor) -> steps.Judged:
+    assert factor.summary
+    return steps.Judged(factor.summary, table(factor, factor.stack.whole), factor.stack.count)
 
 
 class Emulation:

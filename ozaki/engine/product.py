@@ -110,15 +110,15 @@ def _plan(setup: Setup, run: Run, words: tuple[Any, ...]) -> Plan | Native:
     assert goal
     if goal.is_fixed_point and goal.max_bits is not None and goal.max_bits < int(accuracy):
         return Native(f"{accuracy} bits are more than max_bits={goal.max_bits}", unproved=True)
-    if not setup.candidates:
-        assert setup.plan
+    if setup.plan:
         return setup.plan
+    assert setup.candidates
     if (verdict := Verdict.of(words)).level >= 0:
         budget, bound = setup.candidates.budgets[verdict.level], goal.promise.bound(verdict.used)
         return Plan(job, budget, setup.candidates.reason, verdict.summaries, bound, fill=verdict.fill)
-    if verdict.is_past(setup.hopeless_spans):
+    if verdict.is_past(setup.screening.spans):
         return adp.TOO_DEAR
     if setup.problem.is_group:
         return adp.plan_without_repairs(goal, job, verdict.summaries)
-    graded = verdict.graded if setup.screened else verdict.spread > CONCENTRATED
+    graded = verdict.graded if setup.screening.sampling else verdict.spread > CONCENTRATED
     return adp.plan(adp.Evidence(run, goal, job, "job", verdict._replace(graded=graded)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import check, emulated, pair, sample
+from oracle import check, emulated, pair
 
 import ozaki
 from ozaki.core.stack import Shape
@@ -117,12 +117,31 @@ def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(race):
     assert (log[0].method, log[0].int8_gemms) == ("native", 0)
 
 
-def test_a_part_that_cannot_be_proved_is_native_and_the_rest_emulated(race, xp):
+@pytest.mark.parametrize(
+    ("rows", "method"),
+    [(slice(1024, 1152), "ozaki2"), (slice(0, None, 15), "native"), (slice(0, 1024), "native")],
+)
+def test_unprovable_rows_make_a_mixed_product_if_they_fill_few_tiles(race, xp, rows, method):
     race(16384)
-    rng = np.random.default_rng(6)
-    a, b = sample(rng, (2048, 300)), sample(rng, (300, 128))
-    a[1024:1056, :2] *= 1e100
+    a, b = pair(6, 2048, 128, 300)
+    a[rows, :2] *= 1e100
     b[:2] = 0
     c, report = emulated(xp, a, b, fallback="native")
-    assert (report.method, report.native_entries) == ("ozaki2", 32 * 128)
+    assert (report.method, "a sample" in report.reason) == (method, method == "native")
+    assert report.native_entries == (128 * 128 if method == "ozaki2" else c.size)
     assert (abs(c - a @ b) <= 1e-13 * (abs(a) @ abs(b))).all()
+
+
+@pytest.mark.gpu
+def test_a_report_estimates_the_gain_and_advises_normwise():
+    import cupy
+
+    rng = cupy.random.default_rng(7)
+    easy = rng.standard_normal((4096, 4096))
+    wild = easy * cupy.exp(30 * rng.standard_normal(easy.shape))
+    quick, normwise, slow = (ozaki.explain(easy, easy, accuracy=x) for x in (24, "normwise", "exact"))
+    assert quick.speedup > normwise.speedup > max(slow.speedup, 1) and f"{quick.speedup:.2f}×" in str(quick)
+    lost = ozaki.explain(wild, wild)
+    assert (lost.method, lost.speedup) == ("native", 1)
+    assert f'"normwise" should be {normwise.speedup:.2f}×' in lost.reason
+    assert "normwise" not in ozaki.explain(easy[:9], easy).reason

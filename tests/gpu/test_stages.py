@@ -218,14 +218,14 @@ def test_screen(dtypes, order, chunk_step):
     reaches = tuple(Reach(30.0, 3.0 * 4**fill, 2.0**70) for fill in range(5))
     (block,) = tiling.uncut(job.shape).blocks()
     views = View(job.left.stack, block.left), View(job.right.stack, block.right)
-    step = Screen(*views, block, Sampling(128, chunk_step, 0, 100.0, reaches), Address("votes"))
+    step = Screen(*views, block, Sampling(128, chunk_step, 100.0, reaches, (0, 0, 0)), Address("votes"))
     memory = {
         "a": a.ravel(order).view(np.uint8),
         "b": b.ravel(order).view(np.uint8),
-        "votes": np.zeros(128, "B"),
+        "votes": np.zeros(512, "B"),
     }
     np.testing.assert_array_equal(compare(step, memory)["votes"], memory["votes"])
-    assert all(0 < np.bitwise_count(memory["votes"] & half).sum() < 400 for half in (15, 240))
+    assert all(0 < count < 480 for count in memory["votes"].reshape(-1, 4).sum(axis=0))
 
 
 @each_budget

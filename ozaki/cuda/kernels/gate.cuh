@@ -9,16 +9,19 @@ struct Gate {
     __device__ __forceinline__ bool opens() const { return !verdict || *verdict == level; }
 };
 
-// What screen.cu found: a byte for every four sampled entries. Whole warps read it.
-struct Votes {
-    const u32* words;  // null if there was no sample
-    i64 entries, most_dear;
+// What screen.cu found: for each of its blocks, a byte for each count. Whole warps read it.
+enum Count { DEAR, GRADED, HARD, STRAY };
 
-    // The low half of a byte marks the entries that are too dear, and the high half those that are graded.
-    __device__ __forceinline__ u32 tally(int half) const {
+struct Votes {
+    const uint2* words;  // null if there was no sample
+    i64 blocks, most_dear, least_graded, most_hard;
+
+    __device__ __forceinline__ u32 tally(Count count) const {
         const u32 lane = threadIdx.x % 32;
-        return warp_sum(16 * lane < u32(entries) ? __popc(__ldg(words + lane) >> 4 * half & 0x0f0f0f0f) : 0);
+        const uint2 own = 2 * lane < u32(blocks) ? __ldg(words + lane) : uint2{};
+        return warp_sum((own.x + own.y) >> 8 * count & 255);
     }
-    __device__ __forceinline__ bool graded() const { return words && 4 * tally(1) >= 3 * u32(entries); }
-    __device__ __forceinline__ bool hopeless() const { return words && tally(0) > u32(most_dear) && !graded(); }
+    __device__ __forceinline__ bool graded() const { return words && tally(GRADED) >= u32(least_graded); }
+    __device__ __forceinline__ bool patchy() const { return tally(HARD) <= u32(most_hard) && tally(STRAY) <= u32(most_dear); }
+    __device__ __forceinline__ bool hopeless() const { return words && tally(DEAR) > u32(most_dear) && !graded() && !patchy(); }
 };

@@ -124,14 +124,17 @@ struct Accumulator {
 #if !STRASSEN
 __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
     Accumulator accumulator = {ring, consumer};
-    for (Ticket tile; accumulator.next(tile);) {
+    Ticket tile;
+    for (bool more = accumulator.next(tile); more;) {
         const auto own_outlet = [&] {
             return Outlet(product, tile.matrix, tile.plane, tile.row + accumulator.warp_row(rank), tile.column / GROUP);
         };
         if (MAGNITUDES) own_outlet().resume<SIDE / GROUP>(accumulator.sums), pin(accumulator.sums);
         accumulator.multiply(tile.chunks, !MAGNITUDES);
-        const Outlet outlet = own_outlet();  // while the last multiplications run
+        // All this while the last multiplications run. After the stores, the ticket would queue behind them.
+        const Outlet outlet = own_outlet();
         const Sum sum = product.sums[tile.sum];
+        more = accumulator.next(tile);
         accumulator.finish();
         outlet.store<SIDE / GROUP>(sum, accumulator.sums);
     }

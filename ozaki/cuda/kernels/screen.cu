@@ -3,6 +3,7 @@
 //
 // A block takes four adjacent rows of each factor, in pairs. Eight lanes share a pair, and the warps take
 // turns at the chunks. Macros: LEFT and RIGHT, the factors' types; FLAT, whether k is a single axis of both.
+#include "gate.cuh"
 #include "rows.cuh"
 #include "warp.cuh"
 
@@ -16,9 +17,9 @@ struct Reach {
 struct Screen {
     View left, right;
     Axes left_matrix, right_matrix;
-    u8* votes;
+    u32* votes;
     i64 matrices, chunk_step;
-    double graded_from;
+    double hard_from;
     Reach reaches[FILLS];  // for a product of which all, a half, a quarter ... is occupied
 };
 
@@ -84,8 +85,8 @@ template <class Element> struct Sampled {
     }
 };
 
-// Whether a pair is too dear, and whether it looks graded along k.
-__device__ __forceinline__ uint2 vote(const Screen& screen, const double* sums) {
+// A one in the byte of each count that the pair belongs to. planning/screening.py says what they mean.
+__device__ __forceinline__ u32 vote(const Screen& screen, const double* sums) {
     const double k = sums[COLUMNS], root = sqrt(k);
     double norm[2], weight[2], mean[2], deviation[2], span[2];
     bool blocked[2];  // its neighbours have their zeros in the same chunks
@@ -107,7 +108,8 @@ __device__ __forceinline__ uint2 vote(const Screen& screen, const double* sums) 
     const double error = norm[0] * weight[1] + norm[1] * weight[0], terms = sums[TERMS];
     const bool dear = error > reach.moments * fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0.0) &&
                       error > reach.magnitudes * terms && span[0] * span[1] > reach.spans;
-    return make_uint2(dear, error > screen.graded_from * terms && 16 * terms * terms > k * sums[TERM_SQUARES]);
+    const bool hard = error > screen.hard_from * terms, graded = hard && 16 * terms * terms > k * sums[TERM_SQUARES];
+    return dear << 8 * DEAR | graded << 8 * GRADED | (hard || dear) << 8 * HARD;
 }
 
 extern "C" __global__ __launch_bounds__(32 * WARPS) void screen(const __grid_constant__ Screen screen) {
@@ -161,8 +163,6 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void screen(const __grid_con
     }
     __syncthreads();
     if (warp > 0) return;
-    const double* own = merged[threadIdx.x % PAIRS];
-    const uint2 found = vote(screen, own);
-    const u32 votes = __ballot_sync(~0u, threadIdx.x < PAIRS ? found.x : found.y);
-    if (threadIdx.x == 0) screen.votes[blockIdx.x] = votes;
+    const u32 votes = sum_across<PAIRS>(vote(screen, merged[threadIdx.x % PAIRS])), hard = votes >> 8 * HARD;
+    if (threadIdx.x == 0) screen.votes[blockIdx.x] = votes | hard % PAIRS << 8 * STRAY;
 }
