@@ -8,6 +8,8 @@ from ozaki.core.stack import Address, Block, Stack, Triangle, View
 from ozaki.schemes.scheme import Budget, Scheme
 
 VERDICT = struct.Struct("qd22dd2dq")  # what Judge leaves for the host: planning/verdict.py's Verdict
+# On the device, so many bytes after the level: a count of Measure's blocks, both summaries, and the votes.
+FINISHED, SUMMARIES, VOTES = 8, 16, 192
 UNSETTLED, HOPELESS = -1, -2  # verdicts that are no level
 
 

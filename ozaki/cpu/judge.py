@@ -12,7 +12,7 @@ from ozaki.cpu import panels, screen
 from ozaki.planning.rows import FIGURES, ROW, Summary
 from ozaki.planning.verdict import first_level
 
-ROWS, SLABS = 256, 16  # of each factor that are looked at
+SAMPLED_ROWS, SAMPLED_SLABS = 256, 16  # of each factor
 
 
 def judge(step: Judge, frame: Frame) -> None:
@@ -22,8 +22,12 @@ def judge(step: Judge, frame: Frame) -> None:
         return
     left, right = (Summary._make(frame.records(x.summary, float, (FIGURES,)).tolist()) for x in step.sides)
     level[...], used = first_level(step.ladder, left, right)
-    slabs = [_spaced(panels.occupancies(x.rows, x.matrices, frame).ravel(), SLABS) for x in step.sides]
-    fill = int(np.bitwise_count(slabs[0][:, None] & slabs[1]).sum()) / (SLABS**2 * step.occupancy_bits)
+    slabs = [
+        _spaced(panels.occupancies(x.rows, x.matrices, frame).ravel(), SAMPLED_SLABS) for x in step.sides
+    ]
+    fill = int(np.bitwise_count(slabs[0][:, None] & slabs[1]).sum()) / (
+        SAMPLED_SLABS**2 * step.occupancy_bits
+    )
     found = int(level), used, *left, *right, fill, *(_spread(side, frame) for side in step.sides), graded
     frame.verdict = lambda: found
 
@@ -34,7 +38,7 @@ def _spaced(values: NDArray[Any], count: int) -> NDArray[Any]:
 
 def _spread(side: Judged, frame: Frame) -> float:
     """The rms of deviation over mean, capped at 4. A row of which 1/n counts has √(n − 1)."""
-    rows = _spaced(frame.records(side.rows.first, ROW, (side.matrices * side.rows.pitch,)), ROWS)
+    rows = _spaced(frame.records(side.rows.first, ROW, (side.matrices * side.rows.pitch,)), SAMPLED_ROWS)
     rows = rows[rows["mean"] > 0]
     ratios = (np.minimum(rows["deviation"] / rows["mean"], 4) * 64).astype(np.int64)
     return math.sqrt(int(ratios @ ratios) / max(len(rows), 1)) / 64

@@ -77,6 +77,7 @@ def _vote(sampling: Sampling, a: _Sampled, b: _Sampled, k: int) -> tuple[NDArray
     terms = a.magnitudes * b.magnitudes
     error, floor = norm[0] * weight[1] + norm[1] * weight[0], terms.sum(axis=(1, 2))
     dear = error > moments * np.fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0)
+    dear &= np.isfinite(error)
     dear &= (error > magnitudes * floor) & (
         np.ldexp(norm[0], a.fraction_bits) * np.ldexp(norm[1], b.fraction_bits) > spans
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ozaki.core.job import OPEN
 from ozaki.core.stack import Triangle, Window
-from ozaki.core.steps import Decode, Encode, Judge, Measure, Multiply, Prove, Repair, Screen
+from ozaki.core.steps import FINISHED, Decode, Encode, Judge, Measure, Multiply, Prove, Repair, Screen
 from ozaki.cuda import structs, variants
 from ozaki.cuda.structs import Struct
 from ozaki.cuda.variants import Variant
@@ -72,7 +72,7 @@ def _screen(step: Screen, card: Card) -> Iterator[Launch]:
 @launches.register
 def _measure(step: Measure, card: Card) -> Iterator[Launch]:
     own = [variants.measure(x.panel.view.stack.dtype, x.panel.shifts is not None) for x in step.sides]
-    chunks, rows, finished = [], [], step.judge and step.judge.verdict.plus(8)
+    chunks, rows, finished = [], [], step.judge and step.judge.verdict.plus(FINISHED)
     for variant, side in zip(own, step.sides, strict=True):
         window = side.panel.view.window
         chunks.append((variant, _tiles(window, STRIP, CHUNK), side))

@@ -137,4 +137,6 @@ def _entrywise(evidence: Evidence) -> Plan | Native:
     best = found.best(best, further)
     if race and not gemms and (best is None or race.is_lost(best.budget.scheme, best.repaired)):
         return TOO_DEAR
-    return found.against_native(best, gemms)
+    outcome = found.against_native(best, gemms)
+    hurried = graded and not may_balance  # so it is not known to be unprovable
+    return outcome._replace(unproved=False) if hurried and isinstance(outcome, Native) else outcome

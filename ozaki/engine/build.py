@@ -86,7 +86,8 @@ def first(
         )
 
     # Host arrays take so long to arrive that a proof made in vain hardly counts.
-    screen, candidates = screening(goal, not (problem.crosses and card)), verdict.candidates(goal, job)
+    may_sample = not (problem.crosses and card) and tiling.fits_axes(job.shape, job.shape.batch)
+    screen, candidates = screening(goal, may_sample), verdict.candidates(goal, job)
     gated = _gated(draft, job, target, candidates, measuring.verdict)
     level, title = (candidates.likeliest, "emulated product") if gated else (-1, "measurement")
     setup = replace(setup, screening=screen, candidates=candidates, gated=level)

@@ -13,7 +13,7 @@ from ozaki.core import steps
 from ozaki.core.job import OPEN, Factor, Gate, Job, Levels, Planes, Repairs, Target, Trial
 from ozaki.core.settings import ALIGNMENT
 from ozaki.core.stack import Address, Block, View
-from ozaki.core.steps import VERDICT, Ladder, Result, Sampling, Step
+from ozaki.core.steps import SUMMARIES, VOTES, Ladder, Result, Sampling, Step
 from ozaki.engine.program import SCRATCH, Draft, Region, Unroll
 from ozaki.engine.transit import Ferry, table
 from ozaki.planning import tiling
@@ -35,11 +35,11 @@ class Measuring:
 
     def __init__(self, draft: Draft, job: Job, region: Region) -> None:
         self.device, self.sides = draft.device, []
-        self.verdict = draft.take(region, "verdict, summaries and votes", VERDICT.size + 4 * MOST_BLOCKS)
+        self.verdict = draft.take(region, "verdict, summaries and votes", VOTES + 4 * MOST_BLOCKS)
         factors = {"left": job.left, "right": job.right}
         fresh = [use for use, factor in factors.items() if not factor.rows][: 1 if job.triangle else 2]
         for use in fresh:
-            stack, summary = factors[use].stack, self.verdict.plus(16 + 8 * FIGURES * (use == "right"))
+            stack, summary = factors[use].stack, self.verdict.plus(SUMMARIES + 8 * FIGURES * (use == "right"))
             size = stack.count * (stack.rows * ROW.itemsize + -(-stack.rows // SLAB) * 8)
             rows = draft.take(region, f"rows of the {use}", size)
             factors[use] = factors[use]._replace(rows=rows, summary=summary)
@@ -63,7 +63,7 @@ class Measuring:
         """With a `ladder`, it ends with a verdict."""
         job, ferry, votes, judge = self.job, Ferry(self.device), steps.Votes(), None
         if sampling:
-            at, (whole,) = self.verdict.plus(VERDICT.size), tiling.uncut(job.shape).blocks()
+            at, (whole,) = self.verdict.plus(VOTES), tiling.uncut(job.shape).blocks()
             left, right = View(job.left.stack, whole.left), View(job.right.stack, whole.right)
             yield steps.Screen(left, right, whole, sampling, at)
             votes = steps.Votes(at, sampling.blocks, *sampling.limits)

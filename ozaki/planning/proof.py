@@ -29,6 +29,7 @@ TALLIES = 3, LEVELS
 # The proof's product takes magnitudes in BF16, with a row's largest part at 2^TOP and no nonzero under LEAST.
 TOP, LEAST = 44, 2.0**-62
 SUM_ERROR = 2.0**-22  # the most by which adding one term is taken to raise a tensor core's sum, relatively
+LONGEST_SUM = 2**25  # past it, that margin would not rule out overflow
 
 # Covers the product of the two rounding errors, and the rounding of this inequality itself.
 SLACK = 1 + 2**-7
@@ -112,7 +113,8 @@ def trial(promise: Promise, ladder: Sequence[Budget], magnitudes: Gate | None) -
         (*(max(x, 2.0**-80) for x in promise.factors(each)), *(_at_most(x.room) * by_norm for x in each[1:]))
         for each in ladder
     )
-    unit, excess = 4.0**-TOP * (1 - 2**-10) * math.exp(-k * SUM_ERROR), 4 * k * LEAST * 2.0**-TOP
+    unit = 4.0**-TOP * (1 - 2**-10) * math.exp(-k * SUM_ERROR) * (k <= LONGEST_SUM)
+    excess = 4 * k * LEAST * 2.0**-TOP
     return Trial(
         tuple(levels), by_norm, promise.least_weight if by_norm else float(k), unit, excess, magnitudes
     )

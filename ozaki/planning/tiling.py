@@ -112,6 +112,11 @@ def row_windows(count: int, rows: int, columns: int, most_rows: int) -> Iterator
             yield Window(matrices.start, (len(matrices),), each, range(columns))
 
 
+def fits_axes(shape: Shape, box: Sizes) -> bool:
+    """Whether a kernel can find each factor's matrix for each one of this box of the batch."""
+    return all(len(matrix_axes(tuple(map(min, box, x)), box)) <= MOST_AXES for x in shape.factor_batches)
+
+
 def uncut(shape: Shape) -> Tiling:
     return Tiling(shape, shape.batch, *shape[:3])
 
@@ -133,15 +138,14 @@ def fitting(shape: Shape, footprint: Footprint, room: int, square: bool) -> Tili
 
 def _leanest(shape: Shape, footprint: Footprint, room: int, square: bool, strassen: bool) -> Tiling | None:
     def fits(tiling: Tiling) -> bool:
-        sides = [tuple(map(min, tiling.box, side)) for side in shape.factor_batches]
-        left, right = map(math.prod, sides)
+        left, right = (math.prod(map(min, tiling.box, side)) for side in shape.factor_batches)
         count, rows, columns = math.prod(tiling.box), tiling.rows, tiling.columns
         entries = left * rows * shape.k, right * columns * shape.k, count * rows * columns
         return (
             sum(tiling.buffers(footprint)) <= room
             and all(each <= limit for each, limit in zip(entries, footprint.limits, strict=True))
             and count * padded(rows, TILE) * padded(columns, TILE) * footprint.out <= MOST_ENTRIES
-            and all(len(matrix_axes(side, tiling.box)) <= MOST_AXES for side in sides)
+            and fits_axes(shape, tiling.box)
         )
 
     # Strassen's kernel cannot add to earlier sums, so it takes all of k at once.

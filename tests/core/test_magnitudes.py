@@ -8,6 +8,8 @@ import pytest
 from oracle import check, emulated, pair, used
 
 import ozaki
+from ozaki.core.job import OPEN
+from ozaki.planning import proof
 from ozaki.schemes import ozaki2
 
 KERNELS = {
@@ -62,6 +64,13 @@ def test_no_cut_along_k_changes_the_sums(xp, sums_of_magnitudes):
     whole, *parts = sums_of_magnitudes
     assert len(parts) > 1
     np.testing.assert_array_equal(parts[-1], whole)
+
+
+@pytest.mark.parametrize("k", [2**25 + 1, 18 * 10**7, 2**31 - 1024])
+def test_sums_too_long_for_the_margin_give_no_floor(k):
+    promise = proof.Promise("ozaki2", "entrywise", 53, (False, False), k, k)
+    assert proof.trial(promise, [], OPEN).unit == 0
+    assert proof.trial(promise._replace(k=2**25), [], OPEN).unit > np.finfo("f").smallest_normal
 
 
 def climb(xp, seed, dtype, steps):

@@ -53,6 +53,12 @@ def test_a_mid_size_product_is_one_program_of_five_launches():
         built.head = ()
 
 
+@pytest.mark.parametrize(("batch", "screens"), [((2, 1, 2), True), ((2, 1, 2, 1, 2, 1, 2), False)])
+def test_a_large_product_is_screened_if_a_kernel_takes_its_axes(batch, screens):
+    a, b = layout((*batch, 4096, 4096)), layout((2,) * len(batch) + (4096, 4096))
+    assert (kernels(first(problem(a, b, method="auto")))[0][0] == "screen") == screens
+
+
 def test_a_native_product_is_one_step_and_no_memory():
     built = first(problem(layout((3, 64, 64)), layout((64, 64), order="F"), method="auto"))
     assert ([type(step) for step in built.head], built.memory) == ([steps.Blas], ())

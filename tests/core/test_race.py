@@ -69,6 +69,7 @@ CASES = {
     "sparse whole numbers, small": (whole_numbers, 2560, "ozaki2", "exact"),
     "sparse, middling": (lambda rng: scattered(rng, 0.1, 3), 3456, "native", "a sample"),
     "banded": (banded, 4096, "ozaki2", ""),
+    "huge": (lambda rng: (1e200 * (x := rng.random((256, K))), x.T), 3456, "ozaki2", "row and column"),
     "graded": (lambda rng: graded(rng, 40), 8192, "ozaki2", "balancing"),
     "graded, small": (lambda rng: graded(rng, 40), 2560, "native", "further proof"),
 }
@@ -108,6 +109,15 @@ def test_data_that_fools_the_sample_still_keeps_the_promise(race, steps_run, xp)
             break
     assert (report.method, report.native_entries) == ("ozaki2", 20)
     check(c[start : start + 1], report, a[start : start + 1], b)
+
+
+@pytest.mark.parametrize("size", range(3072, 5200, 256))
+def test_graded_data_is_no_fallback_however_little_time_there_is(race, size):
+    race(size)
+    a, b = graded(None, 40)
+    with ozaki.record() as log:
+        ozaki.matmul(a[:40], b[:, :40], method="ozaki2", fallback="raise", device="cpu")
+    assert "balancing" in log[0].reason or (log[0].method == "native" and size < 5000)
 
 
 def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(race):

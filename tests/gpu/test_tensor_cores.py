@@ -7,7 +7,7 @@ import pytest
 from oracle import sample
 
 import ozaki
-from ozaki.planning.proof import SUM_ERROR, TOP
+from ozaki.planning.proof import LEAST, SUM_ERROR, TOP
 
 pytestmark = pytest.mark.gpu
 
@@ -26,6 +26,22 @@ def test_sums_of_magnitudes_are_never_much_too_large(cupy, any_gemm, monkeypatch
     ozaki.explain(cupy.asarray(a), cupy.asarray(b), method="ozaki2")
     excess = sums_of_magnitudes[-1][:-1] * 4.0**-TOP / (a @ b)[:-1] - 1
     assert -math.expm1(2 * k * SUM_ERROR) < excess.min() <= excess.max() < k * SUM_ERROR / 4
+
+
+@pytest.mark.parametrize("k", [3, 16, 17, 128, 300])
+def test_the_least_term_is_not_lost_among_the_largest_factors_times_zero(
+    cupy, any_gemm, sums_of_magnitudes, k
+):
+    """Or its entry would count as one without terms, and so as proved."""
+    count = min(k, 60)
+    a, b = np.zeros((2, count + 1, k))
+    a[:, ::2] = b[:, 1::2] = 1.99
+    places = np.arange(count), np.arange(count) * k // count
+    a[places] = b[places] = 1e-100
+    a[-1] = b[-1] = 1.1  # so that balancing cannot help
+    keep = a[:-1].max(axis=1) * b[:-1].max(axis=1) > 1
+    ozaki.explain(cupy.asarray(a), cupy.asarray(b.T), method="ozaki2")
+    assert keep.any() and (sums_of_magnitudes[-1].diagonal()[:-1][keep] == LEAST**2).all()
 
 
 @pytest.mark.parametrize("types", ["dd", "DD", "dD", "Fd", "ff", "FF"])

@@ -7,7 +7,9 @@ template <class T> __device__ __forceinline__ T* dynamic_shared() {
     return reinterpret_cast<T*>(bytes);
 }
 
-__device__ __forceinline__ u32 dynamic_shared_address() { return u32(__cvta_generic_to_shared(dynamic_shared<char>())); }
+__device__ __forceinline__ u32 dynamic_shared_address() {
+    return u32(__cvta_generic_to_shared(dynamic_shared<char>()));
+}
 
 __device__ __forceinline__ void copy_16_bytes(u32 target, const void* source) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
@@ -16,9 +18,11 @@ __device__ __forceinline__ void copy_16_bytes(u32 target, const void* source) {
 template <int BYTES> __device__ __forceinline__ void copy_or_zero(void* shared, const void* source, bool copy) {
     const u32 target = __cvta_generic_to_shared(shared);
     if (BYTES == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(16 * copy) : "memory");
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(16 * copy)
+                     : "memory");
     else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source), "n"(BYTES), "r"(BYTES * copy)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source), "n"(BYTES),
+                     "r"(BYTES * copy)
                      : "memory");
 }
 

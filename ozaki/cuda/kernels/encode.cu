@@ -55,7 +55,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(const __gri
 
 // The proof's operand: magnitudes cut toward zero to BF16, in twice as many chunks of half as many columns.
 // Those that are not zero are raised to LEAST. Mirrors planning/proof.py.
-extern "C" __global__ __launch_bounds__(THREADS, BALANCED ? 1 : 3) void encode_magnitudes(const __grid_constant__ Encode encode) {
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        BALANCED ? 1
+                                                 : 3) void encode_magnitudes(const __grid_constant__ Encode encode) {
     constexpr int TOP = 44;
     constexpr float LEAST = 1.0 / (1ull << 62);
     if (!encode.gate.opens()) return;

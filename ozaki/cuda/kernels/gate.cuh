@@ -22,6 +22,10 @@ struct Votes {
         return warp_sum((own.x + own.y) >> 8 * count & 255);
     }
     __device__ __forceinline__ bool graded() const { return words && tally(GRADED) >= u32(least_graded); }
-    __device__ __forceinline__ bool patchy() const { return tally(HARD) <= u32(most_hard) && tally(STRAY) <= u32(most_dear); }
-    __device__ __forceinline__ bool hopeless() const { return words && tally(DEAR) > u32(most_dear) && !graded() && !patchy(); }
+    __device__ __forceinline__ bool patchy() const {
+        return tally(HARD) <= u32(most_hard) && tally(STRAY) <= u32(most_dear);
+    }
+    __device__ __forceinline__ bool hopeless() const {
+        return words && tally(DEAR) > u32(most_dear) && !graded() && !patchy();
+    }
 };

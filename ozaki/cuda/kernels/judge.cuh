@@ -7,7 +7,7 @@
 
 enum Accuracy { ENTRYWISE, NORMWISE, BITS };
 constexpr int RUNGS = 8;
-constexpr int ROWS = 256, SLABS = 16, JUDGES = 2 * ROWS;  // of each factor that are looked at; and threads
+constexpr int SAMPLED_ROWS = 256, SAMPLED_SLABS = 16, JUDGES = 2 * SAMPLED_ROWS;  // of each factor; and threads
 constexpr i64 UNSETTLED = -1, HOPELESS = -2;
 constexpr double NORM_EXCESS = 1.0625;
 
@@ -26,12 +26,12 @@ struct Judged {
     Table rows;
     i64 matrices;
 
-    // One of ROWS, or of SLABS, that are evenly spaced.
+    // One of SAMPLED_ROWS, or of SAMPLED_SLABS, that are evenly spaced.
     __device__ __forceinline__ const Row& row(u32 index) const {
-        return rows.first[(2 * index + 1) * matrices * rows.pitch / (2 * ROWS)];
+        return rows.first[(2 * index + 1) * matrices * rows.pitch / (2 * SAMPLED_ROWS)];
     }
     __device__ __forceinline__ u64 occupancy(u32 index) const {
-        return __ldcg(rows.slabs + (2 * index + 1) * matrices * ceil_div(rows.pitch, SLAB) / (2 * SLABS));
+        return __ldcg(rows.slabs + (2 * index + 1) * matrices * ceil_div(rows.pitch, SLAB) / (2 * SAMPLED_SLABS));
     }
 };
 
@@ -53,14 +53,16 @@ struct Judge {
 // The largest size and weight of a row.
 __device__ __forceinline__ double2 figures(i64 accuracy, const Summary& side, double margin) {
     if (accuracy == BITS) return make_double2(side.norm + margin, side.norm + margin);
-    if (accuracy == NORMWISE) return make_double2(NORM_EXCESS, fmax(NORM_EXCESS * side.total_per_norm, margin * NORM_EXCESS));
+    if (accuracy == NORMWISE)
+        return make_double2(NORM_EXCESS, fmax(NORM_EXCESS * side.total_per_norm, margin * NORM_EXCESS));
     return make_double2(side.norm_per_mean, fmax(side.total_per_mean, margin * side.norm_per_mean));
 }
 
 // One warp, a lane to a level.
 __device__ __forceinline__ void climb(const Judge& judge, const Summary& left, const Summary& right) {
     const int lane = threadIdx.x;
-    const double2 a = figures(judge.accuracy, left, judge.margins[0]), b = figures(judge.accuracy, right, judge.margins[1]);
+    const double2 a = figures(judge.accuracy, left, judge.margins[0]),
+                  b = figures(judge.accuracy, right, judge.margins[1]);
     const double kept = judge.accuracy == ENTRYWISE ? 1 - left.deviation_per_mean * right.deviation_per_mean : 1;
     const Rung& rung = judge.rungs[lane % RUNGS];
     const double used = (rung.left * a.x * b.y + rung.right * b.x * a.y) / kept;
@@ -76,11 +78,11 @@ __device__ __forceinline__ void climb(const Judge& judge, const Summary& left, c
 __device__ __forceinline__ void give_verdict(const Judge& judge) {
     enum { BITS_SET, NONZERO_ROWS, SQUARES, COUNTS };
     __shared__ double summaries[2][FIGURES];
-    __shared__ u32 partial[2][COUNTS][ROWS / 32];
-    const u32 side = threadIdx.x / ROWS, own = threadIdx.x % ROWS;
+    __shared__ u32 partial[2][COUNTS][SAMPLED_ROWS / 32];
+    const u32 side = threadIdx.x / SAMPLED_ROWS, own = threadIdx.x % SAMPLED_ROWS;
     const Row& row = judge.sides[side].row(own);
     const float mean = __ldcg(&row.mean), deviation = __ldcg(&row.deviation);
-    const u64 bits = judge.sides[0].occupancy(own / SLABS) & judge.sides[1].occupancy(own % SLABS);
+    const u64 bits = judge.sides[0].occupancy(own / SAMPLED_SLABS) & judge.sides[1].occupancy(own % SAMPLED_SLABS);
     if (own < FIGURES) summaries[side][own] = __ldcg(judge.sides[side].summary + own);
     const u32 ratio = mean > 0 ? u32(fminf(deviation / mean, 4) * 64) : 0;
     const u32 counts[COUNTS] = {warp_sum(__popcll(bits)), warp_sum(mean > 0), warp_sum(ratio * ratio)};
@@ -89,13 +91,17 @@ __device__ __forceinline__ void give_verdict(const Judge& judge) {
         if (own % 32 == 0) partial[side][i][own / 32] = counts[i];
     __syncthreads();
 
-    if (threadIdx.x < 32) climb(judge, *reinterpret_cast<Summary*>(summaries[0]), *reinterpret_cast<Summary*>(summaries[1]));
+    if (threadIdx.x < 32)
+        climb(judge, *reinterpret_cast<Summary*>(summaries[0]), *reinterpret_cast<Summary*>(summaries[1]));
     if (!judge.mailbox || own / 32 != 1) return;
     if (own % 32 < FIGURES) judge.mailbox->summaries[side][own % 32] = summaries[side][own % 32];
-    const auto total = [&](int i) { return double(warp_sum(own % 32 < ROWS / 32 ? partial[side][i][own % 32] : 0)); };
+    const auto total = [&](int i) {
+        return double(warp_sum(own % 32 < SAMPLED_ROWS / 32 ? partial[side][i][own % 32] : 0));
+    };
     const double bits_set = total(BITS_SET), rows = total(NONZERO_ROWS), squares = total(SQUARES);
     const bool graded = judge.votes.graded();
     if (own % 32) return;
     judge.mailbox->spreads[side] = sqrt(squares / fmax(rows, 1.0)) / 64;
-    if (side == 0) judge.mailbox->fill = bits_set / (ROWS * judge.occupancy_bits), judge.mailbox->graded = graded;
+    if (side == 0)
+        judge.mailbox->fill = bits_set / (SAMPLED_ROWS * judge.occupancy_bits), judge.mailbox->graded = graded;
 }

@@ -40,7 +40,8 @@ __device__ __forceinline__ u64 magnitude_bits(double x) {
     return u64(__double2hiint(x) & 0x7fffffff) << 32 | u32(__double2loint(x));
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
     if (measure.votes.hopeless()) return;
     const Measured& side = measure.factors.of(blockIdx.x);
     const View& view = side.panel.view;
@@ -105,7 +106,8 @@ extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_ch
     if (strip.sharer || strip.row >= view.rows) return;
     side.chunks[(strip.matrix * view.rows + strip.row) * strip.chunks + strip.chunk] = chunk;
     const Table& table = side.panel.rows;
-    if (strip.chunk == 0 && (u32(table.first_row) + strip.row) % SLAB == 0) table.occupancy(strip.matrix, strip.row) = 0;
+    if (strip.chunk == 0 && (u32(table.first_row) + strip.row) % SLAB == 0)
+        table.occupancy(strip.matrix, strip.row) = 0;
 }
 
 __device__ __forceinline__ u64 shifted_down(u64 value, int bits) { return value >> min(bits, 62); }
@@ -162,7 +164,8 @@ __device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
     const u32 matrix = index / u32(view.rows), within = index % u32(view.rows), count = ceil_div(view.columns, CHUNK);
     Row own = {};
     if (matrix < view.matrices) {
-        own = merged(side.chunks + i64(index) * count, count, view.columns_of(matrix), &table.occupancy(matrix, within), table.shift);
+        own = merged(side.chunks + i64(index) * count, count, view.columns_of(matrix), &table.occupancy(matrix, within),
+                     table.shift);
         if (threadIdx.x % 32 == 0) table.at(matrix, within) = own;
     }
     if (threadIdx.x % 32 == 0) block_rows[warp] = own;

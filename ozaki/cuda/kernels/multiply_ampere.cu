@@ -92,7 +92,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void multiply(const __grid_c
 
     const u32 warp = threadIdx.x / 32;
     const auto outlet = [&](int i) {
-        return Outlet(product, tile.matrix, tile.plane, tile.row + warp / 2 * 64 + 16 * i, tile.column / GROUP + warp % 2);
+        return Outlet(product, tile.matrix, tile.plane, tile.row + warp / 2 * 64 + 16 * i,
+                      tile.column / GROUP + warp % 2);
     };
     int sums[4][32] = {};
 #pragma unroll

@@ -34,7 +34,8 @@ struct Ring {
     }
 };
 
-__device__ __forceinline__ void fill(Ring& ring, const Product& product, u32 rank, const char* left, const char* right, int chunks) {
+__device__ __forceinline__ void fill(Ring& ring, const Product& product, u32 rank, const char* left, const char* right,
+                                     int chunks) {
 #pragma unroll 1
     for (; chunks > 0; --chunks, ring.advance()) {
         barrier_wait(ring.empty(), ring.parity ^ 1);
@@ -54,8 +55,9 @@ __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 r
         const Tile<SIDE> tile(product, min(index, count - 1));
         const Terms terms(product, tile.plane);
         const Occupied chunks = tile.chunks(product);
-        const u32 size = chunks.size(), first = size ? chunks.from(0) : 0, first_end = max(chunks.end_of_run(first), 1u);
-        const Ticket ticket = {terms.count * max(size, 1u), tile.matrix, tile.plane, u32(&terms.sum - product.sums), tile.row, tile.column};
+        const u32 size = chunks.size(), first = size ? chunks.from(0) : 0;
+        const u32 first_end = max(chunks.end_of_run(first), 1u), sum = &terms.sum - product.sums;
+        const Ticket ticket = {terms.count * max(size, 1u), tile.matrix, tile.plane, sum, tile.row, tile.column};
         const char* left = terms.left(product, 0, tile.matrix, tile.row + rank * ROWS);
         const char* right = terms.right(product, 0, tile.matrix, tile.column + rank * ROWS);
 
@@ -63,8 +65,11 @@ __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 r
             const u32 turn = __ffs(turns) - 1;
             if (lane == turn) barrier_wait(ring.empty(), ring.parity ^ 1), tickets[ring.stage] = ticket;
             for (int term = 0; lane == turn;) {
-                for (u32 start = first, end = first_end; start < chunks.count; end = chunks.end_of_run(start = chunks.from(end)))
-                    fill(ring, product, rank, left + start * product.left.chunk_stride, right + start * product.right.chunk_stride, end - start);
+                for (u32 start = first, end = first_end; start < chunks.count; end = chunks.end_of_run(start)) {
+                    fill(ring, product, rank, left + start * product.left.chunk_stride,
+                         right + start * product.right.chunk_stride, end - start);
+                    start = chunks.from(end);
+                }
                 if (++term == terms.count) break;
                 left = terms.left(product, term, tile.matrix, tile.row + rank * ROWS);
                 right = terms.right(product, term, tile.matrix, tile.column + rank * ROWS);

@@ -84,7 +84,8 @@ template <int RUN> struct NativeTile {
         // Part q of the left entry adds to part p of the result, through the right one's part p ^ q.
         const u32 group = threadIdx.x % 32 / 4, p = group % PARTS, q = threadIdx.x % PARTS;
         const u32 flip = ((q & ~p) ^ (q & u32(left.view.conjugate)) ^ ((p ^ q) & u32(right.view.conjugate))) << 31;
-        const u32 own = threadIdx.x % 4 / PARTS, fixed = 4 * step / PARTS, column = (threadIdx.x / 128 * 64 + group) / PARTS;
+        const u32 own = threadIdx.x % 4 / PARTS, fixed = 4 * step / PARTS,
+                  column = (threadIdx.x / 128 * 64 + group) / PARTS;
 #pragma unroll
         for (int i = 0; i < 4; ++i)
             fragments.left[i / 2][i % 2] = left.part(stage, make_uint2(row_of(0), own), make_uint2(8 * i, fixed), q);
@@ -97,11 +98,14 @@ template <int RUN> struct NativeTile {
 
     __device__ __forceinline__ void multiply(const Occupied& chunks, bool wanted, double (&sums)[64]) const {
         u32 first = chunks.from(0) * CHUNK, filling = 0;
-        const auto copy_share = [&](int step) { left.copy_share(filling, first, step), right.copy_share(filling, first, step); };
+        const auto copy_share = [&](int step) {
+            left.copy_share(filling, first, step), right.copy_share(filling, first, step);
+        };
         const auto finish_stage = [&] {
             commit_copies();
             filling = filling + 1 == STAGES ? 0 : filling + 1;
-            if (first < chunks.count * CHUNK && (first += DEPTH) % CHUNK == 0) first = chunks.from(first / CHUNK) * CHUNK;
+            if (first < chunks.count * CHUNK && (first += DEPTH) % CHUNK == 0)
+                first = chunks.from(first / CHUNK) * CHUNK;
         };
         for (int stage = 0; stage < STAGES - 1; ++stage) {
 #pragma unroll
@@ -148,12 +152,15 @@ __device__ __forceinline__ void multiply_tile(const View& left, const View& righ
     if constexpr (MAY_PAIR) {
         const u32 own = threadIdx.x;
         const i64 start = i64(starts[own]), stride = (own < HEIGHT ? left : right).column_axes.stride[0];
-        if (own < HEIGHT ? LEFT_DOWN : RIGHT_DOWN) paired = own % 2 || ((start | stride) % 16 == 0 && starts[own + 1] == starts[own] + 8);
+        if (own < HEIGHT ? LEFT_DOWN : RIGHT_DOWN)
+            paired = own % 2 || ((start | stride) % 16 == 0 && starts[own + 1] == starts[own] + 8);
         else paired = start % 16 == 0 && stride == 8 && left.columns % 2 == 0;
     }
     char* const stages = dynamic_shared<char>();
     if (__syncthreads_and(paired) && MAY_PAIR)
-        NativeTile<1 + MAY_PAIR>{{left, stages, starts}, {right, stages + FACTOR_BYTES, starts + HEIGHT}}.multiply(chunks, wanted, sums);
+        NativeTile<1 + MAY_PAIR>{{left, stages, starts}, {right, stages + FACTOR_BYTES, starts + HEIGHT}}.multiply(
+            chunks, wanted, sums);
     else
-        NativeTile<1>{{left, stages, starts}, {right, stages + FACTOR_BYTES, starts + HEIGHT}}.multiply(chunks, wanted, sums);
+        NativeTile<1>{{left, stages, starts}, {right, stages + FACTOR_BYTES, starts + HEIGHT}}.multiply(chunks, wanted,
+                                                                                                        sums);
 }

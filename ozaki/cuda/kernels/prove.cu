@@ -31,8 +31,10 @@ struct Prove {
 struct Terms {
     float norm, weight, span, step;  // a step is the row's rounding error over the tolerance
 
-    __device__ __forceinline__ Terms(const Prove& prove, const Row& row) : norm(row.norm), step(__int_as_float(INFINITE)) {
-        weight = prove.by_norm ? fmaxf(row.total, norm * float(prove.least_weight)) : (norm > 0) * float(prove.least_weight);
+    __device__ __forceinline__ Terms(const Prove& prove, const Row& row)
+        : norm(row.norm), step(__int_as_float(INFINITE)) {
+        weight =
+            prove.by_norm ? fmaxf(row.total, norm * float(prove.least_weight)) : (norm > 0) * float(prove.least_weight);
         span = norm * __int_as_float(min(row.top - row.lowest + 127, 255) << 23);
     }
 
@@ -58,7 +60,8 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_c
     const u32 down = ceil_div(prove.rows, SIDE), across = ceil_div(prove.columns, SIDE);
     u64 failing = 0, work = 0, lines = 0;
     for (u32 tile = blockIdx.x * WARPS + warp; tile < down * across * prove.matrices; tile += gridDim.x * WARPS) {
-        const u32 matrix = tile / (down * across), first_row = tile / across % down * SIDE, column = tile % across * SIDE + lane;
+        const u32 matrix = tile / (down * across), first_row = tile / across % down * SIDE,
+                  column = tile % across * SIDE + lane;
         const int triangle = prove.triangle, above_diagonal = prove.lead + column - first_row;
         if (triangle * (above_diagonal - int(lane)) < 0) continue;
         const u32 left = prove.left_matrix.offset(matrix), right = prove.right_matrix.offset(matrix);
@@ -92,19 +95,23 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_c
             u32 count = 0;
 #pragma unroll
             for (int i = 0; i < SIDE; ++i)
-                if (!(of_row[i].x * right_terms.weight + right_terms.step * of_row[i].y <= floors[i])) ++count, ++levels[i];
+                if (!(of_row[i].x * right_terms.weight + right_terms.step * of_row[i].y <= floors[i]))
+                    ++count, ++levels[i];
             if (!(count = warp_sum(count))) break;
             if (lane != level) continue;
-            failing += count, lines += count > FEW, work += min(count, u32(count > CROWDED ? TILE_DOTS : FEW)) * occupied;
+            failing += count, lines += count > FEW,
+                work += min(count, u32(count > CROWDED ? TILE_DOTS : FEW)) * occupied;
         }
         if (!prove.levels.data) continue;
-        u8* found = prove.levels.data + matrix * prove.levels.matrix_stride + first_row * prove.levels.row_stride + column;
+        u8* found =
+            prove.levels.data + matrix * prove.levels.matrix_stride + first_row * prove.levels.row_stride + column;
 #pragma unroll
         for (int i = 0; i < SIDE; ++i)
             if (i < rows) found[i * prove.levels.row_stride] = levels[i];
     }
     if (!prove.tallies) return;
-    if (failing) atomicAdd(&tallies[0][lane], failing), atomicAdd(&tallies[1][lane], work), atomicAdd(&tallies[2][lane], lines);
+    if (failing)
+        atomicAdd(&tallies[0][lane], failing), atomicAdd(&tallies[1][lane], work), atomicAdd(&tallies[2][lane], lines);
     __syncthreads();
     if (warp < 3 && tallies[warp][lane]) atomicAdd(prove.tallies + threadIdx.x, tallies[warp][lane]);
 }

@@ -58,7 +58,8 @@ __device__ __forceinline__ Wide dot(const Repair& repair, const Occupied& chunks
 #pragma unroll
         for (int i = 0; i < AHEAD; ++i) {
             const u32 t = first + i * THREADS;
-            if (t < columns && chunks.has(t / CHUNK)) a[i] = read<LEFT>(repair.left, left, t), b[i] = read<RIGHT>(repair.right, right, t);
+            if (t < columns && chunks.has(t / CHUNK))
+                a[i] = read<LEFT>(repair.left, left, t), b[i] = read<RIGHT>(repair.right, right, t);
         }
 #pragma unroll
         for (int i = 0; i < AHEAD; ++i) {
@@ -100,18 +101,22 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
     const u32 index = is_row ? corner.row + threadIdx.x : corner.column + (threadIdx.x - HEIGHT) % WIDTH;
     const auto describe_lines = [&] {
         Row measured;
-        const Line line = is_row ? row_line(target, corner.matrix, index, measured) : column_line(target, corner.matrix, index, measured);
+        const Line line = is_row ? row_line(target, corner.matrix, index, measured)
+                                 : column_line(target, corner.matrix, index, measured);
         lines[threadIdx.x] = line;
         return __syncthreads_or(line.state == NONFINITE);
     };
-    const auto entry = [&](u32 own) { return Entry{target, lines[row_of(own)], lines[HEIGHT + column_of(own) / PARTS]}; };
+    const auto entry = [&](u32 own) {
+        return Entry{target, lines[row_of(own)], lines[HEIGHT + column_of(own) / PARTS]};
+    };
 
     const bool suspect = may_be_unproved(target, corner), nonfinite = describe_lines();
     if (threadIdx.x == 0) listed = 0;
     if (!__syncthreads_or(suspect || nonfinite)) return;
 
     const View& view = is_row ? repair.left : repair.right;
-    if (threadIdx.x < HEIGHT + WIDTH) starts[threadIdx.x] = view.row_address(is_row ? left : right, min(index, u32(view.rows) - 1));
+    if (threadIdx.x < HEIGHT + WIDTH)
+        starts[threadIdx.x] = view.row_address(is_row ? left : right, min(index, u32(view.rows) - 1));
     u64 failing = 0;  // a bit for each of the thread's sums that begins such an entry
 #pragma unroll 16
     for (u32 own = 0; own < 64; own += PARTS) failing |= u64(entry(own).repaired()) << own;
@@ -123,8 +128,10 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
     __syncthreads();
 
     // Zeros cannot be skipped where they may meet an Inf or NaN.
-    const u64 both = target.left_rows.occupancy_around(left, corner.row) & target.right_rows.occupancy_around(right, corner.column);
-    const Occupied chunks = {nonfinite ? ~0ull : both, 0, ceil_div(repair.left.columns, CHUNK), u32(target.left_rows.shift)};
+    const u64 both =
+        target.left_rows.occupancy_around(left, corner.row) & target.right_rows.occupancy_around(right, corner.column);
+    const Occupied chunks = {nonfinite ? ~0ull : both, 0, ceil_div(repair.left.columns, CHUNK),
+                             u32(target.left_rows.shift)};
     if (listed <= MOST_DOTS) {
         for (int i = 0; i < listed; ++i) {
             const u32 row = list[i] / WIDTH, line = HEIGHT + list[i] % WIDTH;

@@ -45,7 +45,8 @@ __device__ __forceinline__ Line column_line(const Target& target, u32 matrix, u3
     if (int(column) >= target.out.columns_of(matrix)) return {0, OUTSIDE};
     measured = target.right_rows.at(target.right_matrix.offset(matrix), column);
     const i64 out = target.out.column_offset(matrix, column);
-    return {out, int(measured.nonfinite), 0, offset(target.addend), offset(target.bias), column, int(target.lead + column)};
+    return {out,    int(measured.nonfinite),  0, offset(target.addend), offset(target.bias),
+            column, int(target.lead + column)};
 }
 
 template <class Value> __device__ __forceinline__ void add(Value& sum, const Value& term) {

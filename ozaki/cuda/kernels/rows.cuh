@@ -29,7 +29,7 @@ struct Table {
     __device__ __forceinline__ u64& occupancy(u32 matrix, u32 row) const {
         return slabs[matrix * ceil_div(pitch, SLAB) + min(u32(first_row) + row, u32(pitch) - 1) / SLAB];
     }
-    // Of the SLAB rows of the window around this one. Encode and multiply must agree on it.
+    // Of the window's SLAB rows around this one, which may lie in two slabs. Encode and multiply must agree on it.
     __device__ __forceinline__ u64 occupancy_around(u32 matrix, u32 row) const {
         return __ldg(&occupancy(matrix, row / SLAB * SLAB)) | __ldg(&occupancy(matrix, row | (SLAB - 1)));
     }
@@ -50,7 +50,9 @@ struct Occupied {
         return bits >> bit ? ((bit + __ffsll(bits >> bit) - 1) << shift) - first : count;
     }
 
-    __device__ __forceinline__ u32 end_of_run(u32 chunk) const { return min(Occupied{~bits, first, count, shift}.from(chunk), count); }
+    __device__ __forceinline__ u32 end_of_run(u32 chunk) const {
+        return min(Occupied{~bits, first, count, shift}.from(chunk), count);
+    }
 
     __device__ __forceinline__ u32 below(u32 end) const {
         const u32 bit = end >> shift;

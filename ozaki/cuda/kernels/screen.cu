@@ -42,10 +42,13 @@ template <class Element> struct Sampled {
         for (int i = 0; i < OWNED; ++i) {
             const u32 column = first + i * SHARERS;
             const i64 offset = FLAT ? column * view.column_axes.stride[0] : view.column_axes.offset(column);
-            const Element value = column < u32(view.columns) ? *reinterpret_cast<const Element*>(start + offset) : Element{};
+            const Element value =
+                column < u32(view.columns) ? *reinterpret_cast<const Element*>(start + offset) : Element{};
 #pragma unroll
-            for (int part = 0; part < Element::PARTS; ++part)
-                words[i][part] = __double2hiint(value.part[part]) & 0x7fffffff, low_bits |= __double2loint(value.part[part]);
+            for (int part = 0; part < Element::PARTS; ++part) {
+                words[i][part] = __double2hiint(value.part[part]) & 0x7fffffff;
+                low_bits |= __double2loint(value.part[part]);
+            }
         }
     }
 
@@ -71,7 +74,8 @@ template <class Element> struct Sampled {
         nonzeros = sum_across<SHARERS>(nonzeros);
         const float clip = __fdividef(1.625f * sum_across<SHARERS>(total), max(nonzeros, 1));
 #pragma unroll
-        for (const float x : magnitudes) clipped += fminf(x, clip), clipped_squares = fmaf(fminf(x, clip), fminf(x, clip), clipped_squares);
+        for (const float x : magnitudes)
+            clipped += fminf(x, clip), clipped_squares = fmaf(fminf(x, clip), fminf(x, clip), clipped_squares);
         sums[TOTAL] += total * unit, sums[SQUARES] += squares * unit * unit;
         sums[CLIPPED] += clipped * unit, sums[CLIPPED_SQUARES] += clipped_squares * unit * unit;
         const bool any = __any_sync(~0u, nonzeros);
@@ -94,7 +98,8 @@ __device__ __forceinline__ u32 vote(const Screen& screen, const double* sums) {
     for (int side = 0; side < 2; ++side) {
         const double* row = sums + side * PER_ROW;
         norm[side] = sqrt(row[SQUARES]), weight[side] = fmax(row[TOTAL] / root, norm[side] / 2);
-        mean[side] = row[CLIPPED] / root, deviation[side] = sqrt(fmax(row[CLIPPED_SQUARES] - mean[side] * mean[side], 0.0));
+        mean[side] = row[CLIPPED] / root;
+        deviation[side] = sqrt(fmax(row[CLIPPED_SQUARES] - mean[side] * mean[side], 0.0));
         const double* maxima = sums + SUMS + side * MAXIMA;
         span[side] = ldexp(norm[side], int(maxima[DIGITS] + maxima[SMALLNESS]));
         blocked[side] = row[BLOCK_CHUNKS] <= 1.5 * row[OWN_CHUNKS];
@@ -106,7 +111,8 @@ __device__ __forceinline__ u32 vote(const Screen& screen, const double* sums) {
 
     const Reach& reach = screen.reaches[fill];
     const double error = norm[0] * weight[1] + norm[1] * weight[0], terms = sums[TERMS];
-    const bool dear = error > reach.moments * fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0.0) &&
+    const bool dear = isfinite(error) &&
+                      error > reach.moments * fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0.0) &&
                       error > reach.magnitudes * terms && span[0] * span[1] > reach.spans;
     const bool hard = error > screen.hard_from * terms, graded = hard && 16 * terms * terms > k * sums[TERM_SQUARES];
     return dear << 8 * DEAR | graded << 8 * GRADED | (hard || dear) << 8 * HARD;
@@ -149,8 +155,9 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void screen(const __grid_con
 #pragma unroll
     for (int i = 0; i < ALL; ++i) {
         const int which = i - SUMS;
-        const double value = i < SUMS ? sum_across<SHARERS>(sums[i % SUMS])
-                                      : max_across<SHARERS>(which < MAXIMA ? a.maximum(which) : b.maximum(which - MAXIMA));
+        const double value = i < SUMS
+                                 ? sum_across<SHARERS>(sums[i % SUMS])
+                                 : max_across<SHARERS>(which < MAXIMA ? a.maximum(which) : b.maximum(which - MAXIMA));
         if (sharer == 0) partial[pair][i][warp] = value;
     }
     __syncthreads();

@@ -69,7 +69,8 @@ struct Strip : Place {
             const i64 stride = view.column_axes.stride[0];
             start += (view.first_column + chunk * CHUNK + sharer) * stride;
 #pragma unroll
-            for (int i = 0; i < OWNED; ++i, start += SHARERS * stride) value[i] = *reinterpret_cast<const Element*>(start);
+            for (int i = 0; i < OWNED; ++i, start += SHARERS * stride)
+                value[i] = *reinterpret_cast<const Element*>(start);
             return;
         }
 

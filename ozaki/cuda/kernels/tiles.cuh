@@ -144,7 +144,8 @@ struct Outlet {
     __device__ __forceinline__ Outlet(const Product& product, u32 matrix, u32 plane, u32 row, u32 group) {
         const Sums& out = product.out;
         const u32 lane = threadIdx.x % 32;
-        first = reinterpret_cast<char*>(out.at<Stored>(matrix, plane, group, row + lane / 4)) + lane % 4 * (MAGNITUDES ? 8 : 16);
+        first = reinterpret_cast<char*>(out.at<Stored>(matrix, plane, group, row + lane / 4)) +
+                lane % 4 * (MAGNITUDES ? 8 : 16);
         group_bytes = u32(out.planes) * PLANE_STRIDE * sizeof(Stored);
         groups = row < out.rows ? int(out.groups) - int(group) : 0;
         accumulate = product.first_chunk;
