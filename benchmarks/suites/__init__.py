@@ -1,4 +1,4 @@
-from benchmarks.suites import dispatch, hard, jobs, peers, ragged, real, shapes
+from benchmarks.suites import calls, dispatch, hard, jobs, peers, ragged, real, shapes
 
 SUITES = {
     "shapes": shapes.SUITE,
@@ -7,5 +7,6 @@ SUITES = {
     "jobs": jobs.SUITE,
     "real": real.SUITE,
     "ragged": ragged.SUITE,
+    "calls": calls.SUITE,
     "dispatch": dispatch.SUITE,
 }
