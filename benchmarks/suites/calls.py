@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 from benchmarks import columns
 from benchmarks.case import Case, Settings, Suite
@@ -27,7 +28,7 @@ def measure(size: int, on_host: bool, seconds: float, device: Device, **options:
 
 
 def cases(settings: Settings) -> list[Case]:
-    def case(name: str, size: int, on_host: bool, **options: str) -> Case:
+    def case(name: str, size: int, on_host: bool, **options: Any) -> Case:
         timing = functools.partial(measure, settings.size(size), on_host, settings.seconds, **options)
         return Case(f"{name} {size}", timing)
 
