@@ -40,6 +40,7 @@ def draw(runs: Sequence[Row], path: Path) -> None:
         ours = [rows["shapes", name] for name in names]
         axes.bar_label(drawn, [f"{row['native_seconds'] / row['seconds']:.2f}×" for row in ours], fontsize=9)
         axes.set_xticks(range(len(names)), [name[len(kind) + 1 :].replace(", ", "\n") for name in names])
+        axes.tick_params(axis="x", labelsize=7.5)
         axes.set(title=title, xlabel="m = n, and k where it differs")
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("TFLOPS, whole call, sustained")
