@@ -167,3 +167,11 @@ def test_a_patch_s_options_hold_on_other_threads_and_end_with_it():
         with ozaki.patch(accuracy=10):
             inside = pool.submit(error).result()
         assert before == pool.submit(error).result() < 1e-14 < 1e-5 < inside
+
+
+def test_taylor_mode_is_refused_by_name():
+    from jax.experimental.jet import jet
+
+    x = jnp.ones((2, 2))
+    with pytest.raises(ValueError, match=r"does not support jax\.experimental\.jet"):
+        jet(lambda x: ozaki.matmul(x, x, method="ozaki2"), (x,), ((x,),))

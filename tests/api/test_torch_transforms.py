@@ -236,6 +236,15 @@ def test_an_exported_graph_holds_the_operator_with_its_gradient():
             transform(exported)(x)
 
 
+@pytest.mark.parametrize("inner", [lambda function: function, func.grad, func.vmap])
+def test_functionalize_is_refused_by_name(inner):
+    def trace(x):
+        return ozaki.einsum("...ij,...ji->...", x, x, method="ozaki2")
+
+    with pytest.raises(ValueError, match=r"does not support torch\.func\.functionalize"):
+        func.functionalize(inner(trace))(torch.ones((2, 2, 2) if inner is func.vmap else (2, 2)))
+
+
 def tangent_of(function, x):
     with forward_ad.dual_level():
         return forward_ad.unpack_dual(function(forward_ad.make_dual(x.detach(), x.detach()))).tangent

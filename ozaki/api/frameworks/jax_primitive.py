@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -80,6 +81,10 @@ def _batch(operands: Any, axes: Any, *, pair: Pair) -> tuple[Any, int]:
     return product(operands[0], operands[1], pair.batched(*axes)), 0
 
 
+def _refuse_jet(*series: Any, pair: Pair) -> Any:
+    raise ValueError("ozaki does not support jax.experimental.jet: nest jax.jvp for higher derivatives")
+
+
 def _lower(platform: str, context: Any, a: Any, b: Any, *, pair: Pair) -> Any:
     # XLA would gather sharded operands onto every device, and make the whole product on each.
     if getattr(context.module_context.axis_context, "num_devices", None) != 1:
@@ -99,5 +104,6 @@ ad.defjvp(
 )
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch
+jet.jet_rules[_primitive] = _refuse_jet
 for _platform in "cpu", "cuda":
     mlir.register_lowering(_primitive, partial(_lower, _platform), platform=_platform)

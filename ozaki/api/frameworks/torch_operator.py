@@ -23,6 +23,8 @@ _NOT_IN_GRAPHS = "cannot pass through ozaki in a finished graph: differentiate f
 
 
 def product(a: torch.Tensor, b: torch.Tensor, pair: Pair, known: torch.Tensor | None = None) -> torch.Tensor:
+    if any(x.key().name == "Functionalize" for x in torch._C._functorch.get_interpreter_stack() or ()):
+        raise ValueError("ozaki does not support torch.func.functionalize: use torch.compile or torch.export")
     return _Product.apply(a, b, pair, None if known is None else lambda: known.detach())
 
 
