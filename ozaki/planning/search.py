@@ -155,7 +155,7 @@ class Search:
         entries, max_bits, race = self.job.entries, self.goal.max_bits, self.race
         if best is None:
             within = "" if max_bits is None else f" within max_bits={max_bits}"
-            return Native(f"no budget{within} proves the promise", True, proof_gemms, max_bits is None)
+            return Native(f"no precision{within} proves the promise", True, proof_gemms, max_bits is None)
         unproved = bool(best.failing)
         if race and race.is_lost(best.budget.scheme, best.repaired):
             needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
