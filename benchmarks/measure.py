@@ -63,23 +63,33 @@ def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) ->
     """The mean time of each stage's kernels. Timing them slows the call, so it is a run of its own."""
     if not device.is_gpu:
         return {}
-    from ozaki.cuda import driver
+    from ozaki.cuda import cublas, driver
 
-    cuda, launch, timeline = device.xp.cuda, driver.launch_kernel, []
+    cuda, timeline = device.xp.cuda, []
 
-    def timed(function: int, *arguments: int) -> None:
-        start = cuda.get_current_stream().record(cuda.Event())
-        launch(function, *arguments)
-        timeline.append(
-            (driver.kernel_names[function], start, cuda.get_current_stream().record(cuda.Event()))
-        )
+    def timed(start: Callable[..., None], stage_of: Callable[..., str]) -> Callable[..., None]:
+        def run(*arguments: Any) -> None:
+            before = cuda.get_current_stream().record(cuda.Event())
+            start(*arguments)
+            timeline.append((stage_of(*arguments), before, cuda.get_current_stream().record(cuda.Event())))
 
-    with mock.patch.object(driver, "launch_kernel", timed):
+        return run
+
+    def kernel_stage(function: int, *_: int) -> str:
+        kernel = driver.kernel_names[function]
+        return "measure" if kernel in ("screen", "judge") else kernel.partition("_")[0]
+
+    def cublas_stage(_site: Any, function: Any, *_: Any) -> str:
+        return "multiply" if function.__name__.startswith("cublasGemm") else "native"
+
+    with (
+        mock.patch.object(driver, "launch_kernel", timed(driver.launch_kernel, kernel_stage)),
+        mock.patch.object(cublas, "invoke", timed(cublas.invoke, cublas_stage)),
+    ):
         for _ in range(count):
             call()
     device.synchronize()
     seconds: dict[str, float] = defaultdict(float)
-    for kernel, start, end in timeline:
-        stage = "measure" if kernel in ("screen", "judge") else kernel.partition("_")[0]
-        seconds[stage] += cuda.get_elapsed_time(start, end) / 1e3 / count
+    for stage, before, after in timeline:
+        seconds[stage] += cuda.get_elapsed_time(before, after) / 1e3 / count
     return dict(seconds)

@@ -54,7 +54,8 @@ def handle(site: Any) -> tuple[Any, threading.Lock]:
     return _handles.get(site.device) or _new_handle(site)
 
 
-def _call(site: Any, function: Any, *arguments: Any) -> None:
+def invoke(site: Any, function: Any, *arguments: Any) -> None:
+    """The benchmarks time each call here."""
     own, lock = handle(site)
     with lock:
         routine("SetStream_v2")(own, _pointer(site.stream()))
@@ -80,7 +81,7 @@ def link(step: Blas) -> Action:
         first = scalar(alpha.real, alpha.imag), _pointer(frame[a]), *a_steps
         second = (_pointer(frame[b]), *b_steps) if has_b else ()
         third = (scalar(beta.real, beta.imag),) if has_beta else ()
-        _call(frame.site, function, *start, *first, *second, *third, _pointer(frame[c]), *c_steps, *end)
+        invoke(frame.site, function, *start, *first, *second, *third, _pointer(frame[c]), *c_steps, *end)
 
     return multiply
 
@@ -99,6 +100,6 @@ def link_int8(gemm: Gemm) -> Action:
 
     def multiply(frame: Frame) -> None:
         left, right, out = (_pointer(frame[each.at]) for each in (gemm.left, gemm.right, gemm.out))
-        _call(frame.site, function, *start, right, *a, left, *b, beta, out, *end)
+        invoke(frame.site, function, *start, right, *a, left, *b, beta, out, *end)
 
     return multiply

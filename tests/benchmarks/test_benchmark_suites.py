@@ -1,6 +1,7 @@
 """The suites that have no test file of their own, at tiny sizes. On the CPU, SciPy stands in for cuBLAS."""
 
 import json
+from pathlib import Path
 
 import pytest
 from scipy.linalg import blas
@@ -9,6 +10,7 @@ import ozaki
 from benchmarks import tables
 from benchmarks.case import Settings
 from benchmarks.cli import main
+from benchmarks.measure import stage_seconds
 from benchmarks.run import select
 from benchmarks.suites import SUITES, dispatch
 from validation import cublas
@@ -124,3 +126,16 @@ def test_what_cannot_run_gets_one_line(monkeypatch, capfd, arguments, message):
         main(arguments)
     (line,) = capfd.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.gpu
+def test_the_multiply_stage_counts_the_products_that_cublas_makes(monkeypatch):
+    where = gpu()
+    a = where.xp.random.default_rng(0).standard_normal((256, 256))
+    monkeypatch.setattr(where.xp.cuda, "get_elapsed_time", lambda *_: 1e3)  # so seconds count launches
+    profile = Path(__file__).parents[1] / "profiles" / "cublas.json"
+    with ozaki.record() as log, ozaki.options(method="ozaki2", profile=profile):
+        stages = stage_seconds(lambda: ozaki.matmul(a, a.copy()), where)
+    assert log[0].method == "ozaki2"
+    # Each modulus takes a product and a reduction. One of the INT8 GEMMs may be the proof's.
+    assert stages["multiply"] >= 2 * (log[0].int8_gemms - 1) > 2
