@@ -30,8 +30,8 @@ def make_parser() -> argparse.ArgumentParser:
         "matrices",
         nargs="*",
         type=Path,
-        metavar="A.npy B.npy",
-        help="your own pair, in place of the families",
+        metavar="A B",
+        help="your own pair, in place of the families: .npy, .npz, .mtx, .mtx.gz, .mat or text files",
     )
     add("--full", action="store_true", help="larger matrices and samples; needs a GPU")
     add("--device", choices=("auto", "cuda", "cpu"), default="auto", help="default: the GPU if there is one")
@@ -110,7 +110,7 @@ def _choose_device(arguments: argparse.Namespace) -> Device:
 def _choose_trials(arguments: argparse.Namespace, device: Device) -> Sequence[Trial | solvers.SolverTrial]:
     if arguments.matrices:
         if len(arguments.matrices) != 2:
-            raise BadInputError(f"give two files, A.npy and B.npy, not {len(arguments.matrices)}")
+            raise BadInputError(f"give two files, A and B, not {len(arguments.matrices)}")
         return [own_trial(arguments.matrices[0], arguments.matrices[1], device)]
     plan = plans.FULL if arguments.full else plans.QUICK_ON_GPU if device.is_gpu else plans.QUICK
     trials: list[Trial | solvers.SolverTrial] = list(plans.trials(plan, device, arguments.seed))

@@ -9,6 +9,7 @@ import numpy as np
 
 from validation.contenders import NATIVE, SCHEMES, line_up
 from validation.device import Device
+from validation.matrix_files import MatrixFileError, read_matrix
 from validation.output import Row, legible
 from validation.promises import rms_limit
 from validation.trial import Trial
@@ -23,28 +24,20 @@ class BadInputError(ValueError):
 
 def load_matrix(path: Path) -> np.ndarray:
     try:
-        with path.open("rb") as file:
-            matrix = np.lib.format.read_array(file, allow_pickle=False)
+        return read_matrix(path)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
-    except MemoryError as error:
-        size = path.stat().st_size
-        raise BadInputError(f"{path} has {size} bytes, and its header asks for too much ({error})") from None
-    except Exception as error:  # NumPy evaluates the header, and a damaged one can raise any kind
-        raise BadInputError(f"{path} is not an array of numbers saved by numpy.save ({error})") from None
-    if matrix.ndim != 2 or matrix.size == 0:
-        raise BadInputError(f"{path} must hold a matrix with at least one entry, not shape {matrix.shape}")
-    if matrix.dtype.kind in "biu":
-        return matrix.astype(np.float64)
-    if matrix.dtype.char not in "fdFD":
-        raise BadInputError(f"{path} holds {matrix.dtype}; use float32, float64, complex64 or complex128")
-    return matrix.astype(matrix.dtype.newbyteorder("="), copy=False)
+    except MatrixFileError as error:
+        one_line = " ".join(str(error).split())  # It may quote a library's message of several lines.
+        raise BadInputError(f"{path} {one_line}") from None
 
 
 def own_trial(a_path: Path, b_path: Path, device: Device) -> Trial:
     a, b = load_matrix(a_path), load_matrix(b_path)
     if a.shape[1] != b.shape[0]:
         raise BadInputError(f"cannot multiply {a_path}, of shape {a.shape}, by {b_path}, of shape {b.shape}")
+    # A product that is too large raises MemoryError here, before any earlier results are overwritten.
+    device.xp.empty((a.shape[0], b.shape[1]), np.result_type(a, b))
     contenders = line_up(device, BIT_COUNTS[np.finfo(np.result_type(a, b)).dtype.itemsize])
     if a.dtype != b.dtype or a.dtype.char not in "dD":  # cuBLAS emulates only DGEMM and ZGEMM
         contenders = tuple(contender for contender in contenders if not contender.is_peer)

@@ -148,7 +148,7 @@ def write_unclosed_header(path):
         (write_archive, "saved by numpy.save"),
         (write_truncated, "saved by numpy.save"),
         (write_unclosed_header, "saved by numpy.save"),
-        (header_alone((10**9, 10**9)), "has 160 bytes, and its header asks for too much"),
+        (header_alone((10**9, 10**9)), "a header that asks for too much memory"),
         (header_alone((10**30, 3)), "saved by numpy.save"),
         (lambda path: np.save(path, np.full((3, 3), None)), "saved by numpy.save"),
         (lambda path: np.save(path, np.full((3, 3), "x")), "use float32"),
@@ -172,7 +172,9 @@ def test_a_product_too_large_for_memory_gets_one_line(validate, tmp_path, capsys
     np.save(tmp_path / "b.npy", np.ones((1, 5_000_000), bool))
     with pytest.raises(SystemExit, match="2"):
         validate(tmp_path / "a.npy", tmp_path / "b.npy")
-    assert "b.npy does not fit in memory" in capsys.readouterr().err.splitlines()[-1]
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "b.npy does not fit in memory" in line
+    assert not (tmp_path / "results.json").exists()
 
 
 @pytest.mark.parametrize(
