@@ -1,6 +1,5 @@
 """A call on transformed operands, as products of pairs and the framework's own operations between them."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +27,8 @@ def contract(
     sums = {*planned.network.terms[0]} - {None, *planned.network.output}
     must_not_round = dtype.kind in "fc" and (sums or alpha != 1) and settings.exceeds(precision(dtype))
     if dtype.kind not in "fc" or not (planned.network.steps or must_not_round):
-        result = planned.by_library(framework.xp, *(framework.cast(x, dtype) for x in operands))
+        with framework.own_types():
+            result = planned.by_library(framework.xp, *(framework.cast(x, dtype) for x in operands))
         return result if alpha == 1 else alpha * result
     return _in_pairs(framework, planned, operands, dtype, alpha, settings)
 
@@ -52,7 +52,8 @@ def matmul(
         raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
     # Where only derivatives are wanted, the product is made as without them: from prepared planes, say.
     constants = [x if isinstance(x, Prepared) else framework.constant_part(x) for x in factors]
-    is_known = dtype == own and all(x is not None for x in constants) and not framework.is_recording()
+    has_values = all(x is not None for x in constants) and not door.is_meta(a)
+    is_known = dtype == own and has_values and not framework.is_recording()
     known = framework.adopt(directly(*constants), framework.device_of(a), False) if is_known else None
     kind = dtype if own.kind == "c" or dtype.kind != "c" else real_type(dtype)
     result = _in_pairs(framework, planned, [a, b], kind, 1, settings, known)
@@ -75,7 +76,8 @@ def _adopted(framework: Framework, values: Sequence[Any], settings: Settings) ->
     device = one_device(map(device_of, values))
     # The framework cannot see later writes to another library's array. A snapshot has none.
     arrays = [x._parts[""] if isinstance(x, Prepared) else x for x in values]
-    return [framework.adopt(x, device, copy=x is value) for x, value in zip(arrays, values, strict=True)]
+    adopted = [framework.adopt(x, device, copy=x is value) for x, value in zip(arrays, values, strict=True)]
+    return framework.side_by_side(adopted)
 
 
 def _in_pairs(
@@ -88,10 +90,11 @@ def _in_pairs(
     known: Any = None,
 ) -> Any:
     """`known` is the result of the only product, if that has been made."""
-    product, network = importlib.import_module(framework.operator).product, planned.network
+    product, network = framework.operator(), planned.network
     tensors = [_simplified(framework, *each) for each in zip(operands, network.terms, strict=True)]
     if not network.steps:
-        tensors.append((framework.adopt(np.ones((), "f"), framework.device_of(operands[0])), ()))
+        one = framework.adopt(np.ones((), "f"), framework.device_of(operands[0]))
+        tensors.append((framework.side_by_side([operands[0], one])[1], ()))
     steps = network.steps or ((0, 1, network.output),)
     for number, (first, second, labels) in enumerate(steps, 1):
         (a, of_a), (b, of_b), last = tensors[first], tensors[second], number == len(steps)
@@ -111,5 +114,6 @@ def _simplified(framework: Framework, operand: Any, term: Term) -> tuple[Any, tu
     letter = letters(labels := [label for label in term if label is not None])
     if len(letter) < len(labels):
         subscripts = "".join(map(letter.__getitem__, labels)), "".join(letter.values())
-        operand = framework.xp.einsum("->".join(subscripts), operand)
+        with framework.own_types():
+            operand = framework.xp.einsum("->".join(subscripts), operand)
     return operand, tuple(letter)

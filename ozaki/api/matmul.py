@@ -107,11 +107,15 @@ def _matmul(
             return result
         details = (*encoded, activation)
     if type(bias) in _PYTHON_NUMBERS:
-        bias = np.asarray(bias, np.result_type(*(door.describe(values[name])[0][3] for name in "ab"), bias))
+        bias = np.asarray(bias, np.result_type(door.type_of(values["a"]), door.type_of(values["b"]), bias))
     if bias is not None:
         values["bias"] = bias
     if out is not None:
-        recipe.follow(_pose, details, values | {"out": out}, settings)
+        values["out"] = out
+        if not plain and (stand_ins := door.meta_stand_ins(values)):
+            recipe.prepare(_pose, details, stand_ins, settings)  # which raises whatever real values would
+        else:
+            recipe.follow(_pose, details, values, settings)
         return door.library_of(out).written(out)
     result = recipe.follow(_pose, details, values, settings)
     return result if plain and result.shape else numpy_arrays.as_numpy_would(result, a, b, bias)

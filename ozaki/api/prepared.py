@@ -70,7 +70,7 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
         raise ValueError("prepare takes a vector, a matrix or a stack of matrices, not a scalar")
     if settings.accuracy == "exact":
         numpy_arrays.check_unrounded(x)
-    if door.own_library(Settings(), None, x) not in (None, np):
+    if door.own_library(Settings(), None, x) not in (None, np) or door.is_meta(x):
         return Prepared(x, side, settings, {"": x.clone() if door.is_tensor(x) else x.copy()})
     (library, *fields), address, _owner = door.describe(x)
     given = Layout(*fields)

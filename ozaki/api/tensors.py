@@ -1,7 +1,6 @@
 """`einsum`, `tensordot`, `dot` and `transpose`, as NumPy has them."""
 
 import operator
-import sys
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
@@ -18,6 +17,7 @@ from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
 from ozaki.core.layout import Sizes
 from ozaki.core.settings import Options, Settings, resolve
+from ozaki.engine.problem import Scalars
 
 
 @compilable
@@ -136,8 +136,10 @@ def _contract(
             return result
         library = door.own_library(settings, out, *values)
         is_view = len(named) == alpha == 1 and {*planned.network.labels[0]} == {*planned.network.output}
-        if is_view and door.is_tensor(values[0]) and not planned.order:
-            library = sys.modules["torch"]
+        if is_view and door.is_tensor(values[0]) and planned.dtype is planned.order is None:
+            pytorch = door.adapter("torch_tensors")
+            with pytorch.own_types():
+                return planned.by_library(pytorch.xp, values[0])
         if library and planned.dtype is None:
             result = planned.by_library(library, *door.for_own_library(*values))
             result = unemulated.scaled_sum(result, alpha, beta, out)
@@ -145,5 +147,9 @@ def _contract(
         numpy_arrays.check_labels(values, planned.network.labels)
         if out is None and (framework := door.transformer(*values)):
             return lowering.contract(framework, planned, values, settings, alpha)
+        if stand_ins := door.meta_stand_ins(named):
+            scalars = Scalars.kinds(alpha, beta, settings)
+            recipe.prepare(contraction.pose, planned, stand_ins, settings, scalars)  # only for its errors
+            return door.library_of(out).written(out)
     result = recipe.follow(contraction.pose, planned, named, settings, alpha, beta)
     return result if out is None else door.library_of(out).written(out)

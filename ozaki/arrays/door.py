@@ -12,12 +12,12 @@ import numpy as np
 from ozaki.arrays import raw_pointers
 from ozaki.arrays.library import Description, Framework, Library, Memory
 from ozaki.arrays.numpy_arrays import NUMPY, whole
-from ozaki.core.layout import EMULATED, Device, Layout, Sizes, one_device
+from ozaki.core.layout import EMULATED, Device, DType, Layout, Sizes, one_device
 from ozaki.core.settings import Settings
 from ozaki.core.site import Site
 
 _EMULATED_NAMES = frozenset(dtype.name for dtype in EMULATED)
-_by_type: Any = functools.lru_cache(maxsize=128)
+by_type: Any = functools.lru_cache(maxsize=128)  # for functions of classes
 
 # What `ozaki.patch` has replaced, by (module name, function name).
 UNPATCHED: dict[tuple[str, str], Callable[..., Any]] = {}
@@ -32,7 +32,7 @@ def adapter(module: str) -> Any:
     return importlib.import_module(f"ozaki.arrays.{module}").LIBRARY
 
 
-@_by_type
+@by_type
 def _library_of_type(kind: type) -> Library | None:
     if kind is raw_pointers.Raw:
         return raw_pointers.LIBRARY
@@ -53,7 +53,7 @@ def library_of(value: Any) -> Library:
     return library or (adapter("cupy_arrays") if hasattr(value, "__cuda_array_interface__") else NUMPY)
 
 
-@_by_type
+@by_type
 def describer(kind: type) -> Callable[[Any], Description]:
     if kind is Memory:
         return lambda memory: ((), memory.address, memory)
@@ -64,7 +64,7 @@ def describe(value: Any) -> Description:
     return library_of(value).describe(value)
 
 
-@_by_type
+@by_type
 def are_plain(*kinds: Any) -> bool:
     """Whether none of these types can have a gradient, labels, a mask or a library's own arithmetic."""
     cupy_array = getattr(sys.modules.get("cupy"), "ndarray", None)
@@ -77,6 +77,10 @@ def shape_of(value: Any) -> Sizes:
     return describe(value)[0][1] if shape is None else library_of(value).shape_of(value)
 
 
+def type_of(value: Any) -> DType:
+    return adapter("torch_tensors").type_of(value) if is_meta(value) else describe(value)[0][3]
+
+
 def for_own_library(*values: Any) -> list[Any]:
     return [whole(value) if library_of(value) is NUMPY else value for value in values]
 
@@ -86,9 +90,9 @@ def meet(operands: Iterable[tuple[Library, Device]]) -> tuple[Library, Site]:
     places = dict.fromkeys(operands)
     device = one_device(device for _, device in places)
     libraries = [library for library, home in places if home == device]
-    leader = max(libraries, key=lambda library: library.namespace is not None)
+    leader = functools.reduce(lambda first, second: second if second.outranks(first) else first, libraries)
     site = leader.site(device)
-    site.partners = [library.site(device) for library in libraries if library is not leader]
+    site.partners = [library.site(device) for library in libraries if type(library) is not type(leader)]
     return leader, site
 
 
@@ -124,7 +128,28 @@ def is_tensor(value: Any) -> bool:
     return library_of(value).namespace == "torch"
 
 
-@_by_type
+def is_meta(value: Any) -> bool:
+    """Returns whether this is a tensor on PyTorch's meta device, which has a shape but no values."""
+    return getattr(value, "is_meta", False) is True and is_tensor(value)
+
+
+def meta_stand_ins(values: dict[str, Any]) -> dict[str, raw_pointers.Raw] | None:
+    """Returns the values' layouts without memory, if "out" and an operand are both meta tensors.
+
+    A call can be checked on these, but must never be run.
+    """
+    if not is_meta(values.get("out")) or sum(map(is_meta, values.values())) < 2:
+        return None
+
+    def stand_in(value: Any) -> raw_pointers.Raw:
+        if is_meta(value):
+            return raw_pointers.Raw(0, adapter("torch_tensors").layout_of_meta(value), NUMPY)
+        return raw_pointers.Raw(0, Layout(*describe(value)[0][1:])._replace(device=None), NUMPY)
+
+    return {name: stand_in(value) for name, value in values.items() if type(value) is not Memory}
+
+
+@by_type
 def framework_of(*kinds: type) -> Framework | None:
     """The one that all these types belong to, if there is one."""
     first, *others = {*map(_library_of_type, kinds)}

@@ -1,5 +1,6 @@
 """JAX arrays, lent to NumPy or CuPy through DLPack. Imported only once there is one."""
 
+import importlib
 import sys
 import weakref
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from ozaki.arrays import door
+from ozaki.arrays.jax_internals import Tracer
 from ozaki.arrays.library import Description, Framework, Placed
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.epilogue import activated
@@ -25,7 +27,7 @@ ONE_DEVICE = (
 
 
 class Jax(Framework):
-    namespace, xp, operator = "jax.numpy", jax.numpy, "ozaki.api.frameworks.jax_primitive"
+    namespace, xp = "jax.numpy", jax.numpy
     row_major = True
 
     def describe(self, value: Any) -> Description:
@@ -64,11 +66,19 @@ class Jax(Framework):
         # JAX knows nothing of our stream, and may reuse an operand's memory as soon as we return.
         return door.adapter("cupy_arrays").site(device, allocator=partial(_allocate, device), waits=True)
 
+    def operator(self) -> Callable[..., Any]:
+        if jax.__version_info__ < (0, 7, 2):  # the first that can trace again for each block of options
+            raise RuntimeError(
+                f"under jax.jit, jax.grad, jax.vmap and other transformations, ozaki needs JAX 0.7.2 or "
+                f"later, but this is {jax.__version__}: upgrade JAX, or make this call outside them"
+            )
+        return importlib.import_module("ozaki.api.frameworks.jax_primitive").product
+
     def refusal_to_write(self, value: Any) -> str | None:
         return "JAX arrays are immutable"
 
     def is_transformed(self, value: Any) -> bool:
-        return isinstance(value, jax.core.Tracer)
+        return isinstance(value, Tracer)
 
     def type_of(self, value: Any) -> DType:
         if getattr(value.dtype, "isbuiltin", 2) == 2:  # JAX's own, such as bfloat16 or a random key
@@ -97,7 +107,7 @@ class Jax(Framework):
         return jax.nn.relu(value) if activation == "relu" else activated(jax.numpy, value, activation)
 
     def placed(self, a: Any, b: Any) -> Placed | None:
-        if isinstance(a, jax.core.Tracer) or isinstance(b, jax.core.Tracer):
+        if isinstance(a, Tracer) or isinstance(b, Tracer):
             return None
         return _placed(a.dtype, b.dtype, a.sharding, b.sharding, jax.config.jax_enable_x64)
 

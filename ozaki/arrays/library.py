@@ -1,7 +1,8 @@
 """What the rest of ozaki needs from an array library."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -44,6 +45,10 @@ class Library(abc.ABC):
         """What the caller gets for an array from `empty`."""
         return array
 
+    def outranks(self, other: "Library") -> bool:
+        """Returns whether this library makes the result, where its array follows one of the other's."""
+        return other.namespace is None and self.namespace is not None
+
     def has_own_arithmetic(self, value: Any) -> bool:
         """Whether the library leaves products to the value's class, as for one with units."""
         return False
@@ -64,7 +69,10 @@ class Framework(Library):
     """A library that transforms programs. All of this is done in its own operations, which it can follow."""
 
     xp: ModuleType
-    operator: str  # the module whose `product` is an operation of this framework's
+
+    @abc.abstractmethod
+    def operator(self) -> Callable[..., Any]:
+        """Returns the framework's operation for a `Pair`, or raises if the framework is too old."""
 
     @abc.abstractmethod
     def type_of(self, value: Any) -> DType: ...
@@ -90,6 +98,14 @@ class Framework(Library):
     @abc.abstractmethod
     def product(self, left: str, right: str, out: str) -> Callable[[Any, Any], Any]:
         """The framework's quickest `einsum` of two operands, in full precision and in C order."""
+
+    def side_by_side(self, arrays: Sequence[Any]) -> list[Any]:
+        """Returns adopted arrays that one operation can take. If one holds no values, then none does."""
+        return list(arrays)
+
+    def own_types(self) -> AbstractContextManager[object]:
+        """Returns a block in which the framework's operations keep the types of their operands."""
+        return nullcontext()
 
     def constant_part(self, value: Any) -> Any:
         """An array of this library without its derivatives, if it is transformed in no other way."""

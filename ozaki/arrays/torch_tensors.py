@@ -1,16 +1,28 @@
 """PyTorch tensors. Imported only once there is one."""
 
-import sys
-from collections.abc import Callable
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
 from ozaki.arrays import door
-from ozaki.arrays.library import Description, Framework, Placed
+from ozaki.arrays.library import Description, Framework, Library, Placed
+from ozaki.arrays.torch_internals import (
+    example_size,
+    has_tangent,
+    is_implicit_zero,
+    is_in_func_transform,
+    is_stand_in,
+    is_tracing,
+    is_wrapped,
+    opts_out_of_overrides,
+    unwrapped,
+)
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import Device, DType, Layout, Sizes
@@ -20,39 +32,65 @@ _NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)}
 _FROM_NUMPY = {theirs: ours for ours, theirs in _TO_NUMPY.items()}
 _ONLY_PRODUCTS = "only matmul, einsum, tensordot and dot, without out,"
+_NO_VALUES = (
+    "a tensor is on the meta device, so it has no values: only matmul, einsum, tensordot and dot take one, "
+    "and their out must be on that device if an operand is, and only then"
+)
 
 # Whether a compiled graph is making the call. It may have given tangents that `forward_ad` knows nothing of.
 in_graph = ContextVar("ozaki_in_graph", default=False)
 
 
 class Torch(Framework):
-    namespace, xp, operator = "torch", torch, "ozaki.api.frameworks.torch_operator"
+    """Makes results of `result_class`. Each plain subclass of `Tensor` has an instance of its own."""
+
+    namespace, xp = "torch", torch
+
+    def __init__(self, result_class: type[torch.Tensor]) -> None:
+        self.result_class = result_class
 
     def describe(self, value: Any) -> Description:
         device, dtype = self.device_of(value), self.type_of(value)
-        if _is_tracing() or _has_no_data(value):
-            raise RuntimeError(
-                f"this call cannot be traced, as its result would be frozen: {_ONLY_PRODUCTS} can"
-            )
-        if _is_wrapped(value):
-            raise TypeError(f"{_ONLY_PRODUCTS} work under torch.func's vmap, grad and jvp")
-        if _has_tangent(value):
-            raise ValueError(f"a tensor has a forward-mode tangent, but {_ONLY_PRODUCTS} carry one")
-        if value.requires_grad and torch.is_grad_enabled():
-            raise ValueError(f"a tensor requires a gradient, but {_ONLY_PRODUCTS} have one: detach it")
-        if value.is_conj() or value.is_neg() or value._is_zerotensor():  # its values are not in its memory
-            value = _bare(value.clone())
+        _refuse_transformed(value)
+        if value.is_meta:
+            raise TypeError(_NO_VALUES)
+        library = self if type(value) is torch.Tensor else _library_of_class(type(value))
+        if value.is_conj() or value.is_neg() or is_implicit_zero(value):  # its values are not in its memory
+            value = unwrapped(value.clone())
         if value.numel() and not value.untyped_storage().nbytes():
             raise ValueError("a tensor's storage has been freed")
         address, size = value.data_ptr(), dtype.itemsize
         strides = tuple([stride * size for stride in value.stride()])
-        return (self, tuple(value.shape), strides, dtype, device, not address % size), address, value
+        return (library, tuple(value.shape), strides, dtype, device, not address % size), address, value
+
+    def layout_of_meta(self, value: torch.Tensor) -> Layout:
+        """Returns the layout of a meta tensor, as if it were on the CPU."""
+        device, dtype = self.device_of(value), self.type_of(value)
+        _refuse_transformed(value)
+        strides = tuple(stride * dtype.itemsize for stride in value.stride())
+        return Layout(tuple(value.shape), strides, dtype, device)
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
         strides = [stride // layout.dtype.itemsize for stride in layout.strides]
         device = "cpu" if layout.device is None else layout.device
         tensor = torch.empty_strided(layout.shape, strides, dtype=torch_type(layout.dtype), device=device)
-        return (tensor := _bare(tensor)).data_ptr(), tensor
+        return (tensor := unwrapped(tensor)).data_ptr(), tensor
+
+    def deliver(self, array: Any, layout: Layout) -> Any:
+        return array if self.result_class is torch.Tensor else array.as_subclass(self.result_class)
+
+    def outranks(self, other: Library) -> bool:
+        """As in PyTorch, the result has the class that derives from those of all the other operands."""
+        if not isinstance(other, Torch):
+            return super().outranks(other)
+        mine, theirs = self.result_class, other.result_class
+        if not (issubclass(mine, theirs) or issubclass(theirs, mine)):
+            names = f"{theirs.__name__} and {mine.__name__}"
+            raise TypeError(f"the result has no class, since neither of {names} derives from the other")
+        return not issubclass(theirs, mine)
+
+    def operator(self) -> Callable[..., Any]:
+        return importlib.import_module("ozaki.api.frameworks.torch_operator").product
 
     def site(self, device: Device) -> Site:
         if device is None:
@@ -65,10 +103,7 @@ class Torch(Framework):
         )
 
     def has_own_arithmetic(self, value: Any) -> bool:
-        if type(value) is torch.Tensor or isinstance(value, torch.nn.Parameter) or _has_no_data(value):
-            return False
-        hooks = "__torch_function__", "__torch_dispatch__"
-        return any(hook in vars(kind) for kind in type(value).__mro__[:-3] for hook in hooks)  # below Tensor
+        return type(value) is not torch.Tensor and _overrides_operations(type(value))
 
     def refusal_to_write(self, value: Any) -> str | None:
         return "it is a lazily conjugated or negated view" if value.is_conj() or value.is_neg() else None
@@ -82,14 +117,14 @@ class Torch(Framework):
         return tuple([x if type(x) is int else _example(x) for x in value.shape])
 
     def is_recording(self) -> bool:
-        return torch._C._are_functorch_transforms_active() or _is_tracing() or in_graph.get()
+        return is_in_func_transform() or is_tracing() or in_graph.get()
 
     def is_traced(self, value: Any) -> bool:
-        return self.is_recording() or _is_wrapped(value) or _has_no_data(value)
+        return self.is_recording() or is_wrapped(value) or value.is_meta or is_stand_in(type(value))
 
     def is_transformed(self, value: Any) -> bool:
         return (
-            self.is_traced(value) or (value.requires_grad and torch.is_grad_enabled()) or _has_tangent(value)
+            self.is_traced(value) or (value.requires_grad and torch.is_grad_enabled()) or has_tangent(value)
         )
 
     def constant_part(self, value: Any) -> Any:
@@ -108,7 +143,7 @@ class Torch(Framework):
             )
         if self.has_own_arithmetic(value):
             raise TypeError(f"a {type(value).__name__} has arithmetic of its own, which this call would lose")
-        if (device := value.device).type not in ("cpu", "cuda"):
+        if (device := value.device).type not in ("cpu", "cuda", "meta"):
             raise TypeError(f"a tensor is on the device {device}, but ozaki runs on CPUs and CUDA GPUs")
         return device.index if device.type == "cuda" else None
 
@@ -119,17 +154,29 @@ class Torch(Framework):
                 value = torch.from_dlpack(array.copy() if copy else array)
             else:  # PyTorch takes neither negative strides nor another byte order
                 value = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), "K", copy=copy))
-        return value.to("cpu" if device is None else device)
+        # Even a `to` that does nothing would tie an exported graph to this device and type.
+        is_there = value.is_meta or value.device.index == device
+        return value if is_there else value.to("cpu" if device is None else device)
+
+    def side_by_side(self, arrays: Sequence[Any]) -> list[Any]:
+        return [x.to("meta") for x in arrays] if any(x.is_meta for x in arrays) else list(arrays)
+
+    def own_types(self) -> AbstractContextManager[object]:
+        blocks = ExitStack()
+        for device in "cpu", "cuda":
+            if torch.is_autocast_enabled(device):
+                blocks.enter_context(torch.autocast(device, enabled=False))
+        return blocks
 
     def cast(self, value: Any, dtype: DType) -> Any:
-        return value.to(torch_type(dtype))
+        return value if value.dtype is (wanted := torch_type(dtype)) else value.to(wanted)
 
     def activated(self, value: Any, activation: Activation) -> Any:
         return activated(torch, value, activation)
 
     def placed(self, a: Any, b: Any) -> Placed | None:
         # A small product may be one of a large batch, which `vmap` hides.
-        if a.dtype is not b.dtype or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing():
+        if a.dtype is not b.dtype or is_in_func_transform() or torch.jit.is_tracing():
             return None
         if not (a.dtype in _TO_NUMPY and _is_ordinary(a) and _is_ordinary(b)):
             return None
@@ -152,7 +199,35 @@ class Torch(Framework):
         return lambda a, b: torch.einsum(f"{left},{right}->{out}", a, b).contiguous()
 
 
-LIBRARY = Torch()
+LIBRARY = Torch(torch.Tensor)
+
+
+@door.by_type
+def _library_of_class(kind: type[torch.Tensor]) -> Torch:
+    return LIBRARY if opts_out_of_overrides(kind) else Torch(kind)
+
+
+@door.by_type
+def _overrides_operations(kind: type[torch.Tensor]) -> bool:
+    """Returns whether a subclass of `Tensor` changes what PyTorch's operations do with it."""
+
+    def overrides(hook: str) -> bool:
+        return inspect.getattr_static(kind, hook) is not inspect.getattr_static(torch.Tensor, hook)
+
+    has_own_functions = overrides("__torch_function__") and not opts_out_of_overrides(kind)
+    return (has_own_functions or overrides("__torch_dispatch__")) and not is_stand_in(kind)
+
+
+def _refuse_transformed(tensor: torch.Tensor) -> None:
+    """Raises if reading only the tensor's values would drop a derivative, a batch or a trace."""
+    if is_tracing() or is_stand_in(type(tensor)):
+        raise RuntimeError(f"this call cannot be traced, as its result would be frozen: {_ONLY_PRODUCTS} can")
+    if is_wrapped(tensor):
+        raise TypeError(f"{_ONLY_PRODUCTS} work under torch.func's vmap, grad and jvp")
+    if has_tangent(tensor):
+        raise ValueError(f"a tensor has a forward-mode tangent, but {_ONLY_PRODUCTS} carry one")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"a tensor requires a gradient, but {_ONLY_PRODUCTS} have one: detach it")
 
 
 def torch_type(dtype: DType) -> Any:
@@ -162,7 +237,7 @@ def torch_type(dtype: DType) -> Any:
 
 
 def _example(size: Any) -> int:
-    return (size.node.hint or 2) if isinstance(size, torch.SymInt) else int(size)
+    return (example_size(size) or 2) if isinstance(size, torch.SymInt) else int(size)
 
 
 def _is_ordinary(tensor: Any) -> bool:
@@ -170,32 +245,5 @@ def _is_ordinary(tensor: Any) -> bool:
     if tensor.layout is not torch.strided or tensor.is_nested:
         return False
     if type(tensor) in (torch.Tensor, torch.nn.Parameter):
-        return not _is_wrapped(tensor) and bool(tensor.data_ptr())
-    return _has_no_data(tensor) and all(type(size) is int for size in tensor.shape)
-
-
-def _has_tangent(tensor: Any) -> bool:
-    # Inside a dispatch mode, tangents have been dealt with, and asking for one fails.
-    is_past = torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.ADInplaceOrView)
-    return not is_past and forward_ad.unpack_dual(tensor).tangent is not None
-
-
-def _is_tracing() -> bool:
-    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return torch.jit.is_tracing() or bool(proxies and proxies.get_proxy_mode())
-
-
-def _is_wrapped(tensor: Any) -> bool:
-    """By `torch.func`, or for batched gradients."""
-    functorch = torch._C._functorch
-    return functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor)
-
-
-def _bare(constant: Any) -> Any:
-    """`torch.func.grad` wraps whatever is made inside it."""
-    return torch.func.debug_unwrap(constant) if _is_wrapped(constant) else constant
-
-
-def _has_no_data(tensor: Any) -> bool:
-    """Whether it is one of the stand-ins that the compiler works on."""
-    return type(tensor).__module__.startswith("torch._subclasses.")
+        return not is_wrapped(tensor) and bool(tensor.data_ptr())
+    return is_stand_in(type(tensor)) and all(type(size) is int for size in tensor.shape)

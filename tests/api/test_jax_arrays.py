@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from api_helpers import assert_equal, emulated, integers
+from transformed_calls import jax_doubles
 
 import ozaki
 
@@ -13,10 +14,8 @@ def put(device):
         place = jax.devices(device)[0]
     except RuntimeError:
         pytest.skip("needs JAX built for CUDA")
-    before = jax.config.jax_enable_x64
-    jax.config.update("jax_enable_x64", True)
-    yield lambda array: jax.device_put(array, place)
-    jax.config.update("jax_enable_x64", before)
+    with jax_doubles():
+        yield lambda array: jax.device_put(array, place)
 
 
 def test_every_function_returns_a_jax_array_on_the_operands_device(put, device):

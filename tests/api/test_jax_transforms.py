@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 import pytest
 from api_helpers import assert_equal, integers, normal
-from transformed_calls import CANCELLING, CASES, delegate_on_the_cpu_too, each_case, emulating
+from transformed_calls import CANCELLING, CASES, delegate_on_the_cpu_too, each_case, emulating, jax_doubles
 
 import ozaki
 
-jax = pytest.importorskip("jax")
+jax = pytest.importorskip("jax", minversion="0.7.2")
 jnp = jax.numpy
 
 
@@ -23,7 +23,7 @@ def on_device(device):
         place = jax.devices(device)[0]
     except RuntimeError:
         pytest.skip("needs JAX built for CUDA")
-    with jax.enable_x64(True), jax.default_device(place):
+    with jax_doubles(), jax.default_device(place):
         yield
 
 
@@ -159,8 +159,7 @@ def test_a_patch_s_options_hold_on_other_threads_and_end_with_it():
     square = jax.jit(lambda x: ozaki.matmul(x, x, method="ozaki2"))
 
     def error():
-        with jax.enable_x64(True):
-            return float(abs(square(a) - a @ a).max())
+        return float(abs(square(a) - a @ a).max())
 
     with ThreadPoolExecutor(1) as pool:
         before = pool.submit(error).result()

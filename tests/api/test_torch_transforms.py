@@ -158,7 +158,7 @@ def test_one_compilation_serves_every_size(tensor, device, compiled):
     function = compiled(lambda a, b, bits: ozaki.einsum("ij,kj", a, b, accuracy=bits), dynamic=True)
     for m in 3, 6:
         operands = [tensor(integers(0, (m, m + 1)), True), tensor(integers(1, (m + 2, m + 1)), True)]
-        with torch.compiler.set_stance("fail_on_recompile" if m > 3 else "default"), emulating(device, 3):
+        with torch._dynamo.config.patch(error_on_recompile=m > 3), emulating(device, 3):
             result = with_gradients(lambda a, b: function(a, b, 40), operands)
         assert_same(result, with_gradients(lambda a, b: a @ b.T, operands))
 
@@ -183,7 +183,10 @@ def test_compiled_derivatives_follow_the_options_of_each_call(tensor, compiled, 
     assert accuracies(function, accuracy="exact", profile="A100") == ["exact", "exact"]
     monkeypatch.setenv("OZAKI_ACCURACY", "normwise")
     assert accuracies(function) == ["normwise", "normwise"]
-    assert accuracies(compiled(with_a_block), accuracy=20) == ["exact", "exact"]
+    if not (reads_blocks := torch.__version__ >= (2, 7)):
+        with pytest.raises(Exception, match=r"needs PyTorch 2\.7 or later"):
+            compiled(with_a_block)(a)
+    assert accuracies(compiled(with_a_block, fullgraph=reads_blocks), accuracy=20) == ["exact", "exact"]
 
 
 def test_a_backward_pass_on_another_thread_keeps_the_options(tensor):
@@ -229,6 +232,8 @@ def test_an_exported_graph_holds_the_operator_with_its_gradient():
     assert "ozaki.product" in exported.code
     with emulating("cpu", 3):
         assert_same(with_gradients(exported, [x]), with_gradients(lambda x: x @ x, [x]))
+    with emulating("cpu", 2):
+        assert_same(func.vmap(exported)(torch.stack([x, 2 * x]).detach())[1], 4 * x @ x)
     with pytest.raises(ValueError, match="forward-mode tangent"):
         tangent_of(exported, x)
     for transform in torch.func.jacfwd, torch.func.jacrev:
@@ -252,8 +257,8 @@ def tangent_of(function, x):
 
 def test_a_compiled_function_never_drops_a_tangent(compiled):
     x, function = torch.tensor(integers(0, (2, 2))), compiled(lambda x: ozaki.matmul(x, x) + x)
-    for _ in range(2):
-        with pytest.raises(ValueError, match="forward-mode tangent"):
+    for _ in range(2):  # from 2.14, PyTorch refuses it before we can
+        with pytest.raises(Exception, match=r"forward-mode tangent|dual tensor"):
             tangent_of(function, x)
 
 

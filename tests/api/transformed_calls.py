@@ -1,6 +1,8 @@
 """Calls for the tests of PyTorch's and JAX's transformations, each with the einsum that it stands for."""
 
+import re
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from api_helpers import integers
 
 import ozaki
+from ozaki import linalg
 from ozaki.api.frameworks import pair
 
 
@@ -58,6 +61,37 @@ def emulating(device, least=1, **options):
     with ozaki.options(method="ozaki2", fallback="raise", device=device, **options), ozaki.record() as log:
         yield log
     assert len(log) >= least and {(x.method, x.device) for x in log} == {("ozaki2", device)}
+
+
+def every_routine_and_solver():
+    """Returns a call of each BLAS routine and solver, on a positive definite `a` and a square `b`."""
+    calls = {
+        "cholesky": lambda a, b: linalg.cholesky(a),
+        "cho_solve": lambda a, b: linalg.cho_solve(linalg.cho_factor(a), b),
+        "lu_solve": lambda a, b: linalg.lu_solve(linalg.lu_factor(a), b),
+        "solve_triangular": linalg.solve_triangular,
+        "solve": linalg.solve,
+        "inv": lambda a, b: linalg.inv(a),
+    }
+    for name in ozaki.__all__:
+        if re.fullmatch(r"[sdcz](gemm|(sy|he)(mm|r2k)|tr[ms]m)", name):
+            calls[name] = partial(getattr(ozaki, name), 1)
+        elif re.fullmatch(r"[sdcz](sy|he)rk", name):
+            calls[name] = lambda a, b, name=name: getattr(ozaki, name)(1, a)
+    return calls
+
+
+@contextmanager
+def jax_doubles():
+    """Enables JAX's double precision for a block, on every thread and in every version."""
+    import jax
+
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)
 
 
 def delegate_on_the_cpu_too(monkeypatch):

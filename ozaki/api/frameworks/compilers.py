@@ -10,6 +10,7 @@ from typing import Any, TypeVar, Unpack, cast
 import numpy as np
 
 from ozaki import report
+from ozaki.arrays.torch_internals import COMPILER
 from ozaki.core import settings
 from ozaki.core.settings import Options
 from ozaki.report import Report
@@ -21,7 +22,7 @@ _ARRAY = np.zeros(1)
 
 
 def _dynamo_is_reading() -> bool:
-    return "torch._dynamo" in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
+    return COMPILER in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
 
 
 def _dynamo_would_read(array: Any) -> bool:
@@ -33,7 +34,7 @@ def compilable(front: Front) -> Front:
     """Keeps `torch.compile` out of a public function: the call is one node, or runs between two graphs."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and (_dynamo_is_reading() or _dynamo_would_read(_ARRAY)):
+        if COMPILER in sys.modules and (_dynamo_is_reading() or _dynamo_would_read(_ARRAY)):
             from ozaki.api.frameworks.dynamo import in_place_of
 
             return in_place_of(front, arguments, keywords)
@@ -43,13 +44,21 @@ def compilable(front: Front) -> Front:
     return cast(Front, functools.wraps(front)(call))
 
 
-@contextlib.contextmanager
-def options(**options: Unpack[Options]) -> Iterator[None]:
+def options(**options: Unpack[Options]) -> contextlib.AbstractContextManager[None]:
     """Set default options for a block. Blocks nest, and each thread or task has its own.
 
     >>> with ozaki.options(accuracy="normwise"):
     ...     c = ozaki.matmul(a, b)
     """
+    if _dynamo_is_reading():
+        from ozaki.api.frameworks import dynamo
+
+        dynamo.check_blocks_are_read()
+    return _options_block(options)
+
+
+@contextlib.contextmanager
+def _options_block(options: Options) -> Iterator[None]:
     if _dynamo_is_reading():
         from ozaki.api.frameworks import dynamo
 
@@ -101,4 +110,4 @@ def forget_traces() -> None:
 def _wait_for_jax() -> None:
     if _PRIMITIVE in sys.modules:
         wait = import_module(_PRIMITIVE).wait  # torch.compile would try to read JAX
-        (sys.modules["torch.compiler"].disable(wait) if "torch._dynamo" in sys.modules else wait)()
+        (sys.modules["torch.compiler"].disable(wait) if COMPILER in sys.modules else wait)()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ozaki.arrays import torch_internals
 from ozaki.arrays.torch_tensors import in_graph
 from ozaki.core.settings import fingerprint
 from ozaki.report import reports_wanted
@@ -23,6 +24,12 @@ _BETWEEN_GRAPHS = (
     "Of ozaki, a graph holds only matmul and the contractions, without out, a prepared operand, "
     "or an alpha that is not a Python number"
 )
+_BLOCKS_NEED = (
+    "An ozaki.options block inside one graph needs PyTorch 2.7 or later: "
+    "open it around the compiled function, or give the options as keywords"
+)
+_IS_BEFORE_2_7 = torch.__version__ < (2, 7)
+_break_graph = torch_internals.break_graph_before_2_7 if _IS_BEFORE_2_7 else torch_internals.break_graph
 _OPERANDS = "a", "b", "bias", "lefts", "rights"
 _CONSTANTS = bool, int, float, complex, str, list, tuple, type(None)
 
@@ -39,13 +46,19 @@ _ambient = ModuleType("ambient")
 _ambient.__getattr__ = _options_in_force  # type: ignore[method-assign]
 
 
+def check_blocks_are_read() -> None:
+    """Ends the graph, and says why, if this PyTorch cannot read an `options` block."""
+    if _IS_BEFORE_2_7:
+        _break_graph(_BLOCKS_NEED)
+
+
 def in_place_of(front: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     for block in blocks[::-1]:
         keywords = {**block, **keywords}
     if keywords.get("dtype") is not None:
         keywords = {**keywords, "dtype": np.dtype(keywords["dtype"]).name}
     if not (tensors := _tensors_of(front.__name__, arguments, keywords)):
-        torch._dynamo.graph_break(msg=_BETWEEN_GRAPHS)
+        _break_graph(_BETWEEN_GRAPHS)
         return torch.compiler.disable(front)(*arguments, **keywords)
     accuracy = keywords.get("accuracy", _ambient.options)
     is_exact = isinstance(accuracy, str) and "exact" in accuracy
@@ -80,6 +93,13 @@ def _as_tensor(value: Any, widens: bool) -> Any:
 @torch.compiler.allow_in_graph
 def _node(name: str, options_in_force: str, *arguments: Any, **keywords: Any) -> Any:
     """`options_in_force` is only there to be checked: the function finds them itself."""
+    return _call(name, arguments, keywords)
+
+
+# If the compiler cannot make a node of a call, it reads `_node` as it runs. Left to read on, it would come
+# to the public function again, and never end.
+@torch.compiler.disable
+def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     keywords = {key: _specialized(value) for key, value in keywords.items()}
     token = in_graph.set(True)
     try:

@@ -2,28 +2,26 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import jet
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 from ozaki.api.frameworks import delegation, xla_callbacks
 from ozaki.api.frameworks.pair import Pair
+from ozaki.arrays import jax_internals
 from ozaki.arrays.jax_arrays import LIBRARY, ONE_DEVICE, check_type
+from ozaki.core.layout import DType, Sizes
 from ozaki.report import reports_wanted
 
 cache_key = jax.make_user_context()  # JAX traces a function again for each value of this
-_primitive = Primitive("ozaki_product")
-_jitted = jax.jit(_primitive.bind, static_argnames="pair", inline=True)
 _devices: set[Any] = set()  # that programs have been made for
-os.register_at_fork(after_in_child=_devices.clear)  # a child has no threads of XLA's to wait for
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_devices.clear)  # a child has no threads of XLA's to wait for
 
 
 def product(a: Any, b: Any, pair: Pair) -> Any:
@@ -60,50 +58,45 @@ def _compute(a: Any, b: Any, *, pair: Pair) -> Any:
     )
 
 
-def _without_data(a: Any, b: Any, *, pair: Pair) -> Any:
-    return jax.core.ShapedArray(pair.shape(a.shape, b.shape), pair.dtype)
+def _without_data(a: jax.Array, b: jax.Array, *, pair: Pair) -> tuple[Sizes, DType]:
+    return pair.shape(a.shape, b.shape), pair.dtype
 
 
-def _transpose(cotangent: Any, a: Any, b: Any, *, pair: Pair) -> list[Any]:
-    if type(cotangent) is ad.Zero:
-        return [None, None]
-    side = int(ad.is_undefined_primal(b))
-    (pair, index), own = pair.transposed(side), (b if side else a).aval
-    result = product(a, cotangent, pair) if side else product(cotangent, b, pair)
-    if result.dtype != own.dtype:
-        result = (result if own.dtype.kind == "c" else result.real).astype(own.dtype)
-    if None in index:
-        result = jnp.broadcast_to(result[index], own.shape)
-    return [None, result] if side else [result, None]
+def _transpose(
+    side: int, cotangent: jax.Array, other: jax.Array, shape: Sizes, dtype: DType, *, pair: Pair
+) -> jax.Array:
+    pair, index = pair.transposed(side)
+    result = product(other, cotangent, pair) if side else product(cotangent, other, pair)
+    if result.dtype != dtype:
+        result = (result if dtype.kind == "c" else result.real).astype(dtype)
+    return jnp.broadcast_to(result[index], shape) if None in index else result
 
 
-def _batch(operands: Any, axes: Any, *, pair: Pair) -> tuple[Any, int]:
+def _batch(operands: Sequence[jax.Array], axes: Sequence[int | None], *, pair: Pair) -> tuple[jax.Array, int]:
     return product(operands[0], operands[1], pair.batched(*axes)), 0
 
 
-def _refuse_jet(*series: Any, pair: Pair) -> Any:
+def _refuse_jet(*series: object, pair: Pair) -> NoReturn:
     raise ValueError("ozaki does not support jax.experimental.jet: nest jax.jvp for higher derivatives")
 
 
-def _lower(platform: str, context: Any, a: Any, b: Any, *, pair: Pair) -> Any:
+def _stage(platform: str, device_count: int | None, a: jax.Array, b: jax.Array, *, pair: Pair) -> jax.Array:
     # XLA would gather sharded operands onto every device, and make the whole product on each.
-    if getattr(context.module_context.axis_context, "num_devices", None) != 1:
+    if device_count != 1:
         raise ValueError(ONE_DEVICE)
     _devices.update(devices := jax.local_devices(backend=platform))
     device = None if platform == "cpu" else devices[0].local_hardware_id
-    staged = partial(xla_callbacks.staged, pair, device, reports_wanted())
-    return mlir.lower_fun(staged, multiple_results=False)(context, a, b)
+    return xla_callbacks.staged(pair, device, reports_wanted(), a, b)
 
 
-_primitive.def_impl(_compute)
-_primitive.def_abstract_eval(_without_data)
-ad.defjvp(
-    _primitive,
-    lambda tangent, a, b, *, pair: product(tangent, b, pair),
-    lambda tangent, a, b, *, pair: product(a, tangent, pair),
+_primitive = jax_internals.bilinear_primitive(
+    "ozaki_product",
+    compute=_compute,
+    describe_result=_without_data,
+    apply=product,
+    transpose=_transpose,
+    batch=_batch,
+    stage=_stage,
+    jet=_refuse_jet,
 )
-ad.primitive_transposes[_primitive] = _transpose
-batching.primitive_batchers[_primitive] = _batch
-jet.jet_rules[_primitive] = _refuse_jet
-for _platform in "cpu", "cuda":
-    mlir.register_lowering(_primitive, partial(_lower, _platform), platform=_platform)
+_jitted = jax.jit(_primitive.bind, static_argnames="pair", inline=True)

@@ -1,4 +1,8 @@
-"""The operator `ozaki::product`, and its rules. Imported only once a tensor is transformed."""
+"""The operator `ozaki::product`, and its rules.
+
+It is imported by `ozaki.torch`, or once a tensor is transformed. Saved programs hold the operator's name, its
+schema and the text of its options, so every later release must be able to read those.
+"""
 
 import ast
 import functools
@@ -10,6 +14,7 @@ from torch.autograd import forward_ad
 
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.pair import Pair
+from ozaki.arrays import torch_internals
 from ozaki.arrays.torch_tensors import LIBRARY, torch_type
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings
@@ -23,7 +28,7 @@ _NOT_IN_GRAPHS = "cannot pass through ozaki in a finished graph: differentiate f
 
 
 def product(a: torch.Tensor, b: torch.Tensor, pair: Pair, known: torch.Tensor | None = None) -> torch.Tensor:
-    if any(x.key().name == "Functionalize" for x in torch._C._functorch.get_interpreter_stack() or ()):
+    if torch_internals.is_in_functionalize():
         raise ValueError("ozaki does not support torch.func.functionalize: use torch.compile or torch.export")
     return _Product.apply(a, b, pair, None if known is None else lambda: known.detach())
 
@@ -50,7 +55,7 @@ def _compute(a: torch.Tensor, b: torch.Tensor, subscripts: str, options: str) ->
 def _without_data(a: torch.Tensor, b: torch.Tensor, subscripts: str, options: str) -> torch.Tensor:
     pair = _from_text(subscripts, options)
     for letter in {*pair.left} & {*pair.right}:  # sizes may be symbols, which this ties together
-        torch._check(a.shape[pair.left.index(letter)] == b.shape[pair.right.index(letter)])
+        torch_internals.require_same_size(a.shape[pair.left.index(letter)], b.shape[pair.right.index(letter)])
     return a.new_empty(pair.shape(a.shape, b.shape), dtype=torch_type(pair.dtype))
 
 
@@ -63,6 +68,8 @@ class _Product(torch.autograd.Function):
             return known()
         if pair.has_buffer and not (LIBRARY.is_traced(a) or LIBRARY.is_traced(b)):
             return delegation.compute(LIBRARY, pair, a, b)
+        if pair.has_buffer and a.is_meta:  # nothing will be computed
+            pair = pair._replace(settings=pair.settings._replace(workspace=None))
         pair.check_storable()
         return _operator(a, b, *_as_text(pair))
 
@@ -93,7 +100,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> torch.Tensor:
         # PyTorch turns forward mode off here, and an outer jvp would then find a derivative of zero.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with torch_internals.forward_mode_enabled():
             a, b = (forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors)
             terms = (tangents[0], b), (a, tangents[1])
             first, *second = (product(x, y, ctx.pair) for x, y in terms if x is not None and y is not None)
@@ -109,9 +116,9 @@ def _differentiated(a: torch.Tensor, b: torch.Tensor, subscripts: str, options: 
     if any(forward_ad.unpack_dual(x).tangent is not None for x in (a, b)):
         raise ValueError(f"a forward-mode tangent {_NOT_IN_GRAPHS}")  # whose other kernels would ignore it
     if not (torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)):
-        with torch._C._AutoDispatchBelowAutograd():
+        with torch_internals.below_autograd():
             return _operator(a, b, subscripts, options)
-    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, (a, b))):
+    if any(map(torch_internals.is_wrapped_by_func, (a, b))):
         raise ValueError(f"a gradient of torch.func {_NOT_IN_GRAPHS}")
     return product(a, b, _from_text(subscripts, options))
 

@@ -1,6 +1,7 @@
 """A product inside a program of XLA's, which calls us back with its buffers and its stream."""
 
 import ctypes
+import sys
 import weakref
 from functools import partial
 from typing import Any
@@ -8,17 +9,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
 from ozaki.api.frameworks.pair import Pair, native_report, scratch_bytes
 from ozaki.arrays import door
 from ozaki.arrays.jax_arrays import LIBRARY
+from ozaki.arrays.jax_internals import buffer_callback
 from ozaki.core.layout import Device, Layout
 from ozaki.core.settings import ALIGNMENT
 from ozaki.planning.tiling import padded
 from ozaki.report import Report, overheard, publish
 
-_libc, _FloatingPointMode = ctypes.CDLL(None), ctypes.c_uint64 * 64  # more than any fenv_t
+_libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+_FloatingPointMode = ctypes.c_uint64 * 64  # more than any fenv_t
 _libc.fegetenv(_USUAL_MODE := _FloatingPointMode())
 
 
