@@ -1,4 +1,5 @@
 import functools
+import importlib
 import os
 
 import pytest
@@ -8,6 +9,24 @@ from ozaki.core.steps import OPEN, Multiply
 from ozaki.engine import product, program
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes three quarters of the card
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="fail if this optional package cannot be imported, rather than skip its tests",
+    )
+
+
+def pytest_configure(config):
+    for package in config.getoption("require"):
+        try:
+            importlib.import_module(package)
+        except ImportError as error:
+            raise pytest.UsageError(f"{package} is required, but cannot be imported: {error}") from error
 
 
 @functools.cache
