@@ -48,7 +48,17 @@ def commands(pattern):
     return sorted({shlex.join(shlex.split(line, comments=True)) for line in lines if re.match(pattern, line)})
 
 
+@pytest.fixture
+def jax_precision_restored():
+    """An example enables JAX's double precision for good, as a program would."""
+    before = "jax" in sys.modules and sys.modules["jax"].config.jax_enable_x64
+    yield
+    if "jax" in sys.modules:
+        sys.modules["jax"].config.update("jax_enable_x64", before)
+
+
 @pytest.mark.parametrize(("page", "sources"), list(programs()))
+@pytest.mark.usefixtures("jax_precision_restored")
 def test_examples_run(page, sources, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the card
@@ -62,6 +72,10 @@ def test_examples_run(page, sources, tmp_path, monkeypatch):
             if package not in OPTIONAL_PACKAGES:
                 raise
             absent.add(package)
+        except RuntimeError as error:
+            if not (newer := re.search(r"ozaki needs (JAX \S+ or later)", str(error))):
+                raise
+            absent.add(newer[1])
     if absent:
         pytest.skip(f"ran all but the examples that need {', '.join(sorted(absent))}")
 
