@@ -84,7 +84,7 @@ def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) ->
 
     with (
         mock.patch.object(driver, "launch_kernel", timed(driver.launch_kernel, kernel_stage)),
-        mock.patch.object(cublas, "invoke", timed(cublas.invoke, cublas_stage)),
+        mock.patch.object(cublas.CUBLAS, "invoke", timed(cublas.CUBLAS.invoke, cublas_stage)),
     ):
         for _ in range(count):
             call()

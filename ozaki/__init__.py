@@ -34,7 +34,7 @@ from ozaki.api.matmul import explain, grouped_matmul, matmul
 from ozaki.api.prepared import Prepared, prepare
 from ozaki.api.tensors import dot, einsum, tensordot, transpose
 from ozaki.hooks import patch
-from ozaki.linalg.blas import ctrsm, dtrsm, strsm, ztrsm
+from ozaki.linalg.trsm import ctrsm, dtrsm, strsm, ztrsm
 from ozaki.report import FallbackError, FallbackWarning, Report
 
 __version__ = "0.2.0"

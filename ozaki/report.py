@@ -71,21 +71,19 @@ def _in_binary_units(size: int) -> str:
 
 
 _own_logs: ContextVar[tuple[object, ...]] = ContextVar("ozaki_records", default=())
-_open_logs: dict[object, tuple[list[Report], int]] = {}  # each with the thread that opened it
+_open_logs: dict[object, tuple[list[Report], int | None]] = {}  # each with the thread that opened it
 threads_hearing_all: list[int] = []  # once for each `patch` that they have open
 _NOTHING = nullcontext()
 
 
 @contextmanager
-def record() -> Iterator[list[Report]]:
-    """Collect one `Report` for each matrix product that this thread or task computes in a block.
+def record(only_own: bool = False) -> Iterator[list[Report]]:
+    """Collects one `Report` for each matrix product that this thread or task computes in a block.
 
-    >>> with ozaki.record() as log:
-    ...     ozaki.matmul(a, b)
-    >>> print(log[0])
+    Under `patch` it also gets those of other threads, unless it wants `only_own`.
     """
     log: list[Report] = []
-    _open_logs[key := object()] = log, threading.get_ident()
+    _open_logs[key := object()] = log, None if only_own else threading.get_ident()
     token = _own_logs.set((*_own_logs.get(), key))
     # A block never left is collected in some other context, or at shutdown, when globals are gone.
     logs, in_any_context = _open_logs, suppress(ValueError)

@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gpu_programs
 
-from ozaki.cuda import compiler
+from ozaki.cuda import compiler, solver_launches
 from ozaki.cuda.launches import SHARED_BYTES, launches
-from ozaki.linalg import kernels
 
 # The shared memory that one block may have, in KiB.
 SHARED_LIMITS = {(8, 0): 163, (8, 6): 99, (8, 9): 99, (9, 0): 227, (10, 0): 227, (12, 0): 99}
@@ -19,7 +18,7 @@ FIRST_NVRTC = {(10, 0): (12, 8), (12, 0): (12, 8)}
 def variants(card):
     programs = [*gpu_programs.usual(card), *(gpu_programs.unusual(card) if card.capability == (9, 0) else ())]
     used = {launch.variant for each in programs for step in each.head for launch in launches(step, card)}
-    return used | set(kernels.samples(card))
+    return used | {launch.variant for launch in solver_launches.samples(card)}
 
 
 def compiles(card, variant):

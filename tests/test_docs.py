@@ -18,7 +18,7 @@ import pytest
 import ozaki
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 IMPORTS_CUPY = re.compile(r"^\s*(import|from) cupy\b", re.MULTILINE)
 OPTIONAL_PACKAGES = {"dask", "distributed", "jax", "mpmath", "pyscf", "torch"}

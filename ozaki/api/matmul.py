@@ -12,7 +12,7 @@ from ozaki.api import exact, lowering, network, recipe, unemulated
 from ozaki.api.contraction import Contraction
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.api.prepared import Prepared, Side, factor_stack, term_of
+from ozaki.api.prepared import Prepared, Side, factor_stack, term_of, usable_now
 from ozaki.api.recipe import Given, Recipe, Step
 from ozaki.arrays import door, numpy_arrays
 from ozaki.core.cache import cached
@@ -53,7 +53,7 @@ def matmul(
 def explain(a: Any, b: Any, **options: Unpack[Options]) -> Report:
     """The `Report` that `matmul(a, b)` would give. It measures the operands but does not multiply them."""
     settings = resolve(options)
-    a, b = (x.detach() if door.is_tensor(x) else x for x in (a, b))
+    a, b = usable_now(*(x.detach() if door.is_tensor(x) else x for x in (a, b)))
     values, encoded = _operands(a, b, None)
     (given, steps, _), addresses, _arrays = recipe.prepare(_pose, (*encoded, None), values, settings)
     if isinstance(work := steps[-1].work, unemulated.Whole):
@@ -103,6 +103,8 @@ def _matmul(
         if is_bare and (result := delegation.attempt(_unless_broadcast, (a, b), settings)) is not None:
             return result
         values, encoded = _operands(a, b, bias)
+        if (usable := usable_now(a, b, out, bias))[0] is not a or usable[1] is not b:
+            return _matmul(usable[0], usable[1], settings, out, bias, activation)
         if (result := _by_own_library(a, b, settings, out, bias, activation)) is not None:
             return result
         details = (*encoded, activation)

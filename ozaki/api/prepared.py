@@ -11,12 +11,13 @@ from ozaki.api.frameworks.compilers import compilable
 from ozaki.api.recipe import Given, Recipe, Step
 from ozaki.arrays import door, numpy_arrays
 from ozaki.arrays.library import Memory
-from ozaki.core.layout import EMULATED, Layout
+from ozaki.core.cache import cached
+from ozaki.core.layout import EMULATED, Layout, on_gpu
 from ozaki.core.settings import Options, Settings, resolve
-from ozaki.core.site import HOST
+from ozaki.core.site import HOST, GpuUnavailable, Site
 from ozaki.core.stack import Stack
 from ozaki.engine import prepared as encoding
-from ozaki.engine.placement import place
+from ozaki.engine.placement import Placement, place
 from ozaki.engine.run import Run
 
 Side: TypeAlias = Literal["left", "right"]
@@ -25,7 +26,16 @@ Side: TypeAlias = Literal["left", "right"]
 class Prepared:
     """What `prepare` returns. It has the `shape` and `dtype` of the array it was made from, and a `side`."""
 
-    __slots__ = ("_encoded", "_parts", "_prepared_labels", "_settings", "dtype", "shape", "side")
+    __slots__ = (
+        "_encoded",
+        "_host_values",
+        "_parts",
+        "_prepared_labels",
+        "_settings",
+        "dtype",
+        "shape",
+        "side",
+    )
     __array_ufunc__ = None  # NumPy would otherwise take this for a scalar object
 
     def __init__(self, x: Any, side: Side, settings: Settings, parts: Any, encoded: Any = None) -> None:
@@ -33,6 +43,7 @@ class Prepared:
         # array, unless the snapshot is one and its type is not emulated; and any tables and planes.
         self._parts, self._encoded, self._settings = parts, encoded, settings._replace(workspace=None)
         self.side, self.shape, self.dtype = side, tuple(parts[""].shape), parts[""].dtype
+        self._host_values: Any = None  # These are kept too if ozaki chose to move a host array to the GPU.
         self._prepared_labels = numpy_arrays.labels_of(x)
 
     def __repr__(self) -> str:
@@ -49,7 +60,14 @@ class Prepared:
         """The values, as the caller's library holds them."""
         if " like" not in self._parts:
             return self._parts[""]
-        return recipe.follow(_pose_copy, None, {f"a{end}": x for end, x in self._parts.items()}, Settings())
+        if self._host_values is not None:
+            return self._host_values
+        return _copy_of({f"a{end}": x for end, x in self._parts.items()})
+
+
+def _copy_of(values: dict[str, Any]) -> Any:
+    """Returns a copy of the value named "a", as the caller's library holds it."""
+    return recipe.follow(_pose_copy, None, values, Settings())
 
 
 def _pose_copy(given: Given, _: None) -> Recipe:
@@ -76,25 +94,64 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
     given = Layout(*fields)
     shape, dtype = given.shape, given.dtype.newbyteorder("=")
     if dtype not in EMULATED:
-        return Prepared(x, side, settings, {"": recipe.follow(_pose_copy, None, {"a": x}, Settings())})
+        return Prepared(x, side, settings, {"": _copy_of({"a": x})})
 
     batch = [label for label, size in zip(range(2 - len(shape), 0), shape, strict=False) if size != 1]
     problem = encoding.typical_problem(factor_stack("a", given._replace(dtype=dtype), side, batch), settings)
-    placement, order = place(problem), "F" if len(shape) == 2 and given.is_packed("F") else "C"
-    device = placement.card and placement.card.number
-    site = (library if device == given.device else door.adapter("cupy_arrays")).site(device)
-    layout, specimen = Layout.packed(shape, dtype, device, order), Layout.packed((1,), dtype, given.device)
-    with site.entered():
-        start, snapshot = site.empty(layout, order)
+    order, specimen = (
+        "F" if len(shape) == 2 and given.is_packed("F") else "C",
+        Layout.packed((1,), dtype, given.device),
+    )
+
+    def prepared_at(site: Site, placement: Placement) -> Prepared:
+        start, snapshot = site.empty(layout := Layout.packed(shape, dtype, site.device, order), order)
         with site.operations():
             source = (HOST if given.device is None else site).array(given, address)
             site.assign(snapshot, site.xp.asarray(source))
         parts = {"": snapshot, " like": library.deliver(library.empty(specimen, "C")[1], specimen)}
         stack, run = factor_stack("a", layout, side, batch), Run(site, placement, {"a": start})
         encoded = None if settings.method == "native" else encoding.encode(problem, stack, run)
-    for end in (" tables", " planes") if encoded else ():
-        parts[end] = Memory(run.addresses[f"a{end}"], run.owners)
-    return Prepared(x, side, settings, parts, encoded)
+        for end in (" tables", " planes") if encoded else ():
+            parts[end] = Memory(run.addresses[f"a{end}"], run.owners)
+        return Prepared(x, side, settings, parts, encoded)
+
+    if (placement := place(problem)).card and given.device is None:
+        from ozaki.cuda.visit import visit
+
+        try:
+            with visit(placement.card.number, []) as gpu:
+                prepared = prepared_at(gpu, placement)
+            if settings.device == "auto":
+                prepared._host_values = _copy_of({"a": x})
+            return prepared
+        except (GpuUnavailable, MemoryError):
+            if settings.device != "auto":
+                raise
+            placement = cached(Placement, None)
+    with (site := library.site(given.device)).entered():
+        return prepared_at(site, placement)
+
+
+def usable_now(*operands: Any) -> tuple[Any, ...]:
+    """Returns a call's arrays, with a host array's values in place of its `Prepared` if the GPU is unusable.
+
+    That is so in a forked child, for example. A call that has an array on the GPU is left as it is.
+    """
+
+    def as_on_host(operand: Any) -> Any:
+        return (
+            operand._host_values
+            if isinstance(operand, Prepared) and operand._host_values is not None
+            else operand
+        )
+
+    on_host = tuple(map(as_on_host, operands))
+    moved = [x._parts[""] for x, values in zip(operands, on_host, strict=True) if x is not values]
+    if not moved or any(on_gpu(x) or getattr(x, "is_cuda", False) for x in on_host):
+        return operands
+    from ozaki.cuda.visit import can_visit
+
+    return operands if can_visit(moved[0].device.id) else on_host
 
 
 def term_of(ndim: int, matrix: str) -> list[Any]:

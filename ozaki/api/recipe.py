@@ -2,13 +2,14 @@
 
 import cmath
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ozaki.arrays import door
 from ozaki.arrays.library import Library
 from ozaki.arrays.numpy_arrays import check_unrounded
 from ozaki.core.cache import cached
 from ozaki.core.layout import Array, Layout
+from ozaki.core.observers import observed
 from ozaki.core.settings import Settings
 from ozaki.core.site import HOST, Site
 from ozaki.core.stack import Stack
@@ -75,12 +76,17 @@ class Recipe(NamedTuple):
     order: str = "C"
 
 
+Posed = TypeVar("Posed")
 Pose: TypeAlias = Callable[[Given, Any], Recipe]
 
 
 def prepare(
-    pose: Pose, details: Hashable, values: dict[str, Any], settings: Settings, scalars: tuple[bool, ...] = ()
-) -> tuple[Recipe, dict[str, int], dict[str, Any]]:
+    pose: Callable[[Given, Any], Posed],
+    details: Hashable,
+    values: dict[str, Any],
+    settings: Settings,
+    scalars: tuple[bool, ...] = (),
+) -> tuple[Posed, dict[str, int], dict[str, Any]]:
     """Describes each value once. Returns `pose(given, details)`, the values' addresses and their owners."""
     kinds: list[Any] = []
     addresses, arrays = {}, {}
@@ -118,8 +124,10 @@ def follow(
             if type(work) is not Problem:
                 with site.operations():
                     work(Call(given, addresses, arrays, *factors))
-            elif made := product.multiply(work, site, addresses, workspace, factors, reports_wanted()):
-                publish(made)
+            else:
+                with observed(work, site, settings):
+                    if made := product.multiply(work, site, addresses, workspace, factors, reports_wanted()):
+                        publish(made)
             for name in frees:
                 del arrays[name]
     finally:

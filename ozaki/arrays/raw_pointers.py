@@ -32,6 +32,12 @@ class Raw(NamedTuple):
         address = self.address + rows.start * down + columns.start * across
         return Raw(address, Layout(shape, *self.layout[1:]), self.library)
 
+    def member(self, number: int) -> "Raw":
+        """Returns one matrix of a batch that has one axis."""
+        shape, strides = self.layout.shape, self.layout.strides
+        layout = self.layout._replace(shape=shape[1:], strides=strides[1:])
+        return Raw(self.address + number * strides[0], layout, self.library)
+
 
 class RawPointers(Library):
     def describe(self, value: Raw) -> Description:

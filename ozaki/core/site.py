@@ -14,6 +14,7 @@ from ozaki.core.layout import Array, Device, Layout, on_gpu
 from ozaki.core.stack import Address
 
 Bytes: Any = ctypes.c_char * sys.maxsize  # from an address on, as a buffer for NumPy
+_ALL_MEMORY = Bytes.from_address(1)  # NumPy takes no buffer that starts at address 0.
 
 
 def address_of(array: Array) -> int:
@@ -23,6 +24,10 @@ def address_of(array: Array) -> int:
 
 class OutOfMemory(MemoryError):
     """Raised before anything is written. Its cause is the allocator's own error, if there was one."""
+
+
+class GpuUnavailable(RuntimeError):
+    """Host arrays cannot go to the GPU now. It is raised before anything is written, and says why."""
 
 
 class KernelError(RuntimeError):
@@ -36,11 +41,12 @@ class Site:
     xp: ModuleType = np
     partners: Sequence[Any] = ()  # the sites of the other operands' libraries
     stream: Callable[[], int] = int
+    has_written_to_host = False  # Once it has, a failed call on host arrays cannot start again on the CPU.
 
-    def enter(self) -> int | None:
+    def enter(self) -> tuple[int, int] | None:
         """Returns what `leave` must be given afterwards; None if there will be nothing to do."""
 
-    def leave(self, before: int) -> None: ...
+    def leave(self, before: tuple[int, int]) -> None: ...
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -61,13 +67,16 @@ class Site:
     def free(self) -> float:
         return math.inf
 
+    def is_capturing(self) -> bool:
+        """Returns whether the site's stream is being captured into a CUDA graph."""
+        return False
+
     def empty(self, layout: Layout, order: Any) -> tuple[int, Array]:
         return address_of(array := np.empty(layout.shape, layout.dtype, order)), array
 
     def array(self, layout: Layout, address: int) -> Array:
         """A view for `xp` of memory that someone else keeps."""
-        (shape, strides, dtype, *_), below = layout, -layout.reach.start
-        return np.ndarray(shape, dtype, Bytes.from_address(address - below or 1), below, strides)
+        return np.ndarray(layout.shape, layout.dtype, _ALL_MEMORY, max(address - 1, 0), layout.strides)
 
     def operations(self) -> Any:
         """A block in which `xp`'s functions use this site's stream and allocator."""

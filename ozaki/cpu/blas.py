@@ -16,7 +16,7 @@ from ozaki.core.steps import Blas
 from ozaki.core.windows import in_triangle
 from ozaki.cpu import panels
 
-_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
+TYPE_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _pointer = ctypes.c_void_p.from_param
 
 
@@ -48,7 +48,7 @@ def _by_blas(step: Blas, call: column_major.Call) -> Action:
     """Fortran takes addresses, as which ctypes passes bytes. Little-endian integers suit either width."""
     letter, is_trmm = step.out.dtype.char, step.routine == "trmm"
     function, scalar = (
-        routine(cython_blas, _LETTERS[letter] + step.routine),
+        routine(cython_blas, TYPE_LETTERS[letter] + step.routine),
         column_major.packer(step.out.dtype),
     )
     start = *(flag.encode() for flag in call.flags), *(size.to_bytes(8, "little") for size in call.sizes)

@@ -17,14 +17,23 @@ _NO_DRIVER, _NO_DEVICE = 35, 100  # the CUDA runtime's error codes
 _NOT_INSTALLED = f"CuPy is not installed; {INSTALL}"
 _NO_GPU = "no CUDA GPU is visible"
 
+_started_in: list[int] = []  # This holds the process in which ozaki started CUDA.
+
 
 def broken() -> bool:
     """Whether CUDA is installed, yet does not work."""
     return not (missing() or _NO_GPU).endswith((_NOT_INSTALLED, _NO_GPU))
 
 
+def unusable() -> str | None:
+    """Returns why this process cannot use a GPU. Unlike `missing`, the answer changes in a forked child."""
+    if _started_in and _started_in[0] != os.getpid():
+        return "this process was forked after CUDA had started, so it cannot use the GPU"
+    return missing()
+
+
 def _cuda() -> Any:
-    if problem := missing():
+    if problem := unusable():
         raise RuntimeError(f"ozaki cannot use a GPU: {problem}")
     return sys.modules["cupy"].cuda
 
@@ -50,7 +59,7 @@ def card(number: int) -> Card:
 
 def profile_for(settings: Settings) -> Profile | None:
     """The one that is named, or else that of the GPU which host arrays would go to, if there is one."""
-    if settings.profile or settings.device == "cpu" or missing():
+    if settings.profile or settings.device == "cpu" or unusable():
         return settings.profile
     return card(int(settings.device[5:] or current())).profile
 
@@ -70,12 +79,13 @@ def missing() -> str | None:
         failure = "CUDA does not start"
         if not cupy.cuda.runtime.getDeviceCount():
             return _NO_GPU
+        _started_in.append(os.getpid())
         if int(cupy.__version__.partition(".")[0]) < OLDEST_CUPY:
             return f"CuPy {cupy.__version__} is too old: {OLDEST_CUPY} or later is needed; {INSTALL}"
         failure = "NVRTC does not load"
         compiler.nvrtc_version()
         failure = "cuBLAS does not load"
-        cublas.library()
+        cublas.CUBLAS.library  # noqa: B018 (reading it loads it)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return _NOT_INSTALLED

@@ -1,71 +1,113 @@
-"""Loads kernels, and makes their launches into an action that needs only a run's addresses."""
+"""Loads kernels and launches them: a program's from arguments packed beforehand, a solver's at once."""
 
 import functools
 import struct
-import threading
 from array import array
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-import cupy
-from cupy.cuda import driver, runtime
+from cupy.cuda import driver
 
+from ozaki.core.cache import cached
 from ozaki.core.site import Frame, KernelError
 from ozaki.core.stack import Address
 from ozaki.core.steps import VERDICT
 from ozaki.cuda import compiler, structs
 from ozaki.cuda.launches import SHARED_BYTES, Launch
+from ozaki.cuda.mailbox import Mailbox
 from ozaki.cuda.site import out_of_memory_as_such
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 
-_MAX_DYNAMIC_SHARED_SIZE = 8  # a CUfunction_attribute
+_MAX_DYNAMIC_SHARED_SIZE = 8  # This is a CUfunction_attribute.
+_COOPERATIVE_LAUNCH_TOO_LARGE = 720
 
-launch_kernel = driver.launchKernel  # the benchmarks time each stage here
+launch_kernel = driver.launchKernel  # The benchmarks time each stage here.
 kernel_names: dict[int, str] = {}
-_mailboxes = threading.local()  # a thread waits for one verdict before it asks for the next
+
+
+class TooManyBlocks(RuntimeError):
+    """The stream has too few multiprocessors for a cooperative launch, as in a green context. Nothing ran."""
 
 
 @functools.cache
-def _module(variant: Variant, device: int, architecture: str) -> Any:
-    """Or the error's message, since NVRTC takes seconds to give it again."""
+def _module(variant: Variant, device: int, architecture: str) -> int | str:
+    """Returns the loaded module, which is never unloaded, or the compiler's message.
+
+    Failures are cached too, because NVRTC takes seconds to repeat one.
+    """
     try:
-        binary, module = compiler.cubin(*variant, architecture), cupy.cuda.Module()
+        binary = compiler.cubin(*variant, architecture)
         with out_of_memory_as_such():
-            module.load(binary)
+            return driver.moduleLoadData(binary)
     except KernelError as error:
         return str(error)
     except driver.CUDADriverError as error:
         return "the driver cannot load what NVRTC {}.{} made: {}".format(*compiler.nvrtc_version(), error)
-    return module
 
 
-def function(variant: Variant, name: str, card: Card, shared: int = 0) -> Any:
-    """A kernel that may take so many bytes of dynamic shared memory. It keeps its module loaded."""
-    if isinstance(module := _module(variant, card.number, card.architecture), str):
+def _load_kernel(variant: Variant, name: str, device: int, architecture: str, shared_bytes: int) -> int:
+    if isinstance(module := _module(variant, device, architecture), str):
         raise KernelError(module)
     with out_of_memory_as_such():
-        loaded = module.get_function(name)
-    if shared:
-        driver.funcSetAttribute(loaded.ptr, _MAX_DYNAMIC_SHARED_SIZE, shared)
-    return loaded
+        kernel = driver.moduleGetFunction(module, name)
+    if shared_bytes:
+        driver.funcSetAttribute(kernel, _MAX_DYNAMIC_SHARED_SIZE, shared_bytes)
+    kernel_names[kernel] = name
+    return kernel
+
+
+class _Loaded(NamedTuple):
+    kernel: int
+    shared_bytes: int
+
+
+class Launcher:
+    """Launches kernels on one card at once. It is for arguments that differ with every launch."""
+
+    def __init__(self, card: Card) -> None:
+        self._device, self._architecture = card.number, card.architecture
+
+    def load(self, launch: Launch) -> _Loaded:
+        """Returns the launch's kernel, or raises `KernelError` if it cannot be compiled."""
+        shared = launch.shared_bytes or SHARED_BYTES.get(launch.variant.source, 0)
+        place = self._device, self._architecture
+        return _Loaded(cached(_load_kernel, launch.variant, launch.kernel, *place, shared), shared)
+
+    def __call__(self, launch: Launch, stream: int) -> None:
+        """The fields of the argument must be integers, bytes, or named tuples of integers."""
+        (kernel, shared), words = self.load(launch), array("q", [0])
+        for field in launch.argument:
+            if type(field) is bytes:
+                words.frombytes(field)
+            else:
+                words.extend(field if isinstance(field, tuple) else (field,))
+        start = words.buffer_info()[0]
+        words[0] = start + 8  # The driver takes a list of pointers to arguments.
+        if not launch.cooperative:
+            launch_kernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, shared, stream, start, 0)
+            return
+        try:
+            driver.launchCooperativeKernel(
+                kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, start
+            )
+        except driver.CUDADriverError as error:
+            raise (TooManyBlocks() if error.status == _COOPERATIVE_LAUNCH_TOO_LARGE else error) from None
 
 
 class Launches:
-    """Their arguments lie packed in one array, but for the words that each run fills in."""
+    """A program's consecutive launches. Their arguments lie packed, but for the words that each run fills."""
 
     def __init__(self, launches: Iterable[Launch], card: Card) -> None:
-        self.words, self.device, self.judges = array("q"), str(card.number), False
+        self.words, self.device, self.judges = array("q"), card.number, False
         self.pointers: list[tuple[int, str, int]] = []
-        self.scalars: list[int] = []  # the bytes at which alpha and beta go
-        self.kernels, self.functions = [], []  # the second keep their modules loaded
-        for variant, name, blocks, threads, argument in launches:
-            shared = SHARED_BYTES.get(variant.source, 0)
-            self.functions.append(loaded := function(variant, name, card, shared))
-            kernel_names[loaded.ptr], start = name, 8 * len(self.words)
-            self._pack([Address("arguments", start + 8), argument])  # the driver takes a list of pointers
+        self.scalars: list[int] = []  # These are the bytes at which alpha and beta go.
+        self.kernels, launcher = [], Launcher(card)
+        for launch in launches:
+            (kernel, shared), start = launcher.load(launch), 8 * len(self.words)
+            self._pack([Address("arguments", start + 8), launch.argument])
             judges = not self.judges and any(x[1] == structs.MAILBOX.name for x in self.pointers)
-            self.kernels.append((loaded.ptr, blocks, threads, shared, start, judges))
+            self.kernels.append((kernel, launch.blocks, launch.threads, shared, start, judges))
             self.judges |= judges
 
     def _pack(self, field: Any) -> None:
@@ -86,8 +128,8 @@ class Launches:
         first = addresses["arguments"] = words.buffer_info()[0]
         stream = frame.site.uncaptured_stream() if self.judges else frame.site.stream()
         if self.judges:
-            mailbox = vars(_mailboxes).get(self.device) or self._mailbox()
-            addresses[structs.MAILBOX.name], posted, frame.verdict = mailbox
+            mailbox = Mailbox.take(self.device)
+            addresses[structs.MAILBOX.name], frame.verdict = mailbox.address, _Verdict(mailbox)
         for index, name, offset in self.pointers:
             words[index] = addresses[name] + offset
         for start in self.scalars:
@@ -95,11 +137,16 @@ class Launches:
         for kernel, blocks, threads, shared, start, judges in self.kernels:
             launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, first + start, 0)
             if judges:
-                runtime.eventRecord(posted, stream)
+                mailbox.post(stream)
 
-    def _mailbox(self) -> tuple[Any, ...]:
-        """Its address, the event that says when the verdict is in it, and the way to read that."""
-        with out_of_memory_as_such():
-            memory, posted = cupy.cuda.alloc_pinned_memory(VERDICT.size), cupy.cuda.Event(disable_timing=True)
-        mailbox = memory.ptr, posted.ptr, lambda: posted.synchronize() or VERDICT.unpack_from(memory)
-        return vars(_mailboxes).setdefault(self.device, mailbox)
+
+class _Verdict:
+    """Calling it waits for the verdict in a mailbox and returns its fields, as often as need be."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._fields: tuple[Any, ...] = ()
+
+    def __call__(self) -> tuple[Any, ...]:
+        self._fields = self._fields or VERDICT.unpack(self._mailbox.read(VERDICT.size))
+        return self._fields

@@ -32,7 +32,9 @@ class Launch(NamedTuple):
     kernel: str
     blocks: int
     threads: int
-    argument: Struct  # each kernel takes one, by value
+    argument: Any  # Each kernel takes one struct, by value: a `Struct` or a named tuple.
+    shared_bytes: int = 0  # This is its dynamic shared memory, unless `SHARED_BYTES` gives that.
+    cooperative: bool = False  # This says whether all its blocks must run at once.
 
 
 @functools.singledispatch

@@ -8,6 +8,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cuda.bindings import driver as cuda_driver
 from cupy.cuda import driver, runtime
 
 from ozaki.core.layout import Array, Layout
@@ -24,6 +25,17 @@ def out_of_memory_as_such() -> Iterator[None]:
         yield
     except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
         raise (OutOfMemory(str(error)) if error.status == _OUT_OF_MEMORY else error) from None
+
+
+@contextmanager
+def ignoring_captures() -> Iterator[None]:
+    """Lets this thread allocate and wait without spoiling a graph that some other stream is capturing."""
+    relaxed = cuda_driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    _, before = cuda_driver.cuThreadExchangeStreamCaptureMode(relaxed)
+    try:
+        yield
+    finally:
+        cuda_driver.cuThreadExchangeStreamCaptureMode(before)
 
 
 def _as_cupy_stream(address: int) -> Any:
@@ -46,10 +58,10 @@ class GpuSite(Site):
         self.stream = lambda: cupy.cuda.get_current_stream(device).ptr
         vars(self).update(others)
 
-    def enter(self) -> int | None:
-        if driver.ctxGetCurrent() == self._context:
+    def enter(self) -> tuple[int, int] | None:
+        if (context := driver.ctxGetCurrent()) == self._context:
             return None
-        before = runtime.getDevice()
+        before = runtime.getDevice(), context
         with out_of_memory_as_such():
             runtime.setDevice(self.device)  # which also gives a new thread its context
         for partner in self.partners:
@@ -57,13 +69,16 @@ class GpuSite(Site):
         self._context = -1 if self.partners or self.waits else driver.ctxGetCurrent()
         return before
 
-    def leave(self, before: int) -> None:
+    def leave(self, before: tuple[int, int]) -> None:
+        device, context = before
         for partner in self.partners:
             _as_cupy_stream(partner.stream()).wait_event(self.record())
         if self.waits or any(partner.waits for partner in self.partners):
             runtime.streamSynchronize(self.stream())
-        if before != self.device:
-            runtime.setDevice(before)
+        if context:  # It may be one of the program's own, such as a green context.
+            driver.ctxSetCurrent(context)
+        elif device != self.device:
+            runtime.setDevice(device)
 
     def allocate(self, size: int) -> tuple[int, Any]:
         try:
@@ -155,16 +170,19 @@ class GpuSite(Site):
 
 
 @contextmanager
-def visit(device: int, owners: list[object]) -> Iterator[GpuSite]:
-    """For host arrays, whose library has no memory on the GPU. Other libraries may want it back."""
-    with (site := GpuSite(device)).entered():
-        pooled = site.pool.total_bytes()
-        try:
-            yield site
-        finally:
-            owners.clear()
-            if site.pool.total_bytes() > max(pooled, site.pool.used_bytes() + MOST_KEPT):
-                site.pool.free_all_blocks()
+def returning_scratch(owners: list[object]) -> Iterator[None]:
+    """Clears `owners` after a block, and shrinks CuPy's pool if the block made it large.
+
+    It is for callers that do not use CuPy themselves, and whose own libraries may want the memory.
+    """
+    pool = GpuSite.pool
+    pooled = pool.total_bytes()
+    try:
+        yield
+    finally:
+        owners.clear()
+        if pool.total_bytes() > max(pooled, pool.used_bytes() + MOST_KEPT):
+            pool.free_all_blocks()
 
 
 def _is_regular(array: Array) -> bool:

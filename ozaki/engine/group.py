@@ -10,6 +10,7 @@ import numpy as np
 from ozaki.core.cache import cached
 from ozaki.core.job import Factor, Target
 from ozaki.core.layout import Sizes
+from ozaki.core.observers import observed
 from ozaki.core.site import OutOfMemory
 from ozaki.engine import product
 from ozaki.engine.problem import Problem
@@ -20,7 +21,12 @@ Member: TypeAlias = tuple[Problem, dict[str, int]]  # of two matrices into a new
 
 
 def multiply(members: list[Member], site: Any, workspace: Any) -> None:
-    """`product.multiply` for each member. Reports come in the same order."""
+    """Makes each member's product, and publishes their reports in the same order."""
+    with observed([problem for problem, _ in members], site, members[0][0].settings):
+        _multiply(members, site, workspace)
+
+
+def _multiply(members: list[Member], site: Any, workspace: Any) -> None:
     classes, done = defaultdict(list), dict[int, Report]()
     for index, (problem, _) in enumerate(members):
         classes[cached(_size_class, problem)].append(index)

@@ -3,7 +3,7 @@
 import threading
 
 from ozaki.core.cache import cached
-from ozaki.core.site import KernelError
+from ozaki.core.site import GpuUnavailable, KernelError
 from ozaki.engine.build import Setup
 from ozaki.planning import budgets
 from ozaki.planning.dispatch import TWIN_SLOWDOWN
@@ -17,6 +17,8 @@ _warned = threading.Lock()  # taken by the first kernel that does not compile, a
 
 def obstacle(error: Exception) -> str:
     """Why a product that was to be emulated starts again natively."""
+    if isinstance(error, GpuUnavailable):
+        return str(error)
     if not isinstance(error, KernelError):
         return "the GPU has too little memory free"
     cause = str(error).partition("\n")[0]

@@ -1,12 +1,18 @@
 """Which device computes a product, and by which method it first tries."""
 
+from collections.abc import Callable
+
 from ozaki.core.cache import cached
+from ozaki.core.layout import Device
 from ozaki.core.profile import Profile
+from ozaki.core.settings import Settings
+from ozaki.core.site import GpuUnavailable
 from ozaki.cuda import availability
 from ozaki.engine.problem import Problem
 from ozaki.planning.dispatch import H200, Card, choose, worth_a_gpu
 
 HOST_ROOM = 2**29
+_TOO_SMALL, _CPU_CHOSEN = "copies to a GPU would cost more than it saves", 'device="cpu"'
 
 
 class Placement:
@@ -25,25 +31,52 @@ class Placement:
 
 
 def place(problem: Problem) -> Placement:
-    """Device arrays decide; for host arrays the `device` option does, and the current GPU."""
-    device, named = problem.settings.device, problem.settings.profile
-    why = "copies to a GPU would cost more than it saves"
+    """Returns where a product is computed. Device arrays decide that, and for host arrays `choose_card`."""
 
     def gains(profile: Profile) -> bool:
         return problem.multiplies and cached(worth_a_gpu, profile, problem.work, problem.must_emulate)
 
-    if problem.device is not None or ":" in device:
-        number = int(device[5:]) if problem.device is None else problem.device
-        problem.placement = cached(Placement, availability.card(number).planned_as(named))
-    elif device == "cpu" or (device == "auto" and not gains(H200)):  # so CUDA need not start
-        problem.placement = cached(Placement, None, 'device="cpu"' if device == "cpu" else why)
-    elif device == "auto" and (missing := availability.missing()):
-        problem.placement = cached(Placement, None, missing)
-    else:
-        card = availability.card(availability.current()).planned_as(named)
-        suits = device == "cuda" or (gains(card.profile) and not (problem.must_emulate and card.obstacle))
-        return cached(Placement, card) if suits else cached(Placement, None, why)
-    return problem.placement
+    settings = problem.settings
+    placement = cached(Placement, *choose_card(problem.device, settings, gains, problem.must_emulate))
+    if (
+        problem.device is not None
+        or settings.device == "cpu"
+        or (settings.device == "auto" and not gains(H200))
+    ):
+        problem.placement = placement  # It depends neither on the current GPU nor on whether that works.
+    return placement
+
+
+def choose_card(
+    device: Device, settings: Settings, gains: Callable[[Profile], bool], must_emulate: bool
+) -> tuple[Card | None, str]:
+    """Returns the card for operands on this device, or else None and the reason for the CPU.
+
+    Host arrays follow the `device` option. With "auto" they go to the current GPU if it works, and if `gains`
+    says that a card of its profile is worth the copies.
+    """
+    wish = settings.device
+    if device is not None or wish.startswith("cuda"):
+        number = int(wish[5:] or availability.current()) if device is None else device
+        return availability.card(number).planned_as(settings.profile), ""
+    if wish == "cpu":
+        return None, _CPU_CHOSEN
+    if not gains(H200):  # No card would gain, so CUDA need not start.
+        return None, _TOO_SMALL
+    if why := availability.unusable():
+        return None, why
+    try:
+        card = availability.card(availability.current()).planned_as(settings.profile)
+    except RuntimeError as error:  # CUDA's errors are such, as in a child of a process that used PyTorch.
+        return None, f"CUDA does not work in this process ({availability.first_line(error)})"
+    return (card, "") if gains(card.profile) and not (must_emulate and card.obstacle) else (None, _TOO_SMALL)
+
+
+def may_move_to_cpu(error: Exception, settings: Settings, must_emulate: bool) -> bool:
+    """Returns whether a call on host arrays starts again on the CPU after this error on a GPU."""
+    if isinstance(error, GpuUnavailable):
+        return settings.device == "auto"
+    return not must_emulate or (settings.device == "auto" and isinstance(error, MemoryError))
 
 
 def rehearsal(problem: Problem) -> Placement | None:
@@ -62,10 +95,12 @@ def method_for(problem: Problem, placement: Placement) -> tuple[str, str]:
         if not problem.may_be_native:
             raise RuntimeError(f"accuracy={settings.accuracy!r} needs emulation, but {obstacle}")
         return "native", obstacle
-    if settings.method != "auto":
-        return settings.method, f'method="{settings.method}"'
-    if placement.profile is None and problem.may_be_native:
+    if settings.method == "auto" and placement.profile is None and problem.may_be_native:
         return "native", f"the BLAS is fastest on a CPU, and {placement.why}"
-    return choose(
-        placement.profile or settings.profile or H200, problem.work, settings.accuracy, problem.may_be_native
-    )
+    method, reason = str(settings.method), f'method="{settings.method}"'
+    if method == "auto":
+        profile = placement.profile or settings.profile or H200
+        method, reason = choose(profile, problem.work, settings.accuracy, problem.may_be_native)
+    if placement.why not in ("", _TOO_SMALL, _CPU_CHOSEN) and not availability.missing():
+        reason += f"; it ran on the CPU because {placement.why}"
+    return method, reason

@@ -67,6 +67,7 @@ class Problem:
             out, addend, bias = target.out.transposed(), target.addend, target.bias
             target = Target(out, addend and addend.transposed(), bias and bias.transposed(), target.epilogue)
             self.types = self.types[::-1]
+        left = _repeated_for(left, right, target)
         batches = left.stack.batch_shape, right.stack.batch_shape
         shape = Shape(left.stack.rows, right.stack.rows, self.sizes[2], broadcast(*batches) or (), batches)
         triangle, fold = (None, triangle) if folded else (triangle, None)
@@ -98,6 +99,22 @@ class Problem:
             for stack in self.stacks
             if stack.at != out.at and stack.device == out.device and not is_new
         )
+
+
+def _repeated_for(left: Factor, right: Factor, target: Target) -> Factor:
+    """Returns the left factor, repeated along each batch axis on which only the addend or the bias varies.
+
+    Otherwise a product that both factors broadcast over is made once, and copied to every member.
+    """
+    added = [each.batch_axes for each in (target.addend, target.bias) if each]
+    axes = list(left.stack.batch_axes)
+    for axis, (own, other) in enumerate(zip(left.stack.batch_shape, right.stack.batch_shape, strict=True)):
+        if (
+            own == other == 1
+            and (size := max((each[axis][0] for each in added if each[axis][1]), default=1)) > 1
+        ):
+            axes[axis] = size, 0
+    return left._replace(stack=left.stack._replace(batch_axes=tuple(axes)))
 
 
 def _factor_types(

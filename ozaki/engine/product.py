@@ -5,11 +5,11 @@ from typing import Any
 
 from ozaki.core.cache import cached
 from ozaki.core.layout import meeting
-from ozaki.core.site import KernelError, OutOfMemory, Site
+from ozaki.core.site import GpuUnavailable, KernelError, OutOfMemory, Site
 from ozaki.core.steps import HOPELESS
 from ozaki.engine import adp, build, outcomes
 from ozaki.engine.build import Setup
-from ozaki.engine.placement import Placement, place, rehearsal
+from ozaki.engine.placement import Placement, may_move_to_cpu, place, rehearsal
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
 from ozaki.planning.plans import Native, Plan
@@ -39,15 +39,17 @@ def multiply(
         try:
             if site.device is not None or placement.card is None:
                 return _solve(problem, placement, run, workspace, reports)
-            from ozaki.cuda.site import visit
+            from ozaki.cuda.visit import visit
 
             with visit(placement.card.number, run.owners) as run.site:
                 return _solve(problem, placement, run, workspace, reports)
-        except (OutOfMemory, KernelError) as error:
-            if problem.must_emulate or placement.obstacle or not placement.card:
+        except (OutOfMemory, KernelError, GpuUnavailable) as error:
+            on_host, forced = problem.device is None, problem.must_emulate
+            may_start_again = may_move_to_cpu(error, problem.settings, forced) if on_host else not forced
+            if placement.obstacle or not (placement.card and may_start_again):
                 raise (error.__cause__ if isinstance(error.__cause__, MemoryError) else error) from None
-            card = None if problem.device is None else placement.card
-            placement = cached(Placement, card, "", outcomes.obstacle(error))
+            why = outcomes.obstacle(error)
+            placement = cached(Placement, None if on_host else placement.card, why, None if forced else why)
             run.release()
 
 

@@ -4,6 +4,7 @@ The native calls that those make come back through the preloaded library, which 
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
@@ -11,18 +12,17 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
+from ozaki.core import observers
 from ozaki.core.settings import Settings
 from ozaki.core.site import Site
-from ozaki.engine import group, product
 from ozaki.engine.problem import Problem
 from ozaki.hooks.preload import estimates, ledger
 from ozaki.hooks.preload.ledger import OwnRows, Row
 from ozaki.hooks.redirection import patch_lock
-from ozaki.linalg.plan import Routine, Task
-from ozaki.linalg.solver import Solver
+from ozaki.linalg.task import Task
 from ozaki.report import Report, record
 
 _MOST_IN_FLIGHT = 1024
@@ -43,49 +43,43 @@ HAS_LIBRARY = _set_inside is not _set_inside_without_library
 
 
 def install() -> None:
-    """Every product goes through these functions, and every solver through those methods."""
-    product.multiply = functools.partial(_multiply, product.multiply)
-    group.multiply = functools.partial(_multiply_group, group.multiply)
-    for routine in "trsm", "potrf", "getrf":
-        setattr(Solver, routine, functools.partialmethod(_solve, routine, getattr(Solver, routine)))
+    """Makes the meter the observer of every product and solve."""
+    observers.observer = _measured
     atexit.register(_collect)
     os.register_at_fork(after_in_child=_in_flight.clear)
 
 
-def _multiply(
-    multiply: Callable[..., Any],
-    problem: Problem,
-    site: Site,
-    addresses: dict[str, int],
-    workspace: Any,
-    scalars: tuple[complex, complex] = (1, 0),
-    reports: bool = True,
-    dry: bool = False,
-) -> Report | None:
-    arguments = problem, site, addresses, workspace, scalars
-    with _Call(site) as call:
-        report = multiply(*arguments, reports or call.counts, dry)
-        if call.counts and not dry:
-            call.rows = [_row(_routine(problem), report, site, problem.settings)]
-    return report if reports else None
+@contextlib.contextmanager
+def _measured(work: object, site: Site, settings: Settings) -> Iterator[None]:
+    """Counts and times a product, a group of them or a solver's task, unless it is part of another."""
+    was_inside = _set_inside(True)
+    try:
+        if was_inside or ledger.VARIABLE not in os.environ:
+            yield
+            return
+        start = _event(site) if site.device is not None and not site.is_capturing() else None
+        began = time.perf_counter_ns()
+        with record(only_own=True) as reports:
+            yield
+        nanoseconds = time.perf_counter_ns() - began
+    finally:
+        _set_inside(was_inside)
+    if isinstance(work, Task):
+        rows = [_solver_row(work, reports, site, settings)]
+    else:
+        routine = _routine(work) if isinstance(work, Problem) else "gemm"
+        rows = [_row(routine, report, site, settings) for report in reports]
+    with patch_lock:
+        _add(rows, nanoseconds)
+        if start:
+            _in_flight.append((rows, nanoseconds, start, _event(site)))
+            _collect(leaving=_MOST_IN_FLIGHT)
 
 
-def _multiply_group(
-    multiply: Callable[..., Any], members: list[group.Member], site: Site, workspace: Any
-) -> None:
-    with _Call(site) as call, record() as reports:
-        multiply(members, site, workspace)
-        call.rows = [_row("gemm", report, site, members[0][0].settings) for report in reports * call.counts]
-
-
-def _solve(
-    solver: Solver, routine: Routine, method: Callable[..., Any], *arguments: Any, **others: Any
-) -> Any:
-    with _Call(solver.site) as call, record() as reports:
-        result = method(solver, *arguments, **others)
-        if call.counts:
-            call.rows = [_solver_row(routine, solver, arguments[2 if routine == "trsm" else 0], reports)]
-    return result
+def _event(site: Site) -> Any:
+    cuda = sys.modules["cupy"].cuda
+    cuda.runtime.eventRecord((event := cuda.Event()).ptr, site.stream())
+    return event
 
 
 def _routine(problem: Problem) -> str:
@@ -105,47 +99,12 @@ def _row(routine: str, report: Report, site: Site, settings: Settings) -> Row:
     return row
 
 
-def _solver_row(routine: Routine, solver: Solver, written: Any, reports: list[Report]) -> Row:
-    task, on_gpu = Task(routine, written.rows, written.columns, solver.dtype), solver.card is not None
-    row = Row(calls=1, work=round(task.multiply_adds * (4 if task.dtype.kind == "c" else 1)))
-    row.routine, row.m, row.n, row.k, row.batch = (
-        (_LETTERS[task.dtype] + routine).encode(),
-        *task[1:3],
-        task.order,
-        1,
-    )
-    estimates.note_outcome(row, reports, solver.settings, on_gpu)
+def _solver_row(task: Task, reports: list[Report], site: Site, settings: Settings) -> Row:
+    work = round(task.members * task.multiply_adds * (4 if task.dtype.kind == "c" else 1))
+    row = Row(calls=1, work=work, routine=(_LETTERS[task.dtype] + task.name).encode(), batch=task.members)
+    row.m, row.n, row.k = task.m, task.n, task.order
+    estimates.note_outcome(row, reports, settings, site.device is not None)
     return row
-
-
-class _Call:
-    """A block whose `rows` are counted at its end, if it `counts`: if it is no part of another call."""
-
-    def __init__(self, site: Any) -> None:
-        self.site, self.rows = site, list[Row]()
-
-    def __enter__(self) -> "_Call":
-        self.was_inside = _set_inside(True)
-        self.counts = not self.was_inside and ledger.VARIABLE in os.environ
-        is_timed = self.counts and self.site.device is not None and not self.site.is_capturing()
-        self.start = self._event() if is_timed else None
-        self.began = time.perf_counter_ns()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _set_inside(self.was_inside)
-        if self.rows:
-            nanoseconds = time.perf_counter_ns() - self.began
-            with patch_lock:
-                _add(self.rows, nanoseconds)
-                if self.start:
-                    _in_flight.append((self.rows, nanoseconds, self.start, self._event()))
-                    _collect(leaving=_MOST_IN_FLIGHT)
-
-    def _event(self) -> Any:
-        cuda = sys.modules["cupy"].cuda
-        cuda.runtime.eventRecord((event := cuda.Event()).ptr, self.site.stream())
-        return event
 
 
 @functools.lru_cache(1)

@@ -4,6 +4,7 @@ import functools
 import os
 import pkgutil
 import threading
+import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ from scipy.linalg.blas import get_blas_funcs
 from ozaki.arrays.door import UNPATCHED
 from ozaki.core.settings import resolve
 from ozaki.hooks.import_watch import ImportWatch
-from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Route
+from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Place, Route
 from ozaki.report import reports_wanted
 
 # Guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
@@ -66,9 +67,7 @@ def _patch_library(library: str) -> None:
             if original is not None:  # releases of a library differ in their private names
                 UNPATCHED[place] = original
                 _undo.callback(UNPATCHED.pop, place)
-                routed = _routed(original, route)
-                routed.__module__, routed.__qualname__ = place  # where pickle must look for it
-                _replace(owner, place[1], routed)
+                _replace(owner, place[1], _Routed(original, route, place))
         for owner, name in switches:
             _replace(owner, name, None)
         _forget_blas_lookups()
@@ -85,24 +84,37 @@ def _replace(owner: Any, name: str, value: object) -> None:
     setattr(owner, name, value)
 
 
-def _routed(original: Callable[..., Any], route: Route) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def routed(*args: Any, **kwargs: Any) -> Any:
+class _Routed:
+    """Stands in for a library's function. Like that, it becomes a method only if the original would."""
+
+    def __init__(self, original: Callable[..., Any], route: Route, place: Place) -> None:
+        self._original, self._route = original, route
+        functools.update_wrapper(self, original, updated=())
+        self.__module__, self.__qualname__ = place
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # A reference taken inside the block outlives it, and from then on must act as the original.
         is_left = leaves_small_calls and _is_small(*args, *kwargs.values())
         if _open_patches and not is_left and not getattr(_thread, "inside_route", False):
-            _thread.inside_route = True
             try:
-                result = route(*args, **kwargs)
+                _thread.inside_route = True
+                result = self._route(*args, **kwargs)
             finally:
                 _thread.inside_route = False
             if result is not NotImplemented:
                 return result
-        return original(*args, **kwargs)
+        return self._original(*args, **kwargs)
 
-    if hasattr(original, "_cpointer"):  # how compiled code gets at one of SciPy's routines
-        vars(routed)["_cpointer"] = original._cpointer
-    return routed
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        binds = instance is not None and hasattr(type(self._original), "__get__")
+        return types.MethodType(self, instance) if binds else self
+
+    def __getattr__(self, name: str) -> Any:
+        """Gives the original's attributes, such as the `_cpointer` by which compiled code calls SciPy."""
+        return getattr(self._original, name)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
 
 
 def _is_small(*arguments: Any) -> bool:

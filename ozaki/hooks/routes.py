@@ -14,9 +14,13 @@ import numpy as np
 from ozaki.api import blas
 from ozaki.api.matmul import matmul
 from ozaki.api.tensors import dot, einsum, tensordot
+from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.layout import Array, on_gpu
-from ozaki.linalg import inplace
-from ozaki.linalg.call import Call
+from ozaki.core.settings import resolve
+from ozaki.core.site import HOST
+from ozaki.linalg.copies import raw_of
+from ozaki.linalg.gesv import NumPySolve
+from ozaki.linalg.task import gains, run
 
 Route: TypeAlias = Callable[..., Any]
 Place: TypeAlias = tuple[str, str]  # a module or class, and the name of an attribute
@@ -34,12 +38,15 @@ def _numpy_solve(a: Array, b: Array, signature: str = "") -> Array:
         return NotImplemented
     if not a.dtype == b.dtype == (np.complex128 if "D" in signature else np.float64):
         return NotImplemented
-    call = Call({}, a=a, b=b, x=(x := np.empty(b.shape, b.dtype)))
-    if not inplace.gains("gesv", len(b), b[0].size, call.dtype, None, call.settings):
+    task, settings = NumPySolve(len(b), b[0].size, b.dtype), resolve({})
+    if not gains(task, None, settings):
         return NotImplemented
+    x, info = np.empty(b.shape, b.dtype), np.zeros(1, int)
+    operands = [raw_of(each if each.ndim == 2 else each[:, None]) for each in (a, b, x, info)]
     # Here NumPy would take an invalid operation for a singular matrix.
     with np.errstate(all="ignore"), suppress(MemoryError):
-        if inplace.solve(call.raws["a"], call.raws["b"], call.raws["x"], call.settings):
+        run(task, NUMPY, HOST, settings, lambda backend: task.in_place(backend, *operands))
+        if not info[0]:
             return x
     return NotImplemented
 

@@ -1,9 +1,14 @@
-"""Cholesky, LU and solves as in `scipy.linalg`, with nearly all their work in emulated products."""
+"""Cholesky, LU and solves as in `scipy.linalg`, with nearly all their work in emulated products.
+
+Each factorization has one file, under LAPACK's name for it: trsm.py, potrf.py and getrf.py.
+"""
 
 from scipy.linalg import LinAlgError, LinAlgWarning
 
-from ozaki.linalg.factors import cho_factor, cho_solve, cholesky, lu_factor, lu_solve, solve_triangular
-from ozaki.linalg.systems import inv, solve
+from ozaki.linalg.gesv import inv, solve
+from ozaki.linalg.getrf import lu_factor, lu_solve
+from ozaki.linalg.potrf import cho_factor, cho_solve, cholesky
+from ozaki.linalg.trsm import solve_triangular
 
 __all__ = [
     "LinAlgError",

@@ -1,51 +1,63 @@
-"""What the public solvers share: operands are described once, and the members of a batch take turns."""
+"""What the public solvers share: their operands are described once, and a batch is worked through."""
 
 import functools
 import itertools
-import operator
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.linalg.blas import find_best_blas_type
 
+from ozaki.api import recipe
+from ozaki.api.recipe import Given
 from ozaki.arrays import door
-from ozaki.arrays.library import Library
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.cache import cached
-from ozaki.core.layout import DType, Layout, Sizes, broadcast, meeting
+from ozaki.core.layout import Array, DType, Layout, Sizes, broadcast, meeting
 from ozaki.core.settings import resolve
-from ozaki.core.site import Site
-from ozaki.linalg.plan import Routine, Task
-from ozaki.linalg.solver import solving
+from ozaki.linalg import task as tasks
+from ozaki.linalg.backend import Backend
+from ozaki.linalg.task import Task
+
+TypeRule: TypeAlias = Callable[[Sequence[DType]], DType]
+
+LARGEST_BATCHED = 256  # Up to this order, the libraries' batched routines beat one call for each member.
+MOST_MEMBERS = 2**16 - 1  # One call of a batched routine gets no more members than this,
+MOST_BYTES_ON_GPU, MOST_BYTES_ON_HOST = 2**28, 2**21  # and no more bytes. On the host they stay in the cache.
 
 
-class Form(NamedTuple):
-    """A call without its data."""
+def lapack_type(dtypes: Sequence[DType]) -> DType:
+    """Returns the type that most of `scipy.linalg` computes in. Narrow integers give single precision."""
+    return find_best_blas_type([np.empty(0, dtype) for dtype in dtypes])[1]
 
-    layouts: dict[str, Layout]
-    library: Library  # of the results
-    site: Site
+
+class Description(NamedTuple):
+    """A solver's call without its data."""
+
+    given: Given
+    layouts: dict[str, Layout]  # Each operand has two axes or more here: a vector is a column.
     dtype: DType
     batch: Sizes
-    # For each operand that is laid out as a result could be: the distances at which it would meet the others.
+    # An operand that could hold a result is listed with the distances at which it would meet each other one.
     hazards: dict[str, list[tuple[str, range]]]
 
 
-def _form(dtype: DType | None, *named: Any) -> Form:
-    kinds, layouts, batch = dict(zip(named[::2], named[1::2], strict=True)), {}, cast(Sizes, ())
-    for name, (_, shape, strides, own, *rest) in kinds.items():
+def _describe(given: Given, rule: TypeRule | DType) -> Description:
+    layouts: dict[str, Layout] = {}
+    batch: Sizes = ()
+    for name, layout in given.layouts.items():
+        shape, strides, own = layout.shape, layout.strides, layout.dtype
         if own.kind in "Om":
             raise ValueError(f"{name} must hold numbers, not {own}: cast it")
         missing = 1 if name == "piv" and shape else 2 - len(shape)
-        layouts[name] = Layout(shape + (1,) * missing, strides + (own.itemsize,) * missing, own, *rest)
+        layouts[name] = layout._replace(
+            shape=shape + (1,) * missing, strides=strides + (own.itemsize,) * missing
+        )
         if (wider := broadcast(batch, layouts[name].shape[:-2])) is None:
             raise ValueError(f"the batch of {name}, which has shape {shape}, does not broadcast with {batch}")
         batch = wider
-    if dtype is None:
-        dtype = find_best_blas_type([np.empty(0, x.dtype) for name, x in layouts.items() if name != "piv"])[1]
-    library, site = door.meet((kind[0], kind[4]) for kind in kinds.values())
+    dtype = rule([x.dtype for name, x in layouts.items() if name != "piv"]) if callable(rule) else rule
     hazards = {
         name: [
             (key, meeting(x.reach, own.reach))
@@ -53,83 +65,125 @@ def _form(dtype: DType | None, *named: Any) -> Form:
             if key != name and x.device == own.device
         ]
         for name, own in layouts.items()
-        if (kinds[name][0], own.dtype, own.device, own.shape[:-2]) == (library, dtype, site.device, batch)
+        if (own.dtype, own.device, own.shape[:-2]) == (dtype, given.site.device, batch)
         and not own.overlaps_itself()
     }
-    return Form(layouts, library, site, dtype, batch, hazards)
+    return Description(given, layouts, dtype, batch, hazards)
+
+
+class Result(NamedTuple):
+    raw: Raw
+    deliver: Callable[[], Array]  # This gives the caller's array, once it has been written.
 
 
 class Call:
-    """Each operand is a stack of matrices in `raws`. A scalar is 1×1, and a vector is a column."""
+    """One call of a public solver. `operands` holds each argument as a matrix, or as a batch of them."""
 
-    def __init__(self, options: Mapping[str, Any], dtype: DType | None = None, **values: Any) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], rule: TypeRule | DType = lapack_type, **values: Array
+    ) -> None:
         self.settings, self.values = resolve(options), values
-        self.described = {name: door.describer(type(value))(value) for name, value in values.items()}
-        self.shapes, self.raws = {}, {}
-        named: list[Any] = []
-        for name, (kind, _, _) in self.described.items():
-            named += name, kind
-        layouts, self.library, self.site, self.dtype, self.batch, self.hazards = cached(_form, dtype, *named)
-        for name, (kind, address, _) in self.described.items():
-            self.shapes[name], self.raws[name] = kind[1], Raw(address, layouts[name], kind[0])
+        description, addresses, self._owners = recipe.prepare(_describe, rule, values, self.settings)
+        given, layouts, self.dtype, self.batch, self._hazards = description
+        self.library, self.site, self._given_layouts = given.library, given.site, given.layouts
+        self.operands = {name: Raw(addresses[name], layouts[name], self.library) for name in layouts}
+
+    def shape(self, name: str) -> Sizes:
+        """Returns an operand's shape as the caller gave it."""
+        return self._given_layouts[name].shape
 
     def order(self, name: str, side: int = 0) -> int:
-        """Of a square operand. Any b must have as many rows, or with `side` columns."""
-        *_, m, n = self.raws[name].shape
+        """Returns the order of a square operand. Any b must have as many rows, or with `side` columns."""
+        *_, m, n = self.operands[name].shape
         if m != n:
-            raise ValueError(f"expected a square matrix, but {name} has shape {self.shapes[name]}")
-        if "b" in self.raws and n != self.raws["b"].shape[side - 2]:
-            shapes = f"shapes of {name} {self.shapes[name]} and b {self.shapes['b']}"
+            raise ValueError(f"expected a square matrix, but {name} has shape {self.shape(name)}")
+        if "b" in self.operands and n != self.operands["b"].shape[side - 2]:
+            shapes = f"shapes of {name} {self.shape(name)} and b {self.shape('b')}"
             raise ValueError(
                 f"{shapes} are incompatible: b needs {n} {'columns with side=1' if side else 'rows'}"
             )
         return n
 
     def may_overwrite(self, name: str) -> bool:
-        """Whether the operand's own memory could hold a result in its place."""
-        value, raws = self.values[name], self.raws
-        if name not in self.hazards or (self.library is NUMPY and not isinstance(value, np.ndarray)):
+        """Returns whether an operand's own memory could hold a result in its place."""
+        value, operands = self.values[name], self.operands
+        is_own = (
+            isinstance(value, np.ndarray)
+            if self.library is NUMPY
+            else type(door.library_of(value)) is type(self.library)
+        )
+        if name not in self._hazards or not is_own:
             return False
-        meets = [key for key, near in self.hazards[name] if raws[name].address - raws[key].address in near]
+        meets = [
+            key for key, near in self._hazards[name] if operands[name].address - operands[key].address in near
+        ]
         return not (meets or self.library.refusal_to_write(value))
 
-    def new(self, shape: Sizes, dtype: DType) -> tuple[int, Layout, Callable[[], Any]]:
-        """For each member of the batch. Also gives the way to get the array, once it has been written."""
+    def result_like(self, name: str, overwrite: object, least_axes: int = 0) -> Result:
+        """Returns a result with an operand's shape. It is the operand itself, if that may be overwritten."""
+        if overwrite and self.may_overwrite(name):
+            return Result(self.operands[name], functools.partial(self.library.written, self.values[name]))
+        shape = self.shape(name)[-2:]
+        return self.new_result(shape + (1,) * (least_axes - len(shape)), self.dtype)
+
+    def new_result(self, shape: Sizes, dtype: DType) -> Result:
+        """Returns a new array that has this shape for each member of the batch."""
         order = "C" if self.batch or self.library.row_major else "F"
-        layout = cached(Layout.packed, self.batch + shape, dtype, self.site.device, order)
+        layout, as_matrices = cached(_result_layouts, self.batch, shape, dtype, self.site.device, order)
         before = self.site.enter()
         try:
             address, array = self.library.empty(layout, order)
         finally:
-            if before is not None:
+            if before:
                 self.site.leave(before)
-        return address, layout, functools.partial(self.library.deliver, array, layout)
+        return Result(
+            Raw(address, as_matrices, self.library), functools.partial(self.library.deliver, array, layout)
+        )
 
-    def run(
-        self, routine: Routine, like: str, overwrite: Any, work: Callable[..., None], side: int = 0
-    ) -> Any:
-        """`work(solver, result, *operands)` for each member. The result is shaped as the operand `like`."""
-        result, shape = self.raws[like], self.shapes[like][-2:]
-        rows, columns = result.shape[-2:]
-        deliver: Callable[[], Any]
-        if overwrite and self.may_overwrite(like):
-            deliver = functools.partial(self.library.written, self.values[like])
-        else:
-            address, layout, deliver = self.new(shape, self.dtype)
-            strides = layout.strides + (self.dtype.itemsize,) * (2 - len(shape))
-            result = Raw(address, Layout((*self.batch, rows, columns), strides, *layout[2:]), self.library)
-        if 0 not in result.shape:
-            task = Task(routine, *((columns, rows) if side else (rows, columns)), self.dtype)
-            with solving(task, self.library, self.site, self.settings) as solver:
-                stacks = result, *self.raws.values()
-                for index in itertools.product(*map(range, self.batch)):
-                    work(solver, *([_member(each, index) for each in stacks] if index else stacks))
-                    solver.leaves.owners.clear()
-        return deliver()
+    def run(self, task: Task, work: Callable[..., None], *results: Result, in_batches: bool = True) -> None:
+        """Calls `work(backend, *results, *operands)` for each member, or for many small members at once."""
+        arrays = [result.raw for result in results] + list(self.operands.values())
+
+        def work_through(backend: Backend) -> None:
+            for part in self._parts(arrays, task, in_batches) if self.batch else [arrays]:
+                work(backend, *part)
+
+        if 0 not in arrays[0].shape:
+            tasks.run(task, self.library, self.site, self.settings, work_through)
+
+    def _parts(self, arrays: list[Raw], task: Task, in_batches: bool) -> Iterator[list[Raw]]:
+        """Yields the arrays' members in order: one at a time, or in runs along the batch's longest axis."""
+        is_small = task.order <= LARGEST_BATCHED and not tasks.gains(task, self.site.device, self.settings)
+        in_batches = in_batches and is_small and not tasks.must_emulate(self.dtype, self.settings)
+        most_bytes = MOST_BYTES_ON_HOST if self.site.device is None else MOST_BYTES_ON_GPU
+        most = max(min(most_bytes // task.bytes, MOST_MEMBERS), 1) if in_batches else 1
+        axes = _common_axes(self.batch, [each.layout for each in arrays])
+        length, pitches = axes.pop(max(range(len(axes)), key=lambda i: axes[i][0]) if in_batches else -1)
+        for *index, first in itertools.product(*(range(size) for size, _ in axes), range(0, length, most)):
+            count, part = min(most, length - first), []
+            for number, (raw, pitch) in enumerate(zip(arrays, pitches, strict=True)):
+                start = sum(i * strides[number] for i, (_, strides) in zip(index, axes, strict=True))
+                own_axes = ((count, pitch),) * (count > 1) + raw.layout.axes[-2:]
+                layout = Layout.of(own_axes, raw.dtype, raw.layout.device, raw.layout.regular)
+                part.append(Raw(raw.address + start + first * pitch, layout, raw.library))
+            yield part
 
 
-def _member(raw: Raw, index: Sizes) -> Raw:
-    *batch, rows, columns = raw.layout.axes
-    steps = (stride * (size > 1) for size, stride in reversed(batch))
-    address = raw.address + sum(map(operator.mul, steps, reversed(index)))
-    return Raw(address, Layout.of((rows, columns), *raw.layout[2:]), raw.library)
+def _result_layouts(
+    batch: Sizes, shape: Sizes, dtype: DType, device: int | None, order: str
+) -> tuple[Layout, Layout]:
+    """Returns the layout of a new result, and the same with a vector or a number made into a matrix."""
+    layout, missing = Layout.packed(batch + shape, dtype, device, order), 2 - len(shape)
+    strides = layout.strides + (dtype.itemsize,) * missing
+    return layout, layout._replace(shape=layout.shape + (1,) * missing, strides=strides)
+
+
+def _common_axes(batch: Sizes, layouts: list[Layout]) -> list[tuple[int, list[int]]]:
+    """Returns the fewest axes that walk the batch in every array, as a size and each array's stride."""
+    found: list[tuple[int, list[int]]] = []
+    for axis, size in zip(range(-len(batch) - 2, -2), batch, strict=True):
+        strides = [x.strides[axis] if len(x.shape) >= -axis and x.shape[axis] > 1 else 0 for x in layouts]
+        if size > 1:
+            outer = found.pop()[0] if found and found[-1][1] == [size * each for each in strides] else 1
+            found.append((outer * size, strides))
+    return found or [(1, [0] * len(layouts))]

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from numpy.typing import NDArray
+
+from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.layout import EMULATED, Layout
 from ozaki.core.site import HOST, Frame, Site, address_of
@@ -13,17 +16,29 @@ STRIP_BYTES = 2**27
 DIAGONAL_BLOCK = 512
 
 
+def raw_of(array: NDArray[Any]) -> Raw:
+    """Returns a NumPy array by its address. The caller must keep the array."""
+    layout = Layout(array.shape, array.strides, array.dtype, None, array.flags.aligned)
+    return Raw(address_of(array), layout, NUMPY)
+
+
 def strips(rows: int, row_bytes: int, most: int = 2**31) -> Iterator[range]:
-    """Runs of rows, so that no temporary is as large as the matrix."""
+    """Yields runs of at most `most` rows, short enough that no temporary is as large as a large matrix."""
     step = min(max(STRIP_BYTES // max(row_bytes, 1), 1), most)
     return (range(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 def copy(source: Raw, target: Raw, site: Site, triangle: Triangle | None = None) -> None:
-    """It casts too. On the way to or from a GPU, only a `triangle` need cross."""
+    """Copies and casts a matrix or a batch. Between the host and a GPU, only a `triangle` need cross."""
     crosses = source.layout.device != target.layout.device
+    if len(source.shape) > 2:  # A batch is small, and crosses only to the GPU.
+        with site.operations():
+            values = (HOST if crosses else site).array(source.layout, source.address)
+            values = site.readable(values.astype(target.dtype)) if crosses else values
+            site.assign(site.array(target.layout, target.address), values)
+        return
     down, across = (source if crosses and source.layout.device is None else target).layout.strides
-    if abs(down) < abs(across):  # the host's memory, or else the target's, is walked in its own order
+    if abs(down) < abs(across):  # The host's memory, or else the target's, is walked in its own order.
         source, target = source.transposed(), target.transposed()
         triangle = triangle and ("lower" if triangle == "upper" else "upper")
     if not crosses:
@@ -38,13 +53,13 @@ def copy(source: Raw, target: Raw, site: Site, triangle: Triangle | None = None)
             _cross(source.block(rows, columns), target.block(rows, columns), site, part)
 
 
-def _cross(source: Raw, target: Raw, site: Any, triangle: Triangle | None) -> None:
+def _cross(source: Raw, target: Raw, site: Site, triangle: Triangle | None) -> None:
+    """Copies one block between the host and a GPU, through packed memory on the GPU."""
     from ozaki.cuda import transfer
 
     host, arrives = (source, True) if source.layout.device is None else (target, False)
-    if host.dtype not in EMULATED:  # which a GPU may not know
-        cast = HOST.array(host.layout, host.address).astype(target.dtype, order="C")
-        host = Raw(address_of(cast), Layout.packed(cast.shape, cast.dtype, None), host.library)
+    if host.dtype not in EMULATED:  # A GPU may not know the type.
+        host = raw_of(_cast := HOST.array(host.layout, host.address).astype(target.dtype, order="C"))
     layout = Layout.packed(host.shape, host.dtype, site.device)
     address, _owner = site.allocate(layout.size * layout.dtype.itemsize)
     stack = Stack.of("host", host.layout, (), host.layout.axes[:1], host.layout.axes[1:])

@@ -1,54 +1,113 @@
-"""A matrix as the BLAS takes it. A factorization cuts thousands of blocks, so this is lighter than `Raw`."""
+"""The solvers' matrix: memory as the BLAS takes it, with slices, `.T`, `.H` and `A22 -= A21 @ A12`."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.layout import Array, Layout
 
-MOST_INDICES = 2**31 - 1  # in LAPACK, and in our kernels
+if TYPE_CHECKING:
+    from ozaki.linalg.backend import Backend
 
 
-class Matrix(NamedTuple):
+class Product(NamedTuple):
+    """What `a @ b` gives. It is computed only when it is subtracted from a matrix."""
+
+    left: "Matrix"
+    right: "Matrix"
+
+
+@dataclass(slots=True, eq=False)
+class Matrix:
+    """A matrix that lies by columns or by rows, or a batch of such, on the device of its backend.
+
+    Slices and transposes are views. Memory that the backend allocated is freed with the last view of it.
+    """
+
+    backend: "Backend"
+    owner: object
     address: int
     rows: int
     columns: int
-    down: int  # bytes
+    down: int  # This is the distance in bytes from one row to the next.
     across: int
-    by_rows: bool = False  # whether it is `across` that is one entry, and not `down`
-    conjugate: bool = False
+    by_rows: bool = False  # This says that `across` is one entry's size. Otherwise `down` is.
+    conjugate: bool = False  # Products and solves then read the conjugates of what is stored.
+    members: int = 1
+    pitch: int = 0  # This is the distance in bytes from one member of a batch to the next.
 
-    @staticmethod
-    def of(raw: Raw) -> "Matrix | None":
-        """None unless it lies by columns or by rows, with a leading dimension."""
-        (rows, columns), (down, across), dtype, _, aligned = raw.layout
-        size = dtype.itemsize
-        for by_rows in False, True:
-            length, step, count, pitch = (
-                (columns, across, rows, down) if by_rows else (rows, down, columns, across)
-            )
-            pitch = pitch if count > 1 else length * size
-            fits = length * size <= pitch <= MOST_INDICES * size and not pitch % size
-            if aligned and fits and (step == size or length == 1):
-                return Matrix(
-                    raw.address, rows, columns, *((pitch, size) if by_rows else (size, pitch)), by_rows
-                )
-        return None
+    def __getitem__(self, index: tuple[slice, slice]) -> "Matrix":
+        (top, bottom, _), (left, right, _) = index[0].indices(self.rows), index[1].indices(self.columns)
+        address, down, across = self.address + top * self.down + left * self.across, self.down, self.across
+        return self._view(address, bottom - top, right - left, down, across, self.by_rows, self.conjugate)
+
+    @property
+    def T(self) -> "Matrix":
+        sizes = self.columns, self.rows, self.across, self.down
+        return self._view(self.address, *sizes, not self.by_rows, self.conjugate)
+
+    @property
+    def H(self) -> "Matrix":
+        adjoint = self.T
+        adjoint.conjugate ^= self.backend.dtype.kind == "c"
+        return adjoint
+
+    @property
+    def diagonal(self) -> "Matrix":
+        """The diagonal as a column, which only copies can read."""
+        step = self.down + self.across
+        return self._view(self.address, min(self.rows, self.columns), 1, step, step, True, False)
+
+    def on(self, backend: "Backend") -> "Matrix":
+        """Returns a view whose updates follow the options of another backend on the same device."""
+        view = self[:, :]
+        view.backend = backend
+        return view
+
+    def _view(
+        self, address: int, rows: int, columns: int, down: int, across: int, by_rows: bool, conjugate: bool
+    ) -> "Matrix":
+        place = self.backend, self.owner, address
+        return Matrix(*place, rows, columns, down, across, by_rows, conjugate, self.members, self.pitch)
+
+    def __matmul__(self, other: "Matrix") -> Product:
+        return Product(self, other)
+
+    def __isub__(self, product: Product) -> "Matrix":  # type: ignore[misc]
+        self.backend.subtract(1, self, *product)
+        return self
+
+    def copy(self) -> "Matrix":
+        """Returns what is stored, in new memory and by columns."""
+        self.backend.copy(self, result := self.backend.empty(self.rows, self.columns, self.members))
+        return result
 
     @property
     def leading(self) -> int:
+        """The leading dimension, in entries."""
         return self.down // self.across if self.by_rows else self.across // self.down
 
     @property
     def operation(self) -> int:
-        """What the BLAS must do to the columns in memory to get this: 0, 1, or 2 to conjugate too."""
+        """What a column-major BLAS must do to the memory to get this matrix: 0 for "N", 1 "T" or 2 "C"."""
         return self.by_rows + self.conjugate
 
-    def part(self, row: int, rows: int, column: int, columns: int) -> "Matrix":
-        address, _, _, down, across, by_rows, conjugate = self
-        fields = address + row * down + column * across, rows, columns, down, across, by_rows, conjugate
-        return tuple.__new__(Matrix, fields)
-
-    def transposed(self, conjugate: bool = False) -> "Matrix":
-        address, rows, columns, down, across, by_rows, already = self
-        return tuple.__new__(
-            Matrix, (address, columns, rows, across, down, not by_rows, already != conjugate)
+    @property
+    def layout(self) -> Layout:
+        """A batch has its members along the first axis."""
+        dtype, device = self.backend.dtype, self.backend.site.device
+        if self.members == 1:
+            return Layout((self.rows, self.columns), (self.down, self.across), dtype, device)
+        return Layout(
+            (self.members, self.rows, self.columns), (self.pitch, self.down, self.across), dtype, device
         )
+
+    @property
+    def raw(self) -> Raw:
+        """What is stored, as the products take it."""
+        return Raw(self.address, self.layout, self.backend.library)
+
+    @property
+    def values(self) -> Array:
+        """What is stored, as a NumPy or CuPy view for use inside `site.operations()`."""
+        return self.backend.site.array(self.layout, self.address)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from api_helpers import assert_equal, integers
+from oracle import host
 
 import ozaki
 from ozaki.api import level3
@@ -61,3 +62,36 @@ def test_problems_are_posed_without_reading_anything():
     a, c = (raw(np.empty(shape))._replace(address=0) for shape in [(5, 7), (5, 5)])
     (problem,) = level3.rank_k(1, a, 0, c, 0, 1, False, resolve({}), follow=level3.problems)
     assert problem.sizes == (5, 5, 7) and problem.job.entries == 15
+
+
+@pytest.mark.parametrize("method", ["ozaki2", "native"])
+@pytest.mark.parametrize("varying", ["c", "addend", "bias"])
+def test_a_batch_that_both_factors_broadcast_over_keeps_each_members_own_terms(xp, method, varying):
+    rng = np.random.default_rng(5)
+    a, b, own = (rng.integers(-9, 9, shape) * 1.0 for shape in ((4, 5), (5, 6), (3, 4, 6)))
+    c, beta = xp.array(own if varying == "c" else own * 0), 2 * (varying != "bias")
+    extra = {} if varying == "c" else {varying: xp.asarray(own)}
+    with ozaki.record() as log:
+        level3.gemm(
+            3,
+            xp.asarray(a),
+            xp.asarray(b),
+            beta,
+            c,
+            0,
+            0,
+            resolve({"method": method, "device": "cpu"}),
+            **extra,
+        )
+    assert log[0].method == method and (host(c) == 3 * a @ b + (beta or 1) * own).all()
+
+
+@pytest.mark.parametrize("method", ["ozaki2", "native"])
+def test_public_products_that_both_factors_broadcast_over(xp, method):
+    rng = np.random.default_rng(6)
+    a, b, own = (rng.integers(-9, 9, shape) * 1.0 for shape in ((4, 5), (5, 6), (3, 4, 6)))
+    left, right = (xp.broadcast_to(xp.asarray(x), (3, *x.shape)) for x in (a, b))
+    with ozaki.options(method=method, device="cpu"):
+        assert (host(ozaki.matmul(left, right, bias=xp.asarray(own))) == a @ b + own).all()
+        ozaki.einsum("bik,bkj->bij", left, right, out=(out := xp.array(own)), beta=2)
+    assert (host(out) == a @ b + 2 * own).all()

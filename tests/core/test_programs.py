@@ -11,7 +11,7 @@ from gpu_programs import ROOM, card, first, layout, problem, unusual, usual
 import ozaki
 from ozaki.core import cache, steps
 from ozaki.core.stack import Address
-from ozaki.cuda import compiler, structs
+from ozaki.cuda import compiler, solver_launches, structs
 from ozaki.cuda.launches import launches
 from ozaki.engine import build, program
 from ozaki.planning import budgets, rows, verdict
@@ -202,6 +202,7 @@ def layout_checks(launch):
             type(value), "i" if value is structs.PLANE else "p"
         )
         size = len(value) if kind == "b" else 8
+        kind = "b" if isinstance(launch.argument, tuple) and kind == "i" else kind  # It may be an address.
         lines.append(f"FIELD(Argument, {path[1:]}, {offset}, {size}, '{kind}')")
         offset += size
     for name, size in (SIZES.get(launch.variant.source, {}) | {"Argument": offset}).items():
@@ -219,6 +220,8 @@ def one_launch_of_each_kernel():
         for step in (step for built in programs for step in built.head):
             for launch in launches(step, on):
                 found.setdefault(f"{launch.variant.source}-{launch.kernel}", (launch, on))
+    for launch in solver_launches.samples(H100):
+        found.setdefault(f"{launch.variant.source}-{launch.kernel}", (launch, H100))
     return found
 
 

@@ -1,7 +1,5 @@
 """NumPy operands on the GPU. A small workspace makes them stream as if they were larger than the card."""
 
-import threading
-
 import numpy as np
 import pytest
 from oracle import emulated, pair, sample
@@ -17,7 +15,6 @@ def small_parcels(monkeypatch):
     from ozaki.cuda import transfer
 
     monkeypatch.setattr(transfer, "PARCEL", 50_000)
-    monkeypatch.setattr(transfer, "_thread", threading.local())  # whose buffers are of that size
     monkeypatch.setattr(transfer, "LARGEST_DIRECT", 9_000)
 
 

@@ -168,3 +168,15 @@ def test_patches_on_two_threads_may_end_in_the_order_they_began():
         may_leave.set()
     assert still_patched == 30
     assert blas.dgemm is original
+
+
+def test_a_patched_routine_may_be_a_class_attribute():
+    with ozaki.patch(method="ozaki2", device="cpu"), ozaki.record() as log:
+
+        class Model:
+            gemm = blas.dgemm
+            syrk = get_blas_funcs("syrk", dtype=float)
+
+        assert Model().gemm(1.0, [[2.0]], [[3.0]]) == Model.gemm(1.0, [[2.0]], [[3.0]]) == 6
+        assert Model().syrk(1.0, [[3.0]]) == 9
+    assert [report.method for report in log] == ["ozaki2"] * 3

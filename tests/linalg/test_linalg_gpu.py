@@ -8,14 +8,14 @@ import pytest
 import scipy.linalg
 from linalg_helpers import assert_close, definite, dominant, forced, triangle_only, unpacked
 from oracle import host, sample
-from test_linalg_inplace import Framed
+from test_linalg_inplace import Framed, inplace
 
 import ozaki
 from ozaki import linalg
 from ozaki.core.settings import Settings
 from ozaki.core.site import KernelError
 from ozaki.engine import outcomes
-from ozaki.linalg import copies, inplace, plan, solver
+from ozaki.linalg import copies, task
 
 pytestmark = pytest.mark.gpu
 
@@ -28,7 +28,7 @@ def cupy():
 @pytest.fixture
 def own_leaves(monkeypatch):
     """Our kernels at every size, with native updates."""
-    monkeypatch.setattr(plan, "leaf_order", lambda *_: 10**6)
+    monkeypatch.setattr(task.Task, "leaf_order", lambda *_: 10**6)
     monkeypatch.setattr("ozaki.linalg.gpu.Gpu.fewest_columns", 0)
 
 
@@ -112,8 +112,8 @@ def test_host_matrices_cross_in_strips(cupy, monkeypatch, order, lower):
 
 
 def test_host_matrices_that_do_not_fit_send_only_their_updates(cupy, monkeypatch):
-    monkeypatch.setattr(solver, "SPARE_BYTES", 2**60)
-    monkeypatch.setattr(plan, "HOST_LEAF", 64)
+    monkeypatch.setattr(task, "SPARE_BYTES", 2**60)
+    monkeypatch.setattr(task, "HOST_LEAF", 64)
     a = dominant(np.random.default_rng(24), 200)
     with ozaki.record() as log:
         assert_close(linalg.lu_factor(a, device="cuda")[0], scipy.linalg.lu_factor(a)[0])
@@ -136,7 +136,7 @@ def test_without_our_kernels_the_library_does_it_all(cupy, own_leaves, monkeypat
     def broken(*_):
         raise KernelError("no compiler")
 
-    monkeypatch.setattr("ozaki.linalg.gpu._kernel", broken)
+    monkeypatch.setattr("ozaki.cuda.driver._load_kernel", broken)
     monkeypatch.setattr(outcomes, "_warned", threading.Lock())
     a = dominant(np.random.default_rng(26), 100)
     with pytest.warns(RuntimeWarning, match="no compiler"):
@@ -150,3 +150,30 @@ def test_without_our_kernels_the_library_does_it_all(cupy, own_leaves, monkeypat
         assert_close(host(found), scipy.linalg.cholesky(square, lower))
     with pytest.raises(KernelError):
         linalg.lu_factor(cupy.asarray(a), method="ozaki2")
+
+
+@pytest.mark.parametrize("is_current", [False, True])
+def test_a_stream_with_few_multiprocessors(cupy, is_current):
+    from cuda.bindings import driver
+
+    def call(name, *arguments):
+        error, *results = getattr(driver, name)(*arguments)
+        assert not error
+        return results[0] if results else None
+
+    a = cupy.random.default_rng(29).standard_normal((8192, 1024))
+    expected = [host(each) for each in linalg.lu_factor(a, method="native")]
+    whole = call("cuDeviceGetDevResource", 0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    part = call("cuDevResourceGenerateDesc", call("cuDevSmResourceSplitByCount", 1, whole, 0, 16), 1)
+    stream = int(call("cuGreenCtxStreamCreate", green := call("cuGreenCtxCreate", part, 0, 1), 1, 0))
+    context = call("cuCtxFromGreenCtx", green) if is_current else call("cuCtxGetCurrent")
+    with cupy.cuda.ExternalStream(stream), forced(cupy):
+        call("cuCtxPushCurrent", context)
+        try:
+            found = linalg.lu_factor(a)
+            assert int(call("cuCtxGetCurrent")) == int(context)
+        finally:
+            call("cuCtxPopCurrent")
+        lu, pivots = map(host, found)
+    assert (pivots == expected[1]).all()
+    assert_close(lu, expected[0], 10_000)

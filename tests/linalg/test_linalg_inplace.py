@@ -9,14 +9,53 @@ from gpu_programs import card
 from linalg_helpers import assert_close, definite, dominant, forced, triangle_only
 from oracle import host, sample
 
-from ozaki.api import level3
 from ozaki.arrays import door
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings, resolve
-from ozaki.linalg import entries, inplace, plan
+from ozaki.linalg import task
+from ozaki.linalg.backend import Backend, Integers
+from ozaki.linalg.copies import raw_of
+from ozaki.linalg.gesv import Gesv
+from ozaki.linalg.getrf import Getrf
+from ozaki.linalg.potrf import Potrf
+from ozaki.linalg.trsm import Trsm
 
+TASKS = {"trsm": Trsm, "potrf": Potrf, "getrf": Getrf, "gesv": Gesv}
 TYPES = "fdFD"
+
+
+class inplace:
+    """The routines as a caught call runs them. Pivots are returned as counted from 0."""
+
+    @staticmethod
+    def run(solve, written, settings, *arguments):
+        site = written.library.site(written.layout.device)
+        task.run(solve, written.library, site, settings, lambda backend: solve.in_place(backend, *arguments))
+
+    @staticmethod
+    def trsm(alpha, a, b, side, lower, trans, unit, settings):
+        solve = Trsm(*b.shape[:: -1 if side else 1], b.dtype)
+        inplace.run(solve, b, settings, alpha, a, b, side, lower, trans, unit)
+
+    @staticmethod
+    def potrf(a, lower, settings):
+        inplace.run(Potrf(*a.shape, a.dtype), a, settings, a, raw_of(info := np.full((1, 1), -1)), lower)
+        return info.item()
+
+    @staticmethod
+    def factor(solve, settings, *operands):
+        pivots, info = np.full((solve.order, 1), -1, np.int32), np.full((1, 1), -1)
+        inplace.run(solve, operands[0], settings, *operands, raw_of(pivots), raw_of(info))
+        return pivots[:, 0] - 1, info.item()
+
+    @staticmethod
+    def getrf(a, settings):
+        return inplace.factor(Getrf(*a.shape, a.dtype), settings, a)
+
+    @staticmethod
+    def gesv(a, b, settings):
+        return inplace.factor(Gesv(*b.shape, b.dtype), settings, a, b)
 
 
 class Framed:
@@ -94,25 +133,6 @@ def test_potrf_stops_at_a_nan_as_the_reference_does(row, column):
     assert inplace.potrf(Framed(np, a).raw, 1, Settings(method="ozaki2", device="cpu")) == row + 1
 
 
-def test_a_failure_says_whether_the_operands_may_have_changed(xp, monkeypatch):
-    def fail(*_):
-        raise MemoryError
-
-    values, settings = dominant(np.random.default_rng(3), 70), Settings(method="ozaki2", device="cpu")
-    a = Framed(xp, values)
-    monkeypatch.setattr(level3, "gemm", fail)
-    if xp is not np:  # a host matrix is only copied to the GPU
-        with pytest.raises(MemoryError):
-            inplace.getrf((on_host := Framed(np, values)).raw, settings._replace(device="cuda"))
-        assert (on_host.values() == values).all()
-        with monkeypatch.context() as full, pytest.raises(MemoryError):
-            full.setattr(inplace, "SPARE_BYTES", 2**60)
-            inplace.getrf(a.raw, settings)
-        assert (a.values() == values).all()
-    with pytest.raises(inplace.PartWay, match="MemoryError"):
-        inplace.getrf(a.raw, settings)
-
-
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("shape", [(16, 16), (70, 70), (90, 37), (37, 90)])
 @pytest.mark.parametrize("order", "FC")
@@ -156,7 +176,7 @@ def test_gesv_leaves_b_alone_if_a_is_singular(xp):
 @pytest.mark.parametrize("routine", ["trsm", "potrf", "getrf", "gesv"])
 def test_on_a_cpu_only_a_named_scheme_keeps_a_call(routine):
     def gains(n, **options):
-        return inplace.gains(routine, n, n, np.dtype(float), None, Settings(device="cpu", **options))
+        return task.gains(TASKS[routine](n, n, np.dtype(float)), None, Settings(device="cpu", **options))
 
     assert gains(16, method="ozaki2") and gains(16, accuracy="exact")
     assert not (gains(15, method="ozaki2") or gains(0, method="ozaki2") or gains(10_000))
@@ -173,7 +193,7 @@ def test_on_a_cpu_only_a_named_scheme_keeps_a_call(routine):
 )
 def test_hopper_hands_over_where_its_library_is_faster(routine, dtype, hands_over, recurses):
     def leaf(shape):
-        return plan.leaf_order(plan.Task(routine, *shape, np.dtype(dtype)), card(), Settings())
+        return TASKS[routine](*shape, np.dtype(dtype)).leaf_order(card(), Settings())
 
     assert leaf(recurses) and not leaf(hands_over)
 
@@ -183,5 +203,10 @@ def test_rows_are_swapped_as_in_lapack(backwards):
     rng = np.random.default_rng(29)
     a, pivots = sample(rng, (9, 4), float), rng.integers(np.arange(7), 9)
     expected = scipy.linalg.lapack.dlaswp(a, pivots, inc=-1 if backwards else 1)
-    entries.swap_rows(np, a, pivots, backwards)
+
+    def swap(backend):
+        matrix, swaps = backend.view(raw_of(a)), Integers(backend, pivots[None] + 1)
+        Backend.swap_rows(backend, matrix, swaps, 0, len(pivots), backwards)
+
+    task.run(Getrf(*a.shape, a.dtype), (own := raw_of(a).library), own.site(None), Settings(), swap)
     assert (a == expected).all()

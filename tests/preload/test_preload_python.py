@@ -144,13 +144,13 @@ def test_a_signal_waits_until_the_result_is_whole(runner):
 def test_an_interrupted_solve_never_returns_wrong_digits(runner):
     path = runner.script("""
         import numpy as np
-        from ozaki.linalg.recursion import Recursion
+        from ozaki.linalg import getrf
 
-        def interrupted(self, *arguments, getrf=Recursion.getrf):
-            getrf(self, *arguments)
+        def interrupted(*arguments, factor=getrf._factor):
+            factor(*arguments)
             raise KeyboardInterrupt
 
-        Recursion.getrf = interrupted
+        getrf._factor = interrupted
         a = np.random.default_rng(0).standard_normal((40, 40))
         try:
             x = np.linalg.solve(a, a)

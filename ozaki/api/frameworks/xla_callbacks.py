@@ -57,7 +57,7 @@ def _on_cpu(pair: Pair, context: Any, out: Any, a: Any, b: Any) -> None:
 
 
 def _on_gpu(pair: Pair, context: Any, results: Any, a: Any, b: Any) -> None:
-    from ozaki.cuda.site import visit
+    from ozaki.cuda.site import returning_scratch
 
     (out, scratch), stream, device = results, context.stream, a.__dlpack_device__()[1]
     arena = Arena(_address(scratch), scratch.shape[0] * scratch.shape[1])
@@ -66,7 +66,7 @@ def _on_gpu(pair: Pair, context: Any, results: Any, a: Any, b: Any) -> None:
         return arena.take(size) or ((memory := site.pool.malloc(size)).ptr, memory)
 
     site = door.adapter("cupy_arrays").site(device, stream=lambda: stream, allocator=allocator)
-    with overheard(), visit(device, []), site.operations():
+    with overheard(), site.entered(), returning_scratch([]), site.operations():
         pair.run(*(site.array(Layout.packed(x.shape, x.dtype, device), _address(x)) for x in (a, b, out)))
 
 

@@ -1,4 +1,4 @@
-// LU with partial pivoting of a tall panel, which stays in registers throughout. Twin: LAPACK, in linalg/lapack.py.
+// LU with partial pivoting of a tall panel, which stays in registers throughout. Its reference is LAPACK.
 //
 // A thread holds one row. No row moves: each only keeps track of the position that the swaps would give it, and
 // swaps.cu moves them afterwards. The launch is cooperative, so all blocks run at once.
@@ -48,7 +48,7 @@ struct Box {
 struct Panel {
     Matrix a;
     i64 first;  // its first row and column in the whole matrix, which the pivots count from
-    int *pivots, *failures;  // as in linalg/leaves.py
+    int *pivots, *failures;  // These are as in PivotsAndInfo of linalg/backend.py.
     Box* boxes;  // zero before the first panel
 };
 

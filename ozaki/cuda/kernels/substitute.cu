@@ -1,4 +1,4 @@
-// A small triangular solve with many right-hand sides. Twin: LAPACK, in linalg/lapack.py.
+// A small triangular solve with many right-hand sides. Its reference is the BLAS's trsm.
 //
 // Macros: ORDER, the largest that it takes.
 #include "ampere.cuh"

@@ -13,12 +13,13 @@ from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.cache import cached
 from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings, from_environment
+from ozaki.core.site import KernelError
 from ozaki.engine.placement import method_for, place
 from ozaki.engine.problem import Problem
 from ozaki.hooks.preload import estimates
 from ozaki.hooks.preload.ledger import Outcome, fitted
 from ozaki.hooks.preload.pointers import Call, Operands
-from ozaki.linalg import inplace
+from ozaki.linalg import gesv, getrf, potrf, task, trsm
 from ozaki.report import record
 
 FAILED = 13  # cuBLAS's CUBLAS_STATUS_EXECUTION_FAILED, and to cuSOLVER an error too
@@ -91,7 +92,7 @@ def _carry_out(work: Callable[[], object], call: Call, operands: Operands) -> No
 
 def _may_have_written(error: BaseException, operands: Operands) -> bool:
     if operands.routine in _SOLVERS:
-        return isinstance(error, inplace.PartWay)
+        return not isinstance(error, KernelError)
     return operands.products_done > 0 or not isinstance(error, _REFUSALS)
 
 
@@ -154,13 +155,13 @@ def _why_native(problem: Problem, placement: Any) -> str | None:
 def _solver(call: Call, operands: Operands, settings: Settings) -> Callable[[], object]:
     name, (a, b, _), (side, lower, trans, _, unit) = operands.routine, operands.matrices(), call.flags
     sizes = (call.n, call.m) if name == "trsm" and side else (call.m, call.n)
-    if not (call.has_no_original or cached(inplace.gains, name, *sizes, a.dtype, a.layout.device, settings)):
+    kinds = {"trsm": trsm.Trsm, "potrf": potrf.Potrf, "getrf": getrf.Getrf, "gesv": gesv.Gesv}
+    solve: Any = kinds[name](*sizes, a.dtype)
+    if not (call.has_no_original or task.gains(solve, operands.device, settings)):
         raise Declined(estimates.NO_UPDATE)
-    if name == "trsm":
-        alpha, _ = operands.scalars()
-        return lambda: inplace.trsm(alpha, a, b, side, lower, trans, unit, settings)
-    if name == "potrf":
-        return lambda: operands.store_outcome(None, inplace.potrf(a, lower, settings))
-    if name == "getrf":
-        return lambda: operands.store_outcome(*inplace.getrf(a, settings))
-    return lambda: operands.store_outcome(*inplace.gesv(a, b, settings))
+    pivots, info = operands.outcome()
+    arguments = {"potrf": (a, info, lower), "getrf": (a, pivots, info), "gesv": (a, b, pivots, info)}.get(
+        name
+    )
+    given = arguments or (operands.scalars()[0], a, b, side, lower, trans, unit)
+    return lambda: task.run(solve, a.library, operands.site, settings, lambda on: solve.in_place(on, *given))

@@ -171,10 +171,9 @@ class Operands:
     def view(self, raw: Raw) -> Array:
         return self.site.array(raw.layout, raw.address)
 
-    def store_outcome(self, pivots: NDArray[Any] | None, info: int) -> None:
-        """cuSOLVER's `info` has 32 bits even where its pivots have 64."""
+    def outcome(self) -> tuple[Raw, Raw]:
+        """Returns the pivots and `info`. cuSOLVER's `info` has 32 bits even where its pivots have 64."""
         integer = np.dtype(f"i{self.call.width}")
-        with self.site.entered():
-            if pivots is not None:
-                self.site.upload(self.call.pivots, pivots.astype(integer) + 1)
-            self.site.upload(self.call.info, np.array([info], integer if self.device is None else np.int32))
+        info = Layout.packed((1, 1), integer if self.device is None else np.dtype(np.int32), self.device)
+        pivots = Layout.packed((self.call.k, 1), integer, self.device)
+        return Raw(self.call.pivots, pivots, CALLER), Raw(self.call.info, info, CALLER)

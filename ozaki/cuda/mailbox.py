@@ -1,0 +1,42 @@
+"""Pinned host memory in which a kernel leaves a small answer for the host."""
+
+from collections import defaultdict
+
+from cupy.cuda import runtime
+
+from ozaki.core.site import Bytes
+from ozaki.cuda.site import out_of_memory_as_such
+
+MAILBOX_BYTES = 2**16
+
+
+class Mailbox:
+    """It is used again only after it has been read, since a kernel of an interrupted call may yet write."""
+
+    def __init__(self, device: int) -> None:
+        self.device = device
+        with out_of_memory_as_such():
+            self.address: int = runtime.hostAlloc(MAILBOX_BYTES, runtime.hostAllocPortable)
+            self._posted = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+
+    @staticmethod
+    def take(device: int) -> "Mailbox":
+        """Returns a mailbox that nobody is using, for the current GPU."""
+        try:
+            return _unused[device].pop()
+        except IndexError:
+            return Mailbox(device)
+
+    def post(self, stream: int) -> None:
+        """Marks the point in a stream at which the answer has been written."""
+        runtime.eventRecord(self._posted, stream)
+
+    def read(self, size: int) -> bytes:
+        """Waits for the answer, returns so many bytes of it, and gives the mailbox up."""
+        runtime.eventSynchronize(self._posted)
+        answer = Bytes.from_address(self.address)[:size]
+        _unused[self.device].append(self)
+        return answer
+
+
+_unused: dict[int, list[Mailbox]] = defaultdict(list)

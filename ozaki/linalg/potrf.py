@@ -1,0 +1,176 @@
+"""Cholesky's factorization, by halving its columns, and solves with its factor.
+
+The recursion is that of ReLAPACK (Peise and Bientinesi, ACM TOMS 44, 2017), but each block of columns is
+factored down to the last row, so that every leaf is solved with only once. docs/solvers.md bounds its error.
+"""
+
+from typing import NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgError
+
+from ozaki.api import level3
+from ozaki.api.frameworks.compilers import compilable
+from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.layout import Array
+from ozaki.core.observers import observed
+from ozaki.core.settings import Options, Settings
+from ozaki.core.stack import Triangle
+from ozaki.linalg import entries, scaling
+from ozaki.linalg.backend import Backend, PivotsAndInfo
+from ozaki.linalg.call import Call
+from ozaki.linalg.matrix import Matrix
+from ozaki.linalg.task import Task, first_half, recursion_leaf
+from ozaki.linalg.trsm import Triangular, Trsm, solve_recursively
+from ozaki.planning.dispatch import Card
+
+
+class Potrf(Task):
+    name = "potrf"
+
+    @property
+    def multiply_adds(self) -> float:
+        return self.m**3 / 6
+
+    def least_column_seconds(self, card: Card) -> float:
+        return 0.7e-6 if self.dtype.kind == "c" else 1e-6
+
+    def smallest_leaf(self, card: Card) -> int | None:
+        """With strong FP64, cuSOLVER does better with a block of order 1024 than the recursion would."""
+        return 128 if card.profile.has_weak_fp64 else 1024
+
+    def update_settings(self, settings: Settings) -> Settings:
+        """Normwise updates keep Cholesky's bound, and need no proof however fast the factor decays."""
+        return settings._replace(accuracy="normwise") if settings.accuracy == "entrywise" else settings
+
+    def in_place(self, backend: Backend, a: Raw, info: Raw, uplo: int) -> None:
+        """Does LAPACK's routine for a caught call. The other triangle is left alone."""
+        triangle: Triangle = "lower" if uplo else "upper"
+        matrix = backend.load(a, a, triangle=triangle)
+        (failed,) = factor(matrix if uplo else matrix.T)
+        # LAPACK stops at a NaN, which OpenBLAS and cuSOLVER let pass.
+        (spoiled, _) = np.isnan(scaling.pivot_sizes(matrix)[: failed or None]).nonzero()
+        backend.store(matrix, a, triangle)
+        backend.store_integers(spoiled[0] + 1 if len(spoiled) and a.layout.device is None else failed, info)
+
+
+class Cholesky(NamedTuple):
+    """The matrix L·Lᴴ, to solve with."""
+
+    L: Triangular
+
+    @property
+    def T(self) -> "Cholesky":
+        return Cholesky(self.L.H.T)
+
+    @property
+    def H(self) -> "Cholesky":
+        return self
+
+    def solve(self, b: Matrix) -> None:
+        self.L.solve(b)
+        self.L.H.solve(b)
+
+
+def factor(a: Matrix, clean: bool = False) -> NDArray[np.integer]:
+    """Replaces the lower triangle by its factor, and with `clean` the other by zeros. Returns each `info`."""
+    backend, task = a.backend, Potrf(a.rows, a.rows, a.backend.dtype, a.members)
+    with observed(task, backend.site, backend.settings):
+        if not (leaf := recursion_leaf(task, backend)):
+            return backend.potrf(a, clean)
+        outcome = PivotsAndInfo(backend, a.rows)
+        _factor_columns(a.on(backend.using(task.update_settings(backend.settings))), 0, leaf, outcome)
+        if clean:
+            backend.clear_above(a)
+        return outcome.outcome()[1]
+
+
+def _factor_columns(A: Matrix, first: int, leaf: int, outcome: PivotsAndInfo) -> bool:
+    """Factors columns that start on the diagonal, at row `first`. Returns False after a failure."""
+    backend, width = A.backend, A.columns
+    if width <= leaf:
+        A11, A21 = A[:width, :], A[width:, :]
+        backend.start_potrf(A11, outcome.at(outcome.order + first))
+        if backend.settings.fallback != "native" and outcome.outcome()[1].any():
+            return False  # The NaNs that would follow must not be announced as a fallback.
+        if A21.rows:
+            solve_recursively(1, A11.H.T, A21.T, True, False, leaf)  # A21 = A21·A11⁻ᴴ
+        return True
+    half = first_half(width, leaf)
+    if not _factor_columns(A[:, :half], first, leaf, outcome):
+        return False
+    A21, A22, A31, A32 = A[half:width, :half], A[half:width, half:], A[width:, :half], A[width:, half:]
+    level3.rank_k(
+        -1, A21.raw, 1, A22.raw, 0, 1, backend.dtype.kind == "c", backend.settings
+    )  # A22 -= A21·A21ᴴ
+    if A32.rows:
+        A32 -= A31 @ A21.H
+    return _factor_columns(A[half:, half:], first + half, leaf, outcome)
+
+
+def check_definite(infos: NDArray[np.integer]) -> None:
+    """Raises SciPy's error for the first member that could not be factored."""
+    for info in infos[infos.nonzero()]:
+        raise LinAlgError(f"{info}-th leading minor of the array is not positive definite")
+
+
+@compilable
+def cholesky(
+    a: Array,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    **options: Unpack[Options],
+) -> Array:
+    """Return the factor u of a = uᴴ·u, or with `lower` l of a = l·lᴴ, from that triangle of `a`."""
+    return _cholesky(Call(options, a=a), lower, overwrite_a, check_finite, clean=True)
+
+
+@compilable
+def cho_factor(
+    a: Array,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    **options: Unpack[Options],
+) -> tuple[Array, bool]:
+    """Return `cholesky`'s factor and `lower`, for `cho_solve`. The other triangle stays that of `a`."""
+    return _cholesky(Call(options, a=a), lower, overwrite_a, check_finite, clean=False), lower
+
+
+def _cholesky(call: Call, lower: bool, overwrite: bool, check_finite: bool, clean: bool) -> Array:
+    def work(backend: Backend, result: Raw, a: Raw) -> None:
+        matrix = entries.check_finite(backend.load(a, result), check_finite)
+        check_definite(factor(matrix if lower else matrix.T, clean))
+        backend.store(matrix, result)
+
+    order = call.order("a")
+    call.run(Potrf(order, order, call.dtype), work, result := call.result_like("a", overwrite, least_axes=2))
+    return result.deliver()
+
+
+@compilable
+def cho_solve(
+    c_and_lower: tuple[Array, bool],
+    b: Array,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    **options: Unpack[Options],
+) -> Array:
+    """Solve a·x = b, given `cho_factor(a)`."""
+
+    def work(backend: Backend, result: Raw, c: Raw, b: Raw) -> None:
+        triangle = Triangular.checked(entries.check_finite(backend.load(c, c), check_finite), lower)
+        x = entries.check_finite(backend.load(b, result), check_finite)
+        Cholesky(triangle if lower else triangle.H).solve(x)
+        backend.store(x, result)
+
+    c, flags = c_and_lower
+    lower = flags if type(flags) is bool else bool(np.any(flags))
+    if flags is not lower and lower and not np.all(flags):  # SciPy gives a batch a flag for each member.
+        raise ValueError("the factors of a batch must be all lower or all upper")
+    call = Call(options, c=c, b=b)
+    task = Trsm(call.order("c"), call.operands["b"].shape[-1], call.dtype)
+    call.run(task, work, result := call.result_like("b", overwrite_b))
+    return result.deliver()

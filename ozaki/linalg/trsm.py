@@ -1,0 +1,230 @@
+"""Triangular solves, by halving the triangle, so that nearly all the work is in a few long products.
+
+The recursion is that of ReLAPACK (Peise and Bientinesi, ACM TOMS 44, 2017). docs/solvers.md bounds its error.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar, Unpack, cast
+
+import numpy as np
+from scipy.linalg import LinAlgError
+
+from ozaki.api.arguments import TYPES, flag, scalar, warn_of_imaginary_part
+from ozaki.api.frameworks.compilers import compilable
+from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.cache import cached
+from ozaki.core.layout import Array, DType, Layout
+from ozaki.core.observers import observed
+from ozaki.core.settings import Options
+from ozaki.linalg import entries, scaling
+from ozaki.linalg.backend import Backend
+from ozaki.linalg.call import Call
+from ozaki.linalg.matrix import Matrix
+from ozaki.linalg.scaling import Moderate
+from ozaki.linalg.task import Task, first_half, recursion_leaf
+
+AnyFactors = TypeVar("AnyFactors", bound="Factors")
+
+
+class Trsm(Task):
+    name, has_sides = "trsm", True
+
+    @property
+    def multiply_adds(self) -> float:
+        return self.m * self.m * self.n / 2
+
+    def in_place(
+        self, backend: Backend, alpha: complex, a: Raw, b: Raw, side: int, uplo: int, trans_a: int, diag: int
+    ) -> None:
+        """Does the BLAS's routine for a caught call."""
+        _trsm(backend, b, a, b, alpha, side, uplo, trans_a, diag)
+
+
+class Factors(Protocol):
+    """A matrix in a form that can be solved with: a triangle, or a product of triangles."""
+
+    @property
+    def T(self) -> "Factors": ...
+
+    @property
+    def H(self) -> "Factors": ...
+
+    def solve(self, b: Matrix) -> None:
+        """Replaces b by the solution, under the options of b's backend."""
+
+
+class Triangular(NamedTuple):
+    """One triangle of a matrix, to solve with."""
+
+    matrix: Matrix
+    lower: bool
+    unit: bool = False  # This says that the diagonal counts as ones.
+    is_extreme: bool = False  # This says that the libraries cannot divide by some entry of the diagonal.
+
+    @staticmethod
+    def checked(matrix: Matrix, lower: bool, unit: bool = False, refuses_zeros: bool = False) -> "Triangular":
+        """Returns the triangle after a look at its diagonal, which on a GPU waits for the stream."""
+        moderate = Moderate.of(matrix.backend.dtype)
+        if unit or moderate.holds_all(pivots := scaling.pivot_sizes(matrix)):
+            return Triangular(matrix, lower, unit)
+        if refuses_zeros and len(zeros := (pivots == 0).nonzero()[-2]):
+            raise LinAlgError(f"singular matrix: resolution failed at diagonal {zeros[0]}")
+        return Triangular(matrix, lower, unit, bool(moderate.are_extreme(pivots).any()))
+
+    @property
+    def T(self) -> "Triangular":
+        return Triangular(self.matrix.T, not self.lower, self.unit, self.is_extreme)
+
+    @property
+    def H(self) -> "Triangular":
+        return Triangular(self.matrix.H, not self.lower, self.unit, self.is_extreme)
+
+    def solve(self, b: Matrix, alpha: complex = 1) -> None:
+        """Computes b = alpha·t⁻¹·b, under the options of b's backend."""
+        t, backend = self._moderated(b) if self.is_extreme else self.matrix, b.backend
+        if t.conjugate and t.by_rows == b.by_rows:  # The BLAS cannot conjugate without transposing.
+            _conjugate(b)
+            Triangular(t.H.T, self.lower, self.unit).solve(b, alpha.conjugate())
+            _conjugate(b)
+            return
+        with observed(
+            task := Trsm(b.rows, b.columns, backend.dtype, b.members), backend.site, backend.settings
+        ):
+            if leaf := recursion_leaf(task, backend):
+                solve_recursively(alpha, t, b, self.lower, self.unit, leaf)
+            else:
+                backend.trsm(alpha, t, b, self.lower, self.unit)
+
+    def _moderated(self, b: Matrix) -> Matrix:
+        """Scales the equations that have extreme pivots: in b itself, and in the copy that is returned."""
+        t, moderate = self.matrix.copy(), Moderate.of(b.backend.dtype)
+        t.conjugate = self.matrix.conjugate
+        coefficients = (np.tril if self.lower else np.triu)(scaling.sizes(t))
+        largest = np.maximum(*(each.max(axis=-1, keepdims=True) for each in (coefficients, scaling.sizes(b))))
+        shifts = moderate.shifts(largest) * moderate.are_extreme(scaling.pivot_sizes(t))
+        scaling.scale(t, shifts)
+        scaling.scale(b, shifts)
+        return t
+
+
+def _conjugate(b: Matrix) -> None:
+    with b.backend.site.operations():
+        b.backend.site.xp.conjugate(values := b.values, out=values)
+
+
+def solve_recursively(alpha: complex, T: Matrix, B: Matrix, lower: bool, unit: bool, leaf: int) -> None:
+    """Computes B = alpha·T⁻¹·B. The updates within a triangle of up to the order `leaf` are native."""
+    backend = B.backend
+    if T.rows <= leaf:
+        if B.columns < backend.fewest_columns:
+            return backend.trsm(alpha, T, B, lower, unit)
+        if T.rows <= backend.largest_triangle:
+            return backend.substitute(alpha, T, B, lower, unit)
+        backend = backend.native
+    half = first_half(T.rows, leaf)
+    # Block 1 holds the unknowns that can be found first: the top ones if the triangle is lower.
+    one, two = (slice(half), slice(half, None))[:: 1 if lower else -1]
+    B1, B2 = B[one, :], B[two, :]
+    solve_recursively(alpha, T[one, one], B1, lower, unit, leaf)
+    backend.subtract(alpha, B2, T[two, one], B1)  # B2 = alpha·B2 − T21·B1
+    return solve_recursively(1, T[two, two], B2, lower, unit, leaf)
+
+
+def operated(factors: AnyFactors, trans: int) -> AnyFactors:
+    """Returns a matrix as it is, transposed or adjoint, for a `trans` of 0, 1 or 2."""
+    return cast(AnyFactors, factors.H if trans == 2 else factors.T if trans else factors)
+
+
+@compilable
+def solve_triangular(
+    a: Array,
+    b: Array,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    **options: Unpack[Options],
+) -> Array:
+    """Solve a·x = b for a triangle of `a`; or with `trans` 1 or "T", 2 or "C", aᵀ·x = b or aᴴ·x = b."""
+
+    def work(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
+        matrix = entries.check_finite(backend.load(a, a), check_finite)
+        triangle = Triangular.checked(matrix, bool(lower), bool(unit_diagonal), refuses_zeros=True)
+        operated(triangle, operation).solve(x := entries.check_finite(backend.load(b, result), check_finite))
+        backend.store(x, result)
+
+    operation = flag("trans", "NTC".index(trans) if trans in ("N", "T", "C") else trans)  # type: ignore[arg-type]
+    call = Call(options, a=a, b=b)
+    task = Trsm(call.order("a"), call.operands["b"].shape[-1], call.dtype)
+    call.run(task, work, result := call.result_like("b", overwrite_b))
+    return result.deliver()
+
+
+def _trsm(
+    backend: Backend,
+    result: Raw,
+    a: Raw,
+    b: Raw,
+    alpha: complex,
+    side: int,
+    lower: int,
+    trans: int,
+    unit: int,
+) -> None:
+    """Does the BLAS's routine, with the solution in `result`."""
+    x = backend.load(b, result)
+    if alpha:
+        matrix = backend.load(a, a, triangle="lower" if lower else "upper")
+        # A graph cannot wait to hear of the diagonal, so it gets cuBLAS's result for extreme pivots.
+        make = Triangular if backend.site.is_capturing() else Triangular.checked
+        triangle = operated(make(matrix, bool(lower), bool(unit)), trans)
+        (triangle.T if side else triangle).solve(x.T if side else x, alpha)
+    else:
+        with backend.site.operations():
+            x.values[...] = 0
+    backend.store(x, result)
+
+
+def _blas_routine(name: str, dtype: DType) -> Callable[..., Array]:
+    def trsm(
+        alpha: complex,
+        a: Array,
+        b: Array,
+        side: int = 0,
+        lower: int = 0,
+        trans_a: int = 0,
+        diag: int = 0,
+        overwrite_b: int = 0,
+        **options: Unpack[Options],
+    ) -> Array:
+        """Return `alpha·op(a)⁻¹·b`, or `alpha·b·op(a)⁻¹` with `side`, as in `scipy.linalg.blas`.
+
+        Only the upper triangle of `a` is read, or the lower with `lower`; with `diag` its diagonal is taken
+        as ones. With `overwrite_b` the result is `b` itself, if that is Fortran-contiguous and of its type.
+        """
+        side, lower = flag("side", side, (0, 1)), flag("lower", lower, (0, 1))
+        flags = side, lower, flag("trans_a", trans_a), flag("diag", diag, (0, 1))
+        call = Call(options, dtype, a=a, b=b)
+        alpha = scalar("alpha", alpha, dtype, call.settings)
+        for key, raw in call.operands.items():
+            if len(raw.shape) > 2:
+                raise ValueError(f"{key} must be a matrix, but has shape {raw.shape}")
+            if raw.dtype.kind == "c" and dtype.kind != "c":
+                warn_of_imaginary_part(key)
+                call.operands[key] = raw._replace(
+                    layout=raw.layout._replace(dtype=np.empty(0, raw.dtype).real.dtype)
+                )
+        task = Trsm(call.order("a", side), call.operands["b"].shape[1 - side], dtype)
+        in_place = overwrite_b and cached(Layout.is_packed, call.operands["b"].layout, "F")
+        if in_place and isinstance(b, np.ndarray) and b.dtype == dtype and not b.flags.writeable:
+            raise ValueError("b is read-only, so overwrite_b cannot be honoured")
+        result = call.result_like("b", in_place)
+        call.run(task, lambda *arrays: _trsm(*arrays, alpha, *flags), result)  # type: ignore[call-arg]
+        return result.deliver()
+
+    trsm.__name__ = trsm.__qualname__ = name
+    return compilable(trsm)
+
+
+strsm, dtrsm, ctrsm, ztrsm = (_blas_routine(f"{letter}trsm", dtype) for letter, dtype in TYPES.items())
