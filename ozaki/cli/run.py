@@ -12,14 +12,15 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from ozaki.cli import child, script, summary
+from ozaki.cli import child, summary
 from ozaki.cli.tally import Tally
 from ozaki.core.settings import Settings
 from ozaki.cuda.compiler import cache_directory
 from ozaki.hooks.preload import ledger, library
+from ozaki.hooks.preload.ledger import Account
 
 _ELF, _INTERPRETER_SEGMENT = "\x7fELF", 3
-_UNCAUGHT = "calls in compiled code, NumPy's and PyTorch's among them, cannot be caught"
+_UNCAUGHT = "the program's calls cannot be caught"
 
 
 def run(
@@ -27,17 +28,19 @@ def run(
 ) -> int:
     """`argv` starts with a script, a program, or "-m"; and `variables` hold the options."""
     try:
-        command = _command(argv, dry)
+        command = _command(argv)
         summary_file = None if summary_path is None else summary.start(summary_path)
     except OSError as error:
         return _say(f"cannot open {error.filename!r}: {error.strerror}", 2)
 
-    with tempfile.TemporaryDirectory(prefix="ozaki-", ignore_cleanup_errors=True) as name:
-        ledger.create(folder := Path(name).absolute())
-        variables |= library.python_variables() | {ledger.VARIABLE: str(folder), "OZAKI_DRY_RUN": "1" * dry}
+    with contextlib.ExitStack() as stack:
         try:
-            variables |= library.in_front(library.loader_variables(_library(folder)), os.environ)
-        except library.Unavailable as cause:
+            preloaded = _library(stack)
+            counts, variables[ledger.VARIABLE] = ledger.create()
+            variables |= library.python_variables() | {"OZAKI_DRY_RUN": "1" * dry}
+            variables |= library.in_front(library.loader_variables(preloaded), os.environ)
+        except (library.Unavailable, OSError) as cause:
+            counts = None
             _say(f"{_UNCAUGHT}: {cause}")
         began = time.monotonic()
         try:
@@ -45,8 +48,11 @@ def run(
         except OSError as error:
             return _say(f"cannot run {argv[0]!r}: {error.strerror}", 2)
         try:
-            tally = Tally(ledger.read(folder), time.monotonic() - began)
-            _say(tally.forecast(settings) if dry else str(tally), before="\n")
+            tally = Tally(
+                Account([], 0, 0) if counts is None else ledger.read(counts), time.monotonic() - began
+            )
+            if counts is not None:
+                _say(tally.forecast(settings) if dry else str(tally), before="\n")
             if summary_file:
                 summary.finish(summary_file, tally)
         except OSError as error:  # which must not take the place of the program's status
@@ -60,7 +66,7 @@ def env(variables: dict[str, str]) -> int:
     except (library.Unavailable, OSError, RuntimeError) as cause:
         return _say(f"{_UNCAUGHT}: {cause}", 1)
     if not library.libpython():
-        _say("this Python has no shared libpython, so only Python programs will gain; install libpython3")
+        _say("with no shared libpython, only Python programs will gain on GPU arrays; install libpython3")
     variables |= library.python_variables()
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     lines += [f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"' for name, value in loader.items()]
@@ -68,17 +74,17 @@ def env(variables: dict[str, str]) -> int:
     return 0
 
 
-def _library(scratch: Path) -> Path:
+def _library(stack: contextlib.ExitStack) -> Path:
+    """Returns the library from the cache, or if that cannot be written, from a folder for this run."""
     try:
         return library.built(cache_directory())
     except (OSError, RuntimeError):  # RuntimeError: there is no home directory
-        return library.built(scratch)
+        return library.built(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ozaki-"))))
 
 
-def _command(argv: list[str], dry: bool) -> list[str]:
+def _command(argv: list[str]) -> list[str]:
     """A file is a Python script, unless it is machine code or names another interpreter."""
     python = [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
-    python += [] if dry else ["-c", script.START]
     path = Path(argv[0])
     is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # which can be read only once
     if argv[0] == "-m" or is_pipe or (path / "__main__.py").exists():

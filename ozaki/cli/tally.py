@@ -7,7 +7,8 @@ from ozaki.cli.table import format_table
 from ozaki.core.settings import Accuracy, Settings
 from ozaki.cuda import availability
 from ozaki.hooks.preload import estimates
-from ozaki.hooks.preload.ledger import Account, Outcome, Row
+from ozaki.hooks.preload.ledger import Account
+from ozaki.hooks.preload.structs import Outcome, Row
 from ozaki.planning.dispatch import H200
 
 ROWS_SHOWN = 10
@@ -23,8 +24,7 @@ _WHY = {
     Outcome.EMPTY: "there is nothing to multiply",
     Outcome.DECLINED: "native should be faster",
     Outcome.NOT_UNDERSTOOD: "its arguments are illegal, or ask for what ozaki does not do",
-    Outcome.CAPTURED: "its stream was being captured",
-    Outcome.NO_PYTHON: "ozaki could not be called: see the warning above",
+    Outcome.FAILED: "ozaki failed: see the warning above",
 }
 _NOTHING = (
     "no matrix product was caught. A BLAS or cuBLAS that is linked statically, or opened by name as JAX and "

@@ -32,6 +32,11 @@ def unusable() -> str | None:
     return missing()
 
 
+def found_missing() -> str | None:
+    """Returns what `missing` has found, without being the one to start CUDA."""
+    return missing() if missing.cache_info().currsize else None
+
+
 def _cuda() -> Any:
     if problem := unusable():
         raise RuntimeError(f"ozaki cannot use a GPU: {problem}")

@@ -45,8 +45,7 @@ class Binding:
 
     def invoke(self, site: Site, function: Any, *arguments: Any) -> None:
         """Calls a function that takes a handle first, on the site's stream, and raises if it fails."""
-        handle = self.handles.get(site.device) or self._new_handle(site)
-        stream = pointer(site.stream())
+        stream, handle = pointer(site.stream()), self.handles.get(site.device) or self._new_handle(site)
         with handle.lock:
             self.function(self._set_stream)(handle.address, stream)
             status = function(handle.address, *arguments)

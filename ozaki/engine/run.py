@@ -50,6 +50,9 @@ class Run(Frame):
         if program.memory or self.cap is not None:
             program, kept = self._provide(program, build, arguments)
         if not (self.dry and program.final):
+            if not program.actions:
+                # Loading kernels may wait for the GPU, so a caught call must first see that its stream moves.
+                self.site.stream()
             for action in program.actions or program.link():
                 action(self)
         if kept:

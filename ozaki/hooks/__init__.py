@@ -12,7 +12,7 @@ from ozaki.core.settings import Options, process_wide
 from ozaki.hooks.redirection import redirected
 from ozaki.report import threads_hearing_all
 
-if "OZAKI_PYTHON" in os.environ:  # under `ozaki run`, or after `ozaki env`
+if "libozaki" in os.environ.get("LD_PRELOAD", ""):  # This is so under `ozaki run`, and after `ozaki env`.
     from ozaki.hooks import meter
 
     meter.install()

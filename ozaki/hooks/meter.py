@@ -1,58 +1,66 @@
-"""Under `ozaki run`: counts and times the products that Python code gives to ozaki, with no wait.
+"""Under `ozaki run`, counts and times the work that Python code gives to ozaki itself, with no wait.
 
-The native calls that those make come back through the preloaded library, which is told to let them by.
+The native calls that this work makes come back through the preloaded library, which is told to let them by.
 """
 
 import atexit
 import contextlib
 import ctypes
-import functools
 import os
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ozaki.core import observers
+from ozaki.core.layout import DType
 from ozaki.core.settings import Settings
 from ozaki.core.site import Site
 from ozaki.engine.problem import Problem
 from ozaki.hooks.preload import estimates, ledger
-from ozaki.hooks.preload.ledger import OwnRows, Row
-from ozaki.hooks.redirection import patch_lock
+from ozaki.hooks.preload.routines import ROUTINES
+from ozaki.hooks.preload.structs import Request
 from ozaki.linalg.task import Task
 from ozaki.report import Report, record
 
 _MOST_IN_FLIGHT = 1024
-_LETTERS = {dtype: letter for letter, dtype in estimates.TYPES.items()}
-
-_thread = threading.local()
-_in_flight: deque[tuple[Any, ...]] = deque()  # rows, the host's nanoseconds, and two CUDA events
+_library = ctypes.PyDLL(None)
 
 
-def _set_inside_without_library(now: bool) -> bool:
-    before, _thread.inside = vars(_thread).get("inside", False), now
-    return before
+class _Entry(NamedTuple):
+    """One line for the ledger, with its real multiply-adds."""
+
+    request: Request
+    work: int
 
 
-_set_inside: Any = getattr(ctypes.PyDLL(None), "ozaki_set_inside", _set_inside_without_library)
-_set_inside.restype = ctypes.c_bool
-HAS_LIBRARY = _set_inside is not _set_inside_without_library
+class _InFlight(NamedTuple):
+    """A call on a GPU, with the nanoseconds that the host took for it and the events on either side."""
+
+    entries: list[_Entry]
+    nanoseconds: int
+    start: Any
+    end: Any
+
+
+_in_flight: deque[_InFlight] = deque()
 
 
 def install() -> None:
-    """Makes the meter the observer of every product and solve."""
-    observers.observer = _measured
-    atexit.register(_collect)
-    os.register_at_fork(after_in_child=_in_flight.clear)
+    """Makes the meter the observer of every product and solve, if the library is there."""
+    if hasattr(_library, "ozaki_count"):
+        _library.ozaki_set_inside.restype = ctypes.c_bool
+        _library.ozaki_count.argtypes = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int64, ctypes.c_int64
+        observers.observer = _measured
+        atexit.register(_collect)
+        os.register_at_fork(after_in_child=_in_flight.clear)
 
 
 @contextlib.contextmanager
 def _measured(work: object, site: Site, settings: Settings) -> Iterator[None]:
     """Counts and times a product, a group of them or a solver's task, unless it is part of another."""
-    was_inside = _set_inside(True)
+    was_inside = _library.ozaki_set_inside(True)
     try:
         if was_inside or ledger.VARIABLE not in os.environ:
             yield
@@ -63,17 +71,16 @@ def _measured(work: object, site: Site, settings: Settings) -> Iterator[None]:
             yield
         nanoseconds = time.perf_counter_ns() - began
     finally:
-        _set_inside(was_inside)
+        _library.ozaki_set_inside(was_inside)
     if isinstance(work, Task):
-        rows = [_solver_row(work, reports, site, settings)]
+        entries = [_solver_entry(work, reports, site, settings)]
     else:
         routine = _routine(work) if isinstance(work, Problem) else "gemm"
-        rows = [_row(routine, report, site, settings) for report in reports]
-    with patch_lock:
-        _add(rows, nanoseconds)
-        if start:
-            _in_flight.append((rows, nanoseconds, start, _event(site)))
-            _collect(leaving=_MOST_IN_FLIGHT)
+        entries = [_product_entry(routine, report, site, settings) for report in reports]
+    _add(entries, nanoseconds, calls=1)
+    if start:
+        _in_flight.append(_InFlight(entries, nanoseconds, start, _event(site)))
+        _collect(leaving=_MOST_IN_FLIGHT)
 
 
 def _event(site: Site) -> Any:
@@ -83,53 +90,46 @@ def _event(site: Site) -> Any:
 
 
 def _routine(problem: Problem) -> str:
+    """Returns the name of the BLAS routine that a product amounts to."""
     job, hermitian = problem.job, problem.target.epilogue.hermitian
     if structure := job.left.stack.structure or job.right.stack.structure:
-        return {"symmetric": "symm", "hermitian": "hemm"}.get(structure[0], "trmm")
-    return (
-        ("he" if hermitian else "sy") + ("r2k" if job.fold else "rk") if job.triangle or job.fold else "gemm"
+        return {"symmetric": "symm", "hermitian": "hemm"}.get(structure.kind, "trmm")
+    if job.triangle or job.fold:
+        return ("he" if hermitian else "sy") + ("r2k" if job.fold else "rk")
+    return "gemm"
+
+
+def _request(routine: str, dtype: DType, m: int, n: int, k: int, batch: int) -> Request:
+    kind = {"routine": list(ROUTINES).index(routine), "type": "fdFD".index(dtype.char)}
+    return Request(**kind, m=m, n=n, k=k, batch=batch, device=-1)
+
+
+def _product_entry(routine: str, report: Report, site: Site, settings: Settings) -> _Entry:
+    request = _request(routine, report.dtype, *report.shape, report.batch)
+    estimates.note_outcome(request, [report], settings, site.device is not None)
+    return _Entry(
+        request, -(-estimates.multiply_adds(report) // (2 if routine in estimates.HALF_PRODUCTS else 1))
     )
 
 
-def _row(routine: str, report: Report, site: Site, settings: Settings) -> Row:
-    work = -(-estimates.multiply_adds(report) // (2 if routine in estimates.HALF_PRODUCTS else 1))
-    row = Row(calls=1, work=work, routine=(_LETTERS[report.dtype] + routine).encode(), batch=report.batch)
-    row.m, row.n, row.k = report.shape
-    estimates.note_outcome(row, [report], settings, site.device is not None)
-    return row
+def _solver_entry(task: Task, reports: list[Report], site: Site, settings: Settings) -> _Entry:
+    request = _request(task.name, task.dtype, task.m, task.n, task.order, task.members)
+    estimates.note_outcome(request, reports, settings, site.device is not None)
+    return _Entry(request, round(task.members * task.multiply_adds * (4 if task.dtype.kind == "c" else 1)))
 
 
-def _solver_row(task: Task, reports: list[Report], site: Site, settings: Settings) -> Row:
-    work = round(task.members * task.multiply_adds * (4 if task.dtype.kind == "c" else 1))
-    row = Row(calls=1, work=work, routine=(_LETTERS[task.dtype] + task.name).encode(), batch=task.members)
-    row.m, row.n, row.k = task.m, task.n, task.order
-    estimates.note_outcome(row, reports, settings, site.device is not None)
-    return row
-
-
-@functools.lru_cache(1)
-def _own_rows(process: int) -> OwnRows:
-    return OwnRows(os.environ[ledger.VARIABLE])
-
-
-def _add(rows: list[Row], nanoseconds: int, again: bool = False) -> None:
-    """The rows of one call share its time in proportion to their arithmetic."""
-    weight = sum(max(row.work, 1) for row in rows)
-    for row in rows:
-        share = Row.from_buffer_copy(row)
-        share.nanoseconds = nanoseconds * max(row.work, 1) // weight
-        if again:
-            share.calls = share.work = share.native_entries = share.normwise_saving = 0
-        _own_rows(os.getpid()).add(share)
+def _add(entries: list[_Entry], nanoseconds: int, calls: int) -> None:
+    """Adds one call's entries to the ledger. They share its time in proportion to their arithmetic."""
+    total = sum(max(entry.work, 1) for entry in entries)
+    for request, work in entries:
+        _library.ozaki_count(ctypes.addressof(request), work, calls, nanoseconds * max(work, 1) // total)
 
 
 def _collect(leaving: int = 0) -> None:
-    """Adds the time by which the GPU outlasted the host."""
-    with patch_lock:
+    """Adds the time by which the GPU outlasted the host. In mid-run, each call read here is long over."""
+    with contextlib.suppress(IndexError):  # Another thread may take the last one.
         while len(_in_flight) > leaving:
-            rows, nanoseconds, start, end = _in_flight.popleft()
-            end.synchronize()  # in mid-run this call is a thousand back, and long over
-            if (
-                excess := round(1e6 * sys.modules["cupy"].cuda.get_elapsed_time(start, end)) - nanoseconds
-            ) > 0:
-                _add(rows, excess, again=True)
+            call = _in_flight.popleft()
+            call.end.synchronize()
+            nanoseconds = round(1e6 * sys.modules["cupy"].cuda.get_elapsed_time(call.start, call.end))
+            _add(call.entries, max(nanoseconds - call.nanoseconds, 0), calls=0)

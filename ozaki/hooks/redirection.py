@@ -12,10 +12,8 @@ from typing import Any
 from scipy.linalg.blas import get_blas_funcs
 
 from ozaki.arrays.door import UNPATCHED
-from ozaki.core.settings import resolve
-from ozaki.hooks.import_watch import ImportWatch
 from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Place, Route
-from ozaki.report import reports_wanted
+from ozaki.hooks.startup.ozaki_import_watch import ImportWatch
 
 # Guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
 patch_lock = threading.RLock()
@@ -23,9 +21,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=patch_lock.acquire, after_in_parent=patch_lock.release, after_in_child=patch_lock.release
     )
-
-LARGEST_SMALL = 2**14  # entries, of each operand of a call that no card would emulate
-leaves_small_calls = False  # to their library, where the preloaded one counts them in far less time
 
 _thread = threading.local()
 _open_patches = 0
@@ -94,8 +89,7 @@ class _Routed:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # A reference taken inside the block outlives it, and from then on must act as the original.
-        is_left = leaves_small_calls and _is_small(*args, *kwargs.values())
-        if _open_patches and not is_left and not getattr(_thread, "inside_route", False):
+        if _open_patches and not getattr(_thread, "inside_route", False):
             try:
                 _thread.inside_route = True
                 result = self._route(*args, **kwargs)
@@ -115,15 +109,6 @@ class _Routed:
 
     def __reduce__(self) -> str:
         return self.__qualname__
-
-
-def _is_small(*arguments: Any) -> bool:
-    """And sure to be native, with nobody listening."""
-    for argument in arguments:
-        size = getattr(argument, "size", 0)
-        if type(size) is not int or size > LARGEST_SMALL or type(argument) in (list, tuple):
-            return False
-    return not reports_wanted() and resolve({})[:2] in (("entrywise", "auto"), ("normwise", "auto"))
 
 
 def _forget_blas_lookups() -> None:

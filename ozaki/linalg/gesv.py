@@ -12,6 +12,7 @@ from ozaki.api.frameworks.compilers import compilable
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.layout import Array, DType, real_type
 from ozaki.core.settings import Options, Settings
+from ozaki.core.site import HOST
 from ozaki.linalg import batches, condition, entries, getrf, refinement, scaling, structure
 from ozaki.linalg.backend import MOST_INDICES, Backend
 from ozaki.linalg.call import Call
@@ -45,6 +46,24 @@ class Gesv(Task):
         factors.store_outcome(pivots, info)
 
 
+class Getri(Gesv):
+    name = "getri"
+
+    def leaf_order(self, card: Card | None, settings: Settings) -> int | None:
+        return Trsm(self.m, self.n, self.dtype).leaf_order(card, settings)
+
+    def in_place(self, backend: Backend, a: Raw, pivots: Raw, workspace: Raw, info: Raw) -> None:  # type: ignore[override]
+        """Does LAPACK's routine for a caught call on the host. Like that, it solves x·a = 1."""
+        lu, x = backend.load(a), backend.empty(self.m, self.m)
+        (zeros, _) = (scaling.pivot_sizes(lu) == 0).nonzero()
+        if not len(zeros):
+            entries.set_identity(x)
+            LU.of(lu, HOST.array(pivots.layout, pivots.address).T - 1).T.solve(x)
+            backend.store(x.T, a)
+        backend.store_integers(np.array(self.m), workspace)
+        backend.store_integers(zeros[0] + 1 if len(zeros) else np.array(0), info)
+
+
 class NumPySolve(Gesv):
     def in_place(self, backend: Backend, a: Raw, b: Raw, c: Raw, info: Raw) -> None:  # type: ignore[override]
         """Does `numpy.linalg.solve` into `c`, unless `a` is singular. It changes neither `a` nor `b`."""
@@ -53,7 +72,7 @@ class NumPySolve(Gesv):
 
 def _factor_and_solve(matrix: Matrix, a: Raw, b: Raw, x: Raw) -> getrf.Factored:
     factors, backend = getrf.factor(matrix, a), matrix.backend
-    if not factors.infos.any():
+    if not factors.infos.any() and b.layout.size:
         LU.of(matrix, factors.pivots).solve(unknowns := backend.load(b, x, by_columns=True))
         backend.store(unknowns, x)
     return factors

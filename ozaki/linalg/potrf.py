@@ -44,11 +44,11 @@ class Potrf(Task):
         """Normwise updates keep Cholesky's bound, and need no proof however fast the factor decays."""
         return settings._replace(accuracy="normwise") if settings.accuracy == "entrywise" else settings
 
-    def in_place(self, backend: Backend, a: Raw, info: Raw, uplo: int) -> None:
+    def in_place(self, backend: Backend, a: Raw, info: Raw, lower: int) -> None:
         """Does LAPACK's routine for a caught call. The other triangle is left alone."""
-        triangle: Triangle = "lower" if uplo else "upper"
+        triangle: Triangle = "lower" if lower else "upper"
         matrix = backend.load(a, a, triangle=triangle)
-        (failed,) = factor(matrix if uplo else matrix.T)
+        (failed,) = factor(matrix if lower else matrix.T)
         # LAPACK stops at a NaN, which OpenBLAS and cuSOLVER let pass.
         (spoiled, _) = np.isnan(scaling.pivot_sizes(matrix)[: failed or None]).nonzero()
         backend.store(matrix, a, triangle)

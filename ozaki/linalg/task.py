@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ozaki.arrays import door
 from ozaki.arrays.library import Library
@@ -73,6 +73,10 @@ class Task:
     def update_settings(self, settings: Settings) -> Settings:
         """Returns the options for the routine's updates, given those of the call."""
         return settings
+
+    def in_place(self, backend: Backend, *arguments: Any, **named: Any) -> None:
+        """Does the routine for a caught call. Its row in the table of those names the arguments."""
+        raise NotImplementedError
 
     def product(self, m: int, n: int, k: int) -> dispatch.Work:
         return dispatch.Work(Shape(m, n, k), (self.dtype.kind == "c",) * 2, precision(self.dtype))

@@ -34,10 +34,10 @@ class Trsm(Task):
         return self.m * self.m * self.n / 2
 
     def in_place(
-        self, backend: Backend, alpha: complex, a: Raw, b: Raw, side: int, uplo: int, trans_a: int, diag: int
+        self, backend: Backend, alpha: complex, a: Raw, b: Raw, side: int, lower: int, trans: int, unit: int
     ) -> None:
         """Does the BLAS's routine for a caught call."""
-        _trsm(backend, b, a, b, alpha, side, uplo, trans_a, diag)
+        _trsm(backend, b, a, b, alpha, side, lower, trans, unit)
 
 
 class Factors(Protocol):

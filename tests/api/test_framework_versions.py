@@ -87,4 +87,4 @@ def test_a_plain_call_on_constants_works_inside_any_jit():
 def test_a_frameworks_private_names_are_used_in_one_module(home, private_name):
     package = Path(ozaki.__file__).parent
     users = {path for path in package.rglob("*.py") if re.search(private_name, path.read_text("utf-8"))}
-    assert users - {package / "hooks" / "preload" / "calls.py"} == {package / "arrays" / home}
+    assert users == {package / "arrays" / home}

@@ -1,12 +1,9 @@
-import ctypes
 import re
 import textwrap
-from pathlib import Path
 
 import pytest
 
-from ozaki.cli.tally import ROWS_SHOWN, Tally
-from ozaki.hooks.preload import ledger
+from ozaki.cli.tally import ROWS_SHOWN
 
 
 @pytest.fixture
@@ -113,20 +110,15 @@ def test_the_table_holds_the_gpus_time_not_the_launchs(python, script):
     assert float(row[1]) > 0.5 * float(done.stdout)
 
 
-def test_a_long_job_of_ever_new_shapes_takes_bounded_memory(tmp_path):
-    ledger.create(tmp_path)
-    rows = ledger.OwnRows(str(tmp_path))
-    for m in range(1, 10_002):
-        rows.add(
-            ledger.Row(
-                calls=1, nanoseconds=10**6 if m > 1 else 10**11, routine=b"dgemm", m=m, n=2, k=3, batch=1
-            )
-        )
-    assert len(rows.rows) <= ledger.MOST_ROWS_KEPT
-    assert Path(rows.path).stat().st_size <= ledger.MOST_ROWS_KEPT * ctypes.sizeof(ledger.Row)
+def test_a_long_job_of_ever_new_shapes_keeps_exact_counts(python, script):
+    path = script("""
+        import numpy as np
+        import ozaki
 
-    summary, _, slowest, *_, others, share = str(Tally(ledger.read(tmp_path), 220)).splitlines()
-    assert "10001 matrix products in 110.000 s" in summary
-    assert slowest.split()[:3] == ["100.000", "1", "1×2×3"]
-    assert others.split() == ["9.991", str(10_001 - ROWS_SHOWN), "others"]
-    assert share == "Products took 50% of the run's 220.000 s."
+        a = np.ones((6000, 3))
+        for m in range(1, len(a) + 1):
+            ozaki.matmul(a[:m], a[:3, :2])
+    """)
+    summary, _, *rows, others, _ = python("-m", "ozaki", "run", path).stderr.strip().splitlines()
+    assert "6000 matrix products" in summary and len(rows) == ROWS_SHOWN
+    assert sum(int(row.split()[1]) for row in [*rows, others]) == 6000

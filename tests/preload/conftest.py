@@ -11,7 +11,7 @@ import pytest
 import ozaki
 
 PROGRAMS = Path(__file__).parent / "programs"
-SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+EXACT = "--accuracy", "exact", "--device", "cpu"
 
 
 class Runner:
@@ -31,7 +31,7 @@ class Runner:
     def plain(self, *command, stdin="", **variables):
         with self.start(*command, **variables) as process:
             try:
-                process.output, process.errors = process.communicate(stdin, timeout=240)
+                process.output, process.errors = process.communicate(stdin, timeout=120)
             finally:
                 process.kill()
         return process
@@ -44,6 +44,14 @@ class Runner:
         done.warnings = [line for line in done.errors.splitlines() if line.startswith("ozaki: warning")]
         done.summary = self.summary()
         done.counts = {name: (x["calls"], x["emulated"]) for name, x in done.summary["routines"].items()}
+        return done
+
+    def run_alike(self, *command, options=EXACT, **variables):
+        """Runs a program alone and under `ozaki run`, where it must print and end in the same way."""
+        alone = self.plain(*command, **variables)
+        assert alone.output, alone.errors
+        done = self.run(*options, *command, status=alone.returncode, **variables)
+        assert done.output == alone.output
         return done
 
     def summary(self):
@@ -78,16 +86,29 @@ def runner(tmp_path):
     return Runner(tmp_path)
 
 
-@pytest.fixture
-def sanitized(runner, tmp_path_factory):
-    """Its library and its programs have the sanitizers, and compile only if there is no warning."""
-    runner.flags = SANITIZERS.split()
+def sanitize(runner, tmp_path_factory, sanitizers):
+    """Its library and its programs get the sanitizers, and compile only if there is no warning."""
+    runner.flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
+    shared = (
+        tmp_path_factory.getbasetemp().parent
+        if "PYTEST_XDIST_WORKER" in os.environ
+        else tmp_path_factory.getbasetemp()
+    )
     runner.environment |= {
-        "CC": f"cc -Wall -Wextra -Wshadow -Werror {SANITIZERS}",
-        "OZAKI_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "sanitized"),
-        "ASAN_OPTIONS": "detect_leaks=0",  # Python is never finalized
+        "CC": f"cc -Wall -Wextra -Wshadow -Werror {' '.join(runner.flags)}",
+        "OZAKI_CACHE_DIR": str(shared / f"sanitized-{sanitizers}"),
     }
     return runner
+
+
+@pytest.fixture
+def sanitized(runner, tmp_path_factory):
+    return sanitize(runner, tmp_path_factory, "address,undefined")
+
+
+@pytest.fixture
+def thread_sanitized(runner, tmp_path_factory):
+    return sanitize(runner, tmp_path_factory, "thread")
 
 
 @pytest.fixture

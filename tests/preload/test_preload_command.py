@@ -114,12 +114,9 @@ def test_env_gives_lines_for_a_shell_whatever_the_folders_name(runner, tmp_path)
     assert (done.output, done.errors) == ("1.0\n", "")
 
 
-def test_with_no_compiler_the_patch_still_works_and_the_rest_is_named(runner, tmp_path):
-    path = runner.script(f"{PRODUCT}\nfrom scipy.linalg.blas import dgemm; dgemm(1.0, np.eye(2), np.eye(2))")
-    done = runner.run(
-        "--accuracy", "exact", path, CC="no-such-compiler", OZAKI_CACHE_DIR=str(tmp_path / "cache")
-    )
-    assert (done.counts, done.summary["processes"]) == ({"dgemm": (1, 1)}, 1)
+def test_with_no_compiler_the_program_runs_and_hears_how_to_mend_that(runner, tmp_path):
+    done = runner.run(runner.script(PRODUCT), CC="no-such-compiler", OZAKI_CACHE_DIR=str(tmp_path / "cache"))
+    assert (done.output, done.counts) == ("0.0\n", {})
     assert "no C compiler" in done.errors and "install gcc" in done.errors
 
 

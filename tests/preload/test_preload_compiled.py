@@ -24,6 +24,13 @@ def test_threads_and_a_forked_child_are_served(sanitized):
     assert (done.counts, done.summary["processes"], done.warnings) == ({"dgemm": (21, 21)}, 2, [])
 
 
+def test_threads_pass_the_thread_sanitizer(thread_sanitized):
+    program = citizen(thread_sanitized)
+    thread_sanitized.build("plugin.so", "plugin.c", "-lblas")
+    done = thread_sanitized.run(*EXACT, program, "threads_and_children", "while_loading", "wide_copy")
+    assert (done.counts, done.warnings) == ({"dgemm": (24, 24)}, [])
+
+
 def test_a_thread_may_be_cancelled_and_a_signal_awaited(runner):
     done = runner.run(*EXACT, citizen(runner), "awaited_signal", "cancelled_thread", OPENBLAS_NUM_THREADS="2")
     calls, emulated = done.counts["dgemm"]
@@ -49,24 +56,22 @@ def test_the_first_call_may_come_from_an_exit_handler(sanitized):
     assert (done.output, done.counts) == ("1\n", {"dgemm": (1, 1)})
 
 
-def test_calls_that_python_cannot_take_are_passed_on_with_one_warning(sanitized):
+def test_small_stacks_and_constructors_are_served(sanitized):
     program = citizen(sanitized)
     sanitized.build("plugin.so", "plugin.c", "-lblas")
     done = sanitized.run(*EXACT, program, "small_stack", "while_loading")
-    assert done.counts == {"dgemm": (3, 1)}
-    assert len(done.warnings) == 1 and "stack" in done.warnings[0]
+    assert (done.counts, done.warnings) == ({"dgemm": (3, 3)}, [])
 
 
-def test_small_calls_count_once_and_never_start_python(sanitized):
-    done = sanitized.run("env", "OZAKI_LIBPYTHON=", citizen(sanitized), "many_shapes")
+def test_small_calls_count_once_and_never_start_the_helper(sanitized):
+    done = sanitized.run("env", "OZAKI_PYTHON=", citizen(sanitized), "many_shapes")
     assert (done.counts, done.warnings) == ({"dgemm": (65000, 0)}, [])
     assert done.summary["routines"]["dgemm"]["empty"] == 15000
 
 
-def test_without_libpython_the_program_runs_and_hears_how_to_mend_that(runner):
+def test_host_calls_need_no_libpython(runner):
     done = runner.run(*EXACT, "env", "OZAKI_LIBPYTHON=", citizen(runner), "print_sum", "print_sum")
-    assert (done.output, done.counts) == ("0\n0\n", {"dgemm": (2, 0)})
-    assert len(done.warnings) == 1 and "install one" in done.warnings[0]
+    assert (done.output, done.counts, done.warnings) == ("1\n1\n", {"dgemm": (2, 2)}, [])
 
 
 def test_if_ozaki_fails_the_original_runs(runner):
@@ -97,6 +102,18 @@ def test_each_call_goes_on_to_its_callers_own_blas(sanitized):
     assert (done.output, done.counts) == (alone.output, {"dgemm": (4, 0)})
 
 
+@pytest.mark.parametrize("hash_style", ["gnu", "sysv"])
+@pytest.mark.parametrize(
+    "order", ["+./libblas8.so ./plugin16.so", "./plugin16.so +./libblas8.so ./plugin32.so"]
+)
+def test_a_blas_that_was_opened_globally_comes_first_as_it_does_for_the_loader(runner, order, hash_style):
+    for mark in 8, 16, 32:
+        runner.build(f"libblas{mark}.so", "blas.c", f"-DMARK={mark}", f"-Wl,--hash-style={hash_style}")
+        runner.build(f"plugin{mark}.so", "plugin.c", f"-lblas{mark}")
+    done = runner.run_alike(runner.build("loader", "loader.c", "-ldl"), *order.split(), options=())
+    assert done.counts == {"dgemm": (order.count("plugin"), 0)}
+
+
 def test_a_blas_in_the_users_own_preload_still_gets_the_calls(runner):
     theirs = str(runner.folder / runner.build("theirs.so", "blas.c", "-DMARK=8"))
     program = citizen(runner)
@@ -114,7 +131,7 @@ def test_cublas_gets_what_is_passed_on_as_it_came(sanitized):
     assert done.counts == {"dgemm": (1, 0), "sgemm": (2, 0), "zgemm": (1, 0)}
     for row in "2 +9 of 600×700×4294967301 +float32", "1 +300×400×500 +float64":
         assert re.search(
-            rf" {row} +native on cuda +.gemm +its arguments .* ask for what ozaki does not", done.errors
+            rf" {row} +native on cuda +.gemm +it asks for a lower precision", done.errors
         )
     assert re.search(r" 1 +3×4×5 +complex128 +native on cuda +zgemm +too small", done.errors)
 

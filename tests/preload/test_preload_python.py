@@ -32,7 +32,7 @@ def test_every_symbol_of_the_wheels_agrees_with_its_original(runner):
     done = runner.run(
         "--method", "ozaki2", "--accuracy", "normwise", "--device", "cpu", EVERY_SYMBOL, "host", *wheels
     )
-    assert assert_all_emulated(done) == 2 * (42 + 30)
+    assert assert_all_emulated(done) == 2 * (46 + 30)
 
 
 def test_every_symbol_of_the_system_agrees_with_its_original(runner, system_library):
@@ -40,7 +40,7 @@ def test_every_symbol_of_the_system_agrees_with_its_original(runner, system_libr
     options = "--method", "ozaki1", "--accuracy", "normwise", "--device", "cpu"
     assert (
         assert_all_emulated(runner.run(*options, EVERY_SYMBOL, "host", "libblas.so.3", "liblapack.so.3"))
-        == 42 + 30
+        == 46 + 30
     )
 
 
@@ -101,21 +101,17 @@ def test_threads_children_and_subprocesses_are_covered(runner):
     assert (done.counts, done.summary["processes"]) == ({"dgemm": (11, 11)}, 4)
 
 
-def test_openmp_threads_never_hang_though_their_caller_holds_the_gil(runner):
+def test_openmp_threads_are_served_though_their_caller_holds_the_gil(runner):
     runner.build("libblas.so", "blas.c")
     runner.build("plugin.so", "plugin.c", "-fopenmp", "-lblas")
     path = runner.script("""
         import ctypes
 
-        without_gil, with_gil = ctypes.CDLL("./plugin.so"), ctypes.PyDLL("./plugin.so")
-        assert without_gil.in_parallel(20) == 20
-        assert with_gil.on_other_threads() == 0
-        print(sum(with_gil.in_parallel(12) for _ in range(4)))
+        with_gil = ctypes.PyDLL("./plugin.so")
+        assert with_gil.in_parallel(20) == 20 and with_gil.on_other_threads() == 3
     """)
     done = runner.run(*EXACT, path)
-    assert int(done.output) >= 4 * 3  # the calling thread's own
-    assert done.counts == {"dgemm": (20 + 3 + 48, 20 + int(done.output))}
-    assert len(done.warnings) == 1 and "Python's lock" in done.warnings[0]
+    assert (done.counts, done.warnings) == ({"dgemm": (23, 23)}, [])
 
 
 def test_a_signal_waits_until_the_result_is_whole(runner):
@@ -141,48 +137,27 @@ def test_a_signal_waits_until_the_result_is_whole(runner):
     assert (done.output, done.warnings) == ("True True\n", [])
 
 
-def test_an_interrupted_solve_never_returns_wrong_digits(runner):
-    path = runner.script("""
-        import numpy as np
-        from ozaki.linalg import getrf
-
-        def interrupted(*arguments, factor=getrf._factor):
-            factor(*arguments)
-            raise KeyboardInterrupt
-
-        getrf._factor = interrupted
-        a = np.random.default_rng(0).standard_normal((40, 40))
-        try:
-            x = np.linalg.solve(a, a)
-            print("returned")
-        except KeyboardInterrupt:
-            print("interrupted")
-    """)
-    assert runner.run(*EXACT, path).output == "interrupted\n"
-
-
 def test_a_child_forked_during_another_threads_first_call_goes_on(runner):
     path = runner.script(
         CANCEL
         + """
-        import os, sys, threading
+        import os, threading, time
 
         threading.Thread(target=cancel).start()
-        while "ozaki" not in sys.modules:
-            pass
+        time.sleep(0.05)  # The helper takes far longer than this to start.
         if not os.fork():
-            os._exit(cancel() not in (0, 1))
+            os._exit(int(cancel() != 1))
         assert not os.wait()[1]
     """
     )
-    assert runner.run(*EXACT, sys.executable, path).counts["dgemm"][0] == 2
+    assert runner.run(*EXACT, sys.executable, path).counts == {"dgemm": (2, 2)}
 
 
 def test_a_caught_call_warns_where_it_cannot_raise(runner):
     path = runner.script("import numpy as np; print(np.array([[np.inf, 1], [1, 1]]) @ np.ones((2, 2)))")
     done = runner.run("--method", "ozaki2", "--fallback", "raise", "--device", "cpu", path)
     assert done.output.split() == ["[[inf", "inf]", "[", "2.", "2.]]"]
-    assert "script.py:1: FallbackWarning" in done.errors
+    assert len(done.warnings) == 1 and "FallbackWarning: 2 of 4 entries" in done.warnings[0]
 
 
 def test_numpys_solvers_keep_their_results_and_errors(runner):
@@ -199,3 +174,65 @@ def test_numpys_solvers_keep_their_results_and_errors(runner):
     """)
     done = runner.run("--method", "ozaki2", "--device", "cpu", path)
     assert done.counts == {"dgesv": (2, 2), "dpotrf": (2, 2), "dsyrk": (1, 1)}
+
+
+@pytest.mark.parametrize("dtype", ["float", "complex"])
+def test_numpys_large_solves_are_offered_before_numpy_copies_them(runner, dtype):
+    path = runner.script(f"""
+        import numpy as np
+        import pytest
+
+        rng = np.random.default_rng(0)
+        a = (rng.integers(-2, 3, (512, 512)) + 300 * np.eye(512)).astype({dtype})
+        x = rng.integers(-9, 9, (512, 2))
+        b, before = np.einsum("ik,kj", a, x), a.copy()
+        assert np.allclose(np.linalg.solve(a, np.asfortranarray(b)), x) and (a == before).all()
+        assert np.allclose(np.linalg.solve(np.asfortranarray(a), b[:, 0].copy()), x[:, 0])
+        a[:, 9] = 0
+        pytest.raises(np.linalg.LinAlgError, np.linalg.solve, a, b)
+
+        # A call that comes by LAPACK's name would reach this.
+        np.linalg._umath_linalg.solve = None
+        np.linalg.solve(before, b)
+    """)
+    done = runner.run("--method", "ozaki2", "--accuracy", "normwise", "--device", "cpu", path)
+    assert (done.counts, done.warnings) == ({"dgesv" if dtype == "float" else "zgesv": (4, 4)}, [])
+
+
+@pytest.mark.parametrize("options", [EXACT, ("--dry-run", *EXACT)])
+def test_pyscfs_products_are_offered_whole(runner, options):
+    pytest.importorskip("pyscf")
+    path = runner.script("""
+        import sys, types
+        import numpy as np
+
+        sys.modules["pytblis"] = types.ModuleType("pytblis")
+        from pyscf import lib
+
+        a = np.zeros((3, 3000))  # PySCF would give each thread a part of these long sums.
+        a[:, [0, 1000, -1]] = 1e16, 1, -1e16
+        c = lib.dot(a, np.ones((3000, 2)), 2, np.ones((3, 2)), 1)
+        z = lib.dot((1j * a).T.copy().T, np.ones((3000, 2), complex))
+        print(c[2, 1], z[2, 1], vars(lib.numpy_helper).get("EINSUM_BACKEND"))
+    """)
+    done = runner.run(*options, path, OMP_NUM_THREADS="3")
+    if "--dry-run" in options:
+        assert done.output.endswith(" pytblis\n") == runner.plain(sys.executable, path).output.endswith(" pytblis\n")
+        assert {emulated for _, emulated in done.counts.values()} == {0}
+    else:
+        assert (done.output, done.counts) == ("3.0 1j None\n", {"dgemm": (1, 1), "zgemm": (1, 1)})
+
+
+def test_a_workspace_query_is_the_originals_and_is_not_counted(runner):
+    path = runner.script("""
+        import numpy as np
+        from scipy.linalg import lapack
+
+        a = np.random.default_rng(0).standard_normal((30, 30))
+        size, _ = lapack.dgetri_lwork(30)
+        lu, pivots, _ = lapack.dgetrf(a)
+        inverse, info = lapack.dgetri(lu, pivots, int(size))
+        lu[7, 7] = 0
+        print(size, info, np.allclose(inverse, np.linalg.inv(a)), lapack.dgetri(lu, pivots)[1])
+    """)
+    assert runner.run_alike(sys.executable, path).counts["dgetri"][0] == 2

@@ -1,1 +1,4 @@
-"""The library for LD_PRELOAD, which catches BLAS, LAPACK, cuBLAS and cuSOLVER calls in compiled code."""
+"""The library that `ozaki run` puts in `LD_PRELOAD`, and the Python that serves the calls which it catches.
+
+routines.py is the table from which both sides are generated, and c/call.h describes the flow of a call.
+"""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from ozaki.core.profile import Profile
 from ozaki.core.settings import Accuracy, Settings
 from ozaki.core.stack import Shape
 from ozaki.cuda import availability
-from ozaki.hooks.preload.ledger import Outcome, Row, fitted
+from ozaki.hooks.preload.routines import ROUTINES
+from ozaki.hooks.preload.structs import Outcome, Request, Row, fitted
 from ozaki.planning import dispatch
 from ozaki.planning.dispatch import Work
 from ozaki.report import Report
@@ -28,8 +28,8 @@ def multiply_adds(report: Report) -> int:
     return (4 if report.dtype.kind == "c" else 1) * report.batch * math.prod(report.shape)
 
 
-def note_outcome(entry: Any, reports: list[Report], settings: Settings, on_gpu: bool) -> None:
-    """Tells a ledger's row, or a caught call, how the largest of its products was made."""
+def note_outcome(entry: Request, reports: list[Report], settings: Settings, on_gpu: bool) -> None:
+    """Notes in a request how the largest of its products was made."""
     entry.outcome, entry.ran_on_gpu, entry.why = Outcome.NATIVE, on_gpu, fitted(NO_UPDATE)
     if reports:
         emulated = [report for report in reports if report.method != "native"]
@@ -91,7 +91,7 @@ def _products(row: Row) -> Iterator[tuple[float, Work]]:
     )
     if not m * n * k * row.batch:
         return
-    if routine not in ("trsm", "potrf", "getrf", "gesv"):
+    if not ROUTINES[routine].is_solver:
         yield 1, _work(dtype, m, n, k, row.batch, 0.5 if routine in HALF_PRODUCTS else 1)
         return
     # The updates of order k/2, k/4, ... each have this share of the work that the larger ones leave.

@@ -9,13 +9,19 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ozaki.hooks.preload import routines
+from ozaki.hooks.preload import generator
 
 SOURCES = Path(__file__).parent / "c"
-FLAGS = ("-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-ftls-model=initial-exec")
+STARTUP = Path(__file__).parents[1] / "startup"
+FLAGS = (
+    *("-std=gnu11", "-fPIC", "-fvisibility=hidden", "-ftls-model=initial-exec"),
+    "-Werror=implicit-function-declaration",  # An older C library must fail now, and not in mid-run.
+    "-fno-stack-protector",  # The canary is a thread's, and keeper.c runs on none.
+)
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _OURS = re.compile(r"libozaki-\w+\.so$")
 
@@ -30,7 +36,9 @@ def built(folder: Path) -> Path:
         raise Unavailable("that needs Linux")
     if re.search("[:;$]", str(folder := folder.absolute())):
         raise Unavailable(f"the loader cannot take the path {str(folder)!r}; set OZAKI_CACHE_DIR to another")
-    sources = [path.read_bytes() for path in (*sorted(SOURCES.glob("*.[ch]")), Path(routines.__file__))]
+    sources = [
+        path.read_bytes() for path in (*sorted(SOURCES.glob("*.[ch]")), *sorted(SOURCES.parent.glob("*.py")))
+    ]
     key = repr((sources, FLAGS, platform.machine(), platform.libc_ver()))
     path = folder / f"libozaki-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
     stored = path.read_bytes() if path.exists() else b""
@@ -43,25 +51,27 @@ def built(folder: Path) -> Path:
     return path
 
 
-def compile_to(path: Path, flags: Sequence[str] = ()) -> None:
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    command: list[str | Path] = [
-        *compiler,
-        *FLAGS,
-        *flags,
-        "-o",
-        path,
-        "-I",
-        SOURCES,
-        *sorted(SOURCES.glob("*.c")),
-        "-xc",
-        "-",
-    ]
-    libraries = ["-xnone", "-pthread", "-ldl"]  # both are part of libc from glibc 2.34
-    try:
-        done = subprocess.run(
-            [*command, *libraries], input=routines.entry_points().encode(), capture_output=True
+def compile_to(path: Path) -> None:
+    """Compiles the library, with the generated sources and the objects in the same folder."""
+    (path.parent / "table.h").write_text(generator.header())
+    (entry_points := path.parent / "entry_points.c").write_text(generator.source())
+    start = *FLAGS, "-iquote", str(SOURCES), "-iquote", str(path.parent)
+    # The copies' scans need vectorizing, which would take long on the hundreds of entry points.
+    parts = {"entry_points.o": ("-O1", str(entry_points))}
+    parts |= {f"{source.stem}.o": ("-O3", str(source)) for source in sorted(SOURCES.glob("*.c"))}
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(lambda name: _compile(*start, *parts[name], "-c", "-o", str(path.parent / name)), parts)
         )
+    # The two libraries are part of libc from glibc 2.34.
+    objects = (str(path.parent / name) for name in parts)
+    _compile("-shared", "-Wl,-z,now", *objects, "-pthread", "-ldl", "-o", str(path))
+
+
+def _compile(*arguments: str) -> None:
+    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    try:
+        done = subprocess.run([*compiler, *arguments], stdin=subprocess.DEVNULL, capture_output=True)
     except OSError as error:
         cause = f"there is no C compiler ({compiler[0]}: {error.strerror})"
         raise Unavailable(f"{cause}; install gcc or clang, or name one in CC") from None
@@ -71,7 +81,7 @@ def compile_to(path: Path, flags: Sequence[str] = ()) -> None:
 
 
 def libpython() -> Path | None:
-    """This Python as a shared library, which a program with no Python of its own needs."""
+    """This Python as a shared library, which a program with no Python needs for calls on a GPU."""
     name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
     folders = sysconfig.get_config_var("LIBDIR"), Path(sys.base_prefix, "lib")
     return next((path for folder in folders if folder and (path := Path(folder, name)).exists()), None)
@@ -92,6 +102,7 @@ def loader_variables(library: Path) -> dict[str, str]:
     """Each goes in front of what the variable holds already."""
     # AddressSanitizer stops a program in which another library comes before its own.
     variables = {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    variables["PYTHONPATH"] = str(STARTUP)
     if re.search(r"\s", str(library)):  # which LD_PRELOAD cannot hold
         variables |= {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
     return variables

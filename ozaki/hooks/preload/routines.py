@@ -1,150 +1,192 @@
-"""The one table of the routines that are caught, and the C entry points that are made from it."""
+"""The one table of the routines that are caught. The C entry points and the Python calls both follow from it.
 
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+Strings that describe sizes or conditions are C expressions in the routine's own sizes and flags. `is_complex`
+tells the type, and `has_alpha` and `has_beta` say that those scalars are not zero.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 TYPES = "sdcz"
-_FLAGS = "side", "uplo", "trans_a", "trans_b", "diag"
-_SCALARS = {"s": "float", "d": "double", "c": "struct float_pair", "z": "struct double_pair"}
+
+
+class Flag(NamedTuple):
+    """An argument that is a letter in Fortran. Handlers get the letter's index, as SciPy's wrappers do."""
+
+    letters: str
+    first_in_cblas: int = 0
+    is_reversed_in_cuda: bool = False
+
+
+_TRANSPOSITION = Flag("NTC", 111)
+FLAGS = {
+    "side": Flag("LR", 141),
+    "lower": Flag("UL", 121, is_reversed_in_cuda=True),
+    "trans": _TRANSPOSITION,
+    "trans_a": _TRANSPOSITION,
+    "trans_b": _TRANSPOSITION,
+    "unit": Flag("NU", 131),
+}
+SIZES = "m", "n", "k", "lwork"
+
+
+class Operand(NamedTuple):
+    """An array that a routine reads or writes. It has a leading dimension if the arguments name one."""
+
+    shape: str  # These are its rows and columns, before any transposition.
+    read: str = "true"
+    written: str = "false"
+    transposed: str = "false"
+    part: str = "WHOLE"  # It may be "LOWER" or "UPPER", if the rest is neither read nor written.
+    element: Literal["SCALAR", "REAL", "INTEGER", "STATUS"] = "SCALAR"
+    default: str = ""  # If only some conventions have the operand, this names the one that it then is.
 
 
 class Routine(NamedTuple):
-    types: str
-    arguments: str  # in the Fortran order, named as the fields of `struct call`
-    real: str = ""  # the scalars that are real whatever the type
-    in_lapack: bool = False
-    cusolver: tuple[str, ...] = ()  # the arguments of its typed routine, and of its generic one
+    arguments: str  # These are in the Fortran order.
+    operands: Mapping[str, Operand]
+    sizes: str  # These are m, n and k of the product that the routine amounts to.
+    work: str  # This counts multiply-adds, in those three sizes.
+    # This names a function of `api.level3` or a solver's `Task`. It gets scalars, flags and operands by name.
+    handler: str
+    types: str = TYPES
+    constants: Mapping[str, object] = {}  # These are further arguments of the handler.
+    real_scalars: str = ""  # These are real whatever the type.
+    legal: str = "true"  # The library itself must refuse a call for which this is false.
+    query: str = "false"  # If this is true, the call only asks how much workspace the original needs.
+    library: Literal["BLAS", "LAPACK", "none"] = "BLAS"
+    cusolver: tuple[str, ...] = ()  # These are the arguments of its typed routine, and of its generic one.
+    offered: str = ""  # These are the arguments with which hooks/startup offers a call of its own.
+    counted_as: str = ""
+
+    @property
+    def is_solver(self) -> bool:
+        return self.handler.startswith("ozaki.linalg.")
 
 
+_TRIANGLE, _ORDER = "lower ? LOWER : UPPER", "side ? n : m"
+_HALF = "(m * n * k + 1) / 2"
 _PRODUCT = "alpha a lda b ldb beta c ldc"
-_UPDATE = "uplo trans_a n k alpha a lda beta c ldc"
-_TRIANGULAR = "side uplo trans_a diag m n alpha a lda b ldb"
-_POTRF = "uplo n a lda _ _ info", "_ uplo n type_a a lda compute _ _ _ _ info"
-_GETRF = "m n a lda _ pivots info", "_ m n type_a a lda pivots compute _ _ _ _ info"
-ROUTINES = {
-    "gemm": Routine(TYPES, f"trans_a trans_b m n k {_PRODUCT}"),
-    "symm": Routine(TYPES, f"side uplo m n {_PRODUCT}"),
-    "hemm": Routine("cz", f"side uplo m n {_PRODUCT}"),
-    "syrk": Routine(TYPES, _UPDATE),
-    "herk": Routine("cz", _UPDATE, real="alpha beta"),
-    "syr2k": Routine(TYPES, f"uplo trans_a n k {_PRODUCT}"),
-    "her2k": Routine("cz", f"uplo trans_a n k {_PRODUCT}", real="beta"),
-    "trmm": Routine(TYPES, _TRIANGULAR),
-    "trsm": Routine(TYPES, _TRIANGULAR),
-    "potrf": Routine(TYPES, "uplo n a lda info", in_lapack=True, cusolver=_POTRF),
-    "getrf": Routine(TYPES, "m n a lda pivots info", in_lapack=True, cusolver=_GETRF),
-    "gesv": Routine(TYPES, "m n a lda pivots b ldb info", in_lapack=True),
-}
-
-# Each pattern of names, with the bytes in its integers: 0 where only the library itself can tell.
-_FORTRAN_NAMES = {"{}_": 0, "{}_64_": 8, "scipy_{}_": 4, "scipy_{}_64_": 8}
-_CBLAS_NAMES = {
-    "cblas_{}": 0,
-    "cblas_{}64_": 8,
-    "cblas_{}_64": 8,
-    "scipy_cblas_{}": 4,
-    "scipy_cblas_{}64_": 8,
-}
-_CUBLAS_ENDINGS = {"": 4, "_64": 8}
-_LT = "_ descriptor alpha a type_a b type_b beta addend type_addend c type_c _ _ _ stream"
+_RESULT = Operand("m, n", read="has_beta", written="true")
+_IN_PLACE = Operand("m, n", written="true")
+_SQUARE = Operand(f"{_ORDER}, {_ORDER}", "has_alpha", part=_TRIANGLE)
+_PIVOTS = Operand("m < n ? m : n, 1", "false", "true", element="INTEGER")
+_INFO = Operand("1, 1", "false", "true", element="STATUS")
 
 
-class Symbol(NamedTuple):
-    name: str
-    routine: str
-    type: str  # "" if an argument gives it
-    convention: str
-    width: int
-    arguments: str  # "_" for one that is only passed on
-    listed: bool = False  # whether a, b and c are lists of addresses
+def _symmetric(hermitian: bool) -> Routine:
+    operands = {"a": _SQUARE, "b": Operand("m, n", "has_alpha"), "c": _RESULT}
+    start = f"side lower m n {_PRODUCT}", operands, f"m, n, {_ORDER}", "m * n * k", "ozaki.api.level3:symm"
+    return Routine(*start, types="cz" if hermitian else TYPES, constants={"hermitian": hermitian})
 
 
-def symbols() -> Iterator[Symbol]:
-    for routine, (types, arguments, _, in_lapack, cusolver) in ROUTINES.items():
-        for letter in types:
-            for pattern, width in _FORTRAN_NAMES.items():
-                yield Symbol(pattern.format(letter + routine), routine, letter, "FORTRAN", width, arguments)
-            if cusolver:
-                name = f"cusolverDn{letter.upper()}{routine}"
-                yield Symbol(name, routine, letter, "CUSOLVER", 4, f"handle {cusolver[0]}")
-            if not in_lapack:
-                yield from _level3_symbols(routine, letter, arguments)
-        if cusolver:
-            yield Symbol(f"cusolverDnX{routine}", routine, "", "CUSOLVER", 8, f"handle {cusolver[1]}")
-    yield from _gemm_symbols()
-
-
-def _level3_symbols(routine: str, letter: str, arguments: str) -> Iterator[Symbol]:
-    for pattern, width in _CBLAS_NAMES.items():
-        yield Symbol(pattern.format(letter + routine), routine, letter, "CBLAS", width, f"order {arguments}")
-    name = f"cublas{letter.upper()}{routine}"
-    yield Symbol(name, routine, letter, "LEGACY_CUBLAS", 4, arguments)
-    arguments = f"handle {arguments}" + " c ldc" * (routine == "trmm")
-    for ending, width in _CUBLAS_ENDINGS.items():
-        yield Symbol(f"{name}_v2{ending}", routine, letter, "CUBLAS", width, arguments)
-
-
-def _gemm_symbols() -> Iterator[Symbol]:
-    plain = f"handle {ROUTINES['gemm'].arguments}"
-    strided = re.sub(r"ld(\w)", r"ld\1 stride_\1", plain)
-    forms = {"": plain, "Batched": f"{plain} batch", "StridedBatched": f"{strided} batch"}
-    for form, arguments in forms.items():
-        typed, listed = re.sub(r"ld(\w)", r"type_\1 ld\1", arguments) + " compute _", form == "Batched"
-        for ending, width in _CUBLAS_ENDINGS.items():
-            yield Symbol(f"cublasGemm{form}Ex{ending}", "gemm", "", "CUBLAS", width, typed, listed)
-            for letter in TYPES if form else ():
-                name = f"cublas{letter.upper()}gemm{form}{ending}"
-                yield Symbol(name, "gemm", letter, "CUBLAS", width, arguments, listed)
-    yield Symbol("cublasLtMatmul", "gemm", "", "CUBLAS_LT", 8, _LT)
-
-
-def entry_points() -> str:
-    """The C source of every symbol."""
-    return "\n".join(['#include "call.h"', *map(_entry_point, symbols())]) + "\n"
-
-
-def _entry_point(symbol: Symbol) -> str:
-    names = [f"unread{number}" if x == "_" else x for number, x in enumerate(symbol.arguments.split())]
-    types = {name: _c_type(symbol, name) for name in names}
-    flags = [flag.upper() for flag in _FLAGS if flag in names]
-    fields = [
-        f"{_field(x)} = {x if types[x] == 'word' else '(word)&' + x}" for x in names if x[:6] != "unread"
-    ]
-    lengths = len(flags) * (symbol.convention == "FORTRAN")  # of the strings, which Fortran passes last
-    fixed = (
-        f'"{symbol.name}", "{symbol.routine}"',
-        symbol.routine.upper(),
-        f"TYPE_{symbol.type.upper() or 'UNKNOWN'}",
-        symbol.convention,
-        symbol.width,
-        " | ".join(f"1 << {flag}" for flag in flags) or 0,
-        str(symbol.listed).lower(),
-        str("batch" in names).lower(),
-        "NULL",
+def _update(factors: str, hermitian: bool) -> Routine:
+    """Returns the row of a rank-k update, whose factors are "a", or of a rank-2k one, whose are "ab"."""
+    is_2k = factors == "ab"
+    return Routine(
+        f"lower trans n k {_PRODUCT if is_2k else 'alpha a lda beta c ldc'}",
+        dict.fromkeys(factors, Operand("n, k", "has_alpha", transposed="trans"))
+        | {"c": Operand("n, n", "has_beta", "true", part=_TRIANGLE)},
+        sizes="n, n, k",
+        work="m * n * k" if is_2k else _HALF,
+        handler="ozaki.api.level3:rank_2k" if is_2k else "ozaki.api.level3:rank_k",
+        types="cz" if hermitian else TYPES,
+        constants={"hermitian": hermitian},
+        real_scalars="" if not hermitian else "beta" if is_2k else "alpha beta",
+        legal="trans != 1" if hermitian else "trans != 2 || !is_complex",
     )
-    return f"""
-EXPORTED int {symbol.name}({", ".join(f"{kind} {name}" for name, kind in types.items())}) {{
-    static struct symbol symbol = {{{", ".join(map(str, fixed))}}};
-    struct call call = {{.symbol = &symbol, {", ".join(fields)}}};
-    int (*original)({", ".join([*types.values(), *["word"] * lengths])}) = begin(&call, CALLER);
-    return end(&call, original ? original({", ".join(names + ["1"] * lengths)}) : (int)call.status);
-}}"""
 
 
-def _c_type(symbol: Symbol, name: str) -> str:
-    """Integers and pointers are passed on as whole registers, so that none is cut short."""
-    if name not in ("alpha", "beta") or symbol.convention not in ("CBLAS", "LEGACY_CUBLAS"):
-        return "word"
-    is_real = name in ROUTINES[symbol.routine].real
-    letter = {"c": "s", "z": "d"}[symbol.type] if is_real else symbol.type
-    return "word" if symbol.convention == "CBLAS" and letter in "cz" else _SCALARS[letter]
-
-
-def _field(name: str) -> str:
-    if name in _FLAGS:
-        return f".flags[{name.upper()}]"
-    if found := re.fullmatch("(ld|type_|stride_)?(a|b|c|addend)", name):
-        part = {None: "address", "ld": "leading", "type_": "type", "stride_": "stride"}[found[1]]
-        return f".{found[2]}.{part}"
-    return f".{name}"
+ROUTINES = {
+    "gemm": Routine(
+        f"trans_a trans_b m n k {_PRODUCT}",
+        {
+            "a": Operand("m, k", "has_alpha", transposed="trans_a"),
+            "b": Operand("k, n", "has_alpha", transposed="trans_b"),
+            "c": _RESULT,
+            "addend": Operand("m, n", "has_beta", default="c"),
+            "bias": Operand("m, 1", default="nothing"),
+        },
+        sizes="m, n, k",
+        work="m * n * k",
+        handler="ozaki.api.level3:gemm",
+        offered=f"trans_a trans_b m n k {_PRODUCT}",
+    ),
+    "symm": _symmetric(hermitian=False),
+    "hemm": _symmetric(hermitian=True),
+    "syrk": _update("a", hermitian=False),
+    "herk": _update("a", hermitian=True),
+    "syr2k": _update("ab", hermitian=False),
+    "her2k": _update("ab", hermitian=True),
+    "trmm": Routine(
+        "side lower trans unit m n alpha a lda b ldb",
+        {"a": _SQUARE, "b": _IN_PLACE, "c": Operand("m, n", "false", "true", default="b")},
+        sizes=f"m, n, {_ORDER}",
+        work=_HALF,
+        handler="ozaki.api.level3:trmm",
+    ),
+    "trsm": Routine(
+        "side lower trans unit m n alpha a lda b ldb",
+        {"a": _SQUARE, "b": _IN_PLACE},
+        sizes=f"m, n, {_ORDER}",
+        work=_HALF,
+        handler="ozaki.linalg.trsm:Trsm",
+    ),
+    "potrf": Routine(
+        "lower n a lda info",
+        {"a": Operand("n, n", written="true", part=_TRIANGLE), "info": _INFO},
+        sizes="n, n, n",
+        work="(m * n * k + 5) / 6",
+        handler="ozaki.linalg.potrf:Potrf",
+        library="LAPACK",
+        cusolver=("lower n a lda _ _ info", "_ lower n type_a a lda compute _ _ _ _ info"),
+    ),
+    "getrf": Routine(
+        "m n a lda pivots info",
+        {"a": _IN_PLACE, "pivots": _PIVOTS, "info": _INFO},
+        sizes="m, n, m < n ? m : n",
+        work="(m * n * k + 2) / 3",
+        handler="ozaki.linalg.getrf:Getrf",
+        library="LAPACK",
+        cusolver=("m n a lda _ pivots info", "_ m n type_a a lda pivots compute _ _ _ _ info"),
+    ),
+    "getri": Routine(
+        "n a lda pivots workspace lwork info",
+        {
+            "a": Operand("n, n", written="true"),
+            "pivots": Operand("n, 1", element="INTEGER"),
+            "workspace": Operand("1, 1", "false", "true"),
+            "info": _INFO,
+        },
+        sizes="n, n, n",
+        work="(2 * m * n * k + 2) / 3",
+        handler="ozaki.linalg.gesv:Getri",
+        legal="lwork >= n",
+        query="lwork == -1",
+        library="LAPACK",
+    ),
+    "gesv": Routine(
+        "m n a lda pivots b ldb info",
+        {
+            "a": Operand("m, m", written="true"),
+            "b": _IN_PLACE,
+            "pivots": _PIVOTS._replace(shape="m, 1"),
+            "info": _INFO,
+        },
+        sizes="m, n, m",
+        work="m * n * k + (m * m * m + 2) / 3",
+        handler="ozaki.linalg.gesv:Gesv",
+        library="LAPACK",
+    ),
+    "numpy_solve": Routine(
+        "",
+        {"a": Operand("m, m"), "b": Operand("m, n"), "c": Operand("m, n", "false", "true"), "info": _INFO},
+        sizes="m, n, m",
+        work="m * n * k + (m * m * m + 2) / 3",
+        handler="ozaki.linalg.gesv:NumPySolve",
+        types="dz",
+        library="none",
+        offered="m n a lda order_a b ldb order_b c ldc order_c info",
+        counted_as="gesv",
+    ),
+}

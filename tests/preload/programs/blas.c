@@ -30,6 +30,7 @@ void cblas_dgemm(int order, int trans_a, int trans_b, INTEGER m, INTEGER n, INTE
 
 #ifndef WITHOUT_DCOPY
 void dcopy_(const INTEGER *n, const double *x, const INTEGER *x_step, double *y, const INTEGER *y_step) {
+    if (*n < 0 || *x_step < 1 || *y_step < 1) __builtin_trap();  // A strict BLAS ends the program.
     for (INTEGER i = 0; i < *n; i++) y[i * *y_step] = x[i * *x_step];
 }
 #endif

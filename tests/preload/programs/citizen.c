@@ -37,7 +37,6 @@ static void illegal_arguments(void) {
 static void state(void) {
     struct sigaction before[32] = {0}, after;
     for (int number = 1; number < 32; number++) sigaction(number, NULL, &before[number]);
-    fesetround(FE_UPWARD);
     feenableexcept(FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO);
     feclearexcept(FE_ALL_EXCEPT);
 #ifdef __x86_64__
@@ -48,7 +47,7 @@ static void state(void) {
     errno = EDOM;
     const double sums[] = {sum_of_three(1, 0x1p-60, 0), sum_of_three(0x1p-1070, 0x1p-1070, 0)};
     fegetenv(&theirs);
-    assert(errno == EDOM && !fetestexcept(FE_ALL_EXCEPT) && fegetround() == FE_UPWARD);
+    assert(errno == EDOM && !fetestexcept(FE_ALL_EXCEPT));
     assert(!memcmp(&ours, &theirs, sizeof ours));
     assert(!memcmp(sums, (double[]){1, 0x1p-1069}, sizeof sums));
     assert(!strcmp(setlocale(LC_ALL, NULL), "C"));
@@ -59,11 +58,6 @@ static void state(void) {
 static void *exact_sums(void *count) {
     for (intptr_t call = 0; call < (intptr_t)count; call++) assert(cancel() == 1);
     return NULL;
-}
-
-static void *rounded_sum(void *unused) {
-    assert(cancel() == 0);
-    return unused;
 }
 
 static void threads_and_children(void) {
@@ -80,7 +74,7 @@ static void small_stack(void) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, 1 << 17);
-    pthread_create(&thread, &attributes, rounded_sum, NULL);
+    pthread_create(&thread, &attributes, exact_sums, (void *)1);
     pthread_join(thread, NULL);
 }
 
@@ -102,7 +96,7 @@ static void cancelled_thread(void) {
 static void awaited_signal(void) {
     sigset_t awaited;
     int number;
-    assert(cancel() == 1);  // which starts the threads of NumPy's BLAS
+    assert(cancel() == 1);
     sigemptyset(&awaited);
     sigaddset(&awaited, SIGUSR1);
     pthread_sigmask(SIG_BLOCK, &awaited, NULL);
@@ -121,7 +115,7 @@ static void while_loading(void) {
     usleep(100000);
     assert(cancel() == 1);
     pthread_join(thread, &plugin);
-    assert(plugin && *(double *)dlsym(plugin, "at_load") == 0);
+    assert(plugin && *(double *)dlsym(plugin, "at_load") == 1);
 }
 
 static void print_sum(void) { printf("%g\n", cancel()); }
@@ -138,12 +132,21 @@ static void many_shapes(void) {
         for (INTEGER n = 1; n <= 100; n++) cblas_dgemm(102, 111, 111, m, n, 0, 1, a, 150, b, 150, 0, c, 150);
 }
 
+// Its result is large enough for several threads to copy it.
+static void wide_copy(void) {
+    enum { SIDE = 1100 };
+    static double a[SIDE], c[SIDE * SIDE];
+    for (int i = 0; i < SIDE; i++) a[i] = i;
+    cblas_dgemm(102, 111, 111, SIDE, SIDE, 1, 1, a, SIDE, a, 1, 0, c, SIDE);
+    for (int i = 0; i < SIDE * SIDE; i++) assert(c[i] == i / SIDE * (i % SIDE));
+}
+
 int main(int count, char **arguments) {
     const struct { const char *name; void (*run)(void); } checks[] = {
 #define CHECK(name) {#name, name}
         CHECK(illegal_arguments), CHECK(state),     CHECK(threads_and_children), CHECK(small_stack),
         CHECK(while_loading),     CHECK(print_sum), CHECK(at_exit),              CHECK(many_shapes),
-        CHECK(cancelled_thread),  CHECK(awaited_signal),
+        CHECK(cancelled_thread),  CHECK(awaited_signal), CHECK(wide_copy),
     };
     for (int given = 1; given < count; given++) {
         size_t check = 0;

@@ -12,15 +12,16 @@ from collections import Counter
 
 import numpy as np
 
-from ozaki.hooks.preload.routines import ROUTINES, symbols
+from ozaki.hooks.preload.routines import ROUTINES
+from ozaki.hooks.preload.symbols import symbols
 
 on_gpu = sys.argv[1] == "cuda"
 xp = __import__("cupy") if on_gpu else np
 libraries = [ctypes.CDLL(path) for path in sys.argv[2:]]
 preloaded = ctypes.CDLL(None)
 rng = np.random.default_rng(0)
-LETTERS = {"side": "LR", "uplo": "UL", "trans_a": "NTC", "trans_b": "NTC", "diag": "NU"}
-CBLAS_FIRSTS = {"side": 141, "uplo": 121, "trans_a": 111, "trans_b": 111, "diag": 131}
+LETTERS = {"side": "LR", "lower": "UL", "trans": "NTC", "trans_a": "NTC", "trans_b": "NTC", "unit": "NU"}
+CBLAS_FIRSTS = {"side": 141, "lower": 121, "trans": 111, "trans_a": 111, "trans_b": 111, "unit": 131}
 DTYPES, CUDA_TYPES = dict(zip("sdcz", "fdFD", strict=True)), {"s": 0, "d": 1, "c": 4, "z": 5}
 BATCH = 3
 
@@ -44,16 +45,20 @@ def draw(symbol, letter):
     routine, names, dtype = symbol.routine, symbol.arguments.split(), np.dtype(DTYPES[letter])
     given = {flag: int(rng.integers(len(LETTERS[flag]))) if flag in names else 0 for flag in LETTERS}
     if routine.endswith("k") and letter in "cz":
-        given["trans_a"] = given["trans_a"] and 1 + routine.startswith("he")
+        given["trans"] = given["trans"] and 1 + routine.startswith("he")
     m, n, k = map(int, rng.integers(17, 24, 3))
     order = n if given["side"] else m
     flipped = lambda shape, flag: shape[::-1] if given[flag] else shape  # noqa: E731
     if routine == "gemm":
         shapes = flipped((m, k), "trans_a"), flipped((k, n), "trans_b"), (m, n)
     elif routine.endswith("k"):
-        shapes = flipped((n, k), "trans_a"), flipped((n, k), "trans_a"), (n, n)
+        shapes = flipped((n, k), "trans"), flipped((n, k), "trans"), (n, n)
     else:
-        shapes = {"potrf": (n, n), "getrf": (m, n)}.get(routine, (order, order)), (m, n), (m, n)
+        shapes = (
+            {"potrf": (n, n), "getri": (n, n), "getrf": (m, n)}.get(routine, (order, order)),
+            (m, n),
+            (m, n),
+        )
     by_rows = symbol.convention == "CBLAS" and bool(rng.integers(2))
     given |= {"m": m, "n": n, "k": k, "order": 101 if by_rows else 102, "batch": BATCH}
 
@@ -67,7 +72,7 @@ def draw(symbol, letter):
         arrays[name] = integers(BATCH, lines, length + 3)
         given[f"ld{name}"], given[f"stride_{name}"] = length + 3, lines * (length + 3)
         given[f"type_{name}"] = CUDA_TYPES[letter]
-    if routine in ("trsm", "potrf"):
+    if routine in ("trsm", "potrf", "getri"):
         np.einsum("bii->bi", arrays["a"][:, :, :-3])[:] = 256
         arrays["a"] /= 256
     elif routine in ("getrf", "gesv"):  # far from singular, and with no ties among the pivots
@@ -75,13 +80,15 @@ def draw(symbol, letter):
         arrays["a"][0, range(min(shapes[0])), rng.permutation(min(shapes[0]))] = 200
     for name in "alpha", "beta":
         value = integers() * int(name == "alpha" or rng.integers(3) > 0) + 5 * (name == "alpha")
-        arrays[name] = np.array(value.real if name in ROUTINES[routine].real else value)
+        arrays[name] = np.array(value.real if name in ROUTINES[routine].real_scalars else value)
     given["compute"] = (
         CUDA_TYPES[letter]
         if symbol.convention == "CUSOLVER" or rng.integers(2)
         else 68 + 2 * (letter in "dz")
     )
-    return given, arrays | {"pivots": np.full(32, -1), "info": np.full(1, -1)}
+    pivots = rng.integers(np.arange(n), n) + 1 if routine == "getri" else np.full(32, -1)
+    arrays |= {"pivots": pivots.astype(f"i{symbol.width or 4}"), "workspace": np.zeros(64 * n, dtype)}
+    return given | {"lwork": 64 * n}, arrays | {"info": np.full(1, -1)}
 
 
 def argument(symbol, name, given, arrays, width):
@@ -89,7 +96,7 @@ def argument(symbol, name, given, arrays, width):
     if name in LETTERS:
         letter = ctypes.c_char(LETTERS[name][given[name]].encode())
         as_number = (
-            given[name] + CBLAS_FIRSTS[name] if convention == "CBLAS" else given[name] ^ (name == "uplo")
+            given[name] + CBLAS_FIRSTS[name] if convention == "CBLAS" else given[name] ^ (name == "lower")
         )
         return {"FORTRAN": ctypes.byref(letter), "LEGACY_CUBLAS": letter}.get(convention, as_number)
     if name in ("alpha", "beta"):
@@ -213,7 +220,9 @@ for symbol in symbols():
         theirs = outcome(library[symbol.name], symbol, given, arrays, width, scalars_on_device)
         preloaded.ozaki_set_inside(False)
         tolerance = (
-            1e4 * np.finfo(DTYPES[letter]).eps * (symbol.routine in ("trsm", "potrf", "getrf", "gesv"))
+            1e4
+            * np.finfo(DTYPES[letter]).eps
+            * (symbol.routine in ("trsm", "potrf", "getrf", "getri", "gesv"))
         )
         for mine, right in zip(ours, theirs, strict=True):
             is_exact = right.dtype.kind == "i"

@@ -1,117 +1,100 @@
-// A caught call, and what the files of this library do with it. Its entry points are made by routines.py:
+// A caught call. generator.py writes table.h, and an entry point for each symbol that does this:
 //
-//   begin   finds the original (originals.c), reads the arguments (arguments.c, handles.c), and offers a large
-//           call to Python (python.c)
-//   ...     unless Python did the work, the entry point calls the original with the arguments as they came
-//   end     counts the call (ledger.c, gpu_clock.c)
+//   (A tiny product on the host first tries a short cut, in catch.h, which only counts it.)
+//   begin   finds the original routine (originals.c) and reads the arguments (arguments.c, handles.c). A large call
+//           on host arrays goes to the helper process (helper.c), and one on device arrays to Python (python.c).
+//   ...     Unless that did the work, the entry point calls the original with the arguments as they came.
+//   end     counts the call (ledger.c, gpu_clock.c).
+//
+// Each file has a header of its own, and no two files depend on each other.
 #pragma once
 #define _GNU_SOURCE
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <time.h>
 
 #define EXPORTED __attribute__((visibility("default")))
+#define HIDDEN __attribute__((visibility("hidden")))
+#define UNUSED __attribute__((unused))
 #define CALLER __builtin_return_address(0)
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define SECOND INT64_C(1000000000)
 
 typedef int64_t word;
 _Static_assert(sizeof(word) == sizeof(void *), "an argument must fill a register");
 struct float_pair { float real, imag; };
 struct double_pair { double real, imag; };
 
-// In the order of routines.py.
-enum routine { GEMM, SYMM, HEMM, SYRK, HERK, SYR2K, HER2K, TRMM, TRSM, POTRF, GETRF, GESV, ROUTINES };
-enum type { TYPE_S, TYPE_D, TYPE_C, TYPE_Z, TYPE_UNKNOWN };
-enum convention { FORTRAN, CBLAS, LEGACY_CUBLAS, CUBLAS, CUBLAS_LT, CUSOLVER };
-enum flag { SIDE, UPLO, TRANS_A, TRANS_B, DIAG, FLAGS };
+#include "table.h"
 
-// In the order of ledger.py. Those before NATIVE are passed on.
-enum outcome { SMALL, EMPTY, DECLINED, DRY_RUN, NOT_UNDERSTOOD, CAPTURED, NO_PYTHON, NATIVE, OZAKI2, OZAKI1 };
+enum type { TYPE_S, TYPE_D, TYPE_C, TYPE_Z, TYPE_UNKNOWN };
+enum part { WHOLE, LOWER, UPPER };
+enum reading { LEGAL, ILLEGAL, NOT_OURS };
+
+// An OFFER comes from the Python hook, and has no original. The conventions from LEGACY_CUBLAS on have device arrays.
+enum convention { FORTRAN, CBLAS, OFFER, LEGACY_CUBLAS, CUBLAS, CUBLAS_LT, CUSOLVER };
+
+struct call;
 
 struct symbol {
-    const char *name, *routine_name;
+    const char *name;
+    enum reading (*read)(struct call *);
     enum routine routine;
     enum type type;
     enum convention convention;
-    int width;       // of its integers, in bytes; 0 if only the library can tell
-    unsigned flags;  // a bit for each that it takes
+    int width;  // This is the size of its integers in bytes, or 0 if only the library can tell.
     bool listed, batched;
     struct origin *_Atomic origins;
 };
 
-// Where a symbol's calls from one stretch of code would have gone without us.
+// Says where a symbol's calls from one stretch of code would have gone without us.
 struct origin {
     uintptr_t start, end;
-    unsigned unloads;  // as of which this holds
-    void *original;  // NULL if no library has it
-    int width;  // 0 if unknown
-    void *queries[3];  // the same library's functions that tell of a handle or a descriptor
+    unsigned unloads;  // It holds until another library is unloaded.
+    void *original;    // This is NULL if no library has the symbol.
+    int width;         // This is 0 if it is unknown.
+    void *queries[3];  // These are the same library's functions that tell of a handle or a descriptor.
     struct origin *next;
 };
 
-// Leading dimensions and strides count entries. `type` is CUDA's code, or cuBLASLt's layout.
-struct matrix { word address, rows, columns, leading, stride, row_major, type; };
-
-// The entry point stores its arguments as they came, and `begin` replaces them by their values. Flags become
-// SciPy's: 1 for right, lower, transposed and unit, and 2 for conjugate transposed. pointers.py has a mirror.
 struct call {
-    word routine, type, width, listed, has_no_status;
-    word forced;           // to be emulated at any size
-    word has_no_original;  // the program looked for an optional BLAS, and found us
-    word flags[FLAGS], m, n, k, batch;
-    struct matrix a, b, c, addend, bias;
-    word alpha, beta, pivots, info;
-    word device, stream, scalars_on_device, gpu_is_usable;  // the device is -1 for the host
-
-    // Python's answer
-    word outcome, status, settled;  // `settled`: every call of this shape would be declined
-    word ran_on_gpu, native_entries, normwise_saving;  // in nanoseconds
-    char why[144];
+    REQUEST_FIELDS  // structs.py describes these, which are all that Python sees.
 
     struct symbol *symbol;
-    struct origin *origin;
+    const struct origin *origin;
     word order, handle, descriptor, compute;
-    uint64_t work;  // real multiply-adds
+    uint64_t work;  // This counts real multiply-adds.
+    uint8_t alpha_bytes, beta_bytes;
     bool counted, illegal, tiny;
-    word began, weight, gpu_weight;  // so many calls' time is judged from this one's
+    word began, weight, gpu_weight;  // So many calls' time is judged from this one's.
     void *start_event;
 };
+_Static_assert(offsetof(struct call, symbol) == REQUEST_BYTES, "C and Python must agree on the request");
 
-// catch.c
-extern _Thread_local bool inside;
-void *begin(struct call *call, void *caller);
-int end(struct call *call, int status);
-void warn_once(const struct call *call, const char *why);
+static inline word now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
 
-// arguments.c
-bool read_arguments(struct call *call);
+// Returns an environment variable, or "" if it is not set.
+static inline const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value ? value : "";
+}
 
-// originals.c
-struct origin *origin_of(struct symbol *symbol, void *caller);
-bool loader_is_calling(void);
+// Returns a hash that is never 0.
+static inline uint64_t hashed(const word *words, size_t count) {
+    uint64_t hash = 0;
+    for (size_t index = 0; index < count; index++) {
+        hash = (hash ^ (uint64_t)words[index]) * UINT64_C(0x9e3779b97f4a7c15);
+        hash ^= hash >> 29;
+    }
+    return hash ? hash : 1;
+}
 
-// handles.c
-extern const char *const cuda_queries[][3];
-enum type cuda_type(word code);
-bool read_descriptors(struct call *call);
-bool read_handle(struct call *call);
-
-// driver.c
-bool is_captured(const struct call *call);
-struct cuda_state { void *context; int capture_mode; bool saved; };
-bool enter_cuda(const struct call *call, struct cuda_state *state);
-void leave_cuda(struct cuda_state *state);
-
-// gpu_clock.c
-void start_gpu_clock(struct call *call);
-void stop_gpu_clock(struct call *call, _Atomic word *total, word added);
-
-// python.c
-const char *offer_to_python(struct call *call);
-
-// ledger.c
-uint64_t shape_key(const struct call *call);
-word sample_weight(uint64_t number);
-void start_counting(struct call *call);
-void count(struct call *call);
+// Returns the bytes in a real number of the call's precision.
+static inline size_t real_bytes(const struct call *call) { return call->type & 1 ? 8 : 4; }

@@ -1,41 +1,42 @@
-// What becomes of each call: most go straight on, and the large ones are offered to Python.
-#include "call.h"
+#include "catch.h"
+
+#include "arguments.h"
+#include "driver.h"
+#include "handles.h"
+#include "helper.h"
+#include "ledger.h"
+#include "operands.h"
+#include "originals.h"
+#include "python.h"
+#include "warnings.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-// Real multiply-adds below which no card gains. Host operands must also cross to it, and beat every core.
+// No card gains below so many real multiply-adds. Host operands must also cross to it, and beat every core.
 #define LEAST_DEVICE_WORK (UINT64_C(1) << 24)
 #define LEAST_HOST_WORK_PER_CORE (UINT64_C(1) << 25)
 
-// While a thread is in the original or in ozaki, the calls that it makes are part of that one.
 _Thread_local bool inside;
 // An illegal call is counted at once and leaves `inside` alone, since an error handler may never return.
 static _Thread_local bool refusing;
 
 static struct {
-    bool dry, forced[2];      // for single and double precision
-    const char *obstacle[2];  // for host and device operands
+    bool dry, forced[2];      // The second is for single and for double precision.
+    const char *obstacle[2];  // These are for host and for device operands.
     uint64_t least_host_work;
 } options;
-static _Atomic uint64_t declined_shapes[4096];
-
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value ? value : "";
-}
+static atomic_bool has_options, helper_has_no_gpu;
+static _Atomic uint64_t declined_shapes[4096], taken_shapes[4096];
 
 static void read_options(void) {
     const char *method = variable("OZAKI_METHOD"), *accuracy = variable("OZAKI_ACCURACY");
     const bool named = strstr(method, "ozaki") || strstr(accuracy, "exact");
     options.dry = *variable("OZAKI_DRY_RUN");
-    options.forced[0] = named || atoi(accuracy) > 24;
-    options.forced[1] = named || atoi(accuracy) > 53;
+    options.forced[0] = !options.dry && (named || atoi(accuracy) > 24);
+    options.forced[1] = !options.dry && (named || atoi(accuracy) > 53);
 
     cpu_set_t cores;
     const int count = sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores);
@@ -44,85 +45,140 @@ static void read_options(void) {
     if (!has_gpu) options.obstacle[0] = "there is no GPU";
     if (strstr(variable("OZAKI_DEVICE"), "cpu")) options.obstacle[0] = "device=\"cpu\"";
     if (strstr(method, "native")) options.obstacle[0] = options.obstacle[1] = "method=\"native\"";
+    has_options = true;
 }
 
-void warn_once(const struct call *call, const char *why) {
-    static _Atomic pid_t warned;
-    if (atomic_exchange(&warned, getpid()) != getpid())
-        dprintf(2, "ozaki: warning: %s was left to its own library: %s. Other calls may be too.\n", call->symbol->name,
-                why);
-}
-
-static enum outcome passed_on(struct call *call, enum outcome outcome, const char *why) {
-    if (call->forced) warn_once(call, why);
-    return outcome;
-}
-
-static enum outcome offer(struct call *call) {
-    const bool on_gpu = call->device >= 0;
-    if (call->has_no_original && !on_gpu) return offer_to_python(call) ? NO_PYTHON : (enum outcome)call->outcome;
-    if (!call->work) return EMPTY;
-    if (options.dry) return DRY_RUN;
-    if (!call->forced && options.obstacle[on_gpu]) {
-        strcpy(call->why, options.obstacle[on_gpu]);
-        return DECLINED;
-    }
-    if (!call->forced && call->work < (on_gpu ? LEAST_DEVICE_WORK : options.least_host_work)) return SMALL;
-
-    if (on_gpu && !read_handle(call))
-        return passed_on(call, NOT_UNDERSTOOD, "it asks for a lower precision, or for more than a product and a bias");
-    const uint64_t key = shape_key(call);
-    _Atomic uint64_t *memory = &declined_shapes[key % LENGTH(declined_shapes)];
-    if (*memory == key) return DECLINED;
-    if (on_gpu && is_captured(call)) return passed_on(call, CAPTURED, "its stream is being captured");
-
-    const char *failure = offer_to_python(call);
-    if (failure) warn_once(call, failure);
-    if (call->settled) *memory = key;
-    return failure ? NO_PYTHON : (enum outcome)call->outcome;
-}
-
-// Returns the original, unless the work is done.
-void *begin(struct call *call, void *caller) {
+static void have_options(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!has_options) pthread_once(&once, read_options);
+}
+
+// Interval arithmetic sets the rounding, and relies on the BLAS to follow it.
+static bool rounds_to_nearest(void) {
+#if defined(__x86_64__)
+    return !(__builtin_ia32_stmxcsr() & 0x6000);
+#elif defined(__aarch64__)
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    return !(control & 0xc00000);
+#else
+    volatile double one = 1, tiny = 0x1p-60;
+    return one + tiny == one && one - tiny == one;
+#endif
+}
+
+// Returns a hash of all that the choice between ozaki and the original follows from.
+static uint64_t shape_key(const struct call *call) {
+    const word words[] = {call->routine + 1, call->type,   call->m,    call->n, call->k,
+                          call->batch,       call->device, call->side, call->operands[0].row_major};
+    return hashed(words, LENGTH(words));
+}
+
+static void pass_on(struct call *call, enum outcome outcome, const char *why) {
+    call->outcome = (int8_t)outcome;
+    strncpy(call->why, why, sizeof call->why - 1);
+    if (call->forced) warn_once(call, why);
+}
+
+static void offer_host_call(struct call *call) {
+    if (!call->has_no_original && !rounds_to_nearest()) return pass_on(call, UNSAFE, "the program has set a directed rounding");
+    if (helper_has_no_gpu && !call->forced && !call->has_no_original) return pass_on(call, DECLINED, "no GPU can be used");
+    call->current_gpu = (int8_t)(call->forced && options.obstacle[0] ? -1 : current_gpu());
+    const unsigned exceptions = offer_to_helper(call);
+    if (call->refused == EVERY_CALL) helper_has_no_gpu = true;
+    inside = false;  // A trap's handler may never return.
+    raise_exceptions(exceptions);
+    inside = true;
+}
+
+static void offer_device_call(struct call *call, uint64_t key) {
+    if (is_captured(call->stream)) return pass_on(call, UNSAFE, "its stream is being captured");
+    _Atomic uint64_t *taken = &taken_shapes[key % LENGTH(taken_shapes)];
+    const char *obstacle = offer_to_python(call, *taken != key);
+    if (obstacle) pass_on(call, UNSAFE, obstacle);
+    else if (call->outcome >= NATIVE) *taken = key;
+}
+
+static __attribute__((noinline)) void offer_large_call(struct call *call) {
+    if (call->device >= 0) {
+        if (!read_stream(call) || !read_modes(call))
+            return pass_on(call, NOT_UNDERSTOOD, "it asks for a lower precision, or for more than a product and a bias");
+        const int device = current_gpu();
+        call->device = (int8_t)(device > 0 ? device : 0);
+    }
+    const uint64_t key = shape_key(call);
+    _Atomic uint64_t *declined = &declined_shapes[key % LENGTH(declined_shapes)];
+    if (*declined == key && !call->has_no_original) call->outcome = DECLINED;
+    else if (call->device >= 0) offer_device_call(call, key);
+    else offer_host_call(call);
+    if (call->refused == THIS_SHAPE) *declined = key;
+}
+
+static void offer(struct call *call) {
+    const bool on_gpu = call->device >= 0;
+    if (call->has_no_original && !on_gpu) offer_large_call(call);  // It looked for an optional BLAS, and found us.
+    else if (!call->work) call->outcome = EMPTY;
+    else if (options.dry) call->outcome = DRY_RUN;
+    else if (!call->forced && call->work < (on_gpu ? LEAST_DEVICE_WORK : options.least_host_work)) call->outcome = SMALL;
+    else if (!call->forced && options.obstacle[on_gpu]) pass_on(call, DECLINED, options.obstacle[on_gpu]);
+    else offer_large_call(call);
+}
+
+static void take_up(struct call *call) {
+    have_options();
+    const enum reading reading = read_arguments(call);
+    call->illegal = reading == ILLEGAL;
+    call->counted = reading != NOT_OURS && !(call->illegal && refusing);
+    if (!call->counted) return;
+    call->forced = options.forced[call->type & 1];
+    refusing = call->illegal;
+    start_counting(call);
+    if (!call->illegal) return offer(call);
+    if (!call->width) pass_on(call, NOT_UNDERSTOOD, "the size of its integers is unknown");
+    call->outcome = NOT_UNDERSTOOD;
+    call->m = call->n = call->k = call->batch = 0;
+    count(call);
+}
+
+void *begin(struct call *call, void *caller) {
+    enum { NOT_INITIALIZED = 1 };
     const int callers_errno = errno;
     call->origin = origin_of(call->symbol, caller);
     if (!inside) {
         inside = true;
-        pthread_once(&once, read_options);
-        call->illegal = !read_arguments(call);
-        call->counted = call->type != TYPE_UNKNOWN && !(call->illegal && refusing);
-        if (call->counted) {
-            call->forced = options.forced[call->type & 1] && !options.dry;
-            start_counting(call);
-            if (!call->width) passed_on(call, NOT_UNDERSTOOD, "the size of its integers is unknown");
-            call->outcome = call->illegal ? NOT_UNDERSTOOD : offer(call);
-            refusing = call->illegal;
-            if (call->illegal) count(call);
-        }
+        take_up(call);
         inside = call->counted && !call->illegal;
     }
-    if (call->outcome < NATIVE && !call->origin->original) {
-        dprintf(2, "symbol lookup error: undefined symbol: %s\n", call->symbol->name);
-        _exit(127);  // as the loader would
-    }
     errno = callers_errno;
-    return call->outcome < NATIVE ? call->origin->original : NULL;
+    if (call->outcome >= NATIVE) return NULL;
+    if (!call->origin->original && call->symbol->convention <= CBLAS) {
+        say("symbol lookup error: undefined symbol: ", call->symbol->name, NULL);
+        _exit(127);  // The loader would have done the same.
+    }
+    call->status = NOT_INITIALIZED;  // An offer, or a call to a CUDA library that is not loaded, returns this.
+    return call->origin->original;
 }
 
 int end(struct call *call, int status) {
     if (call->counted) {
         const int callers_errno = errno;
-        if (!call->illegal) count(call);
+        // An offer that is refused comes back as an ordinary call, and is counted then.
+        if (!call->illegal && (call->symbol->convention != OFFER || call->outcome >= NATIVE)) count(call);
         inside = refusing = false;
         errno = callers_errno;
     }
     return status;
 }
 
-// For ozaki's own functions, whose native products come back through these symbols.
-EXPORTED bool ozaki_set_inside(bool now) {
+// ozaki's own functions use this, since their native products come back through our symbols.
+EXPORTED bool ozaki_set_inside(bool now_inside) {
     const bool before = inside;
-    inside = now;
+    inside = now_inside;
     return before;
+}
+
+// Returns the least work of a double-precision host call that could be taken, so that the Python hook offers no other.
+EXPORTED uint64_t ozaki_least_host_work(void) {
+    have_options();
+    return options.forced[1] ? 1 : options.dry || options.obstacle[0] || helper_has_no_gpu ? UINT64_MAX : options.least_host_work;
 }

@@ -1,69 +1,85 @@
-// Keeps ozaki's use of the GPU clear of the program's contexts and captures.
 #include "driver.h"
 
-#include <dlfcn.h>
-#include <unistd.h>
+#include "link_map.h"
 
-enum { MOST_GPUS = 64 };
+#include <pthread.h>
 
 #define DEFINE(name, ...) int (*_Atomic name)(__VA_ARGS__);
 DRIVER(DEFINE)
 
-// The process that found the driver loaded. A forked child cannot use its parent's CUDA.
-static _Atomic pid_t driver_owner;
+static atomic_bool is_found, is_inherited;
 
+// A forked child cannot use its parent's CUDA.
+static void after_fork(void) { is_inherited = is_found; }
+
+__attribute__((constructor)) static void load(void) { pthread_atfork(NULL, NULL, after_fork); }
+
+// A search takes milliseconds, so one that fails is repeated only after more libraries have been loaded.
 bool has_driver(void) {
-    if (!driver_owner) {
-        void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-#define LOAD(name, ...) && (name = dlsym(driver, #name))
-        if (driver DRIVER(LOAD)) driver_owner = getpid();
-        dlerror();  // our failed searches are not the program's
+    static _Atomic uintptr_t searched;
+    if (is_found) return !is_inherited;
+    struct object last = {0}, driver = {0};
+    uintptr_t state = 0;
+    while (next_object(&last)) state = last.map + (uintptr_t)last.number;
+    if (state == searched) return false;
+    while (!is_found && next_object(&driver)) {
+#define LOAD(name, ...) && (name = symbol_in(&driver, #name))
+        if (symbol_in(&driver, "cuGetExportTable") DRIVER(LOAD)) is_found = true;
     }
-    return driver_owner == getpid();
+    searched = state;
+    return is_found;
 }
 
-bool is_captured(const struct call *call) {
+int current_gpu(void) {
+    int device;
+    return has_driver() && !cuCtxGetDevice(&device) ? device : -1;
+}
+
+// Returns the GPU's primary context and its number, unless it is not in use.
+static void *primary_context(int device, uint64_t *number) {
+    void *context = NULL;
+    int active = 0;
+    if (cuDevicePrimaryCtxGetState(device, &(unsigned){0}, &active) || !active) return NULL;
+    if (cuDevicePrimaryCtxRetain(&context, device)) return NULL;
+    const int error = cuCtxGetId(context, number);
+    cuDevicePrimaryCtxRelease_v2(device);
+    return error ? NULL : context;
+}
+
+struct context current_context(void) {
+    struct context found = {current_gpu(), 0};
+    void *current = NULL;
+    if (found.device < 0 || cuCtxGetCurrent(&current) || current != primary_context(found.device, &found.number))
+        found.number = 0;
+    return found;
+}
+
+bool enter_context(struct context context, struct thread_state *before) {
+    uint64_t number = 0;
+    void *primary = has_driver() ? primary_context(context.device, &number) : NULL;
+    if (!primary || number != context.number) return false;
+    *before = (struct thread_state){NULL, RELAXED_CAPTURE};
+    cuCtxGetCurrent(&before->context);
+    cuCtxSetCurrent(primary);
+    cuThreadExchangeStreamCaptureMode(&before->capture_mode);
+    return true;
+}
+
+void leave_context(struct thread_state *before) {
+    cuThreadExchangeStreamCaptureMode(&before->capture_mode);
+    cuCtxSetCurrent(before->context);
+}
+
+bool is_captured(word stream) {
     int capturing = 0;
-    const int error = has_driver() ? cuStreamIsCapturing(call->stream, &capturing) : 0;
+    const int error = has_driver() ? cuStreamIsCapturing(stream, &capturing) : 0;
     return capturing || (error && error != NO_CONTEXT);
 }
 
-// The context that ozaki's kernels and memory are in, on each GPU. It is gone if its number has changed.
-static struct { void *_Atomic context; _Atomic uint64_t number; } served[MOST_GPUS];
-
-uint64_t context_number(void *context) {
-    uint64_t number;
-    return context && !cuCtxGetId(context, &number) ? number : 0;
-}
-
-static void *primary_context(int device) {
-    void *context = NULL;
-    int active = 0;
-    if (!cuDevicePrimaryCtxGetState(device, &(unsigned){0}, &active) && active &&
-        !cuDevicePrimaryCtxRetain(&context, device))
-        cuDevicePrimaryCtxRelease_v2(device);
-    return context;
-}
-
-// Returns whether ozaki may use the GPU. Its waits must not spoil a capture on some other stream.
-bool enter_cuda(const struct call *call, struct cuda_state *state) {
-    if (!has_driver()) return call->device < 0 && !driver_owner;
-    *state = (struct cuda_state){NULL, RELAXED_CAPTURE, true};
-    cuCtxGetCurrent(&state->context);
-    cuThreadExchangeStreamCaptureMode(&state->capture_mode);
-    for (int device = 0; device < MOST_GPUS; device++)
-        if (served[device].context && context_number(served[device].context) != served[device].number) return false;
-    return call->device < 0 || !state->context || state->context == primary_context((int)call->device);
-}
-
-void leave_cuda(struct cuda_state *state) {
-    int device;
-    if (!has_driver()) return;
-    if (!cuCtxGetDevice(&device) && device < MOST_GPUS && !served[device].context) {
-        void *context = primary_context(device);
-        served[device].number = context_number(context);
-        served[device].context = context;
-    }
-    if (state->context) cuCtxSetCurrent(state->context);
-    if (state->saved) cuThreadExchangeStreamCaptureMode(&state->capture_mode);
+void *recorded_event(word stream, unsigned flags) {
+    void *event = NULL;
+    if (cuEventCreate(&event, flags)) return NULL;
+    if (!cuEventRecord(event, stream)) return event;
+    cuEventDestroy_v2(event);
+    return NULL;
 }

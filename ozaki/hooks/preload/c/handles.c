@@ -1,20 +1,27 @@
-// What its handle or descriptors tell of a call to cuBLAS or cuSOLVER. The numbers are those of their headers.
-#include "driver.h"
+// The numbers here are those of the libraries' headers.
+#include "handles.h"
 
-const char *const cuda_queries[][3] = {
-    [CUBLAS] = {"cublasGetStream_v2", "cublasGetPointerMode_v2", "cublasGetMathMode"},
-    [CUBLAS_LT] = {"cublasLtMatmulDescGetAttribute", "cublasLtMatrixLayoutGetAttribute"},
-    [CUSOLVER] = {"cusolverDnGetStream"},
-};
+#include "originals.h"
 
-// cuBLAS's first interface has one stream for the process, and no way to ask for it.
+// cuBLAS's first interface has one stream for the process, and no way to ask for it. These two change it.
 static _Atomic word legacy_stream;
+
+static int call_and_note_stream(struct symbol *symbol, void *caller, word stream) {
+    enum { NOT_INITIALIZED = 1 };
+    int (*original)(word) = origin_of(symbol, caller)->original;
+    const int status = original ? original(stream) : NOT_INITIALIZED;
+    if (!status) legacy_stream = stream;
+    return status;
+}
 
 EXPORTED int cublasSetKernelStream(word stream) {
     static struct symbol symbol = {.name = "cublasSetKernelStream", .convention = LEGACY_CUBLAS, .width = 4};
-    const int status = ((int (*)(word))origin_of(&symbol, CALLER)->original)(stream);
-    if (!status) legacy_stream = stream;
-    return status;
+    return call_and_note_stream(&symbol, CALLER, stream);
+}
+
+EXPORTED int cublasShutdown(void) {
+    static struct symbol symbol = {.name = "cublasShutdown", .convention = LEGACY_CUBLAS, .width = 4};
+    return call_and_note_stream(&symbol, CALLER, 0);
 }
 
 enum type cuda_type(word code) {
@@ -44,7 +51,7 @@ enum {
 enum { DATA_TYPE, ORDER, ROWS, COLUMNS, LEADING, BATCH_COUNT, BATCH_STRIDE, PLANE_OFFSET, BATCH_MODE };
 enum { FULL_MATRIX = 2, NO_EPILOGUE = 1, BIAS_EPILOGUE = 4 };
 
-// One that this cuBLASLt does not have yet is 0.
+// Returns an attribute of a descriptor, or 0 if this cuBLASLt does not have it yet.
 static word attribute(const struct call *call, enum query query, word descriptor, int name, size_t size) {
     int (*get)(word, int, void *, size_t, size_t *) = call->origin->queries[query];
     int32_t narrow = 0;
@@ -57,19 +64,21 @@ static word of_product(const struct call *call, int name, size_t size) {
     return attribute(call, OF_PRODUCT, call->descriptor, name, size);
 }
 
-static bool read_layout(const struct call *call, struct matrix *matrix) {
+static bool read_layout(const struct call *call, struct operand *matrix) {
     const word layout = matrix->type;
     matrix->rows = attribute(call, OF_LAYOUT, layout, ROWS, 8);
     matrix->columns = attribute(call, OF_LAYOUT, layout, COLUMNS, 8);
     matrix->leading = attribute(call, OF_LAYOUT, layout, LEADING, 8);
-    matrix->row_major = attribute(call, OF_LAYOUT, layout, ORDER, 4);
+    const word order = attribute(call, OF_LAYOUT, layout, ORDER, 4);
+    matrix->row_major = order == 1;
     matrix->stride = call->batch > 1 ? attribute(call, OF_LAYOUT, layout, BATCH_STRIDE, 8) : 0;
-    return matrix->row_major <= 1 && attribute(call, OF_LAYOUT, layout, BATCH_COUNT, 4) == call->batch;
+    return order <= 1 && attribute(call, OF_LAYOUT, layout, BATCH_COUNT, 4) == call->batch;
 }
 
-// Gives a call of cublasLtMatmul the arguments of a GEMM. Returns whether its shapes agree.
 bool read_descriptors(struct call *call) {
-    struct matrix *const matrices[] = {&call->a, &call->b, &call->addend, &call->c};
+    struct operand *const a = &call->operands[GEMM_A], *const b = &call->operands[GEMM_B];
+    struct operand *const addend = &call->operands[GEMM_ADDEND], *const c = &call->operands[GEMM_C];
+    struct operand *const matrices[] = {a, b, addend, c};
     if (!call->origin->queries[OF_PRODUCT] || !call->origin->queries[OF_LAYOUT] || !call->descriptor) return false;
     enum type type = TYPE_UNKNOWN;
     for (size_t index = 0; index < LENGTH(matrices); index++) {
@@ -78,69 +87,66 @@ bool read_descriptors(struct call *call) {
         if (own == TYPE_UNKNOWN || (index && own != type)) return false;
         type = own;
     }
-    call->type = type;
-    call->batch = attribute(call, OF_LAYOUT, call->c.type, BATCH_COUNT, 4);
+    call->type = (int8_t)type;
+    call->batch = attribute(call, OF_LAYOUT, c->type, BATCH_COUNT, 4);
     for (size_t index = 0; index < LENGTH(matrices); index++)
         if (!read_layout(call, matrices[index])) return false;
-    const word trans_a = call->flags[TRANS_A] = of_product(call, TRANSA, 4);
-    const word trans_b = call->flags[TRANS_B] = of_product(call, TRANSB, 4);
-    if (trans_a > 2 || trans_b > 2) return false;
-    const word m = call->m = call->c.rows, n = call->n = call->c.columns;
-    const word k = call->k = trans_a ? call->a.rows : call->a.columns;
-    return (trans_a ? call->a.columns : call->a.rows) == m && (trans_b ? call->b.columns : call->b.rows) == k &&
-           (trans_b ? call->b.rows : call->b.columns) == n && call->addend.rows == m && call->addend.columns == n;
+    addend->is_given = addend->address;  // It may be left out if beta is zero.
+    const word trans_a = call->trans_a = of_product(call, TRANSA, 4), trans_b = call->trans_b = of_product(call, TRANSB, 4);
+    const word m = call->m = c->rows, n = call->n = c->columns, k = call->k = trans_a ? a->rows : a->columns;
+    return (trans_a ? a->columns : a->rows) == m && (trans_b ? b->columns : b->rows) == k &&
+           (trans_b ? b->rows : b->columns) == n && addend->rows == m && addend->columns == n;
 }
 
 // Returns whether cublasLtMatmul is asked for no more than a product and a bias.
 static bool read_epilogue(struct call *call) {
-    static const int MUST_BE_ZERO[] = {17, 18, 19, 20, 21, 39, 40};  // scale pointers; strides of alpha and beta
-    const struct matrix *const matrices[] = {&call->a, &call->b, &call->addend, &call->c};
+    static const int MUST_BE_ZERO[] = {17, 18, 19, 20, 21, 39, 40};  // These are scale pointers, and strides of scalars.
     for (size_t index = 0; index < LENGTH(MUST_BE_ZERO); index++)
         if (of_product(call, MUST_BE_ZERO[index], 8)) return false;
-    for (size_t index = 0; index < LENGTH(matrices); index++) {
-        const word layout = matrices[index]->type;
+    for (int index = GEMM_A; index <= GEMM_ADDEND; index++) {
+        const word layout = call->operands[index].type;
         if (attribute(call, OF_LAYOUT, layout, PLANE_OFFSET, 8) || attribute(call, OF_LAYOUT, layout, BATCH_MODE, 4))
             return false;
     }
     const word epilogue = of_product(call, EPILOGUE, 4), bias_type = of_product(call, BIAS_TYPE, 4);
     if (epilogue == BIAS_EPILOGUE) {
-        call->bias =
-            (struct matrix){of_product(call, BIAS, 8), call->m, 1, call->m, of_product(call, BIAS_STRIDE, 8), 0, 0};
-        if (!call->bias.address || call->c.row_major || (bias_type != -1 && cuda_type(bias_type) != call->type))
-            return false;
+        const word address = of_product(call, BIAS, 8), stride = of_product(call, BIAS_STRIDE, 8);
+        if (!address || call->operands[GEMM_C].row_major) return false;
+        if (bias_type != -1 && cuda_type(bias_type) != (enum type)call->type) return false;
+        call->operands[GEMM_BIAS] = (struct operand){.address = address, .leading = call->m, .stride = stride,
+                                                     .rows = call->m, .columns = 1, .is_given = true, .is_read = true};
     }
+    const word pointer_mode = of_product(call, POINTER_MODE, 4);
     call->compute = of_product(call, COMPUTE_TYPE, 4);
-    call->scalars_on_device = of_product(call, POINTER_MODE, 4);
-    return (epilogue == NO_EPILOGUE || epilogue == BIAS_EPILOGUE) && call->scalars_on_device <= 1 &&
-           cuda_type(of_product(call, SCALE_TYPE, 4)) == call->type && !of_product(call, TRANSC, 4) &&
+    call->scalars_on_device = pointer_mode;
+    return (epilogue == NO_EPILOGUE || epilogue == BIAS_EPILOGUE) && pointer_mode <= 1 &&
+           cuda_type(of_product(call, SCALE_TYPE, 4)) == (enum type)call->type && !of_product(call, TRANSC, 4) &&
            of_product(call, FILL_MODE, 4) == FULL_MATRIX;
 }
 
 static bool computes_in_own_type(const struct call *call) {
-    enum { COMPUTE_32F = 68, COMPUTE_64F = 70 };  // each followed by its pedantic form
+    enum { COMPUTE_32F = 68, COMPUTE_64F = 70 };  // Each is followed by its pedantic form.
     const int32_t compute = (int32_t)call->compute;
-    return cuda_type(compute) == call->type || (compute & ~1) == (call->type & 1 ? COMPUTE_64F : COMPUTE_32F);
+    return cuda_type(compute) == (enum type)call->type || (compute & ~1) == (call->type & 1 ? COMPUTE_64F : COMPUTE_32F);
 }
 
-// Finds the stream and the device. Returns whether the call is a plain one, in its own precision.
-bool read_handle(struct call *call) {
+bool read_stream(struct call *call) {
+    int (*get_stream)(word, void *) = call->origin->queries[0];
+    if (call->symbol->convention == LEGACY_CUBLAS) call->stream = legacy_stream;
+    if (call->symbol->convention != CUBLAS && call->symbol->convention != CUSOLVER) return true;
+    return get_stream && !get_stream(call->handle, &call->stream);
+}
+
+bool read_modes(struct call *call) {
     enum { TENSOR_OP_MATH = 1, TF32_MATH = 3 };
-    const enum convention convention = call->symbol->convention;
-    int (*const *queries)(word, void *) = (void *)call->origin->queries;
-    int device = 0, pointer_mode = 0, math_mode = 0;
-    if (has_driver()) cuCtxGetDevice(&device);  // a thread that has no context yet will get the first GPU's
-    call->device = device;
-    if (convention == LEGACY_CUBLAS) call->stream = legacy_stream;
-    if (convention == CUBLAS_LT && !read_epilogue(call)) return false;
-    if (convention == CUBLAS || convention == CUSOLVER)
-        if (!queries[0] || queries[0](call->handle, &call->stream)) return false;
-    if (convention == CUBLAS) {
-        if (!queries[1] || !queries[2] || queries[1](call->handle, &pointer_mode) ||
-            queries[2](call->handle, &math_mode))
-            return false;
+    if (call->symbol->convention == CUBLAS_LT && !read_epilogue(call)) return false;
+    if (call->symbol->convention == CUBLAS) {
+        int (*get_pointer_mode)(word, int *) = call->origin->queries[1], (*get_math_mode)(word, int *) = call->origin->queries[2];
+        int pointer_mode = 0, math_mode = 0;
+        if (!get_pointer_mode || get_pointer_mode(call->handle, &pointer_mode)) return false;
+        if (!get_math_mode || get_math_mode(call->handle, &math_mode)) return false;
         if (!(call->type & 1) && ((math_mode & 3) == TENSOR_OP_MATH || (math_mode & 3) == TF32_MATH)) return false;
         call->scalars_on_device = pointer_mode;
     }
-    if (call->routine == GETRF && !call->pivots) return false;  // which asks for no pivoting
     return call->symbol->type != TYPE_UNKNOWN || computes_in_own_type(call);
 }

@@ -1,9 +1,10 @@
-// Finds the program's own Python. If it has none, starts the launcher's, which is never finalized.
-#include "python.h"
+#include "interpreter.h"
+
+#include "link_map.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdlib.h>
+#include <signal.h>
 
 #define DEFINE(result, name, ...) result (*_Atomic name)(__VA_ARGS__);
 PYTHON(DEFINE)
@@ -12,34 +13,35 @@ PYTHON(DEFINE)
 static const char START[] = "import _signal, os, sys; sys.path[:] = os.environ['OZAKI_PYTHON_PATH'].split(os.pathsep)";
 
 static _Atomic enum { UNTRIED, HOSTED, EMBEDDED } mode;
-static const char *_Atomic broken;  // why Python cannot be used from now on
+static const char *_Atomic broken;  // This says why Python cannot be used from now on.
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
 
-void lose_python(const char *why) { broken = why; }
+void lose_python(void) { broken = "the program's Python has been finalized"; }
 
-static bool bind_python(void *library) {
-#define LOAD(result, name, ...) if (!(name = dlsym(library, #name))) return false;
-    PYTHON(LOAD)
+// Binds the functions of the first Python that is loaded. Returns false if there is none.
+static bool bind_python(void) {
+    struct object python;
+    if (!any_symbol("Py_IsInitialized", &python)) return false;
+#define LOAD(result, name, ...) && (name = symbol_in(&python, #name))
+    if (!(symbol_in(&python, "Py_Version") PYTHON(LOAD))) broken = "the program's Python is older than 3.11";
     return true;
 }
 
 static const char *embed(void) {
-    const char *executable = getenv("OZAKI_PYTHON"), *path = getenv("OZAKI_LIBPYTHON");
-    void *library = executable && path && *path ? dlopen(path, RTLD_NOW | RTLD_GLOBAL) : NULL;
-    if (!library || !bind_python(library))
+    const char *executable = variable("OZAKI_PYTHON"), *path = variable("OZAKI_LIBPYTHON");
+    if (any_symbol("__lsan_do_leak_check", &(struct object){0})) return "a leak checker would report Python's memory";
+    if (!*executable || !*path || !dlopen(path, RTLD_NOW | RTLD_GLOBAL) || !bind_python() || broken) {
+        dlerror();  // Our failure is not the program's.
         return "there is no shared libpython to start; install one (Debian's libpython3), or a Python built with "
                "--enable-shared";
-    if (Py_IsInitialized()) {  // a plug-in had loaded it privately
-        mode = HOSTED;
-        return NULL;
     }
 
-    word configuration[32];  // isolated: it leaves the locale alone, and reads no PYTHON* variable
+    word configuration[32];  // Being isolated, it leaves the locale alone and reads no PYTHON* variable.
     struct sigaction on_interrupt;
     sigaction(SIGINT, NULL, &on_interrupt);
     PyPreConfig_InitIsolatedConfig(configuration);
     Py_PreInitialize(configuration);
-    Py_SetProgramName(Py_DecodeLocale(executable, NULL));  // by which it finds its virtual environment
+    Py_SetProgramName(Py_DecodeLocale(executable, NULL));  // By this it finds its virtual environment.
     Py_InitializeEx(0);
     void *names = PyDict_New();
     Py_DecRef(PyRun_StringFlags(START, FILE_INPUT, names, names, NULL));
@@ -49,20 +51,14 @@ static const char *embed(void) {
     return NULL;
 }
 
-// Returns why there is none to use, or NULL.
-const char *find_python(bool *hosted) {
-    static atomic_bool embedding;
-    if (!mode && !broken && dlsym(RTLD_DEFAULT, "Py_IsInitialized") && !embedding) {
-        if (bind_python(RTLD_DEFAULT)) mode = HOSTED;
-        else broken = "the program's Python is older than 3.11";
-    }
+// A Python that the program has loaded but not started is left for the program to start.
+const char *find_python(bool *is_hosted) {
     if (!mode && !broken) {
-        embedding = true;
         pthread_mutex_lock(&starting);
+        if (!mode && !broken && bind_python()) mode = HOSTED;
         if (!mode && !broken) broken = embed();
         pthread_mutex_unlock(&starting);
     }
-    dlerror();  // our failed searches are not the program's
-    *hosted = mode == HOSTED;
+    *is_hosted = mode == HOSTED;
     return broken ? broken : Py_IsInitialized() ? NULL : "the program's Python is not running";
 }

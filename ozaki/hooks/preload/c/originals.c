@@ -1,150 +1,130 @@
-// Finds the routine that the dynamic loader would have given a caller, had this library not come first.
-//
-// No lock of ours is held here: the loader has one, and whoever holds that may call us.
-#include "call.h"
+#include "originals.h"
 
-#include <dlfcn.h>
-#include <execinfo.h>
-#include <link.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "link_map.h"
+#include "warnings.h"
+
 #include <string.h>
+#include <sys/mman.h>
 
-// A loaded file, and one of its segments. Objects are numbered in the order of their loading.
-struct object { int number; char name[4096]; uintptr_t start, end; };
-struct search { uintptr_t address; int wanted, seen; struct object *found; };
+static const char *const CUDA_QUERIES[][3] = {
+    [CUBLAS] = {"cublasGetStream_v2", "cublasGetPointerMode_v2", "cublasGetMathMode"},
+    [CUBLAS_LT] = {"cublasLtMatmulDescGetAttribute", "cublasLtMatrixLayoutGetAttribute"},
+    [CUSOLVER] = {"cusolverDnGetStream"},
+};
 
-static int objects_at_start = 1 << 30;
-static atomic_uint unloads;
+atomic_uint unloads;
 
-static int visit(struct dl_phdr_info *info, size_t size, void *data) {
-    (void)size;
-    struct search *search = data;
-    const int number = search->seen++;
-    for (int index = 0; index < info->dlpi_phnum; index++) {
-        const ElfW(Phdr) *segment = &info->dlpi_phdr[index];
-        const uintptr_t start = info->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
-        if (segment->p_type != PT_LOAD) continue;
-        if (number != search->wanted && (search->address < start || search->address >= end)) continue;
-        *search->found = (struct object){number, "", start, end};
-        snprintf(search->found->name, sizeof search->found->name, "%s", info->dlpi_name);
-        return 1;
-    }
-    return 0;
-}
-
-static bool object_at(const void *address, struct object *found) {
-    return dl_iterate_phdr(visit, &(struct search){(uintptr_t)address, -1, 0, found});
-}
-
-static bool object_number(int number, struct object *found) {
-    return dl_iterate_phdr(visit, &(struct search){0, number, 0, found});
-}
-
-__attribute__((constructor)) static void count_objects(void) {
-    struct search search = {0, -1, 0, NULL};
-    dl_iterate_phdr(visit, &search);
-    objects_at_start = search.seen;
-}
-
-static int close_library(void *library) {
-    return ((int (*)(void *))dlsym(RTLD_NEXT, "dlclose"))(library);
-}
-
-// Another library may take the place of one that is unloaded.
-EXPORTED int dlclose(void *library) {
-    const int failed = close_library(library);
-    unloads++;
-    return failed;
-}
-
-// In an object and the libraries that it needs, but never in a copy of this one.
-static void *look_in(const struct object *object, const char *name) {
-    void *library = *object->name ? dlopen(object->name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    if (!library) return NULL;
-    void *found = dlsym(library, "ozaki_set_inside") ? NULL : dlsym(library, name);
-    close_library(library);
-    return found;
-}
-
-// To 32-bit integers the length below is 1, and to 64-bit ones it is negative.
-static int integer_width(const struct object *library) {
-    const int64_t length = -(INT64_C(1) << 32) + 1, step = 1, source = 1;
-    int64_t target = 0;
-    void (*by_reference)(const void *, const void *, const void *, void *, const void *) = look_in(library, "dcopy_");
-    void (*by_value)(word, const void *, word, void *, word) = look_in(library, "cblas_dcopy");
-    if (by_reference) by_reference(&length, &source, &step, &target, &step);
-    else if (by_value) by_value(length, &source, step, &target, step);
-    else return 0;
-    return target ? 4 : 8;
-}
-
-static void *original_for(const struct object *caller, const char *name, bool *is_doubtful) {
-    struct object other;
-    void *global = dlsym(RTLD_NEXT, name), *own = caller ? look_in(caller, name) : NULL;
-    if (global && own && object_at(global, &other)) {
-        // The loader prefers a global one that was there already, unless its symbols have another version.
-        const bool was_there = other.number < objects_at_start || other.number < caller->number;
-        return was_there && !strstr(other.name, "libcu") ? global : own;
-    }
-    if (own || global) return own ? own : global;
-
-    // The caller had the address from elsewhere, or was reached by a tail call. Any BLAS with its integers will do.
-    void *found = NULL;
-    int width = 0;
-    for (int number = 0; object_number(number, &other); number++) {
-        void *candidate = look_in(&other, name);
-        if (!candidate || candidate == found) continue;
-        if (!found) found = candidate, width = integer_width(&other);
-        else if (!width || width != integer_width(&other)) *is_doubtful = true;
-    }
-    return found;
-}
-
-static __attribute__((noinline)) struct origin *new_origin(struct symbol *symbol, void *caller) {
-    struct origin *origin = calloc(1, sizeof *origin);
-    struct object object;
-    if (!origin) abort();
-    origin->unloads = unloads;
-    const bool in_a_file = object_at(caller, &object);
-    origin->start = in_a_file ? object.start : (uintptr_t)caller;
-    origin->end = in_a_file ? object.end : (uintptr_t)caller + 1;
-    bool is_doubtful = false;
-    origin->original = original_for(in_a_file ? &object : NULL, symbol->name, &is_doubtful);
-    origin->width = symbol->width ? symbol->width : 4;
-    if (object_at(origin->original, &object)) {
-        if (is_doubtful)
-            dprintf(2, "ozaki: warning: two libraries have %s, and a caller's own is unknown: it gets that of %s\n",
-                    symbol->name, object.name);
-        if (!symbol->width) origin->width = is_doubtful ? 0 : integer_width(&object);
-        for (size_t index = 0; index < LENGTH(origin->queries); index++) {
-            const char *query = cuda_queries[symbol->convention][index];
-            origin->queries[index] = query ? original_for(&object, query, &is_doubtful) : NULL;
+// Has dcopy fetch a second entry with a step of 2^32 + 1, which is 1 to a library with 32-bit integers. There is a
+// page at either place, so the call is a legal one for both kinds. Returns the width, or 0 if it cannot tell.
+static int width_of_copy(void *by_reference, void *by_value) {
+    enum { PAGE = 4096, FLAGS = MAP_PRIVATE | MAP_ANONYMOUS };
+    void (*fortran_copy)(const void *, void *, const void *, void *, const void *) = by_reference;
+    void (*c_copy)(word, void *, word, void *, word) = by_value;
+    int64_t *first = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, FLAGS, -1, 0), copied[2] = {0};
+    for (int64_t turn = 2; first != MAP_FAILED && turn < 128 && !copied[1]; turn++) {
+        const int64_t distance = turn / 2 << 32, length = 2, step = distance + 1, one = 1;
+        void *wanted = (void *)((uintptr_t)first + (uintptr_t)(turn % 2 ? 8 * distance : -8 * distance));
+        int64_t *second = mmap(wanted, PAGE, PROT_READ | PROT_WRITE, FLAGS, -1, 0);
+        if (second == wanted) {
+            int64_t *low = turn % 2 ? first : second, *high = turn % 2 ? second : first;
+            const int64_t one_point_zero = INT64_C(0x3ff) << 52;
+            low[1] = one_point_zero + 4, high[1] = one_point_zero + 8;
+            if (c_copy) c_copy(length, low, step, copied, one);
+            else fortran_copy(&length, low, &step, copied, &one);
         }
+        if (second != MAP_FAILED) munmap(second, PAGE);
     }
-    dlerror();  // our failed searches are not the program's
+    if (first != MAP_FAILED) munmap(first, PAGE);
+    return copied[1] & 12;
+}
+
+// Returns the bytes in a BLAS's or a LAPACK's integers, or 0 if it cannot tell.
+static int integer_width(const struct object *library) {
+    void *by_reference = symbol_in(library, "dcopy_"), *by_value = by_reference ? NULL : symbol_in(library, "cblas_dcopy");
+    if (by_reference || by_value) return width_of_copy(by_reference, by_value);
+    void (*get_version)(int64_t *, int64_t *, int64_t *) = symbol_in(library, "ilaver_");
+    int64_t version[] = {-1, -1, -1};
+    if (get_version) get_version(&version[0], &version[1], &version[2]);
+    return !get_version ? 0 : version[0] < 0 ? 4 : 8;
+}
+
+// With no `caller`, or if the caller's own libraries lack the symbol, any library that has it must do.
+static void *look_up(const struct symbol *symbol, const char *name, const struct object *caller, struct object *definer,
+                     bool *is_guessed) {
+    struct object own_definer;
+    void *global = global_symbol(name, definer), *own = caller ? local_symbol(caller, name, &own_definer) : NULL;
+    // The loader prefers a global one that was there already, but CUDA's symbols also name their release.
+    const bool was_there = global && own && (was_loaded_at_start(definer) || definer->number < caller->number);
+    if (own && (!was_there || symbol->convention >= LEGACY_CUBLAS)) {
+        *definer = own_definer;
+        return own;
+    }
+    *is_guessed = !global;
+    return global ? global : any_symbol(name, definer);
+}
+
+// Another thread may be loading or unloading a library meanwhile, so an answer counts only when it comes twice.
+static void *settled_look_up(const struct symbol *symbol, const char *name, const struct object *caller,
+                             struct object *definer, bool *is_guessed) {
+    void *found = look_up(symbol, name, caller, definer, is_guessed), *before = NULL;
+    for (int turn = 0; turn < 8 && (!turn || found != before); turn++) {
+        before = found;
+        *is_guessed = false;
+        found = look_up(symbol, name, caller, definer, is_guessed);
+    }
+    return found;
+}
+
+// A guess does no harm if every library that has the symbol reads integers alike.
+static bool has_rival(const struct symbol *symbol, const struct object *chosen, int width) {
+    for (struct object other = *chosen; next_object(&other);)
+        if (symbol_in(&other, symbol->name) && (!width || width != integer_width(&other))) return true;
+    return false;
+}
+
+static void find_origin(const struct symbol *symbol, void *caller, struct origin *origin) {
+    *origin = (struct origin){(uintptr_t)caller, (uintptr_t)caller + 1, unloads, NULL, symbol->width, {0}, NULL};
+    if (symbol->convention == OFFER) return;
+    struct object calling, library, other;
+    bool is_in_a_file = false, is_guessed = false;
+    for (int turn = 0; turn < 3 && !is_in_a_file; turn++)
+        is_in_a_file = object_at(caller, &calling, &origin->start, &origin->end);
+    origin->original = settled_look_up(symbol, symbol->name, is_in_a_file ? &calling : NULL, &library, &is_guessed);
+    if (!symbol->width) origin->width = origin->original ? integer_width(&library) : 4;
+    if (!origin->original) return;
+    if (is_guessed && !symbol->width && has_rival(symbol, &library, origin->width)) {
+        say("ozaki: warning: two libraries have ", symbol->name, ", and a caller's own is unknown: it gets the first", NULL);
+        origin->width = 0;
+    }
+    for (size_t index = 0; index < LENGTH(origin->queries); index++) {
+        const char *query = CUDA_QUERIES[symbol->convention][index];
+        if (query) origin->queries[index] = symbol_in(&library, query);
+        if (query && !origin->queries[index])
+            origin->queries[index] = settled_look_up(symbol, query, &library, &other, &is_guessed);
+    }
+}
+
+static __attribute__((noinline)) const struct origin *new_origin(struct symbol *symbol, void *caller) {
+    static _Thread_local struct origin unkept;
+    struct origin *origin = malloc(sizeof *origin);
+    find_origin(symbol, caller, origin ? origin : &unkept);
+    if (!origin) return &unkept;
     origin->next = symbol->origins;
     while (!atomic_compare_exchange_weak(&symbol->origins, &origin->next, origin)) {}
     return origin;
 }
 
-struct origin *origin_of(struct symbol *symbol, void *caller) {
-    for (struct origin *origin = symbol->origins; origin && origin->unloads == unloads; origin = origin->next)
-        if (origin->start <= (uintptr_t)caller && (uintptr_t)caller < origin->end) return origin;
-    return new_origin(symbol, caller);
+const struct origin *origin_of(struct symbol *symbol, void *caller) {
+    const struct origin *origin = known_origin(symbol, caller);
+    return origin ? origin : new_origin(symbol, caller);
 }
 
-// Whether this thread is in a library's constructor or destructor, and so may hold the loader's lock.
-bool loader_is_calling(void) {
-    static _Atomic uintptr_t start, end;
-    if (!end) {
-        struct object loader;  // its code is where debuggers are told to break
-        if (!object_at((void *)_r_debug.r_brk, &loader)) return false;
-        start = loader.start;
-        end = loader.end;
-    }
-    void *frames[32];
-    for (int depth = backtrace(frames, LENGTH(frames)); depth--;)
-        if (start <= (uintptr_t)frames[depth] && (uintptr_t)frames[depth] < end) return true;
-    return false;
+// Another library may take the place of one that is unloaded, so every origin is then looked up again.
+EXPORTED int dlclose(void *library) {
+    static const struct symbol symbol = {.name = "dlclose"};
+    static int (*_Atomic original)(void *);
+    if (!original) original = settled_look_up(&symbol, symbol.name, NULL, &(struct object){0}, &(bool){false});
+    const int failed = original(library);
+    if (!is_loaded(library)) unloads++;
+    return failed;
 }

@@ -1,5 +1,4 @@
-// Keeps the program's signals away from a call that Python is making.
-#include "python.h"
+#include "signals.h"
 
 #include <pthread.h>
 
@@ -10,22 +9,24 @@ static bool is_fault(int number) {
            number == SIGTRAP || number == SIGSYS;
 }
 
-// Threads that are started meanwhile inherit the mask, and so never take a signal that the program waits for.
-// Those that end or stop a program stay open, since a call may be long.
-void block_signals(sigset_t *before) {
-    static const int OPEN[] = {SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGTSTP};
+static void block_all_but(const int *open, size_t count, sigset_t *before) {
     sigset_t blocked;
     sigfillset(&blocked);
     for (int number = 1; number < 32; number++)
         if (is_fault(number)) sigdelset(&blocked, number);
-    for (size_t index = 0; index < LENGTH(OPEN); index++) sigdelset(&blocked, OPEN[index]);
+    for (size_t index = 0; index < count; index++) sigdelset(&blocked, open[index]);
     pthread_sigmask(SIG_BLOCK, &blocked, before);
+}
+
+void block_signals(sigset_t *before) { block_all_but(NULL, 0, before); }
+
+void block_most_signals(sigset_t *before) {
+    static const int OPEN[] = {SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGTSTP};
+    block_all_but(OPEN, LENGTH(OPEN), before);
 }
 
 static void note_signal(int number) { signals[number].arrived = true; }
 
-// A Python handler that raised in mid-product would leave the result half written. So it waits, as it does
-// for any BLAS call.
 void hold_signals(void) {
     for (int number = 1; number < NSIG; number++) {
         struct sigaction action;

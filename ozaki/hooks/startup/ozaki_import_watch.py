@@ -1,17 +1,19 @@
-"""Hear of a module's import as soon as it ends, without being the one to import it."""
+"""Hears of a module's import as soon as it ends, without being the one to import it."""
 
-import importlib
 import sys
-from collections.abc import Callable, Collection, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
 
 class ImportWatch:
     """A finder that calls `imported(name)` after each of `names` is imported, between `start` and `stop`."""
 
-    def __init__(self, names: Collection[str], imported: Callable[[str], None]) -> None:
+    def __init__(self, names: "Collection[str]", imported: "Callable[[str], None]") -> None:
         self._names, self._imported = names, imported
 
     # sys.meta_path is replaced, not changed: an import on another thread may be part-way along it.
@@ -22,13 +24,13 @@ class ImportWatch:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def catch_up(self) -> None:
-        """Make the call for the modules that were imported before `start`."""
+        """Makes the call for the modules that were imported before `start`."""
         for name in self._names:
             if sys.modules.get(name) is not None:
-                importlib.import_module(name)  # waits, if another thread is still importing it
+                __import__(name)  # This waits if another thread is still importing it.
                 self._imported(name)
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":
         finders = sys.meta_path
         if name not in self._names or self not in finders:
             return None
@@ -42,14 +44,14 @@ class ImportWatch:
 
 
 class _ReportingLoader:
-    def __init__(self, spec: ModuleSpec, imported: Callable[[str], None]) -> None:
+    def __init__(self, spec: "ModuleSpec", imported: "Callable[[str], None]") -> None:
         self._spec, self._imported = spec, imported
         self._loader: Any = spec.loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = self._spec.loader = self._loader  # leave no trace in the module
+    def exec_module(self, module: "ModuleType") -> None:
+        module.__loader__ = self._spec.loader = self._loader  # This leaves no trace in the module.
         self._loader.exec_module(module)
         self._imported(self._spec.name)

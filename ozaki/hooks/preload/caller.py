@@ -1,0 +1,84 @@
+"""The stream and the scratch memory of a caught call on device arrays. Only such calls import this."""
+
+import ctypes
+import functools
+import threading
+import weakref
+from typing import cast
+
+from cupy.cuda import runtime
+
+from ozaki.arrays.raw_pointers import RawPointers
+from ozaki.core.layout import Device
+from ozaki.core.site import OutOfMemory
+from ozaki.cuda.site import GpuSite
+
+_await_stream = ctypes.CDLL(None).ozaki_await_stream  # Other threads may use the GIL while this waits.
+_await_stream.argtypes, _await_stream.restype = [ctypes.c_int64], ctypes.c_bool
+
+
+class StreamBlocked(BaseException):
+    """The caller's stream did not reach the call in time. Being no `Exception`, it is never retried."""
+
+
+class _Turn(threading.local):
+    """This is the call that a thread has in hand."""
+
+    stream = pool = 0
+    has_begun = False  # Until it has, nothing is queued on the stream but allocations.
+
+
+turn = _Turn()
+
+
+def _stream() -> int:
+    """Returns the caller's stream. The first time, it waits until the stream's earlier work is done.
+
+    By then the call has been planned, so the GPU stands idle only for a launch.
+    """
+    if not turn.has_begun and not _await_stream(turn.stream):
+        raise StreamBlocked
+    turn.has_begun = True
+    return turn.stream
+
+
+class Caller(RawPointers):
+    def site(self, device: Device) -> GpuSite:
+        allocator = functools.partial(_allocate, cast(int, device))
+        return GpuSite(device, stream=_stream, allocator=allocator, blas_handle=_no_handle)
+
+
+CALLER = Caller()
+
+
+class _Allocation:
+    """Stream-ordered memory. The driver takes back what lies idle when the program needs it."""
+
+    def __init__(self, device: int, size: int) -> None:
+        turn.pool = pool = _pool(device)
+        reserved = runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrReservedMemCurrent)
+        if size > reserved - runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrUsedMemCurrent):
+            _stream()  # A pool that has to grow may wait for the GPU.
+        self.address: int = runtime.mallocFromPoolAsync(size, pool, turn.stream)
+        weakref.finalize(self, runtime.freeAsync, self.address, turn.stream).atexit = False
+
+
+def _allocate(device: int, size: int) -> tuple[int, _Allocation]:
+    return (allocation := _Allocation(device, size)).address, allocation
+
+
+@functools.cache
+def _pool(device: int) -> int:
+    """Returns a pool that keeps up to a quarter of the card, until c/scratch.c finds it idle."""
+    kind = (
+        runtime.cudaMemAllocationTypePinned,
+        runtime.cudaMemHandleTypeNone,
+        runtime.cudaMemLocationTypeDevice,
+    )
+    pool = runtime.memPoolCreate(runtime.MemPoolProps(*kind, device))
+    runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, runtime.memGetInfo()[1] // 4)
+    return pool
+
+
+def _no_handle() -> int:
+    raise OutOfMemory("the GPU has too little memory free for a second cuBLAS handle")

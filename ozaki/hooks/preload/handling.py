@@ -1,0 +1,135 @@
+"""Decides whether ozaki takes a caught call, and runs it, in the helper or in the program's own Python."""
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from ozaki.api import level3
+from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.cache import cached
+from ozaki.core.layout import Layout
+from ozaki.core.settings import Settings, from_environment
+from ozaki.engine.placement import Placement, method_for, place
+from ozaki.engine.problem import Problem
+from ozaki.hooks.preload import estimates
+from ozaki.hooks.preload.arguments import Arguments
+from ozaki.hooks.preload.structs import Outcome, Request, Scope, fitted
+from ozaki.linalg import task as tasks
+from ozaki.linalg.task import Task
+from ozaki.planning.dispatch import Card
+from ozaki.report import record
+
+_handler = functools.cache(pkgutil.resolve_name)
+
+
+class Declined(Exception):
+    """The original routine should run, for this reason. The `scope` says for which later calls that holds."""
+
+    def __init__(self, why: str, scope: Scope = Scope.THIS_SHAPE) -> None:
+        self.why, self.scope = why, scope
+
+
+def run_settings() -> Settings:
+    """Returns the run's options. The C side chooses by those alone, so no `options` block applies."""
+    settings = from_environment()
+    return settings._replace(fallback="warn") if settings.fallback == "raise" else settings
+
+
+def answer(request: Request, work: Callable[[], object]) -> str:
+    """Does some work for a request, and notes in it why that was declined. Returns any failure's message."""
+    request.outcome = Outcome.FAILED
+    try:
+        work()
+    except Declined as refusal:
+        request.outcome, request.refused, request.why = Outcome.DECLINED, refusal.scope, fitted(refusal.why)
+    except Exception as error:
+        if isinstance(error, MemoryError) and not request.forced:
+            request.outcome, request.why = Outcome.DECLINED, fitted("there is too little memory free")
+        else:
+            return f"{type(error).__name__}: {error}"
+    return ""
+
+
+def task_of(arguments: Arguments) -> Task:
+    """Returns the solver's task for a request whose routine is a solver."""
+    kind, (m, n, k) = (
+        _handler(arguments.routine.handler),
+        (getattr(arguments.request, size) for size in "mnk"),
+    )
+    return (
+        kind(k, max(m * n // max(k, 1), 1), arguments.dtype)
+        if kind.has_sides
+        else kind(m, n, arguments.dtype)
+    )
+
+
+def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] | None = None) -> Card | None:
+    """Returns the card that the call would use, or raises `Declined` if its shape would gain nothing.
+
+    The `arrays` of one member of a batch may be given in place of the request's.
+    """
+    request = arguments.request
+    if arguments.routine.is_solver:
+        if not (
+            tasks.gains(task := task_of(arguments), arguments.device, settings) or request.has_no_original
+        ):
+            raise Declined(estimates.NO_UPDATE)
+        return tasks.card_for(task, arguments.device, settings)
+    card, scalars = None, arguments.stand_in_scalars()
+    for problem in _product(arguments, settings, scalars, arrays or arguments.arrays, follow=level3.problems):
+        card = (placement := problem.placement or place(problem)).card
+        if not (request.forced or request.has_no_original) and (
+            why := cached(_why_native, problem, placement)
+        ):
+            raise Declined(why, Scope.THIS_CALL if arrays else Scope.THIS_SHAPE)
+    return card
+
+
+def _why_native(problem: Problem, placement: Placement) -> str | None:
+    """Returns why a product gains nothing. For host operands, even a native product on the GPU is a gain."""
+    method, why = method_for(problem, placement)
+    return why if method == "native" and not (placement.card and problem.device is None) else None
+
+
+def _product(
+    arguments: Arguments,
+    settings: Settings,
+    scalars: dict[str, complex],
+    arrays: dict[str, Raw],
+    **how: object,
+) -> Any:
+    routine = arguments.routine
+    return _handler(routine.handler)(
+        **scalars, **arrays, **arguments.flags(), **routine.constants, settings=settings, **how
+    )
+
+
+def prepare(arguments: Arguments, settings: Settings) -> list[Callable[[], object]]:
+    """Returns the steps that carry out a call in place. Until they run, nothing is written."""
+    scalars, batches = arguments.scalars, arguments.batches()
+    if arguments.routine.is_solver:
+        task = task_of(arguments)
+        named: dict[str, Any] = {**scalars, **batches[0], **arguments.flags()}
+        solve = functools.partial(task.in_place, **named)
+        return [
+            functools.partial(tasks.run, task, arguments.library, arguments.site, settings, solve)
+        ] * bool(task.order)
+    if len(batches) > 1:
+        check_gain(arguments, settings, batches[0])
+    written = (raw for name, raw in batches[0].items() if arguments.operands[name].is_written)
+    if any(cached(Layout.overlaps_itself, raw.layout) for raw in written):
+        raise Declined("the results of the batch overlap", Scope.THIS_CALL)
+    return [functools.partial(_product, arguments, settings, scalars, arrays) for arrays in batches]
+
+
+def carry_out(arguments: Arguments, settings: Settings, steps: list[Callable[[], object]]) -> None:
+    """Takes the steps off the list as each is done, and then notes in the request how the call ran."""
+    request = arguments.request
+    with record(only_own=True) as reports:
+        while steps:
+            steps[-1]()
+            steps.pop()
+    estimates.note_outcome(request, reports, settings, arguments.device is not None)
+    if request.forced and reports and arguments.scalars.get("alpha") == 0:  # It took no native product.
+        request.outcome = Outcome.OZAKI1 if settings.method == "ozaki1" else Outcome.OZAKI2

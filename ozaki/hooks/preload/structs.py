@@ -1,0 +1,131 @@
+"""The structs and enumerations that C and Python share. generator.py declares them in C."""
+
+import ctypes
+import enum
+from typing import Any
+
+from ozaki.hooks.preload.routines import FLAGS, ROUTINES, SIZES, TYPES
+
+WHY_BYTES = 144
+LANES, SHAPES = 16, 8192
+MOST_OPERANDS = max(len(routine.operands) for routine in ROUTINES.values())
+
+
+class Outcome(enum.IntEnum):
+    """What became of a call. With those before NATIVE, it was passed on to the original routine."""
+
+    SMALL = 0
+    EMPTY = enum.auto()
+    DECLINED = enum.auto()
+    DRY_RUN = enum.auto()
+    NOT_UNDERSTOOD = enum.auto()
+    UNSAFE = enum.auto()
+    FAILED = enum.auto()
+    NATIVE = enum.auto()
+    OZAKI2 = enum.auto()
+    OZAKI1 = enum.auto()
+
+
+class Scope(enum.IntEnum):
+    """Which calls a refusal holds for."""
+
+    THIS_CALL, THIS_SHAPE, EVERY_CALL = range(3)
+
+
+class Step(enum.IntEnum):
+    """The messages of one call to the helper. It answers the first two."""
+
+    ASK, RUN, DONE = range(3)
+
+
+class Element(enum.IntEnum):
+    """What an operand holds: the routine's type, its real part's, pivots, or LAPACK's `info`."""
+
+    SCALAR, REAL, INTEGER, STATUS = range(4)
+
+
+def _fields(kind: Any, *names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in " ".join(names).split()]
+
+
+class Operand(ctypes.Structure):
+    """An array of a call. Its leading dimension and its stride count entries.
+
+    `type` is CUDA's code for the entries, or cuBLASLt's description of the layout.
+    """
+
+    _fields_ = (
+        *_fields(ctypes.c_int64, "address leading stride type rows columns"),
+        *_fields(ctypes.c_int8, "row_major part element"),
+        *_fields(ctypes.c_bool, "is_given is_read is_written"),
+    )
+
+
+class Request(ctypes.Structure):
+    """The part of a call that Python sees, with room for its answer.
+
+    An entry point stores its arguments here as they came, and arguments.c replaces them by their values.
+    """
+
+    _fields_ = (
+        *_fields(ctypes.c_int64, *FLAGS, *SIZES, "batch alpha beta stream"),
+        ("operands", Operand * MOST_OPERANDS),
+        # The helper's shared memory must hold `bytes`, and the program has `mapped` so much of it.
+        *_fields(ctypes.c_int64, "bytes mapped"),
+        # `device` holds the operands, or is -1. Host operands may go to the program's `current_gpu`.
+        *_fields(ctypes.c_int8, "routine type width device current_gpu step"),
+        *_fields(ctypes.c_bool, "listed scalars_on_device has_no_status forced has_no_original"),
+        # The rest is the answer. The saving is in nanoseconds, and `pool` has the GPU's scratch memory.
+        ("ran_on_gpu", ctypes.c_bool),
+        *_fields(ctypes.c_int8, "outcome refused status"),
+        *_fields(ctypes.c_int64, "native_entries normwise_saving pool"),
+        ("why", ctypes.c_char * WHY_BYTES),
+    )
+
+
+class Row(ctypes.Structure):
+    """The counts of one routine, shape and outcome. A row for calls of any shape has sizes of 0."""
+
+    _fields_ = (
+        *_fields(ctypes.c_int64, "key calls nanoseconds"),
+        *_fields(ctypes.c_uint64, "work work_carries"),  # These count real multiply-adds.
+        *_fields(ctypes.c_int64, "native_entries normwise_saving"),
+        ("routine", ctypes.c_char * 8),
+        *_fields(ctypes.c_int32, "outcome ran_on_gpu rounded unused"),
+        *_fields(ctypes.c_int64, "m n k batch"),
+        ("why", ctypes.c_char * WHY_BYTES),
+    )
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.work + (self.work_carries << 64)
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """This is equal for rows that the closing table shows as one."""
+        method, shape = max(self.outcome, Outcome.NATIVE), (self.m, self.n, self.k, self.batch)
+        return self.routine, method, self.ran_on_gpu, self.rounded, shape
+
+    def add(self, other: "Row") -> None:
+        self.work_carries, self.work = divmod(self.multiply_adds + other.multiply_adds, 2**64)
+        self.calls += other.calls
+        self.nanoseconds += other.nanoseconds
+        self.native_entries += other.native_entries
+        self.normwise_saving += other.normwise_saving
+
+
+class Ledger(ctypes.Structure):
+    """The counts of a whole run. `lifetimes` sums the processes' ends less their starts, in microseconds."""
+
+    _fields_ = (
+        *_fields(ctypes.c_int64, "shapes started ended lifetimes"),
+        ("unused", ctypes.c_int64 * 28),
+        # Threads would slow one another's tiny calls if they all counted them in one row, so there are lanes.
+        ("of_any_shape", Row * (LANES * len(ROUTINES) * len(TYPES) * 2)),
+        ("by_shape", Row * SHAPES),
+    )
+
+
+def fitted(why: str) -> bytes:
+    """Returns as much of a reason as a struct has room for."""
+    return why.encode(errors="replace")[: WHY_BYTES - 1]
