@@ -130,9 +130,7 @@ def test_cublas_gets_what_is_passed_on_as_it_came(sanitized):
     done = sanitized.run(sanitized.build("program", "cublas.c", "-DMAIN", "-lcublas"))
     assert done.counts == {"dgemm": (1, 0), "sgemm": (2, 0), "zgemm": (1, 0)}
     for row in "2 +9 of 600×700×4294967301 +float32", "1 +300×400×500 +float64":
-        assert re.search(
-            rf" {row} +native on cuda +.gemm +it asks for a lower precision", done.errors
-        )
+        assert re.search(rf" {row} +native on cuda +.gemm +it asks for a lower precision", done.errors)
     assert re.search(r" 1 +3×4×5 +complex128 +native on cuda +zgemm +too small", done.errors)
 
 

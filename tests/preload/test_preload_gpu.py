@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -69,12 +70,12 @@ def test_a_graph_and_a_full_card_run_as_before(runner):
         small @ small
 
         import cupy
-        from ozaki.hooks.preload import pointers
+        from ozaki.hooks.preload import caller
 
         def refuse(*_):
             raise cupy.cuda.runtime.CUDARuntimeError(2)
 
-        pointers._Allocation = refuse  # other tests share the card, so it only seems full
+        caller._Allocation = refuse  # other tests share the card, so it only seems full
         assert torch.allclose(torch.mm(a, b, out=out), right, rtol=1e-12)
     """
     )
@@ -82,43 +83,197 @@ def test_a_graph_and_a_full_card_run_as_before(runner):
     assert (done.counts, done.warnings) == ({"dgemm": (4, 1)}, [])
 
 
-def test_a_program_may_reset_the_gpu(runner):
-    path = runner.script("""
-        import ctypes
-        import numpy as np
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        a = np.array([[1e16, 1, -1e16]] * 2)
-        for _ in range(2):
-            assert (a @ np.ones((3, 2)) == 1).all()
-            assert not ctypes.CDLL(load_nvidia_dynamic_lib("cudart").abs_path).cudaDeviceReset()
-    """)
-    done = runner.run("--accuracy", "exact", "--device", "cuda", sys.executable, path)
-    assert (
-        done.counts == {"dgemm": (2, 2)}
-        and "ozaki2 on cuda" in done.errors
-        and "ozaki2 on cpu" in done.errors
-    )
-
-
-def test_large_host_products_go_to_the_gpu_and_a_forked_childs_stay(runner):
-    path = runner.script("""
+HOST = """
         import os
         import numpy as np
 
         a, b = np.random.default_rng(0).integers(-9, 9, (2, 4096, 4096)).astype(float)
 
-        def is_right():
-            return ((a @ b).sum(1) == np.einsum("ik,k", a, b.sum(1))).all()
+        def is_right(*_):
+            return bool(((a @ b).sum(1) == np.einsum("ik,k", a, b.sum(1))).all())
+"""
 
-        assert is_right()
-        if not os.fork():
-            os._exit(not is_right())
-        assert not os.wait()[1]
+
+def test_host_calls_leave_cuda_to_the_program_and_its_children(runner):
+    path = runner.script(
+        HOST
+        + """
+        import multiprocessing
+
+        def on_gpu(_):
+            import cupy
+
+            return int(cupy.arange(4).sum())
+
+        def solves(_):
+            dominant = a + 999 * np.eye(4096)
+            return np.allclose(np.linalg.solve(dominant, dominant), np.eye(4096))
+
+        assert is_right() and is_right() and is_right()  # The later calls use pinned memory.
+        assert "libcuda" not in open("/proc/self/maps").read()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert [pool.map(each, [0]) for each in (is_right, solves, on_gpu)] == [[True], [True], [6]]
+    """
+    )
+    done = runner.run(path)
+    assert (done.counts["dgemm"], done.counts["dgesv"][0], done.warnings) == ((4, 4), 1, [])
+    assert "on cpu" not in done.errors
+
+
+def test_interval_arithmetic_keeps_its_enclosures_and_numpy_its_overflow(runner):
+    path = runner.script(
+        HOST
+        + """
+        import ctypes, platform
+        import pytest
+
+        down, up = (0x400, 0x800) if platform.machine() == "x86_64" else (0x800000, 0x400000)
+        x, y, bounds = np.eye(2560), np.ones((2560, 2560)), []
+        x[:, 0] += 2.0**-60
+        for mode in down, up, 0:
+            ctypes.CDLL("libm.so.6").fesetround(mode)
+            bounds.append((x @ y)[5, 5])
+        assert bounds == [1, 1 + 2.0**-52, 1]
+        with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+            (1e200 * a) @ (1e200 * b)
+    """
+    )
+    done = runner.run("taskset", "-c", "0", sys.executable, path, OPENBLAS_NUM_THREADS="1")
+    assert done.counts["dgemm"][0] == 4 and "directed rounding" in done.errors
+    assert re.search(r"4096×4096×4096 +float64 +\w+ on cuda", done.errors)
+
+
+@needs_torch
+def test_host_calls_in_a_capture_after_a_reset_and_on_a_late_thread(runner):
+    path = runner.script(
+        HOST
+        + """
+        import threading, torch
+        from cuda.bindings import runtime
+        from scipy.linalg.blas import dsymm
+
+        def late():
+            threading.main_thread().join()
+            c = dsymm(1.0, np.ones((4096, 4096)), b, 1.0, np.asfortranarray(a), overwrite_c=1)
+            print((c == a + b.sum(0)).all(), flush=True)
+            runtime.cudaDeviceReset()
+            print(is_right(), flush=True)
+            os._exit(0)  # PyTorch could not clean up after the reset.
+
+        x = torch.zeros(4, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            x += 1
+            assert is_right()
+        graph.replay()
+        assert x.sum() == 4
+        threading.Thread(target=late).start()
+    """
+    )
+    done = runner.run(path)
+    assert (done.output, done.warnings) == ("True\nTrue\n", [])
+    assert (done.counts["dgemm"], done.counts["dsymm"][0]) == ((2, 2), 1) and "on cpu" not in done.errors
+
+
+def test_four_ranks_share_one_card(runner):
+    path = runner.script(HOST + "        assert is_right() and is_right()")
+    done = runner.run(
+        "sh", "-c", 'for _ in 1 2 3 4; do "$0" "$1" && echo ok & done; wait', sys.executable, path
+    )
+    assert (done.output, done.counts, done.summary["processes"]) == ("ok\n" * 4, {"dgemm": (8, 8)}, 4)
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_call_behind_a_gate_that_the_program_opens_next_is_passed_on(runner, is_warm):
+    path = runner.script(f"""
+        import ctypes
+        import cupy, cupyx, numpy
+        from cuda.bindings import driver
+        from cupy.cuda import device
+        from cupy_backends.cuda.libs import cublas
+
+        a, c, gate = cupy.ones((4096, 4096)), cupy.ones((4096, 4096)), cupyx.zeros_pinned(1, "u4")
+        one, stream = numpy.ones(1), cupy.cuda.Stream(non_blocking=True)
+
+        def add_product(n):
+            handle, matrix, scalar = device.get_cublas_handle(), (a.data.ptr, n), one.ctypes.data
+            cublas.dgemm(handle, 0, 0, n, n, n, scalar, *matrix, *matrix, scalar, c.data.ptr, n)
+
+        cupy.cuda.Device().synchronize()
+        with stream:
+            # cuBLAS may itself wait when it first loads a kernel, so its own is used once before the gate.
+            inside = ctypes.CDLL(None).ozaki_set_inside
+            inside({not is_warm}), add_product(4096), inside(True), add_product(4096), inside(False)
+            for turn in 1, 2:
+                assert not driver.cuStreamWaitValue32(stream.ptr, gate.ctypes.data, turn, 0)[0]
+                add_product(4096)
+                gate[0] = turn
+            stream.synchronize()
+            add_product(4096)
+            assert (c == 1 + 5 * 4096).all()
     """)
-    done = runner.run(sys.executable, path)
-    assert (done.counts, done.warnings) == ({"dgemm": (2, 1)}, [])
-    assert "on cuda" in done.errors and "native on cpu" in done.errors
+    done = runner.run(path)
+    assert (done.counts, done.warnings) == ({"dgemm": (3 + is_warm, 1 + is_warm)}, [])
+    assert "stayed blocked" in done.errors
+
+
+def test_idle_scratch_goes_back_to_the_card(runner):
+    path = runner.script("""
+        import time
+        import cupy
+        from cupy.cuda import runtime
+
+        a = cupy.ones((4096, 4096))
+        for stream in cupy.cuda.Stream.null, cupy.cuda.Stream():
+            with stream:
+                c = a @ a
+        from ozaki.hooks.preload.caller import _pool
+
+        def reserved():
+            return runtime.memPoolGetAttribute(_pool(0), runtime.cudaMemPoolAttrReservedMemCurrent)
+
+        busy, deadline = reserved(), time.monotonic() + 30
+        while reserved() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert busy > 2**28 and not reserved()
+        assert ((a @ a) == 4096).all()
+    """)
+    assert runner.run(path).counts == {"dgemm": (3, 3)}
+
+
+def test_a_failure_in_cublass_first_interface_restores_what_it_overwrote(runner):
+    path = runner.script("""
+        import ctypes
+        import cupy
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+        from ozaki.api import level3
+
+        def failing(*arguments, gemm=level3.gemm, **named):
+            result = gemm(*arguments, **named)
+            if "follow" not in named:
+                raise RuntimeError("planted")
+            return result
+
+        level3.gemm, a, c = failing, cupy.ones((64, 64)), cupy.ones((64, 64))
+        ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path).cublasInit()
+        no, one = ctypes.c_char(b"N"), ctypes.c_double(1)
+        left, result = ((ctypes.c_void_p(x.data.ptr), 64) for x in (a, c))
+        ctypes.CDLL(None).cublasDgemm(no, no, 64, 64, 64, one, *left, *left, one, *result)
+        assert (c == 65).all()
+    """)
+    done = runner.run("--method", "ozaki2", path)
+    assert done.counts == {"dgemm": (1, 0)} and "planted" in done.warnings[0]
+
+
+@needs_torch
+def test_a_batch_that_shares_both_factors_keeps_each_members_addend(runner):
+    path = runner.script(
+        TORCH
+        + """
+        a, b, c = torch.ones(8, 9), torch.ones(9, 7), torch.arange(3.0)[:, None, None].repeat(1, 8, 7)
+        assert (torch.baddbmm(c, a.expand(3, 8, 9), b.expand(3, 9, 7)) == c + 9).all()
+    """
+    )
+    assert runner.run("--method", "ozaki2", path).counts == {"dgemm": (1, 1)}
 
 
 @needs_torch

@@ -217,7 +217,9 @@ def test_pyscfs_products_are_offered_whole(runner, options):
     """)
     done = runner.run(*options, path, OMP_NUM_THREADS="3")
     if "--dry-run" in options:
-        assert done.output.endswith(" pytblis\n") == runner.plain(sys.executable, path).output.endswith(" pytblis\n")
+        assert done.output.endswith(" pytblis\n") == runner.plain(sys.executable, path).output.endswith(
+            " pytblis\n"
+        )
         assert {emulated for _, emulated in done.counts.values()} == {0}
     else:
         assert (done.output, done.counts) == ("3.0 1j None\n", {"dgemm": (1, 1), "zgemm": (1, 1)})

@@ -33,7 +33,7 @@ GOALS: dict[str, dict[str, float | None]] = {
         "PyTorch a @ b, 1024": None,
     },
     "zgemm.c": {"C cublasZgemm": 3},
-    "numpy_calls.py": {"NumPy a @ b": 8, "NumPy solve": 3, "NumPy a @ b, 8": None},
+    "numpy_calls.py": {"NumPy a @ b": 15, "NumPy solve": 30, "NumPy a @ b, 8": None},
 }
 
 
