@@ -90,9 +90,8 @@ def test_valgrind_runs_the_program_as_usual(runner):
 def test_the_library_builds_and_runs_with_glibc_2_28(runner, tmp_path):
     if not (root := os.environ.get("OLD_GLIBC_SYSROOT")):
         pytest.skip("needs OLD_GLIBC_SYSROOT, such as the sysroot of conda-forge's sysroot_linux-64=2.28")
-    (compiler := tmp_path / "old-cc").write_text(
-        f'#!/bin/sh\nexec cc --sysroot="{root}" -B"{root}/usr/lib64" -L"{root}/lib64" -L"{root}/usr/lib64" "$@"\n'
-    )
+    flags = f'--sysroot="{root}" -B"{root}/usr/lib64" -L"{root}/lib64" -L"{root}/usr/lib64"'
+    (compiler := tmp_path / "old-cc").write_text(f'#!/bin/sh\nexec cc {flags} "$@"\n')
     compiler.chmod(0o755)
     old_loader = (
         f"-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{root}/lib64"
@@ -216,7 +215,8 @@ def test_every_way_shows_the_script_what_python_would(runner, way, has_sitecusto
         "del sys.modules['tempfile'], sys.path[0]\n"
         "os.environ['OPENBLAS_NUM_THREADS'] = '1'\n"
         "from scipy.linalg.blas import zherk\n"
-        "print(zherk(1 + 1j, [[1, 2j], [3, 4]]), len(os.listdir('/proc/self/task')), 'ozaki' in sys.modules)\n"
+        "print(zherk(1 + 1j, [[1, 2j], [3, 4]]))\n"
+        "print(len(os.listdir('/proc/self/task')), 'ozaki' in sys.modules)\n"
     )
     runner.environment["OPENBLAS_NUM_THREADS"] = "2"
     alone, done = runner.plain(sys.executable, "job/main.py"), WAYS[way](runner, "job/main.py")

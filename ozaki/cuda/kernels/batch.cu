@@ -25,7 +25,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void copy_members(const __grid_
     const bool by_rows = shape.across < shape.down;
     const u32 entry = index - member * area, run = by_rows ? shape.columns : shape.rows;
     const int row = by_rows ? entry / run : entry % run, column = by_rows ? entry % run : entry / run;
-    if (column <= row || !job.lower_only) job.target.member(member)(row, column) = job.source.member(member)(row, column);
+    if (column <= row || !job.lower_only)
+        job.target.member(member)(row, column) = job.source.member(member)(row, column);
     else if (job.clears_above) job.target.member(member)(row, column) = number(0);
 }
 

@@ -20,7 +20,8 @@ struct Bid {
     u32 high, low, rank;
 
     static __device__ __forceinline__ Bid of(double magnitude, u32 position) {
-        return {u32(__double2hiint(magnitude)) & ~0u >> 1, u32(__double2loint(magnitude)), (LAST - position) << 8 | blockIdx.x};
+        return {u32(__double2hiint(magnitude)) & ~0u >> 1, u32(__double2loint(magnitude)),
+                (LAST - position) << 8 | blockIdx.x};
     }
     __device__ __forceinline__ int position() const { return LAST - (rank >> 8); }
     __device__ __forceinline__ u32 block() const { return rank & 255; }
@@ -57,15 +58,20 @@ __device__ __forceinline__ void post(ulonglong2* target, ulonglong2 words) {
 }
 __device__ __forceinline__ ulonglong2 peek(const ulonglong2* source) {
     ulonglong2 words;
-    asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(words.x), "=l"(words.y) : "l"(source) : "memory");
+    asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(words.x), "=l"(words.y)
+                 : "l"(source)
+                 : "memory");
     return words;
 }
 __device__ __forceinline__ bool has_tag(ulonglong2 words, u32 tag) {
     return (u32(words.x) & LAST) == tag && (u32(words.y) & LAST) == tag;
 }
 
-// A warp waits for `count` pairs of words, of which each lane gets every 32nd. The others are as if zero had been posted.
-template <int EACH> __device__ __forceinline__ void collect(ulonglong2 (&own)[EACH], const void* source, u32 count, u32 tag) {
+// A warp waits for `count` pairs of words, of which each lane gets every 32nd. The others are as if zero had been
+// posted.
+template <int EACH>
+__device__ __forceinline__ void collect(ulonglong2 (&own)[EACH], const void* source, u32 count, u32 tag) {
     for (bool complete = false; !__all_sync(~0u, complete);) {
 #pragma unroll
         for (u32 i = 0, at = threadIdx.x; i < EACH; ++i, at += 32)
@@ -123,7 +129,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void factor(const __grid_con
             __syncwarp();
             for (int at = lane; at < WORDS / 2; at += 32) {
                 const uint2 pair = offer.pairs[at];
-                post(reinterpret_cast<ulonglong2*>(box.rows[blockIdx.x]) + at, {u64(pair.x) << 32 | tag, u64(pair.y) << 32 | tag});
+                post(reinterpret_cast<ulonglong2*>(box.rows[blockIdx.x]) + at,
+                     {u64(pair.x) << 32 | tag, u64(pair.y) << 32 | tag});
             }
         }
         if (threadIdx.x < 32) {
@@ -135,7 +142,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void factor(const __grid_con
         const Bid best = winner;
         const bool singular = !(best.high | best.low);
         if (const u32 holder = __ballot_sync(~0u, own.rank == best.rank)) {
-            for (int j = lane; column + j < width; j += 32) a(row - lane + __ffs(holder) - 1, column + j) = pivot.entries[j];
+            for (int j = lane; column + j < width; j += 32)
+                a(row - lane + __ffs(holder) - 1, column + j) = pivot.entries[j];
             if (!lane) panel.pivots[tag - 1] = panel.first + best.position() + 1, panel.failures[tag - 1] = singular;
         }
         position = own.rank == best.rank ? -1 : position == column ? best.position() : position;

@@ -18,7 +18,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void substitute(const __grid
     ELEMENT* const columns = dynamic_shared<ELEMENT>();  // ORDER + 1 of them: the last is read past the end, in vain
     __shared__ Divisor divisors[ORDER];
     const Matrix &lower = system.lower, &b = system.b;
-    const int order = lower.rows, lane = threadIdx.x % LANES, own = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
+    const int order = lower.rows, lane = threadIdx.x % LANES,
+              own = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
 
     const bool by_rows = llabs(lower.across) < llabs(lower.down);
     for (int entry = threadIdx.x; entry < ORDER * ORDER; entry += THREADS) {
@@ -30,7 +31,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void substitute(const __grid
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot)
         x[slot] = own < b.columns && slot * LANES + lane < order ? b(slot * LANES + lane, own) : number(0);
-    if (const int j = threadIdx.x; j < ORDER) divisors[j] = Divisor::of(j < order && !system.unit ? lower(j, j) : number(1));
+    if (const int j = threadIdx.x; j < ORDER)
+        divisors[j] = Divisor::of(j < order && !system.unit ? lower(j, j) : number(1));
     const ELEMENT alpha = number(system.alpha[0], system.alpha[1]);
     const bool scaled = system.alpha[0] != 1 || system.alpha[1] != 0;
 #pragma unroll

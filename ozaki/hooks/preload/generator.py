@@ -120,8 +120,9 @@ def _entry_point(symbol: Symbol) -> str:
     )
     short_cut = ""
     if symbol.routine == "gemm" and symbol.convention in ("FORTRAN", "CBLAS"):
+        by_reference = int(symbol.convention == "FORTRAN")
         short_cut = f"""{{
-        {original} = short_cut(&symbol, {fixed["type"]}, {int(symbol.convention == "FORTRAN")}, CALLER, m, n, k);
+        {original} = short_cut(&symbol, {fixed["type"]}, {by_reference}, CALLER, m, n, k);
         if (original) return original({arguments}), inside = false;
     }}"""
     return f"""

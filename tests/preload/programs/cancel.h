@@ -5,8 +5,9 @@
 #define INTEGER int32_t
 #endif
 
-void dgemm_(const char *, const char *, const INTEGER *, const INTEGER *, const INTEGER *, const double *, const double *,
-            const INTEGER *, const double *, const INTEGER *, const double *, double *, const INTEGER *);
+void dgemm_(const char *, const char *, const INTEGER *, const INTEGER *, const INTEGER *, const double *,
+            const double *, const INTEGER *, const double *, const INTEGER *, const double *, double *,
+            const INTEGER *);
 
 static double sum_of_three(double first, double second, double third) {
     const double a[] = {first, second, third}, b[] = {1, 1, 1}, alpha = 1, beta = 0;

@@ -18,7 +18,8 @@ static _Thread_local struct thing *current = &primary;
 int events;
 
 static int use(const struct thing *thing) {
-    assert(!thing || (thing->is_alive && (!thing->context || (thing->context->is_alive && thing->context->number == thing->number))));
+    assert(!thing || (thing->is_alive &&
+                      (!thing->context || (thing->context->is_alive && thing->context->number == thing->number))));
     return 0;
 }
 
@@ -45,7 +46,9 @@ int cuEventCreate(struct thing **event) { return events++, use(*event = new_thin
 int cuEventRecord(struct thing *event, struct thing *stream) { return use(event) + use(stream); }
 int cuEventQuery(struct thing *event) { return use(event); }
 int cuEventSynchronize(struct thing *event) { return use(event); }
-int cuEventElapsedTime(float *time, struct thing *start, struct thing *stop) { return *time = 1, use(start) + use(stop); }
+int cuEventElapsedTime(float *time, struct thing *start, struct thing *stop) {
+    return *time = 1, use(start) + use(stop);
+}
 int cuEventDestroy_v2(struct thing *event) { return use(event), event->is_alive = 0; }
 int cuMemPoolTrimTo(void) { return 0; }
 int cublasSetKernelStream(void) { return 0; }
@@ -54,7 +57,8 @@ void cublasDgemm(void) { puts("cuBLAS"); }
 #else
 struct thing *new_thing(int);
 void reset(void), cublasDgemm(char, char, int, int, int, double, void *, int, void *, int, double, void *, int);
-int cuCtxGetCurrent(struct thing **), cuCtxSetCurrent(struct thing *), cublasSetKernelStream(struct thing *), cublasShutdown(void);
+int cuCtxGetCurrent(struct thing **), cuCtxSetCurrent(struct thing *), cublasSetKernelStream(struct thing *),
+    cublasShutdown(void);
 extern int events;
 
 static void multiply(void) {

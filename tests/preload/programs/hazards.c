@@ -115,7 +115,8 @@ static void children(void) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     print_sum();
     printf("%d\n", wait(NULL));
-    for (int number = 3; number < 1000; number++) close(number);  // This ends the helper, and the next call starts another.
+    for (int number = 3; number < 1000; number++)
+        close(number);  // This ends the helper, and the next call starts another.
     usleep(200000);
     print_sum();
     printf("%d\n", wait(NULL));

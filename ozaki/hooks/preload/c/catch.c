@@ -81,8 +81,10 @@ static void pass_on(struct call *call, enum outcome outcome, const char *why) {
 }
 
 static void offer_host_call(struct call *call) {
-    if (!call->has_no_original && !rounds_to_nearest()) return pass_on(call, UNSAFE, "the program has set a directed rounding");
-    if (helper_has_no_gpu && !call->forced && !call->has_no_original) return pass_on(call, DECLINED, "no GPU can be used");
+    if (!call->has_no_original && !rounds_to_nearest())
+        return pass_on(call, UNSAFE, "the program has set a directed rounding");
+    if (helper_has_no_gpu && !call->forced && !call->has_no_original)
+        return pass_on(call, DECLINED, "no GPU can be used");
     call->current_gpu = (int8_t)(call->forced && options.obstacle[0] ? -1 : current_gpu());
     const unsigned exceptions = offer_to_helper(call);
     if (call->refused == EVERY_CALL) helper_has_no_gpu = true;
@@ -102,7 +104,8 @@ static void offer_device_call(struct call *call, uint64_t key) {
 static __attribute__((noinline)) void offer_large_call(struct call *call) {
     if (call->device >= 0) {
         if (!read_stream(call) || !read_modes(call))
-            return pass_on(call, NOT_UNDERSTOOD, "it asks for a lower precision, or for more than a product and a bias");
+            return pass_on(call, NOT_UNDERSTOOD,
+                           "it asks for a lower precision, or for more than a product and a bias");
         const int device = current_gpu();
         call->device = (int8_t)(device > 0 ? device : 0);
     }
@@ -119,7 +122,8 @@ static void offer(struct call *call) {
     if (call->has_no_original && !on_gpu) offer_large_call(call);  // It looked for an optional BLAS, and found us.
     else if (!call->work) call->outcome = EMPTY;
     else if (options.dry) call->outcome = DRY_RUN;
-    else if (!call->forced && call->work < (on_gpu ? LEAST_DEVICE_WORK : options.least_host_work)) call->outcome = SMALL;
+    else if (!call->forced && call->work < (on_gpu ? LEAST_DEVICE_WORK : options.least_host_work))
+        call->outcome = SMALL;
     else if (!call->forced && options.obstacle[on_gpu]) pass_on(call, DECLINED, options.obstacle[on_gpu]);
     else offer_large_call(call);
 }
@@ -180,5 +184,6 @@ EXPORTED bool ozaki_set_inside(bool now_inside) {
 // Returns the least work of a double-precision host call that could be taken, so that the Python hook offers no other.
 EXPORTED uint64_t ozaki_least_host_work(void) {
     have_options();
-    return options.forced[1] ? 1 : options.dry || options.obstacle[0] || helper_has_no_gpu ? UINT64_MAX : options.least_host_work;
+    if (options.forced[1]) return 1;
+    return options.dry || options.obstacle[0] || helper_has_no_gpu ? UINT64_MAX : options.least_host_work;
 }

@@ -19,8 +19,8 @@ static inline word size_of(const struct origin *origin, bool by_reference, word 
 
 // A tiny product on the host may take less time than `begin` and `end` would. So if it is one, this counts it and
 // returns the original, after which the caller must clear `inside`.
-static inline __attribute__((always_inline)) void *short_cut(const struct symbol *symbol, enum type type, bool by_reference,
-                                                             void *caller, word m, word n, word k) {
+static inline __attribute__((always_inline)) void *short_cut(const struct symbol *symbol, enum type type,
+                                                             bool by_reference, void *caller, word m, word n, word k) {
     if (inside || tiny_calls.until_sample <= 0 || !tiny_calls.products[type]) return NULL;
     const struct origin *origin = known_origin(symbol, caller);
     if (!origin || !origin->width || !origin->original) return NULL;

@@ -10,4 +10,6 @@ void stop_gpu_clock(const struct call *call, _Atomic word *total, word added);
 // Returns for how many of a thread's calls this one's time stands. The first all count, and then one in seventeen,
 // which is a prime so as not to fall in step with a program's loop.
 enum { BEFORE_SAMPLING = 256, SAMPLE_STEP = 17 };
-static inline word sample_weight(uint64_t number) { return number <= BEFORE_SAMPLING ? 1 : number % SAMPLE_STEP ? 0 : SAMPLE_STEP; }
+static inline word sample_weight(uint64_t number) {
+    return number <= BEFORE_SAMPLING ? 1 : number % SAMPLE_STEP ? 0 : SAMPLE_STEP;
+}

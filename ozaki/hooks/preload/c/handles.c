@@ -92,7 +92,8 @@ bool read_descriptors(struct call *call) {
     for (size_t index = 0; index < LENGTH(matrices); index++)
         if (!read_layout(call, matrices[index])) return false;
     addend->is_given = addend->address;  // It may be left out if beta is zero.
-    const word trans_a = call->trans_a = of_product(call, TRANSA, 4), trans_b = call->trans_b = of_product(call, TRANSB, 4);
+    const word trans_a = call->trans_a = of_product(call, TRANSA, 4),
+               trans_b = call->trans_b = of_product(call, TRANSB, 4);
     const word m = call->m = c->rows, n = call->n = c->columns, k = call->k = trans_a ? a->rows : a->columns;
     return (trans_a ? a->columns : a->rows) == m && (trans_b ? b->columns : b->rows) == k &&
            (trans_b ? b->rows : b->columns) == n && addend->rows == m && addend->columns == n;
@@ -100,7 +101,8 @@ bool read_descriptors(struct call *call) {
 
 // Returns whether cublasLtMatmul is asked for no more than a product and a bias.
 static bool read_epilogue(struct call *call) {
-    static const int MUST_BE_ZERO[] = {17, 18, 19, 20, 21, 39, 40};  // These are scale pointers, and strides of scalars.
+    // These attributes are scale pointers, and strides of scalars.
+    static const int MUST_BE_ZERO[] = {17, 18, 19, 20, 21, 39, 40};
     for (size_t index = 0; index < LENGTH(MUST_BE_ZERO); index++)
         if (of_product(call, MUST_BE_ZERO[index], 8)) return false;
     for (int index = GEMM_A; index <= GEMM_ADDEND; index++) {
@@ -127,7 +129,8 @@ static bool read_epilogue(struct call *call) {
 static bool computes_in_own_type(const struct call *call) {
     enum { COMPUTE_32F = 68, COMPUTE_64F = 70 };  // Each is followed by its pedantic form.
     const int32_t compute = (int32_t)call->compute;
-    return cuda_type(compute) == (enum type)call->type || (compute & ~1) == (call->type & 1 ? COMPUTE_64F : COMPUTE_32F);
+    return cuda_type(compute) == (enum type)call->type ||
+           (compute & ~1) == (call->type & 1 ? COMPUTE_64F : COMPUTE_32F);
 }
 
 bool read_stream(struct call *call) {
@@ -141,7 +144,8 @@ bool read_modes(struct call *call) {
     enum { TENSOR_OP_MATH = 1, TF32_MATH = 3 };
     if (call->symbol->convention == CUBLAS_LT && !read_epilogue(call)) return false;
     if (call->symbol->convention == CUBLAS) {
-        int (*get_pointer_mode)(word, int *) = call->origin->queries[1], (*get_math_mode)(word, int *) = call->origin->queries[2];
+        int (*get_pointer_mode)(word, int *) = call->origin->queries[1];
+        int (*get_math_mode)(word, int *) = call->origin->queries[2];
         int pointer_mode = 0, math_mode = 0;
         if (!get_pointer_mode || get_pointer_mode(call->handle, &pointer_mode)) return false;
         if (!get_math_mode || get_math_mode(call->handle, &math_mode)) return false;

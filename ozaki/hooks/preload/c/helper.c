@@ -58,7 +58,9 @@ __attribute__((destructor)) static void unload(void) {
     pthread_mutex_unlock(&turn);
 }
 
-static word patience(const struct call *call) { return PATIENT_SECONDS + (word)(call->work / LEAST_WORK_IN_A_SECOND(call)); }
+static word patience(const struct call *call) {
+    return PATIENT_SECONDS + (word)(call->work / LEAST_WORK_IN_A_SECOND(call));
+}
 
 static bool send_step(enum step step) {
     packed.step = (int8_t)step, packed.mapped = (word)mapped;
@@ -91,7 +93,8 @@ static bool await_answer(void) {
     }
     union { struct cmsghdr header; char bytes[CMSG_SPACE(sizeof(int))]; } control;
     struct iovec parts[] = {{&packed, REQUEST_BYTES}, {remark, sizeof remark - 1}};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2, .msg_control = &control, .msg_controllen = sizeof control};
+    struct msghdr message = {
+        .msg_iov = parts, .msg_iovlen = 2, .msg_control = &control, .msg_controllen = sizeof control};
     const ssize_t size = recvmsg(keeper.socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (size < REQUEST_BYTES) return false;
     remark[size - REQUEST_BYTES] = 0;
@@ -160,7 +163,8 @@ unsigned offer_to_helper(struct call *call) {
         memcpy((char *)call + answer, (char *)&packed + answer, REQUEST_BYTES - answer);
         if (call->refused == EVERY_CALL) stop_helper();
     }
-    if (call->outcome == FAILED) warn_once(call, is_answered ? remark : "ozaki's helper process ended, or did not start");
+    if (call->outcome == FAILED)
+        warn_once(call, is_answered ? remark : "ozaki's helper process ended, or did not start");
     else if (*remark) say("ozaki: warning: ", remark, NULL);
     pthread_mutex_unlock(&turn);
     pthread_setcancelstate(cancellation, NULL);

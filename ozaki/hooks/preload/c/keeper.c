@@ -122,7 +122,8 @@ bool start_keeper(struct keeper *keeper) {
 
 bool has_socket(const struct keeper *keeper) {
     struct stat file;
-    return keeper->pid && !fstat(keeper->socket, &file) && file.st_dev == keeper->device && file.st_ino == keeper->inode;
+    return keeper->pid && !fstat(keeper->socket, &file) && file.st_dev == keeper->device &&
+           file.st_ino == keeper->inode;
 }
 
 void forget_keeper(struct keeper *keeper) {

@@ -39,7 +39,9 @@ __attribute__((destructor)) static void sign_out(void) {
 static void open_ledger(void) {
     const char *name = variable("OZAKI_LEDGER"), *path = strchr(name, '/');
     char target[128] = "";
-    if (!path || readlink(path, target, sizeof target - 1) < 0 || !memmem(target, sizeof target, name, (size_t)(path - name))) return;
+    if (!path || readlink(path, target, sizeof target - 1) < 0 ||
+        !memmem(target, sizeof target, name, (size_t)(path - name)))
+        return;
     const int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0) return;
     if (lseek(file, 0, SEEK_END) == sizeof *ledger) {

@@ -66,7 +66,8 @@ static size_t layout_offset(void) {
     while (next_object(&own) && own.dynamic != (uintptr_t)_DYNAMIC) {}
     struct layout layout;
     for (size_t offset = sizeof(struct link_map); offset < 2048 && PEEK(layout, own.map + offset); offset += 8)
-        if (layout.segments == (uintptr_t)&__ehdr_start + __ehdr_start.e_phoff && layout.segment_count == __ehdr_start.e_phnum)
+        if (layout.segments == (uintptr_t)&__ehdr_start + __ehdr_start.e_phoff &&
+            layout.segment_count == __ehdr_start.e_phnum)
             return known = offset;
     return 0;
 }

@@ -27,7 +27,8 @@ static int twin_of(const struct call *call, int index) {
     for (int other = 0; other < index && !own->is_written; other++) {
         const struct operand *twin = &call->operands[other];
         if (twin->address == own->address && twin->leading == own->leading && twin->rows == own->rows &&
-            twin->columns == own->columns && twin->row_major == own->row_major && twin->part == own->part && !twin->is_written)
+            twin->columns == own->columns && twin->row_major == own->row_major && twin->part == own->part &&
+            !twin->is_written)
             return other;
     }
     return -1;
@@ -82,7 +83,8 @@ struct job {
 static unsigned visit_bytes(const struct job *job, char *own, char *shared, size_t size) {
     if (job->pass == POPULATE) {
         const size_t skipped = -(uintptr_t)own % ALIGNMENT;
-        if (size >= skipped + ALIGNMENT) madvise(own + skipped, (size - skipped) / ALIGNMENT * ALIGNMENT, POPULATE_WRITE);
+        if (size >= skipped + ALIGNMENT)
+            madvise(own + skipped, (size - skipped) / ALIGNMENT * ALIGNMENT, POPULATE_WRITE);
         return 0;
     }
     // An input that stays as it is need be scanned only if the result turns out to hold a special value.
@@ -103,7 +105,8 @@ static void *work(void *argument) {
     const struct operand *operand = job->operand;
     const size_t entry = entry_bytes(job->call, operand), total = operand_bytes(job->call, operand);
     const size_t run = (size_t)(operand->row_major ? operand->columns : operand->rows) * entry;
-    const size_t pitch = (size_t)operand->leading * entry, line_bytes = operand->part == WHOLE && pitch == run ? total : run;
+    const size_t pitch = (size_t)operand->leading * entry,
+                 line_bytes = operand->part == WHOLE && pitch == run ? total : run;
     const bool starts_at_diagonal = operand->part == (operand->row_major ? UPPER : LOWER);
     for (size_t start; (start = atomic_fetch_add(&job->next, PIECE)) < total;) {
         const size_t stop = start + PIECE < total ? start + PIECE : total;
@@ -128,7 +131,8 @@ static unsigned run_pass(enum pass pass, const struct call *call, int index, cha
     cpu_set_t cores;
     if (wanted > 1 && !sched_getaffinity(0, sizeof cores, &cores) && (size_t)CPU_COUNT(&cores) < wanted)
         wanted = (size_t)CPU_COUNT(&cores);
-    while (started + 1 < wanted && started + 1 < MOST_THREADS && !pthread_create(&threads[started], NULL, work, &job)) started++;
+    while (started + 1 < wanted && started + 1 < MOST_THREADS && !pthread_create(&threads[started], NULL, work, &job))
+        started++;
     work(&job);
     while (started) pthread_join(threads[--started], NULL);
     return job.seen;
@@ -165,7 +169,8 @@ unsigned copy_out(const struct call *call, const struct call *packed, char *shar
     const unsigned new = run_passes(COPY_OUT, call, packed, shared) & ~seen;
     // After a failed factorization, the rest of the matrix holds nothing that the original would have computed.
     for (int index = 0; index < MOST_OPERANDS; index++)
-        if (call->operands[index].element == STATUS && *(const int32_t *)(shared + packed->operands[index].address)) return 0;
+        if (call->operands[index].element == STATUS && *(const int32_t *)(shared + packed->operands[index].address))
+            return 0;
     return new ? new & ~run_passes(SCAN, call, packed, shared) : 0;
 }
 

@@ -40,7 +40,8 @@ static int width_of_copy(void *by_reference, void *by_value) {
 
 // Returns the bytes in a BLAS's or a LAPACK's integers, or 0 if it cannot tell.
 static int integer_width(const struct object *library) {
-    void *by_reference = symbol_in(library, "dcopy_"), *by_value = by_reference ? NULL : symbol_in(library, "cblas_dcopy");
+    void *by_reference = symbol_in(library, "dcopy_"),
+         *by_value = by_reference ? NULL : symbol_in(library, "cblas_dcopy");
     if (by_reference || by_value) return width_of_copy(by_reference, by_value);
     void (*get_version)(int64_t *, int64_t *, int64_t *) = symbol_in(library, "ilaver_");
     int64_t version[] = {-1, -1, -1};
@@ -93,7 +94,8 @@ static void find_origin(const struct symbol *symbol, void *caller, struct origin
     if (!symbol->width) origin->width = origin->original ? integer_width(&library) : 4;
     if (!origin->original) return;
     if (is_guessed && !symbol->width && has_rival(symbol, &library, origin->width)) {
-        say("ozaki: warning: two libraries have ", symbol->name, ", and a caller's own is unknown: it gets the first", NULL);
+        say("ozaki: warning: two libraries have ", symbol->name, ", and a caller's own is unknown: it gets the first",
+            NULL);
         origin->width = 0;
     }
     for (size_t index = 0; index < LENGTH(origin->queries); index++) {

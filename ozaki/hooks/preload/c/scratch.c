@@ -71,7 +71,8 @@ void note_scratch(const struct call *call) {
     pthread_once(&once, stop_at_exit);
     pthread_mutex_lock(&lock);
     size_t index = 0;
-    while (index < use_count && (uses[index].stream != use.stream || uses[index].context.number != use.context.number)) index++;
+    while (index < use_count && (uses[index].stream != use.stream || uses[index].context.number != use.context.number))
+        index++;
     if (index == LENGTH(uses) && give_back(&uses[0])) uses[0] = uses[--use_count], index--;
     else if (index < use_count) cuEventDestroy_v2(uses[index].event);
     if (index < LENGTH(uses)) uses[index] = use, use_count += index == use_count;

@@ -32,5 +32,6 @@ void say(const char *first, ...) {
 void warn_once(const struct call *call, const char *why) {
     static _Atomic pid_t warned;
     if (atomic_exchange(&warned, getpid()) != getpid())
-        say("ozaki: warning: ", call->symbol->name, " was left to its own library: ", why, ". Other calls may be too.", NULL);
+        say("ozaki: warning: ", call->symbol->name, " was left to its own library: ", why, ". Other calls may be too.",
+            NULL);
 }
