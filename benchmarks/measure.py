@@ -77,7 +77,7 @@ def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) ->
 
     def kernel_stage(function: int, *_: int) -> str:
         kernel = driver.kernel_names[function]
-        return "measure" if kernel in ("screen", "judge") else kernel.partition("_")[0]
+        return "measure" if kernel in ("screen", "select_precision") else kernel.partition("_")[0]
 
     def cublas_stage(_site: Any, function: Any, *_: Any) -> str:
         return "multiply" if function.__name__.startswith("cublasGemm") else "native"

@@ -62,9 +62,9 @@ def steps_run(monkeypatch):
     steps.devices = []
 
     def note(step, frame):
-        if (gate := getattr(step, "gate", OPEN)) == OPEN or frame.verdict()[0] == gate.level:
+        if (gate := getattr(step, "gate", OPEN)) == OPEN or frame.selection()[0] == gate.level:
             steps.append(step)
-            steps.devices.append(frame.site.device)
+            steps.devices.append(frame.context.device)
 
     def watched(some, card):
         return [*link(some, card), *(functools.partial(note, step) for step in some)]
@@ -97,14 +97,14 @@ def addresses_seen(monkeypatch):
     """Lists the addresses that the product routine is given, in place of running it."""
     seen = []
     monkeypatch.setattr(
-        product, "multiply", lambda problem, site, addresses, *_: seen.append(dict(addresses))
+        product, "multiply", lambda problem, context, addresses, *_: seen.append(dict(addresses))
     )
     return seen
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
-    """Runs a test on the NumPy twin and on the GPU."""
+    """Runs a test on the NumPy reference and on the GPU."""
     return request.param
 
 

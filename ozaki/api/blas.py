@@ -5,12 +5,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ozaki.api import exact, recipe, routines
+from ozaki.api import call_plan, exact, routines
 from ozaki.api.arguments import TYPES, as_matrix, flag, scalar
+from ozaki.api.call_plan import CallPlan, PlanStep, Signature
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.api.recipe import Given, Recipe, Step
-from ozaki.api.routines import Routine
-from ozaki.arrays import door, numpy_arrays
+from ozaki.api.routines import Level3Routine
+from ozaki.arrays import adapters, numpy_arrays
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.layout import DType, Layout
 from ozaki.core.settings import Options, Settings, resolve
@@ -35,7 +35,7 @@ def _gemm(name: str) -> Callable[..., Any]:
         `trans_a` and `trans_b` are 0, 1 (transpose) or 2 (conjugate transpose). The result is
         Fortran-ordered. With `overwrite_c` it is `c` itself, if that is Fortran-contiguous and of its type.
         """
-        routine = Routine(flag("trans_a", trans_a), flag("trans_b", trans_b))
+        routine = Level3Routine(flag("trans_a", trans_a), flag("trans_b", trans_b))
         return _update(name, routine, alpha, {"a": a, "b": b}, beta, c, overwrite_c, resolve(options))
 
     return _named(name, gemm)
@@ -147,7 +147,7 @@ chemm, cherk, cher2k = _symm("chemm"), _rank_k("cherk"), _rank_2k("cher2k")
 zhemm, zherk, zher2k = _symm("zhemm"), _rank_k("zherk"), _rank_2k("zher2k")
 
 
-def _of_rank(name: str, trans: Any, lower: Any) -> Routine:
+def _of_rank(name: str, trans: Any, lower: Any) -> Level3Routine:
     hermitian = name[1] == "h"
     trans = flag(f"{name}'s trans", trans, (0, 1, 2) if name[0] in "sd" else (0, 1 + hermitian))
     return routines.of_rank(trans, flag("lower", lower, _BOOLEAN), hermitian, name.endswith("2k"), 0)
@@ -155,7 +155,7 @@ def _of_rank(name: str, trans: Any, lower: Any) -> Routine:
 
 def _update(
     name: str,
-    routine: Routine,
+    routine: Level3Routine,
     alpha: Any,
     values: Any,
     beta: Any,
@@ -172,44 +172,46 @@ def _update(
         real = f"beta, not {beta}" if routine.folded else f"alpha and beta, not {alpha} and {beta}"
         raise ValueError(f"{name} needs a real {real}")
     if c is not None:
-        values[updated], refusal = c, overwrite and door.library_of(c).refusal_to_write(c)
-    if not door.are_plain(*map(type, values.values())):
+        values[updated], refusal = c, overwrite and adapters.library_of(c).refusal_to_write(c)
+    if not adapters.are_plain(*map(type, values.values())):
         _check_labels(routine, values)
-    if isinstance(c, list | tuple) or (refusal and door.library_of(c) is not NUMPY):
+    if isinstance(c, list | tuple) or (refusal and adapters.library_of(c) is not NUMPY):
         overwrite = False  # only for a NumPy array is that an error
-    elif overwrite and c is not None and door.library_of(c) is NUMPY and not isinstance(c, np.ndarray):
-        values[updated] = c = door.describe(c)[2]
+    elif overwrite and c is not None and adapters.library_of(c) is NUMPY and not isinstance(c, np.ndarray):
+        values[updated] = c = adapters.describe(c)[2]
     routine = routine._replace(keeps_c=True) if routine.hermitian and beta == 1 else routine
     details = routine, dtype, updated, bool(overwrite), not refusal
-    result = recipe.follow(_pose, details, values, settings, alpha, 0.0 if c is None else beta)
-    return door.library_of(c).written(c) if result is None else result
+    result = call_plan.execute(_build_plan, details, values, settings, alpha, 0.0 if c is None else beta)
+    return adapters.library_of(c).written(c) if result is None else result
 
 
-def _check_labels(routine: Routine, values: dict[str, Any]) -> None:
+def _check_labels(routine: Level3Routine, values: dict[str, Any]) -> None:
     a, b = ("kj", "ik") if routine.side else ("ik", "kj")
     terms = a[:: -1 if routine.trans_a else 1], b[:: -1 if routine.trans_b else 1], "ij"
     numpy_arrays.check_labels((values["a"], values.get("b", values["a"]), values.get("c")), terms)
 
 
-def _pose(given: Given, details: tuple[Routine, DType, str, bool, bool]) -> Recipe:
+def _build_plan(signature: Signature, details: tuple[Level3Routine, DType, str, bool, bool]) -> CallPlan:
     routine, dtype, updated, overwrite, writable = details
-    (layouts, library, site, *_), steps = given, [*exact.checks(given, dtype)]
+    (layouts, library, context, *_), steps = signature, [*exact.checks(signature, dtype)]
     c, order = layouts.get(updated), "C" if library.row_major else "F"
     in_place = (
-        c and overwrite and (c.dtype, c.device) == (dtype, site.device) and c.regular and c.is_packed("F")
+        c and overwrite and (c.dtype, c.device) == (dtype, context.device) and c.regular and c.is_packed("F")
     )
     if in_place and not writable:
         raise ValueError(f"{updated} is read-only, so overwrite_{updated} cannot be honoured")
     for name in list(layouts):
-        steps += as_matrix(given, name, dtype)
+        steps += as_matrix(signature, name, dtype)
     if updated == "b":  # as in SciPy, the triangle may be the leading block of a taller matrix
         size, a = routines.stack_of("b", layouts).whole.shape[1 + routine.side], layouts["a"]
         if len(a.shape) == 2 and a.shape[0] >= a.shape[1] >= size:
             layouts["a"] = a._replace(shape=(size, size))
     left, right = routines.factors(layouts, routine)
-    layouts["out"] = Layout.packed(c.shape if c else (left.rows, right.rows), dtype, site.device, order)
+    layouts["out"] = Layout.packed(c.shape if c else (left.rows, right.rows), dtype, context.device, order)
     makes = None if in_place else "out"
     if routine.triangle and makes:  # the other triangle
-        steps.append(Step(lambda call: call.write("out", call.read("c", layouts["c"]) if c else 0), makes))
-    steps += routines.steps(given, routine, dtype, makes or updated, None if routine.triangle else makes)
-    return Recipe(given, tuple(steps), order)
+        steps.append(
+            PlanStep(lambda call: call.write("out", call.read("c", layouts["c"]) if c else 0), makes)
+        )
+    steps += routines.steps(signature, routine, dtype, makes or updated, None if routine.triangle else makes)
+    return CallPlan(signature, tuple(steps), order)

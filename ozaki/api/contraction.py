@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ozaki.api import exact, unemulated
+from ozaki.api.call_plan import CallData, CallPlan, PlanStep, Signature, Term, axes_of, stack_of
 from ozaki.api.network import Network, grouped
-from ozaki.api.recipe import Call, Given, Recipe, Step, Term, axes_of, stack_of
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.core.job import Factor, Target, precision
 from ozaki.core.layout import EMULATED, DType, Layout, real_type
 from ozaki.engine.problem import Problem, Scalars
@@ -37,11 +37,11 @@ class _Tensor(NamedTuple):
         return self.name, Layout.of(axes, *self.layout[2:])
 
 
-def pose(given: Given, contraction: Contraction) -> Recipe:
-    network, (layouts, library, site, scalars, settings) = contraction.network, given
+def build_plan(signature: Signature, contraction: Contraction) -> CallPlan:
+    network, (layouts, library, context, scalars, settings) = contraction.network, signature
     names, shape = [name for name in layouts if name != "out"], network.shape_of(network.output)
     if out := layouts.get("out"):
-        door.check_output(out, site.device, shape)
+        adapters.check_output(out, context.device, shape)
     own = np.result_type(*[layouts[name].dtype for name in names])
     dtype = arithmetic_type(own, out, contraction, scalars.adds)
     rounding = exact.rounding_type(dtype, out, settings)
@@ -49,8 +49,8 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         dtype = np.promote_types(dtype, own)  # a narrower `dtype` must not round the operands
     alike = contraction.order in ("A", "K") and all(layouts[name].is_packed("F") for name in names)
     order = "F" if (alike or contraction.order == "F") and not library.row_major else "C"
-    steps = [*exact.checks(given, rounding)]
-    layouts["out"] = out or Layout.packed(shape, rounding, site.device, order)
+    steps = [*exact.checks(signature, rounding)]
+    layouts["out"] = out or Layout.packed(shape, rounding, context.device, order)
 
     # One operand is left to its library, unless that would round where the accuracy forbids it.
     rounds = scalars.adds or scalars.scaled or len({*network.terms[0]} - {None}) > len(network.output)
@@ -67,19 +67,19 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         sizes = list(network.products())
         terms = sum(map(math.prod, sizes)) or layouts["0"].size * (rounds or rounding != own)
         whole = unemulated.Whole(function, names, rounding, sizes, terms)
-        steps.append(Step(whole, "out" if contraction.order and not out else None))
-        return Recipe(given, tuple(steps), order)
+        steps.append(PlanStep(whole, "out" if contraction.order and not out else None))
+        return CallPlan(signature, tuple(steps), order)
 
     def intermediate(labels: Term, *sources: _Tensor) -> _Tensor:
         kind = dtype if any(source.layout.dtype.kind == "c" for source in sources) else real_type(dtype)
         name = f"intermediate {len(layouts)}"
-        layouts[name] = Layout.packed(network.shape_of(labels), kind, site.device)
+        layouts[name] = Layout.packed(network.shape_of(labels), kind, context.device)
         return _Tensor(name, layouts[name], labels)
 
     def add(work: Any, result: _Tensor, *sources: _Tensor) -> None:
         used = tuple(source.name for source in sources if source.name not in names)
         last = result.name == "out"
-        steps.append(Step(work, None if last and out else result.name, used, last))
+        steps.append(PlanStep(work, None if last and out else result.name, used, last))
 
     def summed(tensor: _Tensor, *others: _Tensor) -> _Tensor:
         """Summing first the labels that only one factor has is cheap, but rounds."""
@@ -102,9 +102,11 @@ def pose(given: Given, contraction: Contraction) -> Recipe:
         result = _Tensor("out", layouts["out"], labels) if last else intermediate(labels, left, right)
         tensors.append(result)
         left, right = summed(left, right, result), summed(right, left, result)
-        own_call = (rounding, given) if last else (result.layout.dtype, given._replace(scalars=Scalars()))
+        own_call = (
+            (rounding, signature) if last else (result.layout.dtype, signature._replace(scalars=Scalars()))
+        )
         add(_pair(left, right, result, network, dtype, *own_call), result, left, right)
-    return Recipe(given, tuple(steps), order)
+    return CallPlan(signature, tuple(steps), order)
 
 
 def arithmetic_type(own: DType, out: Layout | None, contraction: Contraction, adds: bool) -> DType:
@@ -123,9 +125,15 @@ def arithmetic_type(own: DType, out: Layout | None, contraction: Contraction, ad
 
 
 def _pair(
-    left: _Tensor, right: _Tensor, out: _Tensor, network: Network, widest: DType, dtype: DType, given: Given
+    left: _Tensor,
+    right: _Tensor,
+    out: _Tensor,
+    network: Network,
+    widest: DType,
+    dtype: DType,
+    signature: Signature,
 ) -> Any:
-    *_, scalars, settings = given
+    *_, scalars, settings = signature
     a, b = (tuple(axes_of(side.layout, side.term)) for side in (left, right))
     left_is_larger = math.prod(network.shape_of(a)) >= math.prod(network.shape_of(b))
     # A label that is still summed in one factor alone joins k, and the other is broadcast along it.
@@ -135,8 +143,10 @@ def _pair(
     if not inner and not (rows and columns) and scalars.multiplies and natively:
         sources = left.spread(out.term), right.spread(out.term)
 
-        def elementwise(call: Call) -> None:
-            values = given.site.xp.multiply(*(call.read(*x) for x in sources), dtype=dtype, casting="unsafe")
+        def elementwise(call: CallData) -> None:
+            values = signature.context.xp.multiply(
+                *(call.read(*x) for x in sources), dtype=dtype, casting="unsafe"
+            )
             old = call.read(out.name) if call.beta else None
             call.write(out.name, unemulated.scaled_sum(values, call.alpha, call.beta, old))
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ozaki.api.recipe import Call, Given, Step
+from ozaki.api.call_plan import CallData, PlanStep, Signature
+from ozaki.core.context import HOST
 from ozaki.core.layout import EMULATED, Array, DType, Layout, real_type
 from ozaki.core.settings import Settings
-from ozaki.core.site import HOST
 
 MOST_TERMS = 2**20  # of a product in rational arithmetic
 _EXACT = 'accuracy="exact"'
@@ -24,15 +24,17 @@ def rounding_type(dtype: DType, out: Layout | None, settings: Settings) -> DType
     return np.result_type(real_type(out.dtype), np.complex64 if dtype.kind == "c" else np.float16)
 
 
-def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
+def checks(signature: Signature, dtype: DType) -> tuple[PlanStep, ...]:
     """A step that refuses what a cast would round, if anything could be. `dtype` is the result's."""
-    kinds = {name: layout.dtype.kind for name, layout in given.layouts.items() if name not in ("bias", "out")}
-    if given.settings.accuracy != "exact" or dtype.kind not in "fcO":
+    kinds = {
+        name: layout.dtype.kind for name, layout in signature.layouts.items() if name not in ("bias", "out")
+    }
+    if signature.settings.accuracy != "exact" or dtype.kind not in "fcO":
         return ()
     integers = [name for name, kind in kinds.items() if kind in "iu"] * (dtype in EMULATED)
-    narrow = dtype.char in "fF" and not given.scalars.fused
+    narrow = dtype.char in "fF" and not signature.scalars.fused
 
-    def check(call: Call) -> None:
+    def check(call: CallData) -> None:
         objects = (entry for name in kinds if dtype.hasobject for entry in call.read(name).flat)
         if any(isinstance(entry, float | complex | np.inexact) for entry in objects):
             raise TypeError(f"{_EXACT} cannot mix floats with Python objects, such as integers past 64 bits")
@@ -44,7 +46,7 @@ def checks(given: Given, dtype: DType) -> tuple[Step, ...]:
             if narrow and 0 < abs(value) < math.inf and not 2.0**-126 <= abs(value) < 2.0**128:
                 raise ValueError(f"with {_EXACT}, {name} must be a power of two or in the range of {dtype}")
 
-    return (Step(check),) * bool(integers or narrow or dtype.hasobject)
+    return (PlanStep(check),) * bool(integers or narrow or dtype.hasobject)
 
 
 def by_rationals(function: Callable[..., Any], arrays: Sequence[Array], dtype: DType, terms: int) -> Array:

@@ -1,21 +1,21 @@
 """The Level 3 routines in place, on matrices with any strides: for the solvers and for caught calls.
 
 Scalars are Python numbers, and flags are valid. A transposition is 0, 1, or 2 for the conjugate transpose.
-The result has the type of the matrix that is written. With `follow=problems`, nothing is run or read.
+The result has the type of the matrix that is written. With `execute=problems`, nothing is run or read.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ozaki.api import exact, recipe, routines
-from ozaki.api.recipe import Given, Recipe
-from ozaki.api.routines import Routine
+from ozaki.api import call_plan, exact, routines
+from ozaki.api.call_plan import CallPlan, Signature
+from ozaki.api.routines import Level3Routine
 from ozaki.core.job import Activation
 from ozaki.core.settings import Settings
 from ozaki.core.stack import Triangle
 from ozaki.engine.problem import Problem, Scalars
 
-Follow: TypeAlias = Callable[..., Any]
+Execute: TypeAlias = Callable[..., Any]
 
 
 def gemm(
@@ -32,7 +32,7 @@ def gemm(
     addend: Any = None,
     bias: Any = None,
     activation: Activation | None = None,
-    follow: Follow = recipe.follow,
+    execute: Execute = call_plan.execute,
 ) -> Any:
     """c = activation(alpha·op(a)·op(b) + beta·addend + bias), for matrices or stacks of them.
 
@@ -46,7 +46,9 @@ def gemm(
         values["bias"] = bias
     if triangle and (len(values) > 3 or activation or len(c.shape) > 2):
         raise ValueError("a triangle takes no stacks, addend, bias or activation")
-    return follow(_pose, Routine(trans_a, trans_b, triangle, activation), values, settings, alpha, beta)
+    return execute(
+        _build_plan, Level3Routine(trans_a, trans_b, triangle, activation), values, settings, alpha, beta
+    )
 
 
 def rank_k(
@@ -58,11 +60,11 @@ def rank_k(
     lower: int,
     hermitian: bool,
     settings: Settings,
-    follow: Follow = recipe.follow,
+    execute: Execute = call_plan.execute,
 ) -> Any:
     """A triangle of c = alpha·a·aᵀ + beta·c, or with `trans` of aᵀ·a; with aᴴ if `hermitian`."""
     routine = routines.of_rank(trans, lower, hermitian, False, beta)
-    return follow(_pose, routine, {"a": a, "c": c}, settings, alpha, beta)
+    return execute(_build_plan, routine, {"a": a, "c": c}, settings, alpha, beta)
 
 
 def rank_2k(
@@ -75,11 +77,11 @@ def rank_2k(
     lower: int,
     hermitian: bool,
     settings: Settings,
-    follow: Follow = recipe.follow,
+    execute: Execute = call_plan.execute,
 ) -> Any:
     """A triangle of c = p + pᵀ + beta·c, for p = alpha·a·bᵀ, or alpha·aᵀ·b with `trans`; or with ᴴ."""
     routine = routines.of_rank(trans, lower, hermitian, True, beta)
-    return follow(_pose, routine, {"a": a, "b": b, "c": c}, settings, alpha, beta)
+    return execute(_build_plan, routine, {"a": a, "b": b, "c": c}, settings, alpha, beta)
 
 
 def symm(
@@ -92,11 +94,11 @@ def symm(
     lower: int,
     hermitian: bool,
     settings: Settings,
-    follow: Follow = recipe.follow,
+    execute: Execute = call_plan.execute,
 ) -> Any:
     """c = alpha·a·b + beta·c, or with `side` b·a, for a symmetric or Hermitian a given by one triangle."""
     routine = routines.symmetric(side, lower, hermitian)
-    return follow(_pose, routine, {"a": a, "b": b, "c": c}, settings, alpha, beta)
+    return execute(_build_plan, routine, {"a": a, "b": b, "c": c}, settings, alpha, beta)
 
 
 def trmm(
@@ -109,22 +111,29 @@ def trmm(
     unit: int,
     settings: Settings,
     c: Any = None,
-    follow: Follow = recipe.follow,
+    execute: Execute = call_plan.execute,
 ) -> Any:
     """c = alpha·op(a)·b, or with `side` b·op(a), for a triangular a. By default c is b itself."""
     values = {"a": a, "b": b} if c is None else {"a": a, "b": b, "c": c}
-    return follow(_pose, routines.triangular(side, lower, trans, unit), values, settings, alpha, 0)
+    return execute(_build_plan, routines.triangular(side, lower, trans, unit), values, settings, alpha, 0)
 
 
 def problems(
-    pose: recipe.Pose, routine: Routine, values: dict[str, Any], settings: Settings, alpha: Any, beta: Any
+    build_plan: call_plan.PlanBuilder,
+    routine: Level3Routine,
+    values: dict[str, Any],
+    settings: Settings,
+    alpha: Any,
+    beta: Any,
 ) -> list[Problem]:
-    """Those that `recipe.follow` would solve."""
+    """Those that `call_plan.execute` would solve."""
     scalars = () if alpha == 1 and beta == 0 else Scalars.kinds(alpha, beta, settings)
-    steps = recipe.prepare(pose, routine, values, settings, scalars)[0].steps
+    steps = call_plan.prepare(build_plan, routine, values, settings, scalars)[0].steps
     return [step.work for step in steps if isinstance(step.work, Problem)]
 
 
-def _pose(given: Given, routine: Routine) -> Recipe:
-    dtype = given.layouts[written := "c" if "c" in given.layouts else "b"].dtype
-    return Recipe(given, (*exact.checks(given, dtype), *routines.steps(given, routine, dtype, written)))
+def _build_plan(signature: Signature, routine: Level3Routine) -> CallPlan:
+    dtype = signature.layouts[written := "c" if "c" in signature.layouts else "b"].dtype
+    return CallPlan(
+        signature, (*exact.checks(signature, dtype), *routines.steps(signature, routine, dtype, written))
+    )

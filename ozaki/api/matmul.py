@@ -8,13 +8,13 @@ from typing import Any, Unpack, cast
 
 import numpy as np
 
-from ozaki.api import exact, lowering, network, recipe, unemulated
+from ozaki.api import call_plan, exact, lowering, network, unemulated
+from ozaki.api.call_plan import CallPlan, PlanStep, Signature
 from ozaki.api.contraction import Contraction
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.api.prepared import Prepared, Side, factor_stack, term_of, usable_now
-from ozaki.api.recipe import Given, Recipe, Step
-from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays import adapters, numpy_arrays
 from ozaki.core.cache import cached
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation, Epilogue, Factor, Target
@@ -46,20 +46,22 @@ def matmul(
     settings = resolve(options)
     if activation is not None and activation not in ("relu", "gelu"):
         raise ValueError(f'activation must be None, "relu" or "gelu", not {activation!r}')
-    return _matmul(a, b, settings, out if out is None else door.as_output(out), bias, activation)
+    return _matmul(a, b, settings, out if out is None else adapters.as_output(out), bias, activation)
 
 
 @compilable
 def explain(a: Any, b: Any, **options: Unpack[Options]) -> Report:
     """The `Report` that `matmul(a, b)` would give. It measures the operands but does not multiply them."""
     settings = resolve(options)
-    a, b = usable_now(*(x.detach() if door.is_tensor(x) else x for x in (a, b)))
+    a, b = usable_now(*(x.detach() if adapters.is_tensor(x) else x for x in (a, b)))
     values, encoded = _operands(a, b, None)
-    (given, steps, _), addresses, _arrays = recipe.prepare(_pose, (*encoded, None), values, settings)
+    (signature, steps, _), addresses, _arrays = call_plan.prepare(
+        _build_plan, (*encoded, None), values, settings
+    )
     if isinstance(work := steps[-1].work, unemulated.Whole):
-        return work.reports(given)[0]
-    with given.site.entered():
-        made = product.multiply(work, given.site, addresses | {"out": 0}, settings.workspace, dry=True)
+        return work.reports(signature)[0]
+    with signature.context.entered():
+        made = product.multiply(work, signature.context, addresses | {"out": 0}, settings.workspace, dry=True)
     return cast(Report, made)
 
 
@@ -73,30 +75,34 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
     groups: dict[object, dict[int, Any]] = defaultdict(dict)
     for index, (a, b) in pairs.items():
         try:
-            cached(result_shape, *(shapes := (door.shape_of(a), door.shape_of(b))), ())
+            cached(result_shape, *(shapes := (adapters.shape_of(a), adapters.shape_of(b))), ())
         except ValueError as error:
             raise ValueError(f"pair {index}: {error}") from None
-        alone = isinstance(a, Prepared) or isinstance(b, Prepared) or door.transformer(a, b)
-        if len(shapes[0]) == len(shapes[1]) == 2 and not (alone or door.own_library(settings, None, a, b)):
-            posed = recipe.prepare(_pose, (None, None, None), _operands(a, b, None)[0], settings)
-            given, (step, *others), _ = posed[0]
-            if given.site.device is not None and isinstance(step.work, Problem) and not others:
-                groups[type(a), type(b), given.site.device][index] = posed
+        alone = isinstance(a, Prepared) or isinstance(b, Prepared) or adapters.transformer(a, b)
+        if len(shapes[0]) == len(shapes[1]) == 2 and not (
+            alone or adapters.own_library(settings, None, a, b)
+        ):
+            posed = call_plan.prepare(_build_plan, (None, None, None), _operands(a, b, None)[0], settings)
+            signature, (step, *others), _ = posed[0]
+            if signature.context.device is not None and isinstance(step.work, Problem) and not others:
+                groups[type(a), type(b), signature.context.device][index] = posed
     for members in groups.values():
-        _, library, site, _, _ = next(iter(members.values()))[0].given
-        with site.entered():
+        _, library, context, _, _ = next(iter(members.values()))[0].signature
+        with context.entered():
             for posed, addresses, arrays in members.values():
-                addresses["out"], arrays["out"] = library.empty(posed.given.layouts["out"], "C")
-            group.multiply([(x.steps[0].work, at) for x, at, _ in members.values()], site, settings.workspace)
+                addresses["out"], arrays["out"] = library.empty(posed.signature.layouts["out"], "C")
+            group.multiply(
+                [(x.steps[0].work, at) for x, at, _ in members.values()], context, settings.workspace
+            )
         for index, (posed, _, arrays) in members.items():
-            results[index] = library.deliver(arrays["out"], posed.given.layouts["out"])
+            results[index] = library.deliver(arrays["out"], posed.signature.layouts["out"])
     return [results[index] if index in results else _matmul(*pair, settings) for index, pair in pairs.items()]
 
 
 def _matmul(
     a: Any, b: Any, settings: Settings, out: Any = None, bias: Any = None, activation: Any = None
 ) -> Any:
-    if plain := door.are_plain(type(a), type(b), type(out), type(bias)):
+    if plain := adapters.are_plain(type(a), type(b), type(out), type(bias)):
         values, details = {"a": a, "b": b}, (None, None, activation)
     else:
         is_bare = out is None and bias is None and activation is None
@@ -109,17 +115,21 @@ def _matmul(
             return result
         details = (*encoded, activation)
     if type(bias) in _PYTHON_NUMBERS:
-        bias = np.asarray(bias, np.result_type(door.type_of(values["a"]), door.type_of(values["b"]), bias))
+        bias = np.asarray(
+            bias, np.result_type(adapters.type_of(values["a"]), adapters.type_of(values["b"]), bias)
+        )
     if bias is not None:
         values["bias"] = bias
     if out is not None:
         values["out"] = out
-        if not plain and (stand_ins := door.meta_stand_ins(values)):
-            recipe.prepare(_pose, details, stand_ins, settings)  # which raises whatever real values would
+        if not plain and (stand_ins := adapters.meta_stand_ins(values)):
+            call_plan.prepare(
+                _build_plan, details, stand_ins, settings
+            )  # which raises whatever real values would
         else:
-            recipe.follow(_pose, details, values, settings)
-        return door.library_of(out).written(out)
-    result = recipe.follow(_pose, details, values, settings)
+            call_plan.execute(_build_plan, details, values, settings)
+        return adapters.library_of(out).written(out)
+    result = call_plan.execute(_build_plan, details, values, settings)
     return result if plain and result.shape else numpy_arrays.as_numpy_would(result, a, b, bias)
 
 
@@ -139,23 +149,25 @@ def _as_contraction(a: Sizes, b: Sizes) -> Contraction:
 def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, activation: Any) -> Any:
     """The result, if the operands' library must compute it, or is transforming it."""
     a, b = _admitted(a, "left"), _admitted(b, "right")
-    library = door.own_library(settings, out, a, b) or (door.own_library(settings, out, bias) is np and np)
-    framework = None if library or out is not None else door.transformer(a, b, bias)
+    library = adapters.own_library(settings, out, a, b) or (
+        adapters.own_library(settings, out, bias) is np and np
+    )
+    framework = None if library or out is not None else adapters.transformer(a, b, bias)
     if not (library or framework):
         return None
-    shapes = door.shape_of(a), door.shape_of(b)
-    cached(result_shape, *shapes, () if bias is None else door.shape_of(bias))
+    shapes = adapters.shape_of(a), adapters.shape_of(b)
+    cached(result_shape, *shapes, () if bias is None else adapters.shape_of(bias))
     if framework:
         planned, directly = cached(_as_contraction, *shapes), partial(_matmul, settings=settings)
         return lowering.matmul(framework, planned, (a, b, bias), activation, settings, directly)
     assert library
-    *factors, bias = door.for_own_library(a, b, bias)
+    *factors, bias = adapters.for_own_library(a, b, bias)
     result = library.matmul(*(x._snapshot() if isinstance(x, Prepared) else x for x in factors))
     result = result if bias is None else result + bias
     if activation and "complex" in str(result.dtype):
         raise ValueError(f"{activation} needs a real result, but this one is {result.dtype}")
     result = activated(library, result, activation)
-    return result if out is None else door.assign(out, result)
+    return result if out is None else adapters.assign(out, result)
 
 
 def _admitted(operand: Any, side: Side) -> Any:
@@ -190,8 +202,15 @@ def result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
     return shape
 
 
-def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activation | None]) -> Recipe:
-    layouts, device, encoded, activation = given.layouts, given.site.device, details[:2], details[2]
+def _build_plan(
+    signature: Signature, details: tuple[Encoded | None, Encoded | None, Activation | None]
+) -> CallPlan:
+    layouts, device, encoded, activation = (
+        signature.layouts,
+        signature.context.device,
+        details[:2],
+        details[2],
+    )
     a, b, bias, out = layouts["a"], layouts["b"], layouts.get("bias"), layouts.get("out")
     shape = result_shape(a.shape, b.shape, bias.shape if bias else ())
     matrix, dtype = "m" * (len(a.shape) > 1) + "n" * (len(b.shape) > 1), np.promote_types(a.dtype, b.dtype)
@@ -202,30 +221,33 @@ def _pose(given: Given, details: tuple[Encoded | None, Encoded | None, Activatio
         # As in NumPy, `out` may broadcast the batch further.
         fits = broadcast(shape, out.shape) == out.shape
         fits = fits and all(out.shape[~axis] == shape[~axis] for axis in range(len(matrix)))
-        door.check_output(out, device, out.shape if fits else shape)
+        adapters.check_output(out, device, out.shape if fits else shape)
         own = np.result_type(dtype, 0.5) if activation == "gelu" else dtype
         if not np.can_cast(own, out.dtype, "same_kind"):
             raise TypeError(f"cannot cast the {own} result to out's {out.dtype}")
-    rounding = exact.rounding_type(dtype, None if bias else out, given.settings)
-    checks, sizes = exact.checks(given, rounding), dict(zip(term_of(len(shape), matrix), shape, strict=True))
+    rounding = exact.rounding_type(dtype, None if bias else out, signature.settings)
+    checks, sizes = (
+        exact.checks(signature, rounding),
+        dict(zip(term_of(len(shape), matrix), shape, strict=True)),
+    )
     written = layouts["out"] = out or Layout.packed(shape, rounding, device)
     if not EMULATED.issuperset((factor_type, dtype, rounding)):
         m, n = sizes.pop("m", 1), sizes.pop("n", 1)
         made = math.prod(sizes.values()), m, n, a.shape[-1]
         names, terms = ["a", "b"] + ["bias"] * bool(bias), math.prod(made) * (factor_type.kind in "fc")
         whole = unemulated.Whole(_by_library, names, rounding, [made], terms, activation)
-        return Recipe(given, (*checks, Step(whole)))
+        return CallPlan(signature, (*checks, PlanStep(whole)))
 
     term = term_of(len(written.shape), matrix)
     batch = [x for x, size in zip(term, written.shape, strict=True) if size != 1 and type(x) is int]
     groups, epilogue = (batch, "m", "n"), Epilogue(activation=activation)
-    added = bias and recipe.stack_of("bias", bias, term[len(term) - len(bias.shape) :], groups, sizes)
+    added = bias and call_plan.stack_of("bias", bias, term[len(term) - len(bias.shape) :], groups, sizes)
     stacks = factor_stack("a", a, "left", batch), factor_stack("b", b, "right", batch)
     left, right = (how.factor(x) if how else Factor(x) for how, x in zip(encoded, stacks, strict=True))
-    target = Target(recipe.stack_of("out", written, term, groups), None, added, epilogue)
-    problem = Problem(left, right, target, rounding, given.settings, widest=dtype, is_new=not out)
-    return Recipe(given, (*checks, Step(problem, None if out else "out")))
+    target = Target(call_plan.stack_of("out", written, term, groups), None, added, epilogue)
+    problem = Problem(left, right, target, rounding, signature.settings, widest=dtype, is_new=not out)
+    return CallPlan(signature, (*checks, PlanStep(problem, None if out else "out")))
 
 
 def _by_library(xp: Any, a: Any, b: Any, *bias: Any) -> Any:
-    return sum(bias, door.unpatched(xp, "matmul")(a, b))
+    return sum(bias, adapters.unpatched(xp, "matmul")(a, b))

@@ -19,7 +19,7 @@ Term: TypeAlias = tuple[str | None, ...]
 _OPTIMIZE = 'optimize must be True, False, a path or a strategy such as "greedy"'
 
 
-class Step(NamedTuple):
+class PairwiseProduct(NamedTuple):
     """One product. Tensors are numbered as they appear: the operands, then each step's result."""
 
     left: int
@@ -31,7 +31,7 @@ class Step(NamedTuple):
 class Network:
     labels: tuple[Labels, ...]  # as they were written
     terms: tuple[Term, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[PairwiseProduct, ...]
     output: Labels
     sizes: dict[str, int]
 
@@ -75,7 +75,7 @@ def plan(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Sizes, ...], o
                 needed = set(output).union(*(tensors[tensor] for tensor in waiting))
                 kept = tuple(x for x in dict.fromkeys(tensors[left] + tensors[right]) if x in needed)
                 labels = sum(grouped(tensors[left], tensors[right], kept, True)[:3], ())
-            steps.append(Step(left, right, labels))
+            steps.append(PairwiseProduct(left, right, labels))
             left = len(tensors)
             tensors.append(labels)
         waiting = [tensor for tensor in waiting if tensor != left] + [left]

@@ -6,15 +6,15 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from ozaki.api import recipe
+from ozaki.api import call_plan
+from ozaki.api.call_plan import CallPlan, PlanStep, Signature
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.api.recipe import Given, Recipe, Step
-from ozaki.arrays import door, numpy_arrays
+from ozaki.arrays import adapters, numpy_arrays
 from ozaki.arrays.library import Memory
 from ozaki.core.cache import cached
+from ozaki.core.context import HOST, Context, GpuUnavailable
 from ozaki.core.layout import EMULATED, Layout, on_gpu
 from ozaki.core.settings import Options, Settings, resolve
-from ozaki.core.site import HOST, GpuUnavailable, Site
 from ozaki.core.stack import Stack
 from ozaki.engine import prepared as encoding
 from ozaki.engine.placement import Placement, place
@@ -67,11 +67,11 @@ class Prepared:
 
 def _copy_of(values: dict[str, Any]) -> Any:
     """Returns a copy of the value named "a", as the caller's library holds it."""
-    return recipe.follow(_pose_copy, None, values, Settings())
+    return call_plan.execute(_build_copy_plan, None, values, Settings())
 
 
-def _pose_copy(given: Given, _: None) -> Recipe:
-    return Recipe(given, (Step(lambda call: call.write("out", call.read("a").copy())),))
+def _build_copy_plan(signature: Signature, _: None) -> CallPlan:
+    return CallPlan(signature, (PlanStep(lambda call: call.write("out", call.read("a").copy())),))
 
 
 @compilable
@@ -84,38 +84,40 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
     settings = resolve(options)
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')
-    if not door.shape_of(x):
+    if not adapters.shape_of(x):
         raise ValueError("prepare takes a vector, a matrix or a stack of matrices, not a scalar")
     if settings.accuracy == "exact":
         numpy_arrays.check_unrounded(x)
-    if door.own_library(Settings(), None, x) not in (None, np) or door.is_meta(x):
-        return Prepared(x, side, settings, {"": x.clone() if door.is_tensor(x) else x.copy()})
-    (library, *fields), address, _owner = door.describe(x)
-    given = Layout(*fields)
-    shape, dtype = given.shape, given.dtype.newbyteorder("=")
+    if adapters.own_library(Settings(), None, x) not in (None, np) or adapters.is_meta(x):
+        return Prepared(x, side, settings, {"": x.clone() if adapters.is_tensor(x) else x.copy()})
+    (library, *fields), address, _owner = adapters.describe(x)
+    signature = Layout(*fields)
+    shape, dtype = signature.shape, signature.dtype.newbyteorder("=")
     if dtype not in EMULATED:
         return Prepared(x, side, settings, {"": _copy_of({"a": x})})
 
     batch = [label for label, size in zip(range(2 - len(shape), 0), shape, strict=False) if size != 1]
-    problem = encoding.typical_problem(factor_stack("a", given._replace(dtype=dtype), side, batch), settings)
+    problem = encoding.typical_problem(
+        factor_stack("a", signature._replace(dtype=dtype), side, batch), settings
+    )
     order, specimen = (
-        "F" if len(shape) == 2 and given.is_packed("F") else "C",
-        Layout.packed((1,), dtype, given.device),
+        "F" if len(shape) == 2 and signature.is_packed("F") else "C",
+        Layout.packed((1,), dtype, signature.device),
     )
 
-    def prepared_at(site: Site, placement: Placement) -> Prepared:
-        start, snapshot = site.empty(layout := Layout.packed(shape, dtype, site.device, order), order)
-        with site.operations():
-            source = (HOST if given.device is None else site).array(given, address)
-            site.assign(snapshot, site.xp.asarray(source))
+    def prepared_at(context: Context, placement: Placement) -> Prepared:
+        start, snapshot = context.empty(layout := Layout.packed(shape, dtype, context.device, order), order)
+        with context.operations():
+            source = (HOST if signature.device is None else context).array(signature, address)
+            context.assign(snapshot, context.xp.asarray(source))
         parts = {"": snapshot, " like": library.deliver(library.empty(specimen, "C")[1], specimen)}
-        stack, run = factor_stack("a", layout, side, batch), Run(site, placement, {"a": start})
+        stack, run = factor_stack("a", layout, side, batch), Run(context, placement, {"a": start})
         encoded = None if settings.method == "native" else encoding.encode(problem, stack, run)
         for end in (" tables", " planes") if encoded else ():
             parts[end] = Memory(run.addresses[f"a{end}"], run.owners)
         return Prepared(x, side, settings, parts, encoded)
 
-    if (placement := place(problem)).card and given.device is None:
+    if (placement := place(problem)).card and signature.device is None:
         from ozaki.cuda.visit import visit
 
         try:
@@ -128,8 +130,8 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
             if settings.device != "auto":
                 raise
             placement = cached(Placement, None)
-    with (site := library.site(given.device)).entered():
-        return prepared_at(site, placement)
+    with (context := library.context(signature.device)).entered():
+        return prepared_at(context, placement)
 
 
 def usable_now(*operands: Any) -> tuple[Any, ...]:
@@ -161,4 +163,4 @@ def term_of(ndim: int, matrix: str) -> list[Any]:
 
 def factor_stack(name: str, layout: Layout, side: Side, batch: Sequence[int]) -> Stack:
     ndim, (matrix, rows) = len(layout.shape), ("mk", "m") if side == "left" else ("kn", "n")
-    return recipe.stack_of(name, layout, term_of(ndim, matrix if ndim > 1 else "k"), (batch, rows, "k"))
+    return call_plan.stack_of(name, layout, term_of(ndim, matrix if ndim > 1 else "k"), (batch, rows, "k"))

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ozaki.api import recipe
-from ozaki.api.recipe import Call, Given, Step
+from ozaki.api import call_plan
+from ozaki.api.call_plan import CallData, PlanStep, Signature
 from ozaki.core.job import Activation, Factor, Target
 from ozaki.core.layout import DType, Layout
 from ozaki.core.stack import Stack, Structure, Triangle
 from ozaki.engine.problem import Problem
 
 
-class Routine(NamedTuple):
+class Level3Routine(NamedTuple):
     """c = alpha·op(a)·op(b) + beta·c, where b is a if the call has no b."""
 
     trans_a: int  # 0, 1, or 2 for the conjugate transpose
@@ -27,18 +27,18 @@ class Routine(NamedTuple):
     side: int = 0  # 1 for op(b)·op(a)
 
 
-def of_rank(trans: int, lower: int, hermitian: bool, folded: bool, beta: complex) -> Routine:
+def of_rank(trans: int, lower: int, hermitian: bool, folded: bool, beta: complex) -> Level3Routine:
     flags = (1 + hermitian, 0) if trans else (0, 1 + hermitian)
-    return Routine(*flags, _triangle(lower), None, hermitian, hermitian and beta == 1, folded)
+    return Level3Routine(*flags, _triangle(lower), None, hermitian, hermitian and beta == 1, folded)
 
 
-def symmetric(side: int, lower: int, hermitian: bool) -> Routine:
+def symmetric(side: int, lower: int, hermitian: bool) -> Level3Routine:
     structure = Structure("hermitian" if hermitian else "symmetric", _triangle(lower))
-    return Routine(0, 0, structure=structure, side=side)
+    return Level3Routine(0, 0, structure=structure, side=side)
 
 
-def triangular(side: int, lower: int, trans: int, unit: int) -> Routine:
-    return Routine(
+def triangular(side: int, lower: int, trans: int, unit: int) -> Level3Routine:
+    return Level3Routine(
         trans, 0, structure=Structure("unit" if unit else "triangular", _triangle(lower)), side=side
     )
 
@@ -47,7 +47,9 @@ def _triangle(lower: int) -> Triangle:
     return "lower" if lower else "upper"
 
 
-def factors(layouts: dict[str, Layout], routine: Routine, names: tuple[str, str] = ("a", "b")) -> list[Stack]:
+def factors(
+    layouts: dict[str, Layout], routine: Level3Routine, names: tuple[str, str] = ("a", "b")
+) -> list[Stack]:
     """The left and the right one, with their columns along k; or an error that names the shapes."""
     (trans_a, trans_b), names = routine[:2], names if names[1] in layouts else names[:1] * 2
     a, b = stack_of(names[0], layouts, trans_a), stack_of(names[1], layouts, trans_b)
@@ -73,21 +75,21 @@ def factors(layouts: dict[str, Layout], routine: Routine, names: tuple[str, str]
 
 
 def steps(
-    given: Given, routine: Routine, dtype: DType, written: str, makes: str | None = None
-) -> Iterator[Step]:
+    signature: Signature, routine: Level3Routine, dtype: DType, written: str, makes: str | None = None
+) -> Iterator[PlanStep]:
     """The result goes to the array named `written`. If that is "out", a new one, a triangle's holds c."""
-    layouts, _, _, scalars, settings = given
+    layouts, _, _, scalars, settings = signature
     (left, right), out, triangle = factors(layouts, routine), stack_of(written, layouts), routine.triangle
     multiplies, folded = scalars.multiplies and left.layout.size > 0, routine.folded
     hermitian = routine.hermitian and dtype.kind == "c" and (multiplies or not routine.keeps_c)
     if folded and multiplies and settings.accuracy == "exact" and (scalars.fused or not hermitian):
         # One product of inner size 2k, so that the sum of the two is rounded once.
-        yield from (_joined(given, names, 0 if routine.trans_a else 1) for names in ("ab", "ba"))
+        yield from (_joined(signature, names, 0 if routine.trans_a else 1) for names in ("ab", "ba"))
         (left, right), folded = factors(layouts, routine, ("ab", "ba")), False
 
     def spread(name: str) -> Stack:
         term, sizes = "bmn"[3 - len(layouts[name].shape) :], dict(zip("bmn", out.whole.shape, strict=True))
-        return recipe.stack_of(name, layouts[name], term, ("b" * len(out.batch_axes), "m", "n"), sizes)
+        return call_plan.stack_of(name, layouts[name], term, ("b" * len(out.batch_axes), "m", "n"), sizes)
 
     addend = None
     if scalars.adds:
@@ -99,21 +101,21 @@ def steps(
         Target(out, addend, spread("bias") if "bias" in layouts else None, epilogue),
     )
     how = multiplies, triangle, not triangle
-    yield Step(Problem(*stacks, dtype, settings, *how, is_new=written == "out", folded=folded), makes)
+    yield PlanStep(Problem(*stacks, dtype, settings, *how, is_new=written == "out", folded=folded), makes)
 
 
-def _joined(given: Given, names: str, axis: int) -> Step:
+def _joined(signature: Signature, names: str, axis: int) -> PlanStep:
     """Makes an array of both operands, one after the other along this axis."""
-    shape = stack_of("a", given.layouts).whole.shape[1:]
-    dtype = np.result_type(*(given.layouts[name].dtype for name in names))
+    shape = stack_of("a", signature.layouts).whole.shape[1:]
+    dtype = np.result_type(*(signature.layouts[name].dtype for name in names))
     doubled = tuple(size << (number == axis) for number, size in enumerate(shape))
-    given.layouts[names] = Layout.packed(doubled, dtype, given.site.device, "C")
+    signature.layouts[names] = Layout.packed(doubled, dtype, signature.context.device, "C")
 
-    def join(call: Call) -> None:
-        for name, half in zip(names, given.site.xp.split(call.view(names), 2, axis), strict=True):
-            given.site.assign(half, call.read(name, given.layouts[name]).reshape(shape))
+    def join(call: CallData) -> None:
+        for name, half in zip(names, signature.context.xp.split(call.view(names), 2, axis), strict=True):
+            signature.context.assign(half, call.read(name, signature.layouts[name]).reshape(shape))
 
-    return Step(join, names)
+    return PlanStep(join, names)
 
 
 def stack_of(name: str, layouts: dict[str, Layout], trans: int = 0) -> Stack:

@@ -6,13 +6,13 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ozaki.api import contraction, lowering, network, recipe, unemulated
+from ozaki.api import call_plan, contraction, lowering, network, unemulated
 from ozaki.api.contraction import Contraction
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.api.subscripts import from_interleaved, parse
-from ozaki.arrays import door, numpy_arrays
-from ozaki.arrays.door import shape_of
+from ozaki.arrays import adapters, numpy_arrays
+from ozaki.arrays.adapters import shape_of
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
 from ozaki.core.layout import Sizes
@@ -38,8 +38,12 @@ def einsum(
     Operands and `out` may be any strided views. Three or more operands are contracted in pairs, in the
     order that opt_einsum finds under `optimize`; the accuracy is promised for each pairwise product.
     """
-    settings, alpha, beta = resolve(options), recipe.as_number("alpha", alpha), recipe.as_number("beta", beta)
-    if (out := door.as_output(out)) is None and beta != 0:
+    settings, alpha, beta = (
+        resolve(options),
+        call_plan.as_number("alpha", alpha),
+        call_plan.as_number("beta", beta),
+    )
+    if (out := adapters.as_output(out)) is None and beta != 0:
         raise ValueError("beta scales out, so a beta other than 0 needs an out")
     if order not in (None, "C", "F", "A", "K"):
         raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
@@ -74,13 +78,13 @@ def paired_axes(axes: Any) -> tuple[Sizes, ...]:
 @compilable
 def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
     """The sum of products over the last axis of `a` and the last but one of `b`, as `numpy.dot`."""
-    settings, shapes, out = resolve(options), (shape_of(a), shape_of(b)), door.as_output(out)
-    if out is not None and not any(door.library_of(x).namespace for x in (a, b, out)):
-        dtype = np.promote_types(door.describe(a)[0][3], door.describe(b)[0][3])
+    settings, shapes, out = resolve(options), (shape_of(a), shape_of(b)), adapters.as_output(out)
+    if out is not None and not any(adapters.library_of(x).namespace for x in (a, b, out)):
+        dtype = np.promote_types(adapters.describe(a)[0][3], adapters.describe(b)[0][3])
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
-    if not door.are_plain(type(a), type(b)) and door.own_library(settings, out, a, b) is np:
-        return np.dot(*door.for_own_library(a, b))
+    if not adapters.are_plain(type(a), type(b)) and adapters.own_library(settings, out, a, b) is np:
+        return np.dot(*adapters.for_own_library(a, b))
     axes = ((-1,), (max(len(shapes[1]) - 2, 0),)) if all(shapes) else ((), ())
     result = _contract(cached(tensordot_plan, *shapes, *axes), (a, b), out, settings)
     return numpy_arrays.as_numpy_would(result, a, b) if out is None else result
@@ -90,10 +94,12 @@ def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
 def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Options]) -> Any:
     """A view of `a` with its axes permuted, as `numpy.transpose`. An opt_einsum backend needs one."""
     resolve(options)
-    if door.is_tensor(a):
+    if adapters.is_tensor(a):
         return a.permute(tuple(range(a.ndim)[::-1] if axes is None else axes))
     keeps_more = isinstance(a, np.ndarray) or NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
-    return np.transpose(a if keeps_more or door.library_of(a).namespace else door.describe(a)[2], axes)
+    return np.transpose(
+        a if keeps_more or adapters.library_of(a).namespace else adapters.describe(a)[2], axes
+    )
 
 
 def _einsum(subscripts: str, optimize: Any, keywords: Any, *shapes: Sizes) -> Contraction:
@@ -103,7 +109,7 @@ def _einsum(subscripts: str, optimize: Any, keywords: Any, *shapes: Sizes) -> Co
 
     def by_library(library: Any, *operands: Any) -> Any:
         ordering = {"optimize": bool(optimize)} if library is np and len(operands) > 2 else {}
-        return door.unpatched(library, "einsum")(subscripts, *operands, **ordering)
+        return adapters.unpatched(library, "einsum")(subscripts, *operands, **ordering)
 
     return Contraction(network.plan(terms, output, shapes, optimize), by_library, *keywords)
 
@@ -121,7 +127,7 @@ def tensordot_plan(a: Sizes, b: Sizes, of_a: Sizes, of_b: Sizes) -> Contraction:
     right = tuple(left[of_a[of_b.index(axis)]] if axis in of_b else f"b{axis}" for axis in range(len(b)))
     output = tuple(label for label in left + right if (label in left) != (label in right))
     planned = network.plan((left, right), output, (a, b), False)
-    return Contraction(planned, lambda xp, x, y: door.unpatched(xp, "tensordot")(x, y, (of_a, of_b)))
+    return Contraction(planned, lambda xp, x, y: adapters.unpatched(xp, "tensordot")(x, y, (of_a, of_b)))
 
 
 def _contract(
@@ -130,26 +136,28 @@ def _contract(
     named = {str(number): value for number, value in enumerate(values)}
     if out is not None:
         named["out"] = out
-    if not door.are_plain(*map(type, named.values())):
+    if not adapters.are_plain(*map(type, named.values())):
         is_bare = out is None and len(values) == 2 and alpha == 1 and planned.dtype is planned.order is None
         if is_bare and (result := delegation.attempt(planned.network, values, settings)) is not None:
             return result
-        library = door.own_library(settings, out, *values)
+        library = adapters.own_library(settings, out, *values)
         is_view = len(named) == alpha == 1 and {*planned.network.labels[0]} == {*planned.network.output}
-        if is_view and door.is_tensor(values[0]) and planned.dtype is planned.order is None:
-            pytorch = door.adapter("torch_tensors")
+        if is_view and adapters.is_tensor(values[0]) and planned.dtype is planned.order is None:
+            pytorch = adapters.adapter("torch_tensors")
             with pytorch.own_types():
                 return planned.by_library(pytorch.xp, values[0])
         if library and planned.dtype is None:
-            result = planned.by_library(library, *door.for_own_library(*values))
+            result = planned.by_library(library, *adapters.for_own_library(*values))
             result = unemulated.scaled_sum(result, alpha, beta, out)
-            return result if out is None else door.assign(out, result)
+            return result if out is None else adapters.assign(out, result)
         numpy_arrays.check_labels(values, planned.network.labels)
-        if out is None and (framework := door.transformer(*values)):
+        if out is None and (framework := adapters.transformer(*values)):
             return lowering.contract(framework, planned, values, settings, alpha)
-        if stand_ins := door.meta_stand_ins(named):
+        if stand_ins := adapters.meta_stand_ins(named):
             scalars = Scalars.kinds(alpha, beta, settings)
-            recipe.prepare(contraction.pose, planned, stand_ins, settings, scalars)  # only for its errors
-            return door.library_of(out).written(out)
-    result = recipe.follow(contraction.pose, planned, named, settings, alpha, beta)
-    return result if out is None else door.library_of(out).written(out)
+            call_plan.prepare(
+                contraction.build_plan, planned, stand_ins, settings, scalars
+            )  # only for its errors
+            return adapters.library_of(out).written(out)
+    result = call_plan.execute(contraction.build_plan, planned, named, settings, alpha, beta)
+    return result if out is None else adapters.library_of(out).written(out)

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ozaki.api import exact
-from ozaki.api.recipe import Call, Given
+from ozaki.api.call_plan import CallData, Signature
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import DType, Sizes
@@ -22,24 +22,24 @@ class Whole(NamedTuple):
     terms: int  # that are summed or scaled in floating point
     activation: Activation | None = None
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: CallData) -> None:
         def evaluate(xp: ModuleType, *arrays: Any) -> Any:
             result = self.function(xp, *arrays[: len(self.operands)])
             return scaled_sum(result, call.alpha, call.beta, arrays[-1])
 
-        xp, names = call.given.site.xp, (*self.operands, *["out"] * bool(call.beta))
+        xp, names = call.signature.context.xp, (*self.operands, *["out"] * bool(call.beta))
         arrays = list(map(call.read, names))
-        if call.given.settings.accuracy == "exact" and self.dtype.kind in "fc" and self.terms:
+        if call.signature.settings.accuracy == "exact" and self.dtype.kind in "fc" and self.terms:
             result = exact.by_rationals(evaluate, arrays, self.dtype, self.terms)
         else:
             result = evaluate(xp, *arrays)
         kind = object if self.dtype.hasobject else None  # or a Python number would become NumPy's
         call.write("out", xp.asarray(activated(xp, xp.asarray(result, kind), self.activation), kind))
-        for made in self.reports(call.given) if reports_wanted() else ():
+        for made in self.reports(call.signature) if reports_wanted() else ():
             publish(made)
 
-    def reports(self, given: Given) -> list[Report]:
-        where, accuracy = "cpu" if given.site.device is None else "cuda", given.settings.accuracy
+    def reports(self, signature: Signature) -> list[Report]:
+        where, accuracy = "cpu" if signature.context.device is None else "cuda", signature.settings.accuracy
         dtype, why = self.dtype, f"{self.dtype} is not emulated"
         return [
             Report("native", where, (m, n, k), count, dtype, accuracy, 0, None, None, count * m * n, 0, why)

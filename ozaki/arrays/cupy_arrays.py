@@ -8,7 +8,7 @@ from ozaki.core.layout import Device, Layout
 try:
     import cupy
 
-    from ozaki.cuda.site import GpuSite
+    from ozaki.cuda.context import GpuContext
 except ImportError as error:
     raise ImportError("arrays on a GPU need CuPy: install ozaki[cuda12] or ozaki[cuda13]") from error
 
@@ -24,8 +24,8 @@ class CuPy(Library):
         array = cupy.ndarray(layout.shape, layout.dtype, None, None, order)
         return array.data.ptr, array
 
-    def site(self, device: Device, **others: Any) -> GpuSite:
-        return GpuSite(device, **others)
+    def context(self, device: Device, **others: Any) -> GpuContext:
+        return GpuContext(device, **others)
 
 
 LIBRARY = CuPy()

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.arrays.jax_internals import Tracer
 from ozaki.arrays.library import Description, Framework, Placed
 from ozaki.arrays.numpy_arrays import NUMPY
+from ozaki.core.context import Context
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import EMULATED, Device, DType, Layout
-from ozaki.core.site import Site
 
 SCRATCH_SIZES = 16  # in each octave: JAX compiles the making of every new shape
 ONE_DEVICE = (
@@ -43,9 +43,9 @@ class Jax(Framework):
         if device.platform == "cpu":
             (_, *layout), address, lent = NUMPY.describe(np.from_dlpack(value))
         else:
-            cupy = door.adapter("cupy_arrays").site(device.local_hardware_id).xp
+            cupy = adapters.adapter("cupy_arrays").context(device.local_hardware_id).xp
             with cupy.cuda.Device(device.local_hardware_id):
-                (_, *layout), address, lent = door.describe(cupy.from_dlpack(value))
+                (_, *layout), address, lent = adapters.describe(cupy.from_dlpack(value))
         return (self, *layout), address, lent
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
@@ -60,11 +60,13 @@ class Jax(Framework):
         with jax.ensure_compile_time_eval():
             return jax.dlpack.from_dlpack(array) if layout.device is None else array.reshape(layout.shape)
 
-    def site(self, device: Device) -> Site:
+    def context(self, device: Device) -> Context:
         if device is None:
-            return Site()
+            return Context()
         # JAX knows nothing of our stream, and may reuse an operand's memory as soon as we return.
-        return door.adapter("cupy_arrays").site(device, allocator=partial(_allocate, device), waits=True)
+        return adapters.adapter("cupy_arrays").context(
+            device, allocator=partial(_allocate, device), waits=True
+        )
 
     def operator(self) -> Callable[..., Any]:
         if jax.__version_info__ < (0, 7, 2):  # the first that can trace again for each block of options
@@ -89,14 +91,14 @@ class Jax(Framework):
         return None  # JAX moves constants to where the program runs
 
     def adopt(self, value: Any, device: Device, copy: bool = True) -> Any:
-        if door.library_of(value) is self:
+        if adapters.library_of(value) is self:
             return value
-        (*_, dtype, home, _), _, array = door.describe(value)
+        (*_, dtype, home, _), _, array = adapters.describe(value)
         check_type(dtype := dtype.newbyteorder("="))
         if home is None:
             return jax.numpy.asarray(np.asarray(array).astype(dtype, copy=copy))
         with jax.ensure_compile_time_eval():
-            return jax.dlpack.from_dlpack(array.clone() if door.is_tensor(array) else array.copy())
+            return jax.dlpack.from_dlpack(array.clone() if adapters.is_tensor(array) else array.copy())
 
     def cast(self, value: Any, dtype: DType) -> Any:
         check_type(dtype)

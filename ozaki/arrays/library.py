@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
+from ozaki.core.context import Context
 from ozaki.core.job import Activation
 from ozaki.core.layout import Device, DType, Layout, Sizes
-from ozaki.core.site import Site
 
 # The library and the fields of a Layout; the address; and what keeps the memory, which is a NumPy or CuPy
 # array unless it is a tensor. They are plain tuples because every call makes them.
@@ -38,8 +38,8 @@ class Library(abc.ABC):
     def shape_of(self, value: Any) -> Sizes:
         return tuple(value.shape)
 
-    def site(self, device: Device) -> Site:
-        return Site()
+    def context(self, device: Device) -> Context:
+        return Context()
 
     def deliver(self, array: Any, layout: Layout) -> Any:
         """What the caller gets for an array from `empty`."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ozaki.arrays.library import Description, Library
-from ozaki.core.site import HOST, address_of
+from ozaki.core.context import HOST, address_of
 
 _HOOKS = "__array_ufunc__", "__array_function__"
 _JUST_VALUES = ("pandas", "dask")  # once `check_labels` has passed

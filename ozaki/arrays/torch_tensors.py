@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.arrays.library import Description, Framework, Library, Placed
 from ozaki.arrays.torch_internals import (
     example_size,
@@ -23,10 +23,10 @@ from ozaki.arrays.torch_internals import (
     opts_out_of_overrides,
     unwrapped,
 )
+from ozaki.core.context import Context
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import Device, DType, Layout, Sizes
-from ozaki.core.site import Site
 
 _NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int32 int64 uint16 uint32 uint64"
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)}
@@ -92,10 +92,10 @@ class Torch(Framework):
     def operator(self) -> Callable[..., Any]:
         return importlib.import_module("ozaki.api.frameworks.torch_operator").product
 
-    def site(self, device: Device) -> Site:
+    def context(self, device: Device) -> Context:
         if device is None:
-            return Site()
-        return door.adapter("cupy_arrays").site(
+            return Context()
+        return adapters.adapter("cupy_arrays").context(
             device,
             stream=lambda: torch.cuda.current_stream(device).cuda_stream,
             allocator=lambda size: self.empty(Layout((size,), (1,), np.dtype("B"), device), "C"),
@@ -149,7 +149,7 @@ class Torch(Framework):
 
     def adopt(self, value: Any, device: Device, copy: bool = True) -> Any:
         if not isinstance(value, torch.Tensor):
-            array = door.describe(value)[2]
+            array = adapters.describe(value)[2]
             if not isinstance(array, np.ndarray):
                 value = torch.from_dlpack(array.copy() if copy else array)
             else:  # PyTorch takes neither negative strides nor another byte order
@@ -202,12 +202,12 @@ class Torch(Framework):
 LIBRARY = Torch(torch.Tensor)
 
 
-@door.by_type
+@adapters.by_type
 def _library_of_class(kind: type[torch.Tensor]) -> Torch:
     return LIBRARY if opts_out_of_overrides(kind) else Torch(kind)
 
 
-@door.by_type
+@adapters.by_type
 def _overrides_operations(kind: type[torch.Tensor]) -> bool:
     """Returns whether a subclass of `Tensor` changes what PyTorch's operations do with it."""
 

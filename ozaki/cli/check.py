@@ -12,10 +12,10 @@ import scipy
 import ozaki
 from ozaki.cli.calibrate import comparison, description, measured, rates, seconds_per_call
 from ozaki.cli.table import format_table
+from ozaki.core.context import HOST
 from ozaki.core.layout import Array, on_gpu
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Method, resolve
-from ozaki.core.site import HOST
 from ozaki.cuda import availability
 from ozaki.planning.dispatch import GEMMS
 from ozaki.report import Report

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ozaki.core.context import Frame
 from ozaki.core.layout import DType, Sizes, merged
-from ozaki.core.site import Frame
 from ozaki.core.stack import Address, Stack
 from ozaki.core.steps import Blas
 
@@ -18,7 +18,7 @@ class Matrices(NamedTuple):
     batch_stride: int
 
 
-class Call(NamedTuple):
+class BlasCall(NamedTuple):
     """The arguments, in the order of every routine's: flags, sizes, alpha, factors, beta, out."""
 
     flags: str
@@ -56,7 +56,7 @@ def operations(routine: str, factor: Stack, right: Matrices | None = None) -> st
     return "N" + turned if not right else turned if right.operation == "N" else "N"
 
 
-def call(step: Blas) -> Call | None:
+def call(step: Blas) -> BlasCall | None:
     """None if the BLAS cannot take the stacks as they lie."""
     routine, left, right, out, triangle, _ = step
     batch, (_, m, n), k = out.batch_shape, out.whole.shape, left.columns
@@ -66,14 +66,14 @@ def call(step: Blas) -> Call | None:
         return None
     if triangle:
         flags = ("U" if triangle == "lower" else "L") + a.operation
-        return Call(flags, (m, k), (a,) if b is a else (a, b), c)
+        return BlasCall(flags, (m, k), (a,) if b is a else (a, b), c)
     if not (structure := right.structure or left.structure):
-        return Call(a.operation + b.operation, (n, m, k), (a, b), c)
+        return BlasCall(a.operation + b.operation, (n, m, k), (a, b), c)
     side, a, b = ("L", a, b) if right.structure else ("R", b, a)
     is_turned = (side == "R") == (a.operation == "N")
     flags = side + ("U" if (structure.triangle == "upper") != is_turned else "L")
     diagonal = "U" if structure.kind == "unit" else "N"
-    return Call(flags + a.operation + diagonal if routine == "trmm" else flags, (n, m), (a, b), c)
+    return BlasCall(flags + a.operation + diagonal if routine == "trmm" else flags, (n, m), (a, b), c)
 
 
 def scalars(step: Blas, frame: Frame) -> tuple[complex, complex]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ozaki.core.context import HOST, Frame
 from ozaki.core.job import Activation
 from ozaki.core.layout import Array, on_gpu
-from ozaki.core.site import HOST, Frame
 from ozaki.core.steps import Copy, Finish
 from ozaki.core.windows import in_triangle
 
@@ -58,29 +58,29 @@ def make_diagonal_real(values: Array, offset: int = 0) -> None:
 
 
 def finish(step: Finish, frame: Frame) -> None:
-    site, activation = frame.site, step.epilogue.activation
-    with site.operations():
-        out = site.array(step.out.layout, frame[step.out.at])
+    context, activation = frame.context, step.epilogue.activation
+    with context.operations():
+        out = context.array(step.out.layout, frame[step.out.at])
         if not step.product:
-            written = site.xp.asarray(in_triangle(step.out.whole, step.triangle, site.xp))
+            written = context.xp.asarray(in_triangle(step.out.whole, step.triangle, context.xp))
             wide = out.astype(np.promote_types(out.dtype, float)) if step.epilogue.fused else out
-            site.xp.copyto(out, times(frame.beta, wide) if frame.beta else 0, where=written)
+            context.xp.copyto(out, times(frame.beta, wide) if frame.beta else 0, where=written)
             if step.epilogue.hermitian and step.triangle:
                 make_diagonal_real(out)
         if step.bias:
-            out += site.array(step.bias.layout, frame[step.bias.at])
+            out += context.array(step.bias.layout, frame[step.bias.at])
         if activation == "relu":
-            site.xp.maximum(out, 0, out=out)
+            context.xp.maximum(out, 0, out=out)
         elif activation:
-            out[...] = activated(site.xp, out, activation)
+            out[...] = activated(context.xp, out, activation)
 
 
 def copy(step: Copy, frame: Frame) -> None:
     # A host array is copied on the host, wherever the product is made.
-    site = HOST if step.source.device is None else frame.site
+    context = HOST if step.source.device is None else frame.context
     once = (*(slice(None if stride else 1) for stride in step.target.layout.strides), ...)
-    with site.operations():
-        source, target = (site.array(stack.layout, frame[stack.at])[once] for stack in step)
-        site.assign(target, source)
+    with context.operations():
+        source, target = (context.array(stack.layout, frame[stack.at])[once] for stack in step)
+        context.assign(target, source)
         if step.source.conjugate != step.target.conjugate:
-            site.xp.conjugate(target, out=target)
+            context.xp.conjugate(target, out=target)

@@ -99,9 +99,9 @@ class Levels(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """A step behind a gate does nothing unless the verdict is this level."""
+    """A step behind a gate does nothing unless the selection is this level."""
 
-    verdict: Address | None = None  # the gate is always open without one
+    selection: Address | None = None  # the gate is always open without one
     level: int = 0
 
 

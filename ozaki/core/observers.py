@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
+from ozaki.core.context import Context
 from ozaki.core.settings import Settings
-from ozaki.core.site import Site
 
 _UNOBSERVED = nullcontext()
 
 # It is given each product, group of products or solver's task, and returns a block for that to run in.
-observer: Callable[[object, Site, Settings], AbstractContextManager[object]] | None = None
+observer: Callable[[object, Context, Settings], AbstractContextManager[object]] | None = None
 
 
-def observed(work: object, site: Site, settings: Settings) -> AbstractContextManager[object]:
+def observed(work: object, context: Context, settings: Settings) -> AbstractContextManager[object]:
     """Returns the block in which a piece of work must run, so that any observer sees it."""
-    return observer(work, site, settings) if observer else _UNOBSERVED
+    return observer(work, context, settings) if observer else _UNOBSERVED

@@ -7,10 +7,12 @@ from ozaki.core.job import OPEN, Epilogue, Gate, Levels, Planes, Trial
 from ozaki.core.stack import Address, Block, Stack, Triangle, View
 from ozaki.schemes.scheme import Budget, Scheme
 
-VERDICT = struct.Struct("qd22dd2dq")  # what Judge leaves for the host: planning/verdict.py's Verdict
+SELECTION = struct.Struct(
+    "qd22dd2dq"
+)  # what SelectPrecision leaves for the host: planning/selection.py's Selection
 # On the device, so many bytes after the level: a count of Measure's blocks, both summaries, and the votes.
 FINISHED, SUMMARIES, VOTES = 8, 16, 192
-UNSETTLED, HOPELESS = -1, -2  # verdicts that are no level
+UNSETTLED, HOPELESS = -1, -2  # selections that are no level
 
 
 class Table(NamedTuple):
@@ -77,13 +79,13 @@ class Screen(NamedTuple):
 class Votes(NamedTuple):
     words: Address | None = None
     blocks: int = 0
-    most_dear: int = 0
+    most_expensive: int = 0
     least_graded: int = 0
     most_hard: int = 0
 
 
 class Rung(NamedTuple):
-    """A budget as Judge tests it; planning/verdict.py has the test."""
+    """A budget as SelectPrecision tests it; planning/selection.py has the test."""
 
     left: float
     right: float
@@ -96,19 +98,19 @@ class Ladder(NamedTuple):
     rungs: tuple[Rung, ...]
 
 
-class Judged(NamedTuple):
+class MeasuredSide(NamedTuple):
     summary: Address
     rows: Table
     matrices: int
 
 
-class Judge(NamedTuple):
-    """Reduce two summaries to the first level that they prove. It goes to `verdict`, and if `awaited`
+class SelectPrecision(NamedTuple):
+    """Reduce two summaries to the first level that they prove. It goes to `selection`, and if `awaited`
     to the host."""
 
-    sides: tuple[Judged, ...]
+    sides: tuple[MeasuredSide, ...]
     votes: Votes
-    verdict: Address
+    selection: Address
     awaited: bool
     occupancy_bits: int
     ladder: Ladder
@@ -135,7 +137,7 @@ class Measure(NamedTuple):
 
     sides: tuple[Measured, ...]
     votes: Votes = Votes()
-    judge: Judge | None = None  # which follows in the same launch
+    selector: SelectPrecision | None = None  # which follows in the same launch
 
 
 class Prove(NamedTuple):
@@ -233,5 +235,5 @@ class Release(NamedTuple):
     slot: Address
 
 
-Stage: TypeAlias = Screen | Measure | Judge | Prove | Encode | Multiply | Decode | Repair
+Stage: TypeAlias = Screen | Measure | SelectPrecision | Prove | Encode | Multiply | Decode | Repair
 Step: TypeAlias = Stage | Blas | Finish | Copy | Send | Fetch | Release

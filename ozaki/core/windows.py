@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.core.context import HOST, Frame
 from ozaki.core.layout import Layout, sizes_of
-from ozaki.core.site import HOST, Frame
 from ozaki.core.stack import Triangle, View, Window
 
 

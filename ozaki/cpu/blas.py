@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cython_blas
 
 from ozaki.core import column_major, epilogue
-from ozaki.core.site import Action, Bytes, Frame
+from ozaki.core.context import Action, Bytes, Frame
 from ozaki.core.stack import View
 from ozaki.core.steps import Blas
 from ozaki.core.windows import in_triangle
@@ -44,7 +44,7 @@ def routine(module: ModuleType, name: str) -> Any:
     return ctypes.CFUNCTYPE(None)(read(capsule, signature))
 
 
-def _by_blas(step: Blas, call: column_major.Call) -> Action:
+def _by_blas(step: Blas, call: column_major.BlasCall) -> Action:
     """Fortran takes addresses, as which ctypes passes bytes. Little-endian integers suit either width."""
     letter, is_trmm = step.out.dtype.char, step.routine == "trmm"
     function, scalar = (

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core import windows
-from ozaki.core.site import Frame
+from ozaki.core.context import Frame
 from ozaki.core.steps import Decode
 from ozaki.cpu import integers, panels, result
 from ozaki.cpu.multiply import stored_sums

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.core.context import Frame
 from ozaki.core.job import Planes
-from ozaki.core.site import Frame
 from ozaki.core.steps import Encode
 from ozaki.cpu import panels
 from ozaki.planning.proof import LEAST, TOP

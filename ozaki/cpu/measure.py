@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.site import Frame
+from ozaki.core.context import Frame
 from ozaki.core.steps import Measure, Support
-from ozaki.cpu import judge, panels, screen
+from ozaki.cpu import panels, screen, selection
 from ozaki.planning.rows import FIGURES, LEAST_RUN, LEAST_SHARE, ROW, RUNS, SLAB, spans
 from ozaki.schemes.scheme import CHUNK
 
@@ -44,8 +44,8 @@ def measure(step: Measure, frame: Frame) -> None:
             )
         summary = frame.records(at, float, (FIGURES,))
         np.maximum(0 if first else summary, _summary(rows), out=summary)
-    if step.judge:
-        judge.judge(step.judge, frame)
+    if step.selector:
+        selection.select_precision(step.selector, frame)
 
 
 def _rows(

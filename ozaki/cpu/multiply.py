@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.core.context import Frame
 from ozaki.core.job import Planes
-from ozaki.core.site import Frame
 from ozaki.core.stack import Address, Block, Window
 from ozaki.core.steps import Multiply
 from ozaki.cpu import panels

@@ -1,4 +1,4 @@
-"""How the twin's stages read factors and their per-row records."""
+"""How the reference's stages read factors and their per-row records."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core import windows
+from ozaki.core.context import HOST, Frame
 from ozaki.core.job import Gate, Levels
 from ozaki.core.layout import Layout
-from ozaki.core.site import HOST, Frame
 from ozaki.core.stack import View, Window
 from ozaki.core.steps import Panel, Table
 from ozaki.planning.rows import ROW, SLAB
@@ -53,7 +53,7 @@ def occupancies(table: Table, matrices: int, frame: Frame) -> NDArray[np.uint64]
 
 
 def opens(gate: Gate | None, frame: Frame) -> bool:
-    return not (gate and gate.verdict) or frame.records(gate.verdict, np.int64, ()) == gate.level
+    return not (gate and gate.selection) or frame.records(gate.selection, np.int64, ()) == gate.level
 
 
 def levels(stored: Levels, out: Window, frame: Frame) -> NDArray[np.uint8]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core import windows
+from ozaki.core.context import Frame
 from ozaki.core.job import Trial
-from ozaki.core.site import Frame
 from ozaki.core.steps import Prove
 from ozaki.cpu import panels
 from ozaki.cpu.multiply import stored_sums
@@ -66,10 +66,14 @@ def _steps(trial: Trial, rows: NDArray[Any], side: int) -> Iterator[NDArray[np.f
     """At each level, the rows' rounding errors over the tolerance."""
     spans = np.ldexp(rows["norm"], np.minimum(rows["top"] - rows["lowest"], 128))
     steps = np.full_like(spans, np.inf)
-    for factor, room in (level[side::2] for level in np.array(trial.ladder, np.float32)):
+    for factor, row_range in (level[side::2] for level in np.array(trial.ladder, np.float32)):
         # The room over twice the row's scale.
-        sizes = np.ldexp(room, -1 - (room.view("i4") - rows["norm"].view("i4") >> 23)) if room else 1
-        yield (steps := np.where(spans > room, np.fmin(steps, _term(trial, sizes) * factor), 0))
+        sizes = (
+            np.ldexp(row_range, -1 - (row_range.view("i4") - rows["norm"].view("i4") >> 23))
+            if row_range
+            else 1
+        )
+        yield (steps := np.where(spans > row_range, np.fmin(steps, _term(trial, sizes) * factor), 0))
 
 
 def _tallies(levels: NDArray[np.uint8], occupied: NDArray[Any]) -> NDArray[np.int64]:

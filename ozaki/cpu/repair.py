@@ -3,8 +3,8 @@
 import numpy as np
 
 from ozaki.core import windows
+from ozaki.core.context import Frame
 from ozaki.core.layout import Array, DType
-from ozaki.core.site import Frame
 from ozaki.core.stack import Triangle
 from ozaki.core.steps import Repair
 from ozaki.cpu import panels, result

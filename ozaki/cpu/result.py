@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core import epilogue, windows
-from ozaki.core.site import Frame
+from ozaki.core.context import Frame
 from ozaki.core.steps import Result
 from ozaki.cpu import panels
 

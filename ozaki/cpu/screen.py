@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.site import Frame
+from ozaki.core.context import Frame
 from ozaki.core.stack import View, Window
 from ozaki.core.steps import Sampling, Screen, Votes
 from ozaki.cpu import panels
@@ -42,9 +42,14 @@ def tally(votes: Votes, frame: Frame) -> tuple[bool, bool]:
     """Whether the product is hopeless, and whether it is graded along k."""
     if votes.words is None:
         return False, False
-    dear, graded, hard, stray = frame.records(votes.words, np.uint8, (votes.blocks, 4)).sum(axis=0).tolist()
-    is_graded, is_patchy = graded >= votes.least_graded, hard <= votes.most_hard and stray <= votes.most_dear
-    return dear > votes.most_dear and not (is_graded or is_patchy), is_graded
+    expensive, graded, hard, stray = (
+        frame.records(votes.words, np.uint8, (votes.blocks, 4)).sum(axis=0).tolist()
+    )
+    is_graded, is_patchy = (
+        graded >= votes.least_graded,
+        hard <= votes.most_hard and stray <= votes.most_expensive,
+    )
+    return expensive > votes.most_expensive and not (is_graded or is_patchy), is_graded
 
 
 def _sampled(view: View, matrix: int, place: int, starts: NDArray[Any], frame: Frame) -> _Sampled:
@@ -76,11 +81,11 @@ def _vote(sampling: Sampling, a: _Sampled, b: _Sampled, k: int) -> tuple[NDArray
     moments, magnitudes, spans = np.array(sampling.reaches)[(fill[:, None] <= FILLS[1:]).sum(axis=1)].T
     terms = a.magnitudes * b.magnitudes
     error, floor = norm[0] * weight[1] + norm[1] * weight[0], terms.sum(axis=(1, 2))
-    dear = error > moments * np.fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0)
-    dear &= np.isfinite(error)
-    dear &= (error > magnitudes * floor) & (
+    expensive = error > moments * np.fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0)
+    expensive &= np.isfinite(error)
+    expensive &= (error > magnitudes * floor) & (
         np.ldexp(norm[0], a.fraction_bits) * np.ldexp(norm[1], b.fraction_bits) > spans
     )
     even = 16 * floor * floor > k * (terms * terms).sum(axis=(1, 2))
     hard = error > sampling.hard_from * floor
-    return dear, hard & even, hard | dear
+    return expensive, hard & even, hard | expensive

@@ -1,4 +1,4 @@
-"""Each kind of step, as the twin carries it out. cuda/stages.py has the GPU's."""
+"""Each kind of step, as the reference carries it out. cuda/stages.py has the GPU's."""
 
 import functools
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ozaki.core import epilogue, steps
-from ozaki.core.site import Action
-from ozaki.cpu import blas, decode, encode, judge, measure, multiply, panels, prove, repair, screen
+from ozaki.core.context import Action
+from ozaki.cpu import blas, decode, encode, measure, multiply, panels, prove, repair, screen, selection
 
 _STAGES: dict[type, Callable[..., Any]] = {
     steps.Screen: screen.screen,
     steps.Measure: measure.measure,
-    steps.Judge: judge.judge,
+    steps.SelectPrecision: selection.select_precision,
     steps.Prove: prove.prove,
     steps.Encode: encode.encode,
     steps.Multiply: multiply.multiply,

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ozaki.core.site import Site
+from ozaki.core.context import Context
 
 # Declared argument types would be converted anew by each call. ctypes takes a bare int for a C int.
 pointer, int64 = ctypes.c_void_p.from_param, ctypes.c_int64.from_param
@@ -26,7 +26,7 @@ class Handle(NamedTuple):
 
 
 class Binding:
-    """A library's functions. `new_handle` makes a handle for a site, and may keep it in `handles`."""
+    """A library's functions. `new_handle` makes a handle for a context, and may keep it in `handles`."""
 
     def __init__(self, name: str, prefix: str, set_stream: str, new_handle: Callable[[Any], Handle]) -> None:
         self.name, self._prefix, self._set_stream, self._new_handle = name, prefix, set_stream, new_handle
@@ -43,9 +43,12 @@ class Binding:
         """Returns the function of this name, after the prefix and the letter for NumPy's type character."""
         return self.library[f"{self._prefix}{TYPE_LETTERS.get(type_character, '')}{name}"]
 
-    def invoke(self, site: Site, function: Any, *arguments: Any) -> None:
-        """Calls a function that takes a handle first, on the site's stream, and raises if it fails."""
-        stream, handle = pointer(site.stream()), self.handles.get(site.device) or self._new_handle(site)
+    def invoke(self, context: Context, function: Any, *arguments: Any) -> None:
+        """Calls a function that takes a handle first, on the context's stream, and raises if it fails."""
+        stream, handle = (
+            pointer(context.stream()),
+            self.handles.get(context.device) or self._new_handle(context),
+        )
         with handle.lock:
             self.function(self._set_stream)(handle.address, stream)
             status = function(handle.address, *arguments)

@@ -7,12 +7,12 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ozaki.core.site import KernelError
+from ozaki.core.context import KernelError
 
 Macros: TypeAlias = tuple[tuple[str, object], ...]
 
 KERNELS = Path(__file__).parent / "kernels"
-# The twin's bits need unfused arithmetic, and residue.cuh needs subnormals.
+# The reference's bits need unfused arithmetic, and residue.cuh needs subnormals.
 FLAGS = ("--std=c++17", "--fmad=false", "--ftz=false")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ozaki.core import column_major
-from ozaki.core.site import Action, Frame, OutOfMemory
+from ozaki.core.context import Action, Frame, OutOfMemory
 from ozaki.core.steps import Blas
 from ozaki.cuda.binding import Binding, Handle, int64, pointer
 from ozaki.cuda.int8_calls import Gemm
@@ -21,16 +21,16 @@ _INT8, _INT32, _COMPUTE_INT32, _DEFAULT_ALGORITHM = 3, 10, 72, -1
 HANDLE_BYTES = 2**28  # This is more memory than a handle takes.
 
 
-def _new_handle(site: Any) -> Handle:
+def _new_handle(context: Any) -> Handle:
     """Creates our own handle. On a card too full for that, the array library's is borrowed for one call."""
-    made, has_room = ctypes.c_void_p(), site.free() - site.pool.free_bytes() > HANDLE_BYTES
+    made, has_room = ctypes.c_void_p(), context.free() - context.pool.free_bytes() > HANDLE_BYTES
     if has_room and not CUBLAS.function("Create_v2")(ctypes.byref(made)):
         if any(os.environ.get(name, "0") != "0" for name in _EMULATION_SWITCHES):
             CUBLAS.function("SetMathMode")(made, _PEDANTIC_MATH)
-        return CUBLAS.handles.setdefault(site.device, Handle(made, threading.Lock()))
+        return CUBLAS.handles.setdefault(context.device, Handle(made, threading.Lock()))
     if not _is_the_only_cublas():
         raise OutOfMemory("the GPU has too little memory free to start cuBLAS")
-    return Handle(pointer(site.blas_handle()), threading.Lock())
+    return Handle(pointer(context.blas_handle()), threading.Lock())
 
 
 def _is_the_only_cublas() -> bool:
@@ -60,7 +60,7 @@ def link(step: Blas) -> Action:
         second = (pointer(frame[b]), *b_steps) if has_b else ()
         third = (scalar(beta.real, beta.imag),) if has_beta else ()
         CUBLAS.invoke(
-            frame.site, function, *start, *first, *second, *third, pointer(frame[c]), *c_steps, *end
+            frame.context, function, *start, *first, *second, *third, pointer(frame[c]), *c_steps, *end
         )
 
     return multiply
@@ -80,6 +80,6 @@ def link_int8(gemm: Gemm) -> Action:
 
     def multiply(frame: Frame) -> None:
         left, right, out = (pointer(frame[each.at]) for each in (gemm.left, gemm.right, gemm.out))
-        CUBLAS.invoke(frame.site, function, *start, right, *a, left, *b, beta, out, *end)
+        CUBLAS.invoke(frame.context, function, *start, right, *a, left, *b, beta, out, *end)
 
     return multiply

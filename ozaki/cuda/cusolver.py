@@ -4,8 +4,8 @@ import ctypes
 import functools
 import threading
 
+from ozaki.core.context import Context, OutOfMemory
 from ozaki.core.layout import DType
-from ozaki.core.site import OutOfMemory, Site
 from ozaki.cuda.binding import Binding, Handle, int64, pointer
 
 _TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}  # These are values of cudaDataType.
@@ -19,8 +19,8 @@ def _create(what: str) -> ctypes.c_void_p:
     return made
 
 
-def _new_handle(site: Site) -> Handle:
-    return CUSOLVER.handles.setdefault(site.device, Handle(_create("Create"), threading.Lock()))
+def _new_handle(context: Context) -> Handle:
+    return CUSOLVER.handles.setdefault(context.device, Handle(_create("Create"), threading.Lock()))
 
 
 CUSOLVER = Binding("cusolver", "cusolverDn", "SetStream", _new_handle)
@@ -32,7 +32,13 @@ def _default_parameters() -> ctypes.c_void_p:
 
 
 def factor(
-    site: Site, name: str, dtype: DType, shape: tuple[int, int], address: int, leading: int, *outputs: int
+    context: Context,
+    name: str,
+    dtype: DType,
+    shape: tuple[int, int],
+    address: int,
+    leading: int,
+    *outputs: int,
 ) -> object:
     """Queues "potrf" or "getrf" of a column-major matrix. Keep what it returns until that has run.
 
@@ -42,10 +48,10 @@ def factor(
     kind, (*pivots, info), sizes = _TYPES[dtype.char], map(pointer, outputs), (ctypes.c_size_t * 2)()
     start = _default_parameters(), *map(int64, shape), kind, pointer(address), int64(leading)
     CUSOLVER.invoke(
-        site, CUSOLVER.function(f"X{name}_bufferSize"), *start, kind, sizes, ctypes.byref(sizes, 8)
+        context, CUSOLVER.function(f"X{name}_bufferSize"), *start, kind, sizes, ctypes.byref(sizes, 8)
     )
     device_bytes, host_bytes = sizes
-    (on_device, _owner), on_host = site.allocate(device_bytes or 1), (ctypes.c_char * host_bytes)()
+    (on_device, _owner), on_host = context.allocate(device_bytes or 1), (ctypes.c_char * host_bytes)()
     scratch = pointer(on_device), int64(device_bytes), on_host, int64(host_bytes)
-    CUSOLVER.invoke(site, CUSOLVER.function(f"X{name}"), *start, *pivots, kind, *scratch, info)
+    CUSOLVER.invoke(context, CUSOLVER.function(f"X{name}"), *start, *pivots, kind, *scratch, info)
     return on_host

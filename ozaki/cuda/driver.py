@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from cupy.cuda import driver
 
 from ozaki.core.cache import cached
-from ozaki.core.site import Frame, KernelError
+from ozaki.core.context import Frame, KernelError
 from ozaki.core.stack import Address
-from ozaki.core.steps import VERDICT
+from ozaki.core.steps import SELECTION
 from ozaki.cuda import compiler, structs
+from ozaki.cuda.context import out_of_memory_as_such
 from ozaki.cuda.launches import SHARED_BYTES, Launch
 from ozaki.cuda.mailbox import Mailbox
-from ozaki.cuda.site import out_of_memory_as_such
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 
@@ -99,16 +99,16 @@ class Launches:
     """A program's consecutive launches. Their arguments lie packed, but for the words that each run fills."""
 
     def __init__(self, launches: Iterable[Launch], card: Card) -> None:
-        self.words, self.device, self.judges = array("q"), card.number, False
+        self.words, self.device, self.selects = array("q"), card.number, False
         self.pointers: list[tuple[int, str, int]] = []
         self.scalars: list[int] = []  # These are the bytes at which alpha and beta go.
         self.kernels, launcher = [], Launcher(card)
         for launch in launches:
             (kernel, shared), start = launcher.load(launch), 8 * len(self.words)
             self._pack([Address("arguments", start + 8), launch.argument])
-            judges = not self.judges and any(x[1] == structs.MAILBOX.name for x in self.pointers)
-            self.kernels.append((kernel, launch.blocks, launch.threads, shared, start, judges))
-            self.judges |= judges
+            selects = not self.selects and any(x[1] == structs.MAILBOX.name for x in self.pointers)
+            self.kernels.append((kernel, launch.blocks, launch.threads, shared, start, selects))
+            self.selects |= selects
 
     def _pack(self, field: Any) -> None:
         if isinstance(field, int):
@@ -126,27 +126,27 @@ class Launches:
     def __call__(self, frame: Frame) -> None:
         words, addresses, alpha, beta = self.words[:], frame.addresses, frame.alpha, frame.beta
         first = addresses["arguments"] = words.buffer_info()[0]
-        stream = frame.site.uncaptured_stream() if self.judges else frame.site.stream()
-        if self.judges:
+        stream = frame.context.uncaptured_stream() if self.selects else frame.context.stream()
+        if self.selects:
             mailbox = Mailbox.take(self.device)
-            addresses[structs.MAILBOX.name], frame.verdict = mailbox.address, _Verdict(mailbox)
+            addresses[structs.MAILBOX.name], frame.selection = mailbox.address, _Selection(mailbox)
         for index, name, offset in self.pointers:
             words[index] = addresses[name] + offset
         for start in self.scalars:
             struct.pack_into("4d", words, start, alpha.real, alpha.imag, beta.real, beta.imag)
-        for kernel, blocks, threads, shared, start, judges in self.kernels:
+        for kernel, blocks, threads, shared, start, selects in self.kernels:
             launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, first + start, 0)
-            if judges:
+            if selects:
                 mailbox.post(stream)
 
 
-class _Verdict:
-    """Calling it waits for the verdict in a mailbox and returns its fields, as often as need be."""
+class _Selection:
+    """Calling it waits for the selection in a mailbox and returns its fields, as often as need be."""
 
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
         self._fields: tuple[Any, ...] = ()
 
     def __call__(self) -> tuple[Any, ...]:
-        self._fields = self._fields or VERDICT.unpack(self._mailbox.read(VERDICT.size))
+        self._fields = self._fields or SELECTION.unpack(self._mailbox.read(SELECTION.size))
         return self._fields

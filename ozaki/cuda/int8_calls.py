@@ -18,7 +18,7 @@ from ozaki.schemes.scheme import CHUNK
 STRIPS, LEAST_STRIP = 8, 1024  # of rows, by which a triangle is covered
 
 
-class Operand(NamedTuple):
+class Int8Matrix(NamedTuple):
     """Row-major matrices. The pitch and the stride count entries."""
 
     at: Address
@@ -29,9 +29,9 @@ class Operand(NamedTuple):
 class Gemm(NamedTuple):
     """out = left · rightᵀ, plus out if it `adds`, for so many matrices."""
 
-    left: Operand
-    right: Operand
-    out: Operand
+    left: Int8Matrix
+    right: Int8Matrix
+    out: Int8Matrix
     sizes: tuple[int, int, int]  # m, n, k
     matrices: int
     adds: bool
@@ -54,7 +54,7 @@ def by_plane(step: Multiply) -> Iterator[list[Gemm]]:
             a = _operand(step.left, left, digits[0], forms[0], first[0], strides[0], rows.start)
             b = _operand(step.right, right, digits[1], forms[1], first[1], strides[1], columns.start)
             at = start.plus(ACCUMULATOR_BYTES * ((first[2] * height + rows.start) * pitch + columns.start))
-            c = Operand(at, pitch, strides[2] * height * pitch)
+            c = Int8Matrix(at, pitch, strides[2] * height * pitch)
             yield Gemm(a, b, c, (len(rows), len(columns), k), count, number > 0)
 
     for diagonal, each in itertools.product(scheme.diagonals, scheme.sums):
@@ -64,13 +64,13 @@ def by_plane(step: Multiply) -> Iterator[list[Gemm]]:
 
 def _operand(
     planes: Planes, window: Window, digit: int, form: int, matrix: int, stride: int, row: int
-) -> Operand:
+) -> Int8Matrix:
     stored, encoding = planes.window, planes.encoding
     _, rows, pitch = stored_shape(len(stored.rows), len(stored.columns), False)
     plane = (window.first - stored.first + matrix) * encoding.planes + digit * encoding.forms + form
     row += plane * rows + window.rows.start - stored.rows.start
     at = planes.at.plus(row * pitch + window.columns.start - stored.columns.start)
-    return Operand(at, pitch, stride * encoding.planes * rows * pitch)
+    return Int8Matrix(at, pitch, stride * encoding.planes * rows * pitch)
 
 
 def _strips(out: Window, triangle: Triangle | None) -> list[tuple[range, range]]:

@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 from ozaki.core.job import OPEN
 from ozaki.core.stack import Triangle, Window, triangle_sign
-from ozaki.core.steps import FINISHED, Decode, Encode, Judge, Measure, Multiply, Prove, Repair, Screen
+from ozaki.core.steps import (
+    FINISHED,
+    Decode,
+    Encode,
+    Measure,
+    Multiply,
+    Prove,
+    Repair,
+    Screen,
+    SelectPrecision,
+)
 from ozaki.cuda import int8_calls, structs, variants
 from ozaki.cuda.structs import Struct
 from ozaki.cuda.variants import Reading, Variant
@@ -75,7 +85,7 @@ def _screen(step: Screen, card: Card) -> Iterator[Launch]:
 def _measure(step: Measure, card: Card) -> Iterator[Launch]:
     readings = [Reading.of(side.panel) for side in step.sides]
     merging = variants.measure(readings[0]._replace(structured=bool(step.sides[0].support.direction)))
-    chunks, rows, finished = [], [], step.judge and step.judge.verdict.plus(FINISHED)
+    chunks, rows, finished = [], [], step.selector and step.selector.selection.plus(FINISHED)
     for reading, side in zip(readings, step.sides, strict=True):
         window = side.panel.view.window
         chunks.append((variants.measure(reading), _tiles(window, STRIP, CHUNK), side))
@@ -84,14 +94,14 @@ def _measure(step: Measure, card: Card) -> Iterator[Launch]:
         argument = {"votes": step.votes, "factors": factors, "finished": finished}
         yield Launch(variant, "measure_chunks", blocks, 256, argument)
     ((variant, blocks, factors),) = _shared(rows)
-    judge = structs.judge(step.judge) if step.judge else structs.NO_JUDGE
-    both = {"measure": argument | {"factors": factors}, "judge": judge}
+    selector = structs.selector(step.selector) if step.selector else structs.NO_SELECTOR
+    both = {"measure": argument | {"factors": factors}, "selector": selector}
     yield Launch(variant, "measure_rows", blocks, 32 * MERGED_ROWS, both)
 
 
 @launches.register
-def _judge(step: Judge, card: Card) -> Iterator[Launch]:
-    yield Launch(variants.JUDGE, "judge", 1, 32 * MERGED_ROWS, structs.judge(step))
+def _select_precision(step: SelectPrecision, card: Card) -> Iterator[Launch]:
+    yield Launch(variants.SELECT_PRECISION, "select_precision", 1, 32 * MERGED_ROWS, structs.selector(step))
 
 
 @launches.register

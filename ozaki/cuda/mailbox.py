@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from cupy.cuda import runtime
 
-from ozaki.core.site import Bytes
-from ozaki.cuda.site import out_of_memory_as_such
+from ozaki.core.context import Bytes
+from ozaki.cuda.context import out_of_memory_as_such
 
 MAILBOX_BYTES = 2**16
 

@@ -1,4 +1,4 @@
-"""Each kind of step, as a GPU carries it out. cpu/stages.py has the twin's."""
+"""Each kind of step, as a GPU carries it out. cpu/stages.py has the reference's."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ozaki.core import epilogue, steps
-from ozaki.core.site import Action, Frame
+from ozaki.core.context import Action, Frame
 from ozaki.cuda import cublas, int8_calls, structs, transfer
 from ozaki.cuda.driver import Launches
 from ozaki.cuda.launches import launches
@@ -46,7 +46,7 @@ def _multiply_by_cublas(step: steps.Multiply, card: Card) -> Action:
 
     def multiply(frame: Frame) -> None:
         # cuBLAS cannot look at a gate, so the host does, while the GPU encodes.
-        if gate.verdict and frame.verdict()[0] != gate.level:
+        if gate.selection and frame.selection()[0] != gate.level:
             return
         for number, gemms in enumerate(planes):
             for gemm in gemms:

@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 from ozaki.core.job import Levels, Planes
 from ozaki.core.layout import Axes
 from ozaki.core.stack import MOST_AXES, Address, Block, View, Window, matrix_axes, triangle_sign
-from ozaki.core.steps import Judge, Result, Rung, Table
+from ozaki.core.steps import Result, Rung, SelectPrecision, Table
 from ozaki.cuda import variants
+from ozaki.planning.selection import MOST_RUNGS
 from ozaki.planning.tiling import GRANULE, stored_shape
-from ozaki.planning.verdict import MOST_RUNGS
 from ozaki.schemes.ozaki2 import MOST_SUMS
 from ozaki.schemes.scheme import CHUNK, Scheme
 
@@ -36,7 +36,7 @@ def axes(merged: Axes) -> bytes:
 
 
 NO_VIEW = bytes(8 * 11) + 3 * axes(((1, 0),))
-NO_JUDGE = bytes(8 * (26 + 3 * MOST_RUNGS))
+NO_SELECTOR = bytes(8 * (26 + 3 * MOST_RUNGS))
 
 
 def fields(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -64,12 +64,12 @@ def view(source: View) -> Struct:
     } | dict(zip(("matrix_axes", "row_axes", "column_axes"), map(axes, stack.groups), strict=True))
 
 
-def judge(step: Judge) -> Struct:
+def selector(step: SelectPrecision) -> Struct:
     accuracy, margins, rungs = step.ladder
     return {
         "sides": list(step.sides),
         "votes": step.votes,
-        "verdict": step.verdict,
+        "selection": step.selection,
         "mailbox": MAILBOX if step.awaited else None,
         "occupancy_bits": step.occupancy_bits,
         "accuracy": ("entrywise", "normwise", "bits").index(accuracy),

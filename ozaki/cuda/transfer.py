@@ -18,11 +18,11 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from ozaki.core import windows
+from ozaki.core.context import Bytes, Frame, address_of
 from ozaki.core.layout import Layout
-from ozaki.core.site import Bytes, Frame, address_of
 from ozaki.core.stack import Address
 from ozaki.core.steps import Fetch, Release, Send
-from ozaki.cuda.site import GpuSite, ignoring_captures
+from ozaki.cuda.context import GpuContext, ignoring_captures
 from ozaki.planning.dispatch import HOST_CORES
 
 PARCEL = 2**22
@@ -32,18 +32,18 @@ THREADS = min(HOST_CORES, 16)
 
 def release(step: Release, frame: Frame) -> None:
     """Notes the moment from which queued kernels no longer need a slot."""
-    frame.marks = (frame.marks or {}) | {step.slot: frame.site.record()}
+    frame.marks = (frame.marks or {}) | {step.slot: frame.context.record()}
 
 
 def send(step: Send, frame: Frame) -> None:
     """Copies a window of a host stack to packed memory on the GPU."""
-    site, (whole, index) = frame.site, windows.array_of(step.source, frame)
+    context, (whole, index) = frame.context, windows.array_of(step.source, frame)
     array = windows.read(step.source, frame) if step.source.stack.structure else whole[index]
     if array.size == 1:  # It goes as a kernel's argument, so that a graph can hold it.
-        with site.operations():
-            site.array(Layout((), (), array.dtype, site.device), frame[step.target]).fill(array.item())
+        with context.operations():
+            context.array(Layout((), (), array.dtype, context.device), frame[step.target]).fill(array.item())
     elif array.nbytes <= LARGEST_DIRECT:
-        site.upload(frame[step.target], array)
+        context.upload(frame[step.target], array)
     else:
         _copy_large(array, step.target, frame, to_gpu=True)
 
@@ -53,9 +53,9 @@ def fetch(step: Fetch, frame: Frame) -> None:
     array, index = windows.array_of(step.target, frame)
     direct = index is ... and step.triangle is None
     values = array if direct else np.empty(step.target.window.shape, array.dtype)
-    frame.site.has_written_to_host = True
+    frame.context.has_written_to_host = True
     if values.nbytes <= LARGEST_DIRECT and values.flags.c_contiguous:
-        frame.site.download(frame[step.source], None, (), values)
+        frame.context.download(frame[step.source], None, (), values)
     else:
         _copy_large(values, step.source, frame, to_gpu=False)
     if not direct:
@@ -64,15 +64,15 @@ def fetch(step: Fetch, frame: Frame) -> None:
 
 def _copy_large(array: NDArray[Any], at: Address, frame: Frame, to_gpu: bool) -> None:
     """Returns when the whole array has arrived, so no later step need wait for it."""
-    site, stream = frame.site, frame.site.uncaptured_stream()
+    context, stream = frame.context, frame.context.uncaptured_stream()
     is_free = (frame.marks or {}).pop(at, None)
     if array.flags.c_contiguous and _is_pinned(array):
         _copy_now(address_of(array), frame[at], array.nbytes, to_gpu, stream)
         return
-    (is_free or site.record()).synchronize()
+    (is_free or context.record()).synchronize()
     parcels = list(_runs(array, PARCEL))
     addresses = itertools.accumulate((parcel.nbytes for parcel in parcels), initial=frame[at])
-    _ParcelCopy(site, to_gpu, deque(zip(parcels, addresses, strict=False))).run()
+    _ParcelCopy(context, to_gpu, deque(zip(parcels, addresses, strict=False))).run()
 
 
 def _is_pinned(array: NDArray[Any]) -> bool:
@@ -94,8 +94,8 @@ def _copy_now(host: int, device: int, size: int, to_gpu: bool, stream: int) -> N
 class _ParcelCopy:
     """The copy of one array, whose parcels the copying threads share among themselves."""
 
-    def __init__(self, site: GpuSite, to_gpu: bool, parcels: deque[tuple[NDArray[Any], int]]) -> None:
-        self.site, self.to_gpu, self.parcels = site, to_gpu, parcels
+    def __init__(self, context: GpuContext, to_gpu: bool, parcels: deque[tuple[NDArray[Any], int]]) -> None:
+        self.context, self.to_gpu, self.parcels = context, to_gpu, parcels
         self.outcomes: SimpleQueue[Exception | None] = SimpleQueue()  # It gets one for each parcel.
 
     def run(self) -> None:
@@ -122,15 +122,15 @@ class _ParcelCopy:
     def _run_alone(self) -> None:
         for parcel, address in self.parcels:
             if self.to_gpu:
-                self.site.upload(address, parcel)
+                self.context.upload(address, parcel)
             else:
-                parcel[...] = self.site.download(address, parcel.dtype, parcel.shape)
+                parcel[...] = self.context.download(address, parcel.dtype, parcel.shape)
 
     def move_parcels(self, lanes: dict[tuple[int, int], tuple[int, int]]) -> None:
         """Runs on a copying thread, which keeps a pinned buffer and a stream for each GPU in `lanes`."""
-        runtime.setDevice(self.site.device)
+        runtime.setDevice(self.context.device)
         with ignoring_captures(), contextlib.suppress(IndexError):  # It ends when no parcel is left.
-            if (key := (self.site.device, PARCEL)) not in lanes:
+            if (key := (self.context.device, PARCEL)) not in lanes:
                 buffer = runtime.hostAlloc(PARCEL, runtime.hostAllocPortable)
                 lanes[key] = buffer, runtime.streamCreateWithFlags(runtime.streamNonBlocking)
             buffer, stream = lanes[key]

@@ -168,5 +168,5 @@ def repair(result: DType, left: Stack, right: Stack, triangular: bool) -> Varian
     return _variant("repair", RESULT=result.name, PLAIN=False, **macros, **order)
 
 
-JUDGE = measure(Reading(np.dtype(float)))
+SELECT_PRECISION = measure(Reading(np.dtype(float)))
 PROVE = _variant("prove", SIDE=REPAIR_TILE, TILE_DOTS=TILE_DOTS, FEW=FEW_REPAIRS, CROWDED=CROWDED)

@@ -7,24 +7,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from cuda.bindings import driver as cuda_driver
 from cupy.cuda import driver, runtime
 
-from ozaki.core.site import GpuUnavailable, OutOfMemory
+from ozaki.core.context import GpuUnavailable, OutOfMemory
 from ozaki.cuda import availability
-from ozaki.cuda.site import GpuSite, ignoring_captures, returning_scratch
+from ozaki.cuda.context import GpuContext, ignoring_captures, returning_scratch
 
 _context_numbers: dict[int, int] = {}  # A GPU's context gets a new number when the GPU is reset.
 
 
 @contextmanager
-def visit(device: int, owners: list[object]) -> Iterator[GpuSite]:
+def visit(device: int, owners: list[object]) -> Iterator[GpuContext]:
     """Makes the GPU current for a block. At its end, `owners` is cleared and large scratch goes back.
 
     If CUDA fails before the block has written to a host array, the error is a `GpuUnavailable`.
     """
     with ExitStack() as stack:
         try:
-            stack.enter_context((site := GpuSite(device)).entered())
+            stack.enter_context((context := GpuContext(device)).entered())
             stack.enter_context(ignoring_captures())
-            obstacle = _obstacle(site)
+            obstacle = _obstacle(context)
         except OutOfMemory:
             raise
         except Exception as error:
@@ -33,9 +33,9 @@ def visit(device: int, owners: list[object]) -> Iterator[GpuSite]:
             raise GpuUnavailable(obstacle)
         stack.enter_context(returning_scratch(owners))
         try:
-            yield site
+            yield context
         except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
-            if site.has_written_to_host:
+            if context.has_written_to_host:
                 raise
             raise GpuUnavailable(f"the GPU failed ({error})") from error
 
@@ -49,13 +49,13 @@ def can_visit(device: int) -> bool:
     return False
 
 
-def _obstacle(site: GpuSite) -> str | None:
+def _obstacle(context: GpuContext) -> str | None:
     """Returns why the GPU, which is current, must not be used now."""
     _, number = cuda_driver.cuCtxGetId(driver.ctxGetCurrent())
-    if _context_numbers.setdefault(site.device, number) != number:
+    if _context_numbers.setdefault(context.device, number) != number:
         return "the GPU has been reset"
     # The default stream answers with an error while any stream that it would wait for is being captured.
-    error, is_captured = cuda_driver.cuStreamIsCapturing(site.stream())
+    error, is_captured = cuda_driver.cuStreamIsCapturing(context.stream())
     torch = getattr(sys.modules.get("torch"), "cuda", None)
     if error or is_captured or (torch and torch.is_initialized() and torch.is_current_stream_capturing()):
         return "a CUDA graph is being captured, and it cannot hold a call on host arrays"

@@ -1,4 +1,4 @@
-"""ADP, for data that the verdict does not settle: gathers ever dearer evidence, until no more can pay.
+"""ADP, for data that the selection does not settle: gathers ever costlier evidence, until no more can pay.
 
 In order of cost, the proofs are: maxima over rows; each entry against the rows' moments; the maxima again
 after balancing; each entry against a product of magnitudes; and where FP64 is weak, against one of their
@@ -11,8 +11,8 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.core.context import OutOfMemory
 from ozaki.core.job import Factor, Job, Levels, Repairs
-from ozaki.core.site import OutOfMemory
 from ozaki.core.stack import Window
 from ozaki.engine import build
 from ozaki.engine.run import Run
@@ -20,18 +20,20 @@ from ozaki.planning import balance, proof
 from ozaki.planning.plans import Goal, Native, Plan
 from ozaki.planning.rows import FIGURES, ROW, Summaries, Summary
 from ozaki.planning.search import Floor, Search
-from ozaki.planning.verdict import MOMENTS_REACH, Verdict
+from ozaki.planning.selection import MOMENTS_REACH, Selection
 from ozaki.schemes.scheme import MAGNITUDES
 
-SURE_ROOM = 2**26  # the smallest block of any scheme fits in this
-TOO_DEAR = Native("native should be faster than the further proof that this data needs", is_dear=True)
+SURE_WORKSPACE = 2**26  # the smallest block of any scheme fits in this
+TOO_EXPENSIVE = Native(
+    "native should be faster than the further proof that this data needs", is_expensive=True
+)
 
 
 class Evidence:
     """A measured job. What is on the device is brought to the host when it is first asked for."""
 
-    def __init__(self, run: Run, goal: Goal, job: Job, name: str, verdict: Verdict) -> None:
-        self.run, self.goal, self.job, self.name, self.verdict = run, goal, job, name, verdict
+    def __init__(self, run: Run, goal: Goal, job: Job, name: str, selection: Selection) -> None:
+        self.run, self.goal, self.job, self.name, self.selection = run, goal, job, name, selection
 
     def measured(self, name: str, left: Factor, right: Factor) -> Job:
         """With other views of the same factors."""
@@ -44,10 +46,10 @@ class Evidence:
 
     @functools.cached_property
     def search(self) -> Search:
-        job, summaries, nonfinite = self.job, self.verdict.summaries, 0
+        job, summaries, nonfinite = self.job, self.selection.summaries, 0
         if summaries[0].nonfinite or summaries[1].nonfinite:
             nonfinite = job.entries - job.entries_among(*(side["nonfinite"] == 0 for side in self.rows))
-        return Search(self.goal, job, summaries, nonfinite, self.verdict.fill)
+        return Search(self.goal, job, summaries, nonfinite, self.selection.fill)
 
     def balanced(self) -> "Evidence | None":
         """The job balanced along k; None if that would not make its norms smaller."""
@@ -64,7 +66,7 @@ class Evidence:
         other = self.measured("balanced", Factor(left, shifts=up), Factor(right, shifts=down))
         if balance.is_worth_keeping(self.rows, _rows(run, other)):
             summaries = summary(run, other.left), summary(run, other.right)
-            return Evidence(run, self.goal, other, "balanced", self.verdict._replace(summaries=summaries))
+            return Evidence(run, self.goal, other, "balanced", self.selection._replace(summaries=summaries))
         run.release(*mark)
         return None
 
@@ -74,7 +76,7 @@ class Evidence:
             return None
         name, trial = f"{self.name} {floor.name.lower()}", self.search.trial(floor)
         tallies, levels = run.upload(f"{name} tallies", np.zeros(proof.TALLIES, np.int64)), None
-        if 4 * (size := shape.count * shape.m * shape.n) + SURE_ROOM <= run.spare:
+        if 4 * (size := shape.count * shape.m * shape.n) + SURE_WORKSPACE <= run.spare:
             with contextlib.suppress(OutOfMemory):
                 whole = Window(0, shape.batch, range(shape.m), range(shape.n))
                 levels = Levels(run.take(f"{name} levels", size), whole)
@@ -120,19 +122,19 @@ def plan_without_repairs(goal: Goal, job: Job, summaries: Summaries) -> Plan | N
 
 
 def _entrywise(evidence: Evidence) -> Plan | Native:
-    found, race, (*_, spread, graded) = evidence.search, evidence.search.race, evidence.verdict
+    found, break_even, (*_, spread, graded) = evidence.search, evidence.search.break_even, evidence.selection
     best = found.by_maxima()
-    if found.settles(best) and (race or not found.is_near_miss(best)):
+    if found.settles(best) and (break_even or not found.is_near_miss(best)):
         return found.against_native(best)
-    if spread < MOMENTS_REACH and found.has_time(best, race.by_moments if race else 0):
+    if spread < MOMENTS_REACH and found.has_time(best, break_even.by_moments if break_even else 0):
         best = found.best(best, evidence.by_entries(Floor.MOMENTS))
     if found.settles(best):
         return found.against_native(best)
 
-    may_balance = not race or (graded and found.has_time(best, race.balancing))
+    may_balance = not break_even or (graded and found.has_time(best, break_even.balancing))
     balanced = evidence.balanced() if may_balance else None
     further, gemms = balanced.search.by_maxima() if balanced else None, 0
-    if not found.settles(further) and found.has_time(best, race.by_magnitudes if race else 0):
+    if not found.settles(further) and found.has_time(best, break_even.by_magnitudes if break_even else 0):
         further = found.best(further, (closer := balanced or evidence).by_entries(Floor.MAGNITUDES))
         gemms = MAGNITUDES.scheme.gemms
         if closer.search.may_gain_from_roots(found.best(best, further)):
@@ -140,8 +142,8 @@ def _entrywise(evidence: Evidence) -> Plan | Native:
     if further and balanced:
         further = further._replace(reason=f"{further.reason}, after balancing along k")
     best = found.best(best, further)
-    if race and not gemms and (best is None or race.is_lost(best.budget.scheme, best.repaired)):
-        return TOO_DEAR
+    if break_even and not gemms and (best is None or break_even.is_lost(best.budget.scheme, best.repaired)):
+        return TOO_EXPENSIVE
     outcome = found.against_native(best, gemms)
-    hurried = graded and not may_balance  # so it is not known to be unprovable
-    return outcome._replace(unproved=False) if hurried and isinstance(outcome, Native) else outcome
+    skipped_balancing = graded and not may_balance  # so it is not known to be unprovable
+    return outcome._replace(unproved=False) if skipped_balancing and isinstance(outcome, Native) else outcome

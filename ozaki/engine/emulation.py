@@ -1,4 +1,4 @@
-"""The steps of an emulated product, block by block. The same ones drive the twin and the GPU.
+"""The steps of an emulated product, block by block. The same ones drive the reference and the GPU.
 
 After those of measuring.py: (prove) → encode → multiply → decode → repair
 """
@@ -13,8 +13,8 @@ from ozaki.core.job import OPEN, Gate, Job, Levels, Planes, Repairs, Target, Tri
 from ozaki.core.settings import ALIGNMENT
 from ozaki.core.stack import OTHER, Address, Block, View
 from ozaki.core.steps import Result, Step
-from ozaki.engine.program import SCRATCH, Draft, Unroll
-from ozaki.engine.transit import Ferry, Steps, table
+from ozaki.engine.program import SCRATCH, ProgramBuilder, Unroll
+from ozaki.engine.staging import Ferry, Steps, table
 from ozaki.planning import tiling
 from ozaki.planning.dispatch import Card
 from ozaki.planning.tiling import Footprint, Tiling
@@ -30,24 +30,30 @@ class Emulation:
     """`repair` says whether any entry may be left to repair, and `repairs` which, besides the non-finite."""
 
     def __init__(
-        self, draft: Draft, job: Job, target: Target, budget: Budget, repair: bool, repairs: Repairs | None
+        self,
+        builder: ProgramBuilder,
+        job: Job,
+        target: Target,
+        budget: Budget,
+        repair: bool,
+        repairs: Repairs | None,
     ) -> None:
-        self.draft, self.job, self.target, self.budget = draft, job, target, budget
+        self.builder, self.job, self.target, self.budget = builder, job, target, budget
         self.repair, self.repairs = repair, repairs
         self.retrial = repairs.trial if repairs and not repairs.levels else None  # made again block by block
-        main = footprint(job, budget, draft.card)
+        main = footprint(job, budget, builder.card)
         capacity = min(stack.capacity for stack in target[:3] if stack)
         self.cost = main._replace(limits=(*main.limits[:2], capacity))
         self.uses = {"product": self.cost}
         if self.retrial:
             self.uses["levels"] = ONE_BYTE_EACH
         if self.retrial and self.retrial.magnitudes:
-            self.uses["proof"] = footprint(job, self.retrial.budget, draft.card)
+            self.uses["proof"] = footprint(job, self.retrial.budget, builder.card)
 
     def unroll(self, chosen: Tiling, gate: Gate = OPEN) -> Iterator[Step]:
-        job, (out, addend, bias, epilogue), ferry = self.job, self.target, Ferry(self.draft.device)
-        card = self.draft.card
-        buffers = {use: take_buffers(self.draft, chosen, use, each) for use, each in self.uses.items()}
+        job, (out, addend, bias, epilogue), ferry = self.job, self.target, Ferry(self.builder.device)
+        card = self.builder.card
+        buffers = {use: take_buffers(self.builder, chosen, use, each) for use, each in self.uses.items()}
         multiply = multiplier(ferry, card, job, self.budget, chosen, buffers["product"], gate)
         proof, proof_gate = buffers.get("proof", ()), self.retrial and self.retrial.magnitudes
         proof_budget = self.retrial.budget if self.retrial else MAGNITUDES
@@ -89,16 +95,18 @@ class Emulation:
         yield from ferry.leaving
 
 
-def proving(draft: Draft, job: Job, trial: Trial, levels: Levels | None, tallies: Address) -> Unroll:
+def proving(
+    builder: ProgramBuilder, job: Job, trial: Trial, levels: Levels | None, tallies: Address
+) -> Unroll:
     """The steps that try every entry, and count what each level would leave."""
     if trial.magnitudes:
-        chosen = cut(draft, job, [cost := footprint(job, trial.budget, draft.card)])
+        chosen = cut(builder, job, [cost := footprint(job, trial.budget, builder.card)])
     else:
         chosen = tiling.fitting(job.shape, ONE_BYTE_EACH, 2**32, job.triangle is not None)
-    buffers = take_buffers(draft, chosen, "proof", cost) if trial.magnitudes else []
+    buffers = take_buffers(builder, chosen, "proof", cost) if trial.magnitudes else []
 
     def unroll() -> Iterator[Step]:
-        multiply = multiplier(Ferry(draft.device), draft.card, job, trial.budget, chosen, buffers)
+        multiply = multiplier(Ferry(builder.device), builder.card, job, trial.budget, chosen, buffers)
         for block in chosen.blocks(job.triangle):
             yield from multiply(block) if buffers else ()
             yield prove(job, trial, block, buffers, levels, tallies)
@@ -155,17 +163,17 @@ def multiplier(
     return unroll
 
 
-def cut(draft: Draft, job: Job, footprints: Sequence[Footprint]) -> Tiling:
-    """One tiling for several uses at once, within the draft's room."""
+def cut(builder: ProgramBuilder, job: Job, footprints: Sequence[Footprint]) -> Tiling:
+    """One tiling for several uses at once, within the builder's room."""
     together = functools.reduce(Footprint.plus, footprints)
     padding = (len(footprints) - 1) * (2 * tiling.OVERREAD + ALIGNMENT)
-    room = draft.room_for(sum(tiling.smallest(job.shape).buffers(together)) + padding) - padding
-    return tiling.fitting(job.shape, together, room, job.written is not None)
+    workspace_limit = builder.limit_for(sum(tiling.smallest(job.shape).buffers(together)) + padding) - padding
+    return tiling.fitting(job.shape, together, workspace_limit, job.written is not None)
 
 
-def take_buffers(draft: Draft, chosen: Tiling, use: str, cost: Footprint) -> Buffers:
+def take_buffers(builder: ProgramBuilder, chosen: Tiling, use: str, cost: Footprint) -> Buffers:
     parts = zip(("left planes", "right planes", "sums"), chosen.buffers(cost), strict=True)
-    return [draft.take(SCRATCH, f"{part} of the {use}", size) for part, size in parts]
+    return [builder.take(SCRATCH, f"{part} of the {use}", size) for part, size in parts]
 
 
 def footprint(job: Job, budget: Budget, card: Card | None) -> Footprint:

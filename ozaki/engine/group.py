@@ -8,35 +8,35 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ozaki.core.cache import cached
+from ozaki.core.context import OutOfMemory
 from ozaki.core.job import Factor, Target
 from ozaki.core.layout import Sizes
 from ozaki.core.observers import observed
-from ozaki.core.site import OutOfMemory
 from ozaki.engine import product
 from ozaki.engine.problem import Problem
-from ozaki.engine.transit import is_reachable
+from ozaki.engine.staging import is_reachable
 from ozaki.report import Report, publish, reports_wanted
 
 Member: TypeAlias = tuple[Problem, dict[str, int]]  # of two matrices into a new one, with its addresses
 
 
-def multiply(members: list[Member], site: Any, workspace: Any) -> None:
+def multiply(members: list[Member], context: Any, workspace: Any) -> None:
     """Makes each member's product, and publishes their reports in the same order."""
-    with observed([problem for problem, _ in members], site, members[0][0].settings):
-        _multiply(members, site, workspace)
+    with observed([problem for problem, _ in members], context, members[0][0].settings):
+        _multiply(members, context, workspace)
 
 
-def _multiply(members: list[Member], site: Any, workspace: Any) -> None:
+def _multiply(members: list[Member], context: Any, workspace: Any) -> None:
     classes, done = defaultdict(list), dict[int, Report]()
     for index, (problem, _) in enumerate(members):
         classes[cached(_size_class, problem)].append(index)
     for size_class, indices in classes.items():
         if size_class and len(indices) > 1:
             with contextlib.suppress(OutOfMemory):  # alone, each may still find a way
-                reports = _together([members[index] for index in indices], site, workspace)
+                reports = _together([members[index] for index in indices], context, workspace)
                 done.update(zip(indices, reports, strict=False))
     for index, (problem, at) in enumerate(members):
-        made = done.get(index) or product.multiply(problem, site, at, workspace, reports=reports_wanted())
+        made = done.get(index) or product.multiply(problem, context, at, workspace, reports=reports_wanted())
         if made:
             publish(made)
 
@@ -57,20 +57,20 @@ def _padded(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
     return Problem(left, right, target, c.dtype, like.settings, least_k=least_k, is_new=True)
 
 
-def _together(members: list[Member], site: Any, workspace: Any) -> list[Report]:
+def _together(members: list[Member], context: Any, workspace: Any) -> list[Report]:
     """Their reports; or none, with nothing written, if they are better computed one by one."""
     sizes, names = [problem.sizes for problem, _ in members], ("a", "b", "out")
     largest, least_k = tuple(np.max(sizes, 0).tolist()), min(k for *_, k in sizes)
     problem = cached(_padded, members[0][0], len(members), largest, least_k)
-    if site.is_capturing():
+    if context.is_capturing():
         return []
     # For each stack, a Member of view.cuh.
     records = [[(at[x], *cached(_member, each)[i]) for each, at in members] for i, x in enumerate(names)]
     tables = np.array(records)
-    start, _owner = site.allocate(tables.nbytes)
-    site.upload(start, tables)
+    start, _owner = context.allocate(tables.nbytes)
+    context.upload(start, tables)
     addresses = {name: start + number * tables[0].nbytes for number, name in enumerate(names)}
-    whole = product.multiply(problem, site, addresses, workspace)
+    whole = product.multiply(problem, context, addresses, workspace)
     if whole is None or whole.method == "native":
         return []
     reason = f"{whole.reason}; one of a group of {len(members)}"

@@ -1,4 +1,4 @@
-"""The steps that screen and measure a product's factors, and end with the verdict."""
+"""The steps that screen and measure a product's factors, and end with the selection."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from ozaki.core.job import Factor, Job
 from ozaki.core.settings import ALIGNMENT
 from ozaki.core.stack import View, triangle_sign
 from ozaki.core.steps import SUMMARIES, VOTES, Ladder, Sampling, Step
-from ozaki.engine.program import SCRATCH, Draft, Region
-from ozaki.engine.transit import Ferry, table
+from ozaki.engine.program import SCRATCH, ProgramBuilder, Region
+from ozaki.engine.staging import Ferry, table
 from ozaki.planning import tiling
 from ozaki.planning.rows import CHUNK_RECORD, FIGURES, occupancy_bits, table_bytes
 from ozaki.planning.screening import MOST_BLOCKS
@@ -21,14 +21,17 @@ MOST_CHUNK_BYTES = 2**27
 class Measuring:
     """Gives the job's factors their rows and summaries in `region`, unless they are prepared."""
 
-    def __init__(self, draft: Draft, job: Job, region: Region) -> None:
-        self.device, self.sides = draft.device, []
-        self.verdict = draft.take(region, "verdict, summaries and votes", VOTES + 4 * MOST_BLOCKS)
+    def __init__(self, builder: ProgramBuilder, job: Job, region: Region) -> None:
+        self.device, self.sides = builder.device, []
+        self.selection = builder.take(region, "selection, summaries and votes", VOTES + 4 * MOST_BLOCKS)
         factors = {"left": job.left, "right": job.right}
         fresh = [use for use, factor in factors.items() if not factor.rows][: 1 if job.gram else 2]
         for use in fresh:
-            stack, summary = factors[use].stack, self.verdict.plus(SUMMARIES + 8 * FIGURES * (use == "right"))
-            rows = draft.take(region, f"rows of the {use}", table_bytes(stack.count, stack.rows))
+            stack, summary = (
+                factors[use].stack,
+                self.selection.plus(SUMMARIES + 8 * FIGURES * (use == "right")),
+            )
+            rows = builder.take(region, f"rows of the {use}", table_bytes(stack.count, stack.rows))
             factors[use] = factors[use]._replace(rows=rows, summary=summary)
         if job.gram:
             factors["right"] = factors["left"]._replace(stack=job.right.stack)
@@ -36,28 +39,30 @@ class Measuring:
 
         row_bytes = {use: -(-factors[use].stack.columns // CHUNK) * CHUNK_RECORD for use in fresh}
         least = tiling.padded(max(row_bytes.values(), default=0), ALIGNMENT)
-        room = min(draft.room_for(least * len(fresh)) // max(len(fresh), 1), MOST_CHUNK_BYTES)
+        workspace_limit = min(builder.limit_for(least * len(fresh)) // max(len(fresh), 1), MOST_CHUNK_BYTES)
         for use, size in row_bytes.items():
             stack = factors[use].stack
-            fitting = max(room // ALIGNMENT * ALIGNMENT // size, 1)
+            fitting = max(workspace_limit // ALIGNMENT * ALIGNMENT // size, 1)
             rows_at_once = int(min(stack.count * stack.rows, fitting, stack.capacity / stack.columns))
-            chunks = draft.take(SCRATCH, f"chunks of the {use}", rows_at_once * size)
+            chunks = builder.take(SCRATCH, f"chunks of the {use}", rows_at_once * size)
             self.sides.append((factors[use], rows_at_once, chunks))
 
     def unroll(
         self, ladder: Ladder | None = None, awaited: bool = True, sampling: Sampling | None = None
     ) -> Iterator[Step]:
-        """With a `ladder`, it ends with a verdict."""
-        job, ferry, votes, judge = self.job, Ferry(self.device), steps.Votes(), None
+        """With a `ladder`, it ends with a selection."""
+        job, ferry, votes, selector = self.job, Ferry(self.device), steps.Votes(), None
         if sampling:
-            at, (whole,) = self.verdict.plus(VOTES), tiling.uncut(job.shape).blocks()
+            at, (whole,) = self.selection.plus(VOTES), tiling.uncut(job.shape).blocks()
             left, right = View(job.left.stack, whole.left), View(job.right.stack, whole.right)
             yield steps.Screen(left, right, whole, sampling, at)
             votes = steps.Votes(at, sampling.blocks, *sampling.limits)
         if ladder:
-            both = tuple(map(_judged, job[:2]))
-            judge = steps.Judge(both, votes, self.verdict, awaited, occupancy_bits(job.shape.k), ladder)
-            yield from [judge] * (not self.sides)
+            both = tuple(map(_measured_side, job[:2]))
+            selector = steps.SelectPrecision(
+                both, votes, self.selection, awaited, occupancy_bits(job.shape.k), ladder
+            )
+            yield from [selector] * (not self.sides)
         direction = triangle_sign(job.triangular)
         cuts = (tiling.row_windows(*factor.stack.whole.shape, rows) for factor, rows, _ in self.sides)
         rounds = itertools.chain(itertools.zip_longest(*cuts), [()])
@@ -68,9 +73,9 @@ class Measuring:
                     panel = yield from ferry.panel(factor, window)
                     support = steps.Support(direction, factor.stack.nonzero_triangle is not None)
                     sides.append(steps.Measured(panel, chunks, factor.summary, number == 0, support))
-            yield steps.Measure(tuple(sides), votes, None if following else judge)
+            yield steps.Measure(tuple(sides), votes, None if following else selector)
 
 
-def _judged(factor: Factor) -> steps.Judged:
+def _measured_side(factor: Factor) -> steps.MeasuredSide:
     assert factor.summary
-    return steps.Judged(factor.summary, table(factor, factor.stack.whole), factor.stack.count)
+    return steps.MeasuredSide(factor.summary, table(factor, factor.stack.whole), factor.stack.count)

@@ -8,22 +8,22 @@ from ozaki.core.job import Epilogue, Job, Target
 from ozaki.core.layout import Sizes
 from ozaki.core.stack import Block, Stack, Triangle, Window
 from ozaki.core.steps import Blas, Copy, Finish, Step
-from ozaki.engine.program import Draft, Region
-from ozaki.engine.transit import Ferry, Steps
+from ozaki.engine.program import ProgramBuilder, Region
+from ozaki.engine.staging import Ferry, Steps
 from ozaki.planning import tiling
 
 _BY_STRUCTURE = {"symmetric": "symm", "hermitian": "hemm", "triangular": "trmm", "unit": "trmm"}
 
 
 def native_steps(
-    draft: Draft, job: Job, target: Target, multiplies: bool = True, captured: bool = False
+    builder: ProgramBuilder, job: Job, target: Target, multiplies: bool = True, captured: bool = False
 ) -> Iterator[Step]:
     """Without `multiplies`, only the epilogue is left."""
-    (out, addend, bias, epilogue), ferry = target, Ferry(draft.device)
+    (out, addend, bias, epilogue), ferry = target, Ferry(builder.device)
     copies = Region("copies for the BLAS", lasting=False, counted=captured)
 
     def packed(use: str, stack: Stack, entries: int = 0) -> Stack:
-        at = draft.take(copies, use, max(stack.layout.size, entries) * job.dtype.itemsize)
+        at = builder.take(copies, use, max(stack.layout.size, entries) * job.dtype.itemsize)
         return stack.packed(at, job.dtype, stack.device)
 
     def part(stack: Stack, window: Window) -> Steps[Stack]:
@@ -46,13 +46,13 @@ def native_steps(
         if how.mirrored:
             left, right = (x._replace(conjugate=x.conjugate != how.hermitian) for x in (right, left))
         routine, batch = _routine(job, left, right, triangle, how.hermitian), c.batch_shape
-        if draft.card or routine not in ("gemm", "syrkx"):  # NumPy takes any strides
+        if builder.card or routine not in ("gemm", "syrkx"):  # NumPy takes any strides
             allowed = column_major.operations(routine, right)
             right = yield from readable("right", right, batch, allowed)
             if routine not in ("syrk", "herk"):
                 found = column_major.matrices(right, batch, False, allowed)
                 left = yield from readable("left", left, batch, column_major.operations(routine, left, found))
-        if routine == "trmm" and not draft.card:  # the host's works only in place
+        if routine == "trmm" and not builder.card:  # the host's works only in place
             general = left if right.structure else right.transposed()
             yield from [Copy(general, c)] * (general.at != c.at)
             left, right = (c, right) if right.structure else (left, c.transposed())
@@ -65,7 +65,7 @@ def native_steps(
         if not _is_flat(stack):
             factors[side] = packed(f"flat factor {side}", stack)
             yield Copy(stack, factors[side])
-    by_numpy = not (draft.card or job.written or any(stack.structure for stack in factors))
+    by_numpy = not (builder.card or job.written or any(stack.structure for stack in factors))
     if not (_is_flat(out) and (out.slots or by_numpy or column_major.can_write(out))):
         result = packed("flat result", out)
         yield from [Copy(out, result)] * bool(addend == out or job.written)
@@ -73,7 +73,7 @@ def native_steps(
     if addend and not _is_flat(addend):
         yield Copy(addend, addend := packed("flat addend", addend))
 
-    chosen = _tiling(draft, job, target, multiplies)
+    chosen = _tiling(builder, job, target, multiplies)
     for block in chosen.blocks(job.written):
         triangle, view = job.written if block.lead == 0 else None, ferry.outgoing(result, block.out)
         c = view.stack.part(view.window)
@@ -101,11 +101,11 @@ def _routine(job: Job, left: Stack, right: Stack, triangle: Triangle | None, her
     return "syrkx"
 
 
-def _tiling(draft: Draft, job: Job, target: Target, multiplies: bool) -> tiling.Tiling:
+def _tiling(builder: ProgramBuilder, job: Job, target: Target, multiplies: bool) -> tiling.Tiling:
     """Only stacks that are streamed through slots need be cut."""
     shape, left, right = job.shape if multiplies else job.shape._replace(k=1), job.left.stack, job.right.stack
     limits = left.capacity, right.capacity, min(x.capacity for x in target[:3] if x)
-    if job.triangle and not (job.gram or draft.card):  # NumPy multiplies whole squares, so make them small
+    if job.triangle and not (job.gram or builder.card):  # NumPy multiplies whole squares, so make them small
         limits = *limits[:2], max(shape.m // 8, 512) ** 2
     if min(limits) == math.inf:
         return tiling.uncut(shape)

@@ -3,12 +3,12 @@
 import threading
 
 from ozaki.core.cache import cached
-from ozaki.core.site import GpuUnavailable, KernelError
+from ozaki.core.context import GpuUnavailable, KernelError
 from ozaki.engine.build import Setup
 from ozaki.planning import budgets
-from ozaki.planning.dispatch import TWIN_SLOWDOWN
+from ozaki.planning.break_even import BreakEven
+from ozaki.planning.dispatch import REFERENCE_SLOWDOWN
 from ozaki.planning.plans import Native, Plan
-from ozaki.planning.race import Race
 from ozaki.report import FallbackError, FallbackWarning, Report, warn_caller
 from ozaki.schemes.scheme import MAGNITUDES, Scheme
 
@@ -54,7 +54,7 @@ def report_of(setup: Setup, outcome: Plan | Native, workspace: int) -> Report:
         bits = accuracy if isinstance(accuracy, int) and name == "ozaki2" else None
         bits = bits or max(map(budgets.bits_kept, scalings, outcome.summaries or [budgets.UNSEEN] * 2))
         bound, native_entries, reason = outcome.bound, outcome.failing or 0, f"{setup.reason}; {reason}"
-    elif outcome.is_dear and accuracy == "entrywise":
+    elif outcome.is_expensive and accuracy == "entrywise":
         reason += cached(_advice, setup)
     return Report(
         method=name,
@@ -81,9 +81,9 @@ def _provenance(setup: Setup) -> str:
 
 def _speedup(setup: Setup, scheme: Scheme, repaired: float, proofs: int, fill: float) -> float:
     if setup.profile is None:
-        return 1 / TWIN_SLOWDOWN
-    race = cached(Race, setup.profile, setup.problem.work).with_fill(fill)
-    return race.speedup(scheme, repaired, race.by_magnitudes * proofs)
+        return 1 / REFERENCE_SLOWDOWN
+    break_even = cached(BreakEven, setup.profile, setup.problem.work).with_fill(fill)
+    return break_even.speedup(scheme, repaired, break_even.by_magnitudes * proofs)
 
 
 def _advice(setup: Setup) -> str:

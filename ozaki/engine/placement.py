@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from ozaki.core.cache import cached
+from ozaki.core.context import GpuUnavailable
 from ozaki.core.layout import Device
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings
-from ozaki.core.site import GpuUnavailable
 from ozaki.cuda import availability
 from ozaki.engine.problem import Problem
 from ozaki.planning.dispatch import H200, Card, choose, worth_a_gpu
 
-HOST_ROOM = 2**29
+HOST_WORKSPACE_LIMIT = 2**29
 _TOO_SMALL, _CPU_CHOSEN = "copies to a GPU would cost more than it saves", 'device="cpu"'
 
 
@@ -21,13 +21,15 @@ class Placement:
     ) -> None:
         """`why` is the reason for the CPU, and `obstacle` what keeps this call from emulating.
 
-        The twin may be `acting` as a card, to tell what that would do.
+        The reference may be `acting` as a card, to tell what that would do.
         """
         self.card, self.why, self.obstacle = card, why, obstacle
         self.profile = card.profile if card else acting
-        self.room = self.profile.memory // 3 if self.profile else HOST_ROOM  # the most scratch, if uncapped
+        self.workspace_limit = (
+            self.profile.memory // 3 if self.profile else HOST_WORKSPACE_LIMIT
+        )  # the most scratch, if uncapped
         if card:
-            self.room = min(self.room, card.memory // 3)
+            self.workspace_limit = min(self.workspace_limit, card.memory // 3)
 
 
 def place(problem: Problem) -> Placement:
@@ -80,7 +82,7 @@ def may_move_to_cpu(error: Exception, settings: Settings, must_emulate: bool) ->
 
 
 def rehearsal(problem: Problem) -> Placement | None:
-    """For `explain` with a named profile: the twin plans for host arrays as if they lay on that card."""
+    """For `explain` with a named profile: the reference plans for host arrays as if they lay on that card."""
     settings = problem.settings
     acts = settings.profile and problem.device is None and not settings.device.startswith("cuda")
     return cached(Placement, None, "", None, settings.profile) if acts else None

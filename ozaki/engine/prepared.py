@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from ozaki.core.context import KernelError, OutOfMemory
 from ozaki.core.job import Factor, Planes, Target
 from ozaki.core.settings import Settings
-from ozaki.core.site import KernelError, OutOfMemory
 from ozaki.core.stack import Address, Stack
 from ozaki.engine import adp, build
 from ozaki.engine.emulation import is_plain

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from ozaki.core.cache import cached
+from ozaki.core.context import Context, GpuUnavailable, KernelError, OutOfMemory
 from ozaki.core.layout import meeting
-from ozaki.core.site import GpuUnavailable, KernelError, OutOfMemory, Site
 from ozaki.core.steps import HOPELESS
 from ozaki.engine import adp, build, outcomes
 from ozaki.engine.build import Setup
@@ -13,35 +13,35 @@ from ozaki.engine.placement import Placement, may_move_to_cpu, place, rehearsal
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
 from ozaki.planning.plans import Native, Plan
-from ozaki.planning.verdict import CONCENTRATED, DENSE, Verdict
+from ozaki.planning.selection import CONCENTRATED, DENSE, Selection
 from ozaki.report import Report
 
 LEAST_FREE = 2**28  # with less, host arrays would cross to the GPU in pieces too small to gain
-BY_SAMPLE = Native("native should be faster, as a sample of the entries shows", is_dear=True)
+BY_SAMPLE = Native("native should be faster, as a sample of the entries shows", is_expensive=True)
 
 
 def multiply(
     problem: Problem,
-    site: Site,
+    context: Context,
     addresses: dict[str, int],
     workspace: Any,
     scalars: tuple[complex, complex] = (1, 0),
     reports: bool = True,
     dry: bool = False,
 ) -> Report | None:
-    """Solve the problem for these addresses, alpha and beta, at a site that has been entered.
+    """Solve the problem for these addresses, alpha and beta, at a context that has been entered.
 
     An error leaves `out` alone. With `dry` the proof is made, but nothing is multiplied.
     """
     placement = (dry and rehearsal(problem)) or problem.placement or place(problem)
     while True:
-        run = Run(site, placement, addresses, *scalars, dry)
+        run = Run(context, placement, addresses, *scalars, dry)
         try:
-            if site.device is not None or placement.card is None:
+            if context.device is not None or placement.card is None:
                 return _solve(problem, placement, run, workspace, reports)
             from ozaki.cuda.visit import visit
 
-            with visit(placement.card.number, run.owners) as run.site:
+            with visit(placement.card.number, run.owners) as run.context:
                 return _solve(problem, placement, run, workspace, reports)
         except (OutOfMemory, KernelError, GpuUnavailable) as error:
             on_host, forced = problem.device is None, problem.must_emulate
@@ -62,7 +62,7 @@ def _solve(problem: Problem, placement: Placement, run: Run, workspace: Any, rep
         conditions = _limit_memory(problem, run, workspace)
     setup = run.execute(build.first, problem, placement, tuple(overlaps), *conditions, run.dry)
     outcome: Plan | Native | None = setup.native
-    words = run.verdict() if setup.candidates else ()
+    words = run.selection() if setup.candidates else ()
     if words and words[0] == setup.gated >= 0:  # the product is under way
         outcome = _plan(setup, run, words) if reports else None
     elif words and words[0] == HOPELESS:  # the GPU stands idle, so nothing else comes first
@@ -80,7 +80,7 @@ def _limit_memory(problem: Problem, run: Run, workspace: Any) -> tuple[bool, boo
         run.limit(workspace)
     if run.base is None:
         # Host arrays are uploaded whole only if that leaves room for the product.
-        free = run.site.free() if problem.crosses and run.card and problem.work.bytes > 2**20 else math.inf
+        free = run.context.free() if problem.crosses and run.card and problem.work.bytes > 2**20 else math.inf
         if free < LEAST_FREE and problem.device is None and not problem.must_emulate:
             raise OutOfMemory
         if free < 2 * run.usual:
@@ -89,7 +89,7 @@ def _limit_memory(problem: Problem, run: Run, workspace: Any) -> tuple[bool, boo
     on_device = (stack for stack in problem.stacks if stack.device is not None)
     if any(run.base - run[each.at] in meeting(each.layout.reach, range(run.cap)) for each in on_device):
         raise ValueError("the workspace buffer overlaps an operand or the result")
-    (accuracy, method, fallback, max_bits, *_), captured = problem.settings, run.site.is_capturing()
+    (accuracy, method, fallback, max_bits, *_), captured = problem.settings, run.context.is_capturing()
     fixed = method == "ozaki2" and isinstance(accuracy, int) and not problem.is_group
     if captured:
         return True, not (fixed or (accuracy in ("entrywise", "normwise") and max_bits is None))
@@ -115,12 +115,12 @@ def _plan(setup: Setup, run: Run, words: tuple[Any, ...]) -> Plan | Native:
     if setup.plan:
         return setup.plan
     assert setup.candidates
-    if (verdict := Verdict.of(words)).level >= 0:
-        budget, bound = setup.candidates.budgets[verdict.level], goal.promise.bound(verdict.used)
-        return Plan(job, budget, setup.candidates.reason, verdict.summaries, bound, fill=verdict.fill)
-    if verdict.is_past(setup.screening.spans):
-        return adp.TOO_DEAR
+    if (selection := Selection.of(words)).level >= 0:
+        budget, bound = setup.candidates.budgets[selection.level], goal.promise.bound(selection.used)
+        return Plan(job, budget, setup.candidates.reason, selection.summaries, bound, fill=selection.fill)
+    if selection.is_past(setup.screening.spans):
+        return adp.TOO_EXPENSIVE
     if setup.problem.is_group:
-        return adp.plan_without_repairs(goal, job, verdict.summaries)
-    graded = verdict.graded if setup.screening.sampling else verdict.spread > CONCENTRATED
-    return adp.plan(adp.Evidence(run, goal, job, "job", verdict._replace(graded=graded)))
+        return adp.plan_without_repairs(goal, job, selection.summaries)
+    graded = selection.graded if setup.screening.sampling else selection.spread > CONCENTRATED
+    return adp.plan(adp.Evidence(run, goal, job, "job", selection._replace(graded=graded)))

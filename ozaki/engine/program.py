@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
+from ozaki.core.context import Action, KernelError, OutOfMemory
 from ozaki.core.settings import ALIGNMENT
-from ozaki.core.site import Action, KernelError, OutOfMemory
 from ozaki.core.stack import Address
 from ozaki.core.steps import Step
-from ozaki.cpu import stages as twin
+from ozaki.cpu import stages as reference
 from ozaki.planning.dispatch import Card
 from ozaki.planning.tiling import padded
 from ozaki.report import logger
@@ -65,7 +65,7 @@ class Program(Generic[T]):
 
 def _link(steps: Iterable[Step], card: Card | None) -> Iterable[Action]:
     if card is None:
-        return map(twin.link, steps)
+        return map(reference.link, steps)
     from ozaki.cuda import stages
 
     return stages.link(steps, card)
@@ -88,11 +88,11 @@ def _names(value: object) -> Iterator[str]:
             yield from _names(each)
 
 
-class Draft:
+class ProgramBuilder:
     """A program's memory, while the program is being built."""
 
-    def __init__(self, card: Card | None, room: int) -> None:
-        self.card, self.device, self.room = card, card and card.number, room
+    def __init__(self, card: Card | None, workspace_limit: int) -> None:
+        self.card, self.device, self.workspace_limit = card, card and card.number, workspace_limit
         self.sizes: dict[Region, int] = {}
         self.ends: dict[Region, int] = {}  # of what is in use
         self.parts: dict[str, tuple[Address, int, str]] = {}
@@ -115,10 +115,12 @@ class Draft:
         """Later steps no longer need what the region holds."""
         self.ends[region] = 0
 
-    def room_for(self, least: int) -> int:
+    def limit_for(self, least: int) -> int:
         """How much a stage may take, given that it cannot work in less than `least`."""
         self.least = max(self.least, self.held + least)
-        return self.room - self.held if self.least <= self.room else max(least, OVERSTEP)
+        return (
+            self.workspace_limit - self.held if self.least <= self.workspace_limit else max(least, OVERSTEP)
+        )
 
     def program(self, title: str, outcome: U, unroll: Unroll, final: bool = False) -> Program[U]:
         head = tuple(itertools.islice(unroll(), MOST_STEPS))

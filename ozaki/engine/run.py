@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from ozaki.core.cache import cached
+from ozaki.core.context import HOST, Frame, OutOfMemory
 from ozaki.core.settings import ALIGNMENT
-from ozaki.core.site import HOST, Frame, OutOfMemory
 from ozaki.core.stack import Address
 from ozaki.engine.placement import Placement
 from ozaki.engine.program import Program, Region
@@ -28,10 +28,10 @@ class Run(Frame):
     held = peak = least = 0
 
     def __init__(
-        self, site: Any, place: Placement, addresses: Any, alpha: Any = 1, beta: Any = 0, dry: bool = False
+        self, context: Any, place: Placement, addresses: Any, alpha: Any = 1, beta: Any = 0, dry: bool = False
     ) -> None:
-        self.site, self.addresses, self.alpha, self.beta, self.dry = site, addresses, alpha, beta, dry
-        self.card, self.usual = place.card, place.room
+        self.context, self.addresses, self.alpha, self.beta, self.dry = context, addresses, alpha, beta, dry
+        self.card, self.usual = place.card, place.workspace_limit
         self.owners: list[object] = []
 
     def limit(self, workspace: Any) -> None:
@@ -52,7 +52,7 @@ class Run(Frame):
         if not (self.dry and program.final):
             if not program.actions:
                 # Loading kernels may wait for the GPU, so a caught call must first see that its stream moves.
-                self.site.stream()
+                self.context.stream()
             for action in program.actions or program.link():
                 action(self)
         if kept:
@@ -61,7 +61,7 @@ class Run(Frame):
 
     def _provide(self, program: Program[T], build: Any, arguments: Any) -> tuple[Program[T], tuple[int, int]]:
         """Allocates for the program, or one for less room. Also gives the mark that keeps what is lasting."""
-        room, start = self.spare, self.mark()
+        workspace_limit, start = self.spare, self.mark()
         while True:
             if self.cap is not None:
                 self.least = max(self.least, self.held + program.least)
@@ -76,16 +76,16 @@ class Run(Frame):
                 return program, kept
             except OutOfMemory:
                 self.release(*start)
-                asked = min(room, sum(size for region, size in program.memory if region.counted))
+                asked = min(workspace_limit, sum(size for region, size in program.memory if region.counted))
                 if asked <= program.least:
                     raise
-                program = cached(build, *arguments, room := max(program.least, asked * 2 // 3))
+                program = cached(build, *arguments, workspace_limit := max(program.least, asked * 2 // 3))
 
     def _allocate(self, region: Region, size: int) -> None:
         if self.base is not None and region.counted and size <= self.spare:
             self.addresses[region.name] = self.base + self.held
         else:
-            self.addresses[region.name], owner = (HOST if region.on_host else self.site).allocate(size)
+            self.addresses[region.name], owner = (HOST if region.on_host else self.context).allocate(size)
             self.owners.append(owner)
         self.held += size * region.counted
 
@@ -103,8 +103,8 @@ class Run(Frame):
         return Address(name)
 
     def upload(self, name: str, array: NDArray[Any]) -> Address:
-        self.site.upload(self[at := self.take(name, array.nbytes)], array)
+        self.context.upload(self[at := self.take(name, array.nbytes)], array)
         return at
 
     def download(self, at: Any, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-        return self.site.download(self[at], dtype, shape)
+        return self.context.download(self[at], dtype, shape)

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ozaki.core import observers
+from ozaki.core.context import Context
 from ozaki.core.layout import DType
 from ozaki.core.settings import Settings
-from ozaki.core.site import Site
 from ozaki.engine.problem import Problem
 from ozaki.hooks.preload import estimates, ledger
 from ozaki.hooks.preload.routines import ROUTINES
@@ -58,14 +58,14 @@ def install() -> None:
 
 
 @contextlib.contextmanager
-def _measured(work: object, site: Site, settings: Settings) -> Iterator[None]:
+def _measured(work: object, context: Context, settings: Settings) -> Iterator[None]:
     """Counts and times a product, a group of them or a solver's task, unless it is part of another."""
     was_inside = _library.ozaki_set_inside(True)
     try:
         if was_inside or ledger.VARIABLE not in os.environ:
             yield
             return
-        start = _event(site) if site.device is not None and not site.is_capturing() else None
+        start = _event(context) if context.device is not None and not context.is_capturing() else None
         began = time.perf_counter_ns()
         with record(only_own=True) as reports:
             yield
@@ -73,19 +73,19 @@ def _measured(work: object, site: Site, settings: Settings) -> Iterator[None]:
     finally:
         _library.ozaki_set_inside(was_inside)
     if isinstance(work, Task):
-        entries = [_solver_entry(work, reports, site, settings)]
+        entries = [_solver_entry(work, reports, context, settings)]
     else:
         routine = _routine(work) if isinstance(work, Problem) else "gemm"
-        entries = [_product_entry(routine, report, site, settings) for report in reports]
+        entries = [_product_entry(routine, report, context, settings) for report in reports]
     _add(entries, nanoseconds, calls=1)
     if start:
-        _in_flight.append(_InFlight(entries, nanoseconds, start, _event(site)))
+        _in_flight.append(_InFlight(entries, nanoseconds, start, _event(context)))
         _collect(leaving=_MOST_IN_FLIGHT)
 
 
-def _event(site: Site) -> Any:
+def _event(context: Context) -> Any:
     cuda = sys.modules["cupy"].cuda
-    cuda.runtime.eventRecord((event := cuda.Event()).ptr, site.stream())
+    cuda.runtime.eventRecord((event := cuda.Event()).ptr, context.stream())
     return event
 
 
@@ -104,17 +104,17 @@ def _request(routine: str, dtype: DType, m: int, n: int, k: int, batch: int) -> 
     return Request(**kind, m=m, n=n, k=k, batch=batch, device=-1)
 
 
-def _product_entry(routine: str, report: Report, site: Site, settings: Settings) -> _Entry:
+def _product_entry(routine: str, report: Report, context: Context, settings: Settings) -> _Entry:
     request = _request(routine, report.dtype, *report.shape, report.batch)
-    estimates.note_outcome(request, [report], settings, site.device is not None)
+    estimates.note_outcome(request, [report], settings, context.device is not None)
     return _Entry(
         request, -(-estimates.multiply_adds(report) // (2 if routine in estimates.HALF_PRODUCTS else 1))
     )
 
 
-def _solver_entry(task: Task, reports: list[Report], site: Site, settings: Settings) -> _Entry:
+def _solver_entry(task: Task, reports: list[Report], context: Context, settings: Settings) -> _Entry:
     request = _request(task.name, task.dtype, task.m, task.n, task.order, task.members)
-    estimates.note_outcome(request, reports, settings, site.device is not None)
+    estimates.note_outcome(request, reports, settings, context.device is not None)
     return _Entry(request, round(task.members * task.multiply_adds * (4 if task.dtype.kind == "c" else 1)))
 
 

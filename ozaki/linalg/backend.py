@@ -14,9 +14,9 @@ from ozaki.arrays.library import Library
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core import column_major
 from ozaki.core.cache import cached
+from ozaki.core.context import HOST, Context
 from ozaki.core.layout import DType, Layout
 from ozaki.core.settings import Settings
-from ozaki.core.site import HOST, Site
 from ozaki.core.stack import Triangle
 from ozaki.linalg import copies, entries
 from ozaki.linalg.matrix import Matrix
@@ -30,8 +30,8 @@ class Integers:
     """An array of LAPACK's integers on a device, so that a routine can fill it without being waited for."""
 
     def __init__(self, backend: "Backend", values: NDArray[np.integer]) -> None:
-        self.site, self.dtype, self.shape = backend.site, backend.integer, values.shape
-        self.address, self._owner = self.site.allocate(max(values.size * self.dtype.itemsize, 1))
+        self.context, self.dtype, self.shape = backend.context, backend.integer, values.shape
+        self.address, self._owner = self.context.allocate(max(values.size * self.dtype.itemsize, 1))
         self.write(0, values)
 
     def at(self, index: int) -> int:
@@ -39,10 +39,10 @@ class Integers:
         return self.address + index * self.dtype.itemsize
 
     def write(self, index: int, values: NDArray[np.integer]) -> None:
-        self.site.upload(self.at(index), values.astype(self.dtype))
+        self.context.upload(self.at(index), values.astype(self.dtype))
 
     def read(self) -> NDArray[np.integer]:
-        return self.site.download(self.address, self.dtype, self.shape)
+        return self.context.download(self.address, self.dtype, self.shape)
 
 
 class PivotsAndInfo(Integers):
@@ -76,9 +76,15 @@ class Backend(abc.ABC):
     least_leaf: int | None = None  # If set, the solvers recurse to this order even where they would not gain.
 
     def __init__(
-        self, library: Library, site: Site, dtype: DType, card: Card | None, settings: Settings
+        self, library: Library, context: Context, dtype: DType, card: Card | None, settings: Settings
     ) -> None:
-        self.library, self.site, self.dtype, self.card, self.settings = library, site, dtype, card, settings
+        self.library, self.context, self.dtype, self.card, self.settings = (
+            library,
+            context,
+            dtype,
+            card,
+            settings,
+        )
 
     def using(self, settings: Settings) -> Self:
         """Returns the same backend with other options."""
@@ -94,13 +100,13 @@ class Backend(abc.ABC):
     def empty(self, rows: int, columns: int, members: int = 1) -> Matrix:
         """Returns a new matrix, or a batch, that lies by columns."""
         size = self.dtype.itemsize
-        address, owner = self.site.allocate(max(members * rows * columns * size, 1))
+        address, owner = self.context.allocate(max(members * rows * columns * size, 1))
         pitch = rows * columns * size
         return Matrix(self, owner, address, rows, columns, size, rows * size, False, False, members, pitch)
 
     def view(self, raw: Raw, by_columns: bool = False) -> Matrix | None:
         """Returns an operand as a matrix, or None if the routines cannot take it where and as it lies."""
-        fields = cached(_as_matrix, raw.layout, self.dtype, self.site.device, by_columns)
+        fields = cached(_as_matrix, raw.layout, self.dtype, self.context.device, by_columns)
         return fields and Matrix(self, None, raw.address, *fields)
 
     def load(
@@ -122,24 +128,24 @@ class Backend(abc.ABC):
         if target := self.view(home):
             self.copy(matrix, target)
         else:
-            copies.copy(matrix.raw, home, self.site, triangle)
+            copies.copy(matrix.raw, home, self.context, triangle)
 
     def store_integers(self, values: NDArray[np.integer], home: Raw) -> None:
         """Writes pivots or `info` to a result, which may be on the host while this backend is on a GPU."""
-        site = HOST if home.layout.device is None else self.site
-        self.site.has_written_to_host |= site is not self.site
+        context = HOST if home.layout.device is None else self.context
+        self.context.has_written_to_host |= context is not self.context
         values = np.asarray(values, home.dtype).reshape(home.shape)
         if cached(Layout.is_packed, home.layout, "C"):
-            site.upload(home.address, values)
+            context.upload(home.address, values)
         else:
-            copies.copy(copies.raw_of(values), home, site)
+            copies.copy(copies.raw_of(values), home, context)
 
     def assign(self, target: Matrix, source: Raw, triangle: Triangle | None = None) -> None:
         """Fills a matrix from an array of any type and layout, on this device or on the host."""
         if given := self.view(source):
             self.copy(given, target)
         else:
-            copies.copy(source, target.raw, self.site, triangle)
+            copies.copy(source, target.raw, self.context, triangle)
 
     def to_host(self, a: Matrix) -> NDArray[Any]:
         """Returns what is stored as a NumPy array that must not be written to, with `a.values`'s shape."""
@@ -178,11 +184,11 @@ class Backend(abc.ABC):
 
     def potrf(self, a: Matrix, clean: bool) -> NDArray[np.integer]:
         """Factors the lower triangle, and with `clean` zeroes the other. Returns each member's `info`."""
-        info, _owner = self.site.allocate(a.members * self.integer.itemsize)
+        info, _owner = self.context.allocate(a.members * self.integer.itemsize)
         self.start_potrf(a, info)
         if clean:
             self.clear_above(a)
-        return self.site.download(info, self.integer, (a.members,))
+        return self.context.download(info, self.integer, (a.members,))
 
     def gesv(self, a: Matrix, b: Matrix) -> None:
         """Solves a batch of systems that lie by columns, and spoils `a`. A singular one gives Inf or NaN."""
@@ -208,9 +214,9 @@ class Backend(abc.ABC):
 
     def copy(self, source: Matrix, target: Matrix, lower_only: bool = False) -> None:
         """Copies what is stored, or only its lower triangle."""
-        with self.site.operations():
-            mask = {"where": self.site.xp.tri(source.rows, dtype=bool)} if lower_only else {}
-            self.site.xp.copyto(target.values, source.values, **mask)
+        with self.context.operations():
+            mask = {"where": self.context.xp.tri(source.rows, dtype=bool)} if lower_only else {}
+            self.context.xp.copyto(target.values, source.values, **mask)
 
     def clear_above(self, a: Matrix) -> None:
         """Writes zeros above the diagonal."""

@@ -57,7 +57,7 @@ def solve(
 def _fill(batch: Matrix, values: NDArray[np.float64]) -> None:
     """Gives every member the same values."""
     shared = batch.backend.empty(batch.rows, batch.columns)
-    batch.backend.site.upload(shared.address, values.T.astype(batch.backend.dtype))
+    batch.backend.context.upload(shared.address, values.T.astype(batch.backend.dtype))
     shared.members, shared.pitch = batch.members, 0
     batch.backend.copy(shared, batch)
 
@@ -77,7 +77,7 @@ def _solve_in_place(a: Matrix, x: Matrix, structure: Structure | None, transpose
         Triangular(a, lower=(structure.below > 0) != transposed).solve(x)
     else:
         with observed(
-            getrf.Getrf(a.rows, a.rows, a.backend.dtype, a.members), a.backend.site, a.backend.settings
+            getrf.Getrf(a.rows, a.rows, a.backend.dtype, a.members), a.backend.context, a.backend.settings
         ):
             a.backend.gesv(a, x)
     return doubtful

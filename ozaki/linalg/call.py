@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.linalg.blas import find_best_blas_type
 
-from ozaki.api import recipe
-from ozaki.api.recipe import Given
-from ozaki.arrays import door
+from ozaki.api import call_plan
+from ozaki.api.call_plan import Signature
+from ozaki.arrays import adapters
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.cache import cached
@@ -35,7 +35,7 @@ def lapack_type(dtypes: Sequence[DType]) -> DType:
 class Description(NamedTuple):
     """A solver's call without its data."""
 
-    given: Given
+    signature: Signature
     layouts: dict[str, Layout]  # Each operand has two axes or more here: a vector is a column.
     dtype: DType
     batch: Sizes
@@ -43,10 +43,10 @@ class Description(NamedTuple):
     hazards: dict[str, list[tuple[str, range]]]
 
 
-def _describe(given: Given, rule: TypeRule | DType) -> Description:
+def _describe(signature: Signature, rule: TypeRule | DType) -> Description:
     layouts: dict[str, Layout] = {}
     batch: Sizes = ()
-    for name, layout in given.layouts.items():
+    for name, layout in signature.layouts.items():
         shape, strides, own = layout.shape, layout.strides, layout.dtype
         if own.kind in "Om":
             raise ValueError(f"{name} must hold numbers, not {own}: cast it")
@@ -65,10 +65,10 @@ def _describe(given: Given, rule: TypeRule | DType) -> Description:
             if key != name and x.device == own.device
         ]
         for name, own in layouts.items()
-        if (own.dtype, own.device, own.shape[:-2]) == (dtype, given.site.device, batch)
+        if (own.dtype, own.device, own.shape[:-2]) == (dtype, signature.context.device, batch)
         and not own.overlaps_itself()
     }
-    return Description(given, layouts, dtype, batch, hazards)
+    return Description(signature, layouts, dtype, batch, hazards)
 
 
 class Result(NamedTuple):
@@ -83,9 +83,13 @@ class Call:
         self, options: Mapping[str, Any], rule: TypeRule | DType = lapack_type, **values: Array
     ) -> None:
         self.settings, self.values = resolve(options), values
-        description, addresses, self._owners = recipe.prepare(_describe, rule, values, self.settings)
-        given, layouts, self.dtype, self.batch, self._hazards = description
-        self.library, self.site, self._given_layouts = given.library, given.site, given.layouts
+        description, addresses, self._owners = call_plan.prepare(_describe, rule, values, self.settings)
+        signature, layouts, self.dtype, self.batch, self._hazards = description
+        self.library, self.context, self._given_layouts = (
+            signature.library,
+            signature.context,
+            signature.layouts,
+        )
         self.operands = {name: Raw(addresses[name], layouts[name], self.library) for name in layouts}
 
     def shape(self, name: str) -> Sizes:
@@ -110,7 +114,7 @@ class Call:
         is_own = (
             isinstance(value, np.ndarray)
             if self.library is NUMPY
-            else type(door.library_of(value)) is type(self.library)
+            else type(adapters.library_of(value)) is type(self.library)
         )
         if name not in self._hazards or not is_own:
             return False
@@ -129,13 +133,13 @@ class Call:
     def new_result(self, shape: Sizes, dtype: DType) -> Result:
         """Returns a new array that has this shape for each member of the batch."""
         order = "C" if self.batch or self.library.row_major else "F"
-        layout, as_matrices = cached(_result_layouts, self.batch, shape, dtype, self.site.device, order)
-        before = self.site.enter()
+        layout, as_matrices = cached(_result_layouts, self.batch, shape, dtype, self.context.device, order)
+        before = self.context.enter()
         try:
             address, array = self.library.empty(layout, order)
         finally:
             if before:
-                self.site.leave(before)
+                self.context.leave(before)
         return Result(
             Raw(address, as_matrices, self.library), functools.partial(self.library.deliver, array, layout)
         )
@@ -149,13 +153,13 @@ class Call:
                 work(backend, *part)
 
         if 0 not in arrays[0].shape:
-            tasks.run(task, self.library, self.site, self.settings, work_through)
+            tasks.run(task, self.library, self.context, self.settings, work_through)
 
     def _parts(self, arrays: list[Raw], task: Task, in_batches: bool) -> Iterator[list[Raw]]:
         """Yields the arrays' members in order: one at a time, or in runs along the batch's longest axis."""
-        is_small = task.order <= LARGEST_BATCHED and not tasks.gains(task, self.site.device, self.settings)
+        is_small = task.order <= LARGEST_BATCHED and not tasks.gains(task, self.context.device, self.settings)
         in_batches = in_batches and is_small and not tasks.must_emulate(self.dtype, self.settings)
-        most_bytes = MOST_BYTES_ON_HOST if self.site.device is None else MOST_BYTES_ON_GPU
+        most_bytes = MOST_BYTES_ON_HOST if self.context.device is None else MOST_BYTES_ON_GPU
         most = max(min(most_bytes // task.bytes, MOST_MEMBERS), 1) if in_batches else 1
         axes = _common_axes(self.batch, [each.layout for each in arrays])
         length, pitches = axes.pop(max(range(len(axes)), key=lambda i: axes[i][0]) if in_batches else -1)

@@ -33,9 +33,9 @@ def inverse_norm(backend: Backend, factors: Factors, order: int, norm: float) ->
     vector = backend.native.empty(order, 1)
 
     def solved(b: NDArray[Any], adjoint: bool = False) -> NDArray[Any]:
-        backend.site.upload(vector.address, b.astype(backend.dtype))
+        backend.context.upload(vector.address, b.astype(backend.dtype))
         (factors.H if adjoint else factors).solve(vector)
-        return backend.site.download(vector.address, backend.dtype, (order,))
+        return backend.context.download(vector.address, backend.dtype, (order,))
 
     with np.errstate(all="ignore"):
         length, b = float(abs(solved(variates := probe(order))).sum()), np.full(order, 1 / order)

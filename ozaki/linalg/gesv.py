@@ -10,9 +10,9 @@ import scipy.linalg
 
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.context import HOST
 from ozaki.core.layout import Array, DType, real_type
 from ozaki.core.settings import Options, Settings
-from ozaki.core.site import HOST
 from ozaki.linalg import batches, condition, entries, getrf, refinement, scaling, structure
 from ozaki.linalg.backend import MOST_INDICES, Backend
 from ozaki.linalg.call import Call

@@ -12,10 +12,10 @@ from scipy.linalg import LinAlgWarning
 from ozaki.api.arguments import flag
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.context import HOST
 from ozaki.core.layout import Array
 from ozaki.core.observers import observed
 from ozaki.core.settings import Options
-from ozaki.core.site import HOST
 from ozaki.cuda.solver_launches import PANEL_THREADS, panel_threads
 from ozaki.linalg import entries, scaling
 from ozaki.linalg.backend import Backend, Integers, PivotsAndInfo
@@ -124,7 +124,7 @@ def factor(a: Matrix, source: Raw | None = None) -> Factored:
 
 def _factor(a: Matrix) -> tuple[NDArray[np.integer], NDArray[np.integer]]:
     backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
-    with observed(task, backend.site, backend.settings):
+    with observed(task, backend.context, backend.settings):
         if not (leaf := recursion_leaf(task, backend)):
             return backend.getrf(a)
         _factor_columns(a, 0, leaf, outcome := PivotsAndInfo(backend, task.order))
@@ -182,9 +182,9 @@ def lu_solve(
     """Solve a·x = b, given `lu_factor(a)`; or with `trans` 1 or 2, aᵀ·x = b or aᴴ·x = b."""
 
     def work(backend: Backend, result: Raw, lu: Raw, piv: Raw, b: Raw) -> None:
-        with call.site.operations():
-            site = HOST if piv.layout.device is None else call.site
-            pivots = HOST.readable(site.array(piv.layout, piv.address)).astype(np.int64).reshape(-1, order)
+        with call.context.operations():
+            context = HOST if piv.layout.device is None else call.context
+            pivots = HOST.readable(context.array(piv.layout, piv.address)).astype(np.int64).reshape(-1, order)
         if pivots.min() < 0 or pivots.max() >= order:
             raise ValueError(
                 f"the pivots must be rows from 0 to {order - 1}; LAPACK's and PyTorch's count from 1"

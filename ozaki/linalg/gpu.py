@@ -14,7 +14,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from ozaki.core.cache import cached
-from ozaki.core.site import KernelError
+from ozaki.core.context import KernelError
 from ozaki.cuda import cusolver
 from ozaki.cuda import solver_launches as launches
 from ozaki.cuda.binding import int64, pointer
@@ -67,22 +67,22 @@ class Gpu(Backend):
         return cached(Launcher, self.card)
 
     def _launch(self, launch: Launch) -> None:
-        self._launcher(launch, self.site.stream())
+        self._launcher(launch, self.context.stream())
 
     def _cublas(self, name: str, *arguments: object) -> None:
-        CUBLAS.invoke(self.site, CUBLAS.function(name, self.dtype.char), *arguments)
+        CUBLAS.invoke(self.context, CUBLAS.function(name, self.dtype.char), *arguments)
 
     def _zeros(self, size: int) -> tuple[int, object]:
-        address, owner = self.site.allocate(size)
-        runtime.memsetAsync(address, 0, size, self.site.stream())
+        address, owner = self.context.allocate(size)
+        runtime.memsetAsync(address, 0, size, self.context.stream())
         return address, owner
 
     def _listed(self, *batches: Matrix) -> tuple[list[tuple[object, int]], object]:
         """Returns each batch as a list of addresses and a leading dimension, and what keeps those lists."""
         members = np.arange(batches[0].members)
         lists = np.array([each.address + each.pitch * members for each in batches])
-        start, owner = self.site.allocate(lists.nbytes)
-        self.site.upload(start, lists)
+        start, owner = self.context.allocate(lists.nbytes)
+        self.context.upload(start, lists)
         return [(pointer(start + i * members.nbytes), each.leading) for i, each in enumerate(batches)], owner
 
     def load_kernels(self, panel_rows: int | None) -> None:
@@ -121,10 +121,10 @@ class Gpu(Backend):
         if a.members > 1:
             (listed,), _owner = self._listed(factor)
             routine = CUSOLVER.function("potrfBatched", self.dtype.char)
-            CUSOLVER.invoke(self.site, routine, 0, a.rows, *listed, pointer(info), a.members)
+            CUSOLVER.invoke(self.context, routine, 0, a.rows, *listed, pointer(info), a.members)
         else:
             matrix = (int(factor.by_rows), a.rows), factor.address, factor.leading
-            self._host_workspace = cusolver.factor(self.site, "potrf", self.dtype, *matrix, info)
+            self._host_workspace = cusolver.factor(self.context, "potrf", self.dtype, *matrix, info)
         if is_copied:
             self.copy(factor, a, lower_only=True)
 
@@ -133,22 +133,22 @@ class Gpu(Backend):
         if a.members > 1 and a.rows == a.columns:
             (listed,), _owner = self._listed(a)
             start, _outcome = self._start_batched_getrf(a, listed)
-            words = self.site.download(start, np.int32, (count + 1, a.members))
+            words = self.context.download(start, np.int32, (count + 1, a.members))
             return words[1:].reshape(a.members, count) - 1, words[0]
         # Each member has a word for `info`, of which cuSOLVER writes the lower half, and then its pivots.
-        (start, _owner), size = self.site.allocate(a.members * 8 * (count + 1)), 8 * (count + 1)
+        (start, _owner), size = self.context.allocate(a.members * 8 * (count + 1)), 8 * (count + 1)
         for member in range(a.members):
             matrix, info = (
                 ((a.rows, a.columns), a.address + member * a.pitch, a.leading),
                 start + member * size,
             )
-            self._host_workspace = cusolver.factor(self.site, "getrf", self.dtype, *matrix, info + 8, info)
-        words = self.site.download(start, np.int32, (a.members, count + 1, 2))[..., 0]
+            self._host_workspace = cusolver.factor(self.context, "getrf", self.dtype, *matrix, info + 8, info)
+        words = self.context.download(start, np.int32, (a.members, count + 1, 2))[..., 0]
         return words[:, 1:] - 1, words[:, 0]
 
     def _start_batched_getrf(self, a: Matrix, listed: tuple[object, int]) -> tuple[int, object]:
         """Returns memory that will hold every member's `info`, and after those their pivots."""
-        start, owner = self.site.allocate(4 * a.members * (a.rows + 1))
+        start, owner = self.context.allocate(4 * a.members * (a.rows + 1))
         self._cublas(
             "getrfBatched", a.rows, *listed, pointer(start + 4 * a.members), pointer(start), a.members
         )
@@ -193,7 +193,7 @@ class Gpu(Backend):
         if a.members > 1:
             super().swap_rows(a, pivots, first, count, backwards)
             return
-        moves, _owner = self.site.allocate(16 * count)
+        moves, _owner = self.context.allocate(16 * count)
         swaps = pivots.address, first, count, backwards, moves
         for launch in launches.swaps(self.dtype, self.card, _strided(a), *swaps):
             self._launch(launch)
@@ -216,18 +216,18 @@ class Gpu(Backend):
     def one_norms(self, a: Matrix) -> NDArray[np.float64]:
         norms, _owner = self._zeros(8 * a.members)
         self._launch(launches.one_norms(self.dtype, _batch(a), norms))
-        return self.site.download(norms, float, (a.members,))
+        return self.context.download(norms, float, (a.members,))
 
     def to_host(self, a: Matrix) -> NDArray[Any]:
         size, shape = self.dtype.itemsize, (a.members, a.columns, a.rows)[a.members == 1 :]
         if (area := a.rows * a.columns * size) * a.members > MAILBOX_BYTES:
             packed = a.copy()
-            return self.site.download(packed.address, self.dtype, shape).mT
+            return self.context.download(packed.address, self.dtype, shape).mT
         # A kernel that writes to the host's memory saves the wait for a separate copy.
         mailbox, strides = (
             Mailbox.take(self.card.number),
             (size, a.rows * size, False, False, a.members, area),
         )
         self.copy(a, Matrix(self, None, mailbox.address, a.rows, a.columns, *strides))
-        mailbox.post(self.site.stream())
+        mailbox.post(self.context.stream())
         return np.frombuffer(mailbox.read(area * a.members), self.dtype).reshape(shape).mT

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cython_blas, cython_lapack
 
+from ozaki.core.context import address_of
 from ozaki.core.layout import DType
-from ozaki.core.site import address_of
 from ozaki.cpu.blas import TYPE_LETTERS, routine
 from ozaki.linalg.backend import Backend, Integers, trsm_arguments
 from ozaki.linalg.copies import STRIP_BYTES
@@ -98,7 +98,7 @@ class Host(Backend):
 
     def gesv(self, a: Matrix, b: Matrix) -> None:
         if a.rows <= LARGEST_FOR_NUMPY:
-            with contextlib.suppress(np.linalg.LinAlgError), self.site.operations():
+            with contextlib.suppress(np.linalg.LinAlgError), self.context.operations():
                 b.values[...] = np.linalg.solve(a.values, b.values)
                 return
         super().gesv(a, b)

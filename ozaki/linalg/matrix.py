@@ -95,7 +95,7 @@ class Matrix:
     @property
     def layout(self) -> Layout:
         """A batch has its members along the first axis."""
-        dtype, device = self.backend.dtype, self.backend.site.device
+        dtype, device = self.backend.dtype, self.backend.context.device
         if self.members == 1:
             return Layout((self.rows, self.columns), (self.down, self.across), dtype, device)
         return Layout(
@@ -109,5 +109,5 @@ class Matrix:
 
     @property
     def values(self) -> Array:
-        """What is stored, as a NumPy or CuPy view for use inside `site.operations()`."""
-        return self.backend.site.array(self.layout, self.address)
+        """What is stored, as a NumPy or CuPy view for use inside `context.operations()`."""
+        return self.backend.context.array(self.layout, self.address)

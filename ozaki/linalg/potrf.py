@@ -76,7 +76,7 @@ class Cholesky(NamedTuple):
 def factor(a: Matrix, clean: bool = False) -> NDArray[np.integer]:
     """Replaces the lower triangle by its factor, and with `clean` the other by zeros. Returns each `info`."""
     backend, task = a.backend, Potrf(a.rows, a.rows, a.backend.dtype, a.members)
-    with observed(task, backend.site, backend.settings):
+    with observed(task, backend.context, backend.settings):
         if not (leaf := recursion_leaf(task, backend)):
             return backend.potrf(a, clean)
         outcome = PivotsAndInfo(backend, a.rows)

@@ -15,7 +15,7 @@ MOST_STEPS = 64
 
 def refine(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> None:
     """Improves the solution x of a·x = b, or warns that it could not. It spoils b."""
-    with x.backend.site.operations():
+    with x.backend.context.operations():
         failed = _unconverged_columns(a, b, x, factors)
     if failed:
         message = (
@@ -26,7 +26,7 @@ def refine(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> None:
 
 def _unconverged_columns(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> int:
     backend = x.backend
-    xp, limits = backend.site.xp, np.finfo(backend.dtype)
+    xp, limits = backend.context.xp, np.finfo(backend.dtype)
     exact = backend.settings._replace(accuracy="exact", max_bits=None)
     exact = exact._replace(method="auto") if exact.method == "native" else exact
     step, sums, u = backend.empty(x.rows, x.columns), entries.column_sums(a.T), limits.eps / 2

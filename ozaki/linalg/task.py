@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.arrays.library import Library
 from ozaki.core.cache import cached
+from ozaki.core.context import Context, GpuUnavailable, KernelError
 from ozaki.core.job import precision
 from ozaki.core.layout import Device, DType
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings
-from ozaki.core.site import GpuUnavailable, KernelError, Site
 from ozaki.core.stack import Shape
 from ozaki.engine import outcomes
 from ozaki.engine.placement import choose_card, may_move_to_cpu
@@ -118,7 +118,7 @@ class Task:
         on_cpu = max(arithmetic, self.bytes / dispatch.HOST_BANDWIDTH)
         crossing = dispatch.HOST_CALL_SECONDS + 2 * self.bytes / dispatch.HOST_LINK
         on_gpu = COLUMN_SECONDS * self.order + min(dispatch.estimates(profile, work, "normwise").values())
-        return crossing + on_gpu < on_cpu * (dispatch.TWIN_SLOWDOWN if forced else 1)
+        return crossing + on_gpu < on_cpu * (dispatch.REFERENCE_SLOWDOWN if forced else 1)
 
 
 def must_emulate(dtype: DType, settings: Settings) -> bool:
@@ -165,23 +165,23 @@ def gains(task: Task, device: Device, settings: Settings) -> bool:
 
 
 def run(
-    task: Task, library: Library, site: Site, settings: Settings, work: Callable[[Backend], object]
+    task: Task, library: Library, context: Context, settings: Settings, work: Callable[[Backend], object]
 ) -> None:
-    """Calls `work` with a backend for operands at this site. Host arrays visit a GPU if that is faster."""
+    """Calls `work` with a backend for operands at this context. Host arrays visit a GPU if that is faster."""
     if max(task.m, task.n) > MOST_INDICES:
         raise ValueError(
             f"a matrix may have {MOST_INDICES} rows and as many columns, not {task.m} × {task.n}"
         )
-    card = card_for(task, site.device, settings)
-    if card and site.device is not None:
-        before = site.enter()
+    card = card_for(task, context.device, settings)
+    if card and context.device is not None:
+        before = context.enter()
         try:
-            work(cached(_gpu_backend)(library, site, task.dtype, card, settings))
+            work(cached(_gpu_backend)(library, context, task.dtype, card, settings))
         finally:
             if before:
-                site.leave(before)
+                context.leave(before)
     elif not (card and _run_on_visit(task, card, settings, work)):
-        backend = Host(library, site, task.dtype, None, settings)
+        backend = Host(library, context, task.dtype, None, settings)
         backend.least_leaf = HOST_LEAF if card else None
         work(backend)
 
@@ -200,7 +200,7 @@ def _run_on_visit(task: Task, card: Card, settings: Settings, work: Callable[[Ba
     try:
         with visit(card.number, []) as gpu:
             if fits := gpu.free() > 2 * task.bytes + SPARE_BYTES:  # cuSOLVER's LU takes a copy.
-                work(_gpu_backend()(door.adapter("cupy_arrays"), gpu, task.dtype, card, settings))
+                work(_gpu_backend()(adapters.adapter("cupy_arrays"), gpu, task.dtype, card, settings))
             return fits
     except (MemoryError, GpuUnavailable) as error:
         if (gpu and gpu.has_written_to_host) or not may_move_to_cpu(error, settings, must_emulate=False):

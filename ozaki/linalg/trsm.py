@@ -88,7 +88,7 @@ class Triangular(NamedTuple):
             _conjugate(b)
             return
         with observed(
-            task := Trsm(b.rows, b.columns, backend.dtype, b.members), backend.site, backend.settings
+            task := Trsm(b.rows, b.columns, backend.dtype, b.members), backend.context, backend.settings
         ):
             if leaf := recursion_leaf(task, backend):
                 solve_recursively(alpha, t, b, self.lower, self.unit, leaf)
@@ -108,8 +108,8 @@ class Triangular(NamedTuple):
 
 
 def _conjugate(b: Matrix) -> None:
-    with b.backend.site.operations():
-        b.backend.site.xp.conjugate(values := b.values, out=values)
+    with b.backend.context.operations():
+        b.backend.context.xp.conjugate(values := b.values, out=values)
 
 
 def solve_recursively(alpha: complex, T: Matrix, B: Matrix, lower: bool, unit: bool, leaf: int) -> None:
@@ -177,11 +177,11 @@ def _trsm(
     if alpha:
         matrix = backend.load(a, a, triangle="lower" if lower else "upper")
         # A graph cannot wait to hear of the diagonal, so it gets cuBLAS's result for extreme pivots.
-        make = Triangular if backend.site.is_capturing() else Triangular.checked
+        make = Triangular if backend.context.is_capturing() else Triangular.checked
         triangle = operated(make(matrix, bool(lower), bool(unit)), trans)
         (triangle.T if side else triangle).solve(x.T if side else x, alpha)
     else:
-        with backend.site.operations():
+        with backend.context.operations():
             x.values[...] = 0
     backend.store(x, result)
 

@@ -14,7 +14,7 @@ WIDEST_SPAN = 940  # bits from a row's highest set bit to its lowest, up to whic
 NARROW_SPAN = 2.0**66  # below it, a factor that is exact leaves its partner enough room to matter
 LARGEST_PROVED = 2**250  # the product of moduli up to which the magnitudes themselves give a floor
 # Rooms for the trial of their roots, in bits: further moduli, and then the most that each set of bands holds.
-DEEP_ROOMS = 132, 140, 150, 160, 169, 189, 253, 317, 381, 477
+DEEP_RANGES = 132, 140, 150, 160, 169, 189, 253, 317, 381, 477
 NEVER_EXACT = Summary._make([math.inf] * len(Summary._fields))
 UNSEEN = NEVER_EXACT._replace(width=2**12, inverse_norm=1)  # as bad as any rows can be
 
@@ -46,21 +46,21 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
                 yield ozaki1.triangle(slices, promise.kinds)
         return
     spans = _coarse(max(left.span, 1.0)), _coarse(max(right.span, 1.0))
-    limits = _largest_room(left, max_bits), _largest_room(right, max_bits)
+    limits = _largest_range(left, max_bits), _largest_range(right, max_bits)
     # With less room, a factor that rounds would use up the tolerance alone, whatever its rows.
     hopeless = 2.0 ** (promise.precision - (2 if promise.accuracy == "entrywise" else 5))
     first = ozaki2.moduli_for(min(spans[0], hopeless) * min(spans[1], hopeless), promise.kinds)
-    least_left, least_right = min(spans[0], promise.least_room), min(spans[1], promise.least_room)
+    least_left, least_right = min(spans[0], promise.least_range), min(spans[1], promise.least_range)
     for count in range(first, ozaki2.most_moduli(promise.kinds) + 1):
         budget = ozaki2.shared_out(count, promise.kinds, spans, limits)
-        if budget.left.room >= least_left and budget.right.room >= least_right:
+        if budget.left.row_range >= least_left and budget.right.row_range >= least_right:
             yield budget
 
 
 def for_trials(promise: Promise, left: Summary, right: Summary, max_bits: int | None) -> tuple[Budget, ...]:
     """The ladder from the ordinary budget up; lower levels seldom pass. Like data gets the very same one."""
     if max_bits is None:
-        left, right = (NEVER_EXACT._replace(span=_exact_room(side)) for side in (left, right))
+        left, right = (NEVER_EXACT._replace(span=_exact_range(side)) for side in (left, right))
     return cached(_from_ordinary, promise, left, right, max_bits)
 
 
@@ -74,32 +74,32 @@ def _from_ordinary(
 
 def deep(promise: Promise, left: Summary, right: Summary, max_bits: int | None) -> tuple[Budget, ...]:
     """Ozaki-II's budgets past those, for entries far below their rows' norms."""
-    rising = cached(_deep, promise, _exact_room(left), _exact_room(right))
+    rising = cached(_deep, promise, _exact_range(left), _exact_range(right))
     most = max_bits or math.inf
     return tuple(x for x in rising if max(bits_kept(x.left, left), bits_kept(x.right, right)) <= most)
 
 
-def _deep(promise: Promise, *exact_rooms: float) -> list[Budget]:
+def _deep(promise: Promise, *exact_ranges: float) -> list[Budget]:
     rising: list[Budget] = []
-    for bits in reversed(DEEP_ROOMS):
-        a, b = (Scaling(min(2.0**bits, room), True) for room in exact_rooms)
-        budget = ozaki2.holding(a, b, a.room * b.room, promise.k, promise.kinds)
+    for bits in reversed(DEEP_RANGES):
+        a, b = (Scaling(min(2.0**bits, row_range), True) for row_range in exact_ranges)
+        budget = ozaki2.holding(a, b, a.row_range * b.row_range, promise.k, promise.kinds)
         if not rising or budget.scheme.gemms < rising[0].scheme.gemms:
             rising.insert(0, budget)
     return rising
 
 
-def _exact_room(side: Summary) -> float:
+def _exact_range(side: Summary) -> float:
     return 2.0 ** math.frexp(side.span)[1] if side.span < NARROW_SPAN else math.inf
 
 
-def _coarse(room: float) -> float:
+def _coarse(row_range: float) -> float:
     """Rounded up to three bits, so that like data shares its programs."""
-    fraction, exponent = math.frexp(room)
-    return math.ldexp(math.ceil(8 * fraction), exponent - 3) if room < math.inf else room
+    fraction, exponent = math.frexp(row_range)
+    return math.ldexp(math.ceil(8 * fraction), exponent - 3) if row_range < math.inf else row_range
 
 
-def _largest_room(side: Summary, max_bits: int | None) -> float:
+def _largest_range(side: Summary, max_bits: int | None) -> float:
     if max_bits is None or not side.norm or side.width <= max_bits:
         return math.inf
     return 0.999 * 2.0 ** min(max_bits, 1000) / side.inverse_norm
@@ -111,12 +111,12 @@ def exact(promise: Promise, left: Summary, right: Summary) -> Budget:
         return ozaki1.rectangle(left.width, right.width, promise.kinds)
     spans = [max(side.span, 1.0) if side.width <= WIDEST_SPAN else math.inf for side in (left, right)]
     coarse = list(map(_coarse, spans))
-    rooms = min(coarse, spans, key=lambda each: ozaki2.moduli_for(math.prod(each), promise.kinds))
+    row_ranges = min(coarse, spans, key=lambda each: ozaki2.moduli_for(math.prod(each), promise.kinds))
     a, b = (
-        Scaling(room, True) if room < math.inf else Scaling(1.0, False, int(side.width) - 1)
-        for room, side in zip(rooms, (left, right), strict=True)
+        Scaling(row_range, True) if row_range < math.inf else Scaling(1.0, False, int(side.width) - 1)
+        for row_range, side in zip(row_ranges, (left, right), strict=True)
     )
-    return ozaki2.holding(a, b, math.prod(rooms), promise.k, promise.kinds)
+    return ozaki2.holding(a, b, math.prod(row_ranges), promise.k, promise.kinds)
 
 
 def fixed_point(promise: Promise, norms: tuple[float, float] = (math.inf, math.inf)) -> Budget:
@@ -126,10 +126,10 @@ def fixed_point(promise: Promise, norms: tuple[float, float] = (math.inf, math.i
     for is_complex, norm in zip(promise.kinds, norms, strict=True):
         # In a long complex product, the products of rounding errors could use up the promise's slack.
         spare = is_complex and max(promise.k, CHUNK) > 2 ** (promise.accuracy - 2)
-        room = 2.0 ** (promise.accuracy - 1 + spare)
+        row_range = 2.0 ** (promise.accuracy - 1 + spare)
         root = math.sqrt(promise.k * (1 + is_complex))
-        scalings.append(Scaling(room, False))
-        size *= min(2 * room * root, room * norm + root / 2)
+        scalings.append(Scaling(row_range, False))
+        size *= min(2 * row_range * root, row_range * norm + root / 2)
     return ozaki2.holding(scalings[0], scalings[1], size, promise.k, promise.kinds)
 
 
@@ -162,5 +162,5 @@ def of_kinds(budget: Budget, kinds: Kinds) -> Budget:
 
 def bits_kept(scaling: Scaling, side: Summary) -> int:
     """The most bits that any row keeps, counted from its largest entry."""
-    room = scaling.room * side.inverse_norm if scaling.by_norm else scaling.room
-    return min(math.frexp(room)[1] + scaling.octaves, int(side.width))
+    row_range = scaling.row_range * side.inverse_norm if scaling.by_norm else scaling.row_range
+    return min(math.frexp(row_range)[1] + scaling.octaves, int(side.width))

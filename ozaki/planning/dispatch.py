@@ -36,7 +36,7 @@ SHORT_ROWS_SECONDS, SHORT_ROWS_BYTES = 300e-6, 20
 # A quick CPU, so that a host product leaves it only for a sure gain.
 HOST_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 HOST_FLOPS, HOST_BANDWIDTH, HOST_LINK, HOST_CALL_SECONDS = 7e10 * HOST_CORES, 2e10, 7.5e9, 5e-4
-TWIN_SLOWDOWN = 50  # beside the CPU's BLAS
+REFERENCE_SLOWDOWN = 50  # beside the CPU's BLAS
 
 
 class Card(NamedTuple):
@@ -187,4 +187,6 @@ def worth_a_gpu(card: Profile, work: Work, emulated: bool) -> bool:
     on_cpu = max(work.native_flops * work.real_bytes / 8 / HOST_FLOPS, work.bytes / HOST_BANDWIDTH)
     scheme = budgets.ordinary(Promise("ozaki2", "normwise", work.precision, work.kinds, 1, 1))
     on_gpu = min(native_seconds(card, work), emulated_seconds(card, work, scheme))
-    return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu * (TWIN_SLOWDOWN if emulated else 1)
+    return HOST_CALL_SECONDS + work.bytes / HOST_LINK + on_gpu < on_cpu * (
+        REFERENCE_SLOWDOWN if emulated else 1
+    )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from ozaki.core.job import Gate, Job, Repairs
 from ozaki.core.profile import Profile
 from ozaki.planning import budgets, proof
+from ozaki.planning.break_even import BreakEven
 from ozaki.planning.proof import Promise
-from ozaki.planning.race import Race
 from ozaki.planning.rows import Summaries
 from ozaki.schemes.scheme import Budget
 
@@ -36,7 +36,7 @@ class Native(NamedTuple):
     reason: str
     unproved: bool = False
     proof_gemms: int = 0
-    is_dear: bool = False  # whether that is for what the data would need to keep the promise
+    is_expensive: bool = False  # whether that is for what the data would need to keep the promise
 
 
 def tile_repair(profile: Profile | None) -> float:
@@ -50,7 +50,7 @@ class Goal(NamedTuple):
     max_bits: int | None
     avoid_repairs: bool
     tile_repair: float  # what it costs to repair every tile
-    race: Race | None  # if native may be chosen for its speed
+    break_even: BreakEven | None  # if native may be chosen for its speed
 
     @property
     def is_fixed_point(self) -> bool:
@@ -58,7 +58,7 @@ class Goal(NamedTuple):
 
     @property
     def goes_deep(self) -> bool:
-        """Whether repairs are so dear that hundreds of INT8 products may beat them."""
+        """Whether repairs are so expensive that hundreds of INT8 products may beat them."""
         return self.tile_repair > TILE_REPAIR and self.promise.method == "ozaki2"
 
     @property

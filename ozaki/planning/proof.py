@@ -54,7 +54,7 @@ class Promise(NamedTuple):
         return (4 * math.sqrt(self.least_k) - 1) * 2.0**-self.precision
 
     @property
-    def least_room(self) -> float:
+    def least_range(self) -> float:
         """Under Ozaki-II, with less room than this the rounding errors would outgrow `SLACK`."""
         return 2.0**14 * math.sqrt(self.k)
 
@@ -77,7 +77,7 @@ class Promise(NamedTuple):
             half = ozaki1.triangle_error(budget.scheme) * per_tolerance / 2
             return half, half
         left, right = (math.sqrt(2) if is_complex else 1 for is_complex in self.kinds)
-        return left * per_tolerance / budget.left.room, right * per_tolerance / budget.right.room
+        return left * per_tolerance / budget.left.row_range, right * per_tolerance / budget.right.row_range
 
 
 def worst_case(promise: Promise, budget: Budget, left: Summary, right: Summary) -> float:
@@ -86,8 +86,8 @@ def worst_case(promise: Promise, budget: Budget, left: Summary, right: Summary) 
         return 0.0
     factor_a, factor_b = promise.factors(budget)
     if promise.method == "ozaki2":
-        factor_a *= left.span > budget.left.room
-        factor_b *= right.span > budget.right.room
+        factor_a *= left.span > budget.left.row_range
+        factor_b *= right.span > budget.right.row_range
     (size_a, weight_a), (size_b, weight_b) = _per_floor(promise, left), _per_floor(promise, right)
     error = factor_a * size_a * weight_b + factor_b * size_b * weight_a
     kept = 1 - left.deviation_per_mean * right.deviation_per_mean if promise.accuracy == "entrywise" else 1
@@ -113,7 +113,7 @@ def trial(promise: Promise, ladder: Sequence[Budget], magnitudes: Gate | None, r
 
     def level(budget: Budget) -> tuple[float, ...]:
         factors = (max(x**0.25, 2.0**-110) if rooted else max(x, 2.0**-80) for x in promise.factors(budget))
-        return *factors, *(_at_most(side.room) * by_norm for side in budget[1:])
+        return *factors, *(_at_most(side.row_range) * by_norm for side in budget[1:])
 
     # By Hölder's inequality, the fourth root of a sum of k terms is at least the sum of theirs over k^¾.
     share = k**-0.75 / ROOT_EXCESS**2 if rooted else 1
@@ -122,7 +122,7 @@ def trial(promise: Promise, ladder: Sequence[Budget], magnitudes: Gate | None, r
     return Trial(tuple(map(level, ladder)), by_norm, weight, unit, excess, magnitudes, rooted)
 
 
-def _at_most(room: float) -> float:
+def _at_most(row_range: float) -> float:
     """A float32 that scales a row as the room does, or by some whole octaves less."""
-    fraction, exponent = math.frexp(room)
+    fraction, exponent = math.frexp(row_range)
     return math.ldexp(math.floor(fraction * 2**24), min(exponent, 127) - 24)

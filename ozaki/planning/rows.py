@@ -74,5 +74,5 @@ def scale_exponents(rows: NDArray[np.void], scaling: Scaling) -> NDArray[np.int6
     """For each row, the largest s with 2ˢ · size ≤ room."""
     size = np.where(scaling.by_norm & (rows["norm"] > 0), rows["norm"], 1).astype(float)
     # The floor of the logarithm of a quotient is the exponent field of the difference of the bit patterns.
-    octaves = (np.float64(scaling.room).view(np.int64) - size.view(np.int64)) >> 52
+    octaves = (np.float64(scaling.row_range).view(np.int64) - size.view(np.int64)) >> 52
     return octaves + scaling.octaves - rows["top"]

@@ -41,10 +41,10 @@ class Search:
         self, goal: Goal, job: Job, summaries: Summaries, nonfinite: int = 0, fill: float = 1
     ) -> None:
         self.goal, self.job, self.summaries, self.nonfinite, self.fill = goal, job, summaries, nonfinite, fill
-        self.race = goal.race and goal.race.with_fill(fill)
+        self.break_even = goal.break_even and goal.break_even.with_fill(fill)
         self.promise, self.ordinary = goal.promise, budgets.ordinary(goal.promise)
         self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
-        self.tail = self.race.tail if self.race else 0
+        self.tail = self.break_even.tail if self.break_even else 0
         lines = REPAIR_TILE * FEW_REPAIRS / TILE_DOTS * nonfinite / job.entries
         self.least_repaired = nonfinite and min(lines, 1) + self.tail
 
@@ -53,8 +53,12 @@ class Search:
         return Plan(self.job, budget, reason, self.summaries, *repairs, fill=self.fill)
 
     def _price(self, failing: int, repaired: float) -> float:
-        if self.race and repaired:
-            return self.race.repairing(repaired) * self.ordinary.gemms / self.race.seconds(self.ordinary)
+        if self.break_even and repaired:
+            return (
+                self.break_even.repairing(repaired)
+                * self.ordinary.gemms
+                / self.break_even.seconds(self.ordinary)
+            )
         return self.parts * (self.goal.tile_repair * repaired + NATIVE_ENTRY * failing / self.job.entries)
 
     def _cost(self, plan: Plan) -> tuple[bool, float]:
@@ -71,12 +75,12 @@ class Search:
 
     def has_time(self, best: Plan | None, proof: float, least: Scheme | None = None) -> bool:
         """Whether a proof that takes so long could still beat native, and the best plan yet."""
-        if not self.race:
+        if not self.break_even:
             return True
         least = least or self.ordinary
-        known = self.race.seconds(best.budget.scheme, best.repaired) if best else math.inf
-        gains = self.goal.avoid_repairs or proof + self.race.seconds(least) < known
-        return gains and not self.race.is_lost(least, proof=proof)
+        known = self.break_even.seconds(best.budget.scheme, best.repaired) if best else math.inf
+        gains = self.goal.avoid_repairs or proof + self.break_even.seconds(least) < known
+        return gains and not self.break_even.is_lost(least, proof=proof)
 
     def exact(self) -> Plan:
         return self._plan(budgets.exact(self.promise, *self.summaries), EXACT_PRODUCT, 0)
@@ -114,19 +118,19 @@ class Search:
     def may_gain_from_roots(self, best: Plan | None) -> bool:
         if not (self.goal.goes_deep and (ladder := self.ladder(Floor.ROOTS))):
             return False
-        least, proof = ladder[0].scheme, self.race.by_magnitudes if self.race else 0
+        least, proof = ladder[0].scheme, self.break_even.by_magnitudes if self.break_even else 0
         is_cheap = best is not None and self._cost(best) <= (False, least.gemms + 2 * FURTHER_PROOF)
         return not is_cheap and self.has_time(best, proof, least)
 
     def ladder(self, floor: Floor) -> tuple[Budget, ...]:
         """The budgets worth trying on each entry."""
-        goal, race = self.goal, self.race
+        goal, break_even = self.goal, self.break_even
         rising = budgets.deep if floor is Floor.ROOTS else budgets.for_trials
         ladder = rising(self.promise, *self.summaries, goal.max_bits)
         if floor is Floor.MOMENTS:  # those alone are wanted only for a cheap plan
             ladder = ladder[: bisect.bisect(ladder, goal.cheap_enough, key=lambda each: each.scheme.gemms)]
-        if race and not goal.avoid_repairs:  # or a plan that is only slow would count as unproved
-            ladder = ladder[: bisect.bisect(ladder, False, key=lambda each: race.is_lost(each.scheme))]
+        if break_even and not goal.avoid_repairs:  # or a plan that is only slow would count as unproved
+            ladder = ladder[: bisect.bisect(ladder, False, key=lambda each: break_even.is_lost(each.scheme))]
         return ladder
 
     def trial(self, floor: Floor) -> Trial:
@@ -152,15 +156,15 @@ class Search:
         return plan._replace(failing=failing, repaired=share, repairs=repairs)
 
     def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:
-        entries, max_bits, race = self.job.entries, self.goal.max_bits, self.race
+        entries, max_bits, break_even = self.job.entries, self.goal.max_bits, self.break_even
         if best is None:
             within = "" if max_bits is None else f" within max_bits={max_bits}"
             return Native(f"no precision{within} proves the promise", True, proof_gemms, max_bits is None)
         unproved = bool(best.failing)
-        if race and race.is_lost(best.budget.scheme, best.repaired):
+        if break_even and break_even.is_lost(best.budget.scheme, best.repaired):
             needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
             reason = f"native should be faster than the {needs} that this data needs"
             return Native(reason, unproved, proof_gemms, best.failing != self.nonfinite or not unproved)
-        if best.failing and best.failing - self.nonfinite > entries / 2 and not race:
+        if best.failing and best.failing - self.nonfinite > entries / 2 and not break_even:
             return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms, True)
         return best._replace(proof_gemms=proof_gemms)

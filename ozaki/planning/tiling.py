@@ -130,23 +130,25 @@ def smallest(shape: Shape) -> Tiling:
     return Tiling(shape, (1,) * len(shape.batch), rows, columns, depth)
 
 
-def fitting(shape: Shape, footprint: Footprint, room: int, square: bool) -> Tiling:
+def fitting(shape: Shape, footprint: Footprint, workspace_limit: int, square: bool) -> Tiling:
     """The quickest tiling within `room`, which must hold the `smallest` one."""
-    plain = _leanest(shape, footprint, room, square, strassen=False)
+    plain = _leanest(shape, footprint, workspace_limit, square, strassen=False)
     assert plain
-    other = footprint.may_strassen and _leanest(shape, footprint, room, square, strassen=True)
+    other = footprint.may_strassen and _leanest(shape, footprint, workspace_limit, square, strassen=True)
     if other and _cost(other, footprint) < (1 - STRASSEN_GAIN) * _cost(plain, footprint):
         return other
     return plain
 
 
-def _leanest(shape: Shape, footprint: Footprint, room: int, square: bool, strassen: bool) -> Tiling | None:
+def _leanest(
+    shape: Shape, footprint: Footprint, workspace_limit: int, square: bool, strassen: bool
+) -> Tiling | None:
     def fits(tiling: Tiling) -> bool:
         left, right = (math.prod(map(min, tiling.box, side)) for side in shape.factor_batches)
         count, rows, columns = math.prod(tiling.box), tiling.rows, tiling.columns
         entries = left * rows * shape.k, right * columns * shape.k, count * rows * columns
         return (
-            sum(tiling.buffers(footprint)) <= room
+            sum(tiling.buffers(footprint)) <= workspace_limit
             and all(each <= limit for each, limit in zip(entries, footprint.limits, strict=True))
             and count * padded(rows, TILE) * padded(columns, TILE) * footprint.out <= MOST_ENTRIES
             and fits_axes(shape, tiling.box)

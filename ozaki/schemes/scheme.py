@@ -67,14 +67,14 @@ class Scaling(NamedTuple):
     The size is the 2-norm, or else the largest power of two not above any part of an entry.
     """
 
-    room: float
+    row_range: float
     by_norm: bool
     octaves: int = 0  # for rooms past the range of a float
 
     @property
     def integer_bits(self) -> int:
         """Bits, sign included, that hold any scaled and rounded part."""
-        return math.frexp(self.room * (1.001 if self.by_norm else 2))[1] + self.octaves + 1
+        return math.frexp(self.row_range * (1.001 if self.by_norm else 2))[1] + self.octaves + 1
 
 
 @dataclass(frozen=True, eq=False)  # schemes are built once, so identity is equality

@@ -1,6 +1,6 @@
 """One level of Strassen's algorithm, in Winograd's form: seven products of quadrants in place of eight.
 
-Modulo p it is exact, so it changes no bit of the sums, and the twin has no need of it. The GPU's encode
+Modulo p it is exact, so it changes no bit of the sums, and the reference has no need of it. The GPU's encode
 and multiply kernels are compiled with these tables.
 """
 
@@ -55,7 +55,7 @@ class Slot(IntEnum):
     ZERO = 6
 
 
-class Step(NamedTuple):
+class QuadrantProduct(NamedTuple):
     """A product joins the accumulator, cleared first if `fresh`; then target = accumulator + addend."""
 
     fresh: bool
@@ -64,11 +64,11 @@ class Step(NamedTuple):
 
 
 STEPS = (
-    Step(True, Slot.ZERO, Slot.FIRST),
-    Step(False, Slot.ZERO, Slot.TOP_LEFT),
-    Step(True, Slot.FIRST, Slot.FIRST),
-    Step(True, Slot.FIRST, Slot.SECOND),
-    Step(False, Slot.FIRST, Slot.TOP_RIGHT),
-    Step(True, Slot.SECOND, Slot.BOTTOM_RIGHT),
-    Step(False, Slot.FIRST, Slot.BOTTOM_LEFT),
+    QuadrantProduct(True, Slot.ZERO, Slot.FIRST),
+    QuadrantProduct(False, Slot.ZERO, Slot.TOP_LEFT),
+    QuadrantProduct(True, Slot.FIRST, Slot.FIRST),
+    QuadrantProduct(True, Slot.FIRST, Slot.SECOND),
+    QuadrantProduct(False, Slot.FIRST, Slot.TOP_RIGHT),
+    QuadrantProduct(True, Slot.SECOND, Slot.BOTTOM_RIGHT),
+    QuadrantProduct(False, Slot.FIRST, Slot.BOTTOM_LEFT),
 )

@@ -7,18 +7,18 @@ from oracle import host
 
 import ozaki
 from ozaki.api import level3
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.context import address_of
 from ozaki.core.layout import Layout, Overlap
 from ozaki.core.settings import resolve
-from ozaki.core.site import address_of
 from ozaki.core.steps import Copy
 
 each_method = pytest.mark.parametrize("method", ["ozaki2", "native"])
 
 
 def raw(array):
-    (library, *layout), address, _ = door.describe(array)
+    (library, *layout), address, _ = adapters.describe(array)
     return Raw(address, Layout(*layout), library)
 
 
@@ -60,7 +60,7 @@ def test_a_stack_takes_a_shared_factor_an_addend_a_bias_and_an_activation(method
 
 def test_problems_are_posed_without_reading_anything():
     a, c = (raw(np.empty(shape))._replace(address=0) for shape in [(5, 7), (5, 5)])
-    (problem,) = level3.rank_k(1, a, 0, c, 0, 1, False, resolve({}), follow=level3.problems)
+    (problem,) = level3.rank_k(1, a, 0, c, 0, 1, False, resolve({}), execute=level3.problems)
     assert problem.sizes == (5, 5, 7) and problem.job.entries == 15
 
 

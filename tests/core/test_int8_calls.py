@@ -1,13 +1,13 @@
-"""The calls that the third multiply stage makes of cuBLAS, carried out in NumPy against the twin's sums."""
+"""The calls that the third multiply stage makes of cuBLAS, carried out in NumPy against the reference's sums."""
 
 import numpy as np
 import pytest
-from gpu_programs import ROOM, card, first, layout, problem
+from gpu_programs import WORKSPACE_LIMIT, card, first, layout, problem
 from numpy.lib.stride_tricks import as_strided
 
 from ozaki.core import windows
+from ozaki.core.context import HOST, Frame
 from ozaki.core.job import Factor, Planes
-from ozaki.core.site import HOST, Frame
 from ozaki.core.stack import Address
 from ozaki.core.steps import Multiply
 from ozaki.cpu import encode, multiply
@@ -20,13 +20,13 @@ CUBLAS = card()._replace(gemm="cublas")
 REAL = ozaki2.shared_out(3, (False, False), (np.inf, np.inf), (np.inf, np.inf))
 
 
-def check(job, setup, budget, room=ROOM):
-    built = build.emulated(setup, job, budget, False, None, False, room)
+def check(job, setup, budget, workspace_limit=WORKSPACE_LIMIT):
+    built = build.emulated(setup, job, budget, False, None, False, workspace_limit)
     sizes = {region.name: size for region, size in built.memory} | {"prepared": 2**20}
     steps = [step for step in (built.unroll() if built.unroll else built.head) if type(step) is Multiply]
     for step in steps[:: 1 + len(steps) // 7]:
-        twin, gpu = ({name: np.zeros(size, np.int8) for name, size in sizes.items()} for _ in range(2))
-        frame = Frame(HOST, {name: array.ctypes.data for name, array in twin.items()})
+        reference, gpu = ({name: np.zeros(size, np.int8) for name, size in sizes.items()} for _ in range(2))
+        frame = Frame(HOST, {name: array.ctypes.data for name, array in reference.items()})
 
         def matrices(at, shape, strides, dtype=np.int8, gpu=gpu):
             flat = gpu[at.name][at.offset :].view(dtype)
@@ -65,10 +65,10 @@ def setup_of(a, b, dtype=float):
 
 
 @pytest.mark.parametrize("batches", [((), ()), ((3,), ()), ((2, 1, 3), (2, 4, 1)), ((2, 3, 1), (2, 3, 2))])
-@pytest.mark.parametrize("room", [ROOM, 200_000])
-def test_batches_and_cuts(batches, room):
+@pytest.mark.parametrize("workspace_limit", [WORKSPACE_LIMIT, 200_000])
+def test_batches_and_cuts(batches, workspace_limit):
     setup = setup_of((*batches[0], 70, 300), (*batches[1], 300, 97))
-    assert (len(check(setup.job, setup, REAL, room)) > 1) == (room < ROOM)
+    assert (len(check(setup.job, setup, REAL, workspace_limit)) > 1) == (workspace_limit < WORKSPACE_LIMIT)
 
 
 def test_slices_of_complex_numbers_add_up_their_terms():

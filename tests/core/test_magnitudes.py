@@ -29,8 +29,8 @@ def moduli_asked_for(a, b):
         np.maximum(abs(b).sum(0), k**0.5 / 2 * norms[1]),
     )
     errors = np.outer(norms[0], weights[1]) + np.outer(weights[0], norms[1])
-    room = (errors / (abs(a) @ abs(b))).max() / ((4 * k**0.5 - 1) * 2.0**-53)
-    return next(n for n in itertools.count(1) if math.prod(ozaki2.moduli.REAL[:n]) / 2 >= room**2)
+    row_range = (errors / (abs(a) @ abs(b))).max() / ((4 * k**0.5 - 1) * 2.0**-53)
+    return next(n for n in itertools.count(1) if math.prod(ozaki2.moduli.REAL[:n]) / 2 >= row_range**2)
 
 
 @pytest.mark.parametrize("name", KERNELS)

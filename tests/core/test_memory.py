@@ -7,7 +7,7 @@ import pytest
 from oracle import emulated, host, pair, sample
 
 import ozaki
-from ozaki.core.site import OutOfMemory
+from ozaki.core.context import OutOfMemory
 from ozaki.core.stack import Shape
 from ozaki.engine.run import Run
 from ozaki.planning import tiling

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from gpu_programs import ROOM, card, first, layout, problem, unusual, usual
+from gpu_programs import WORKSPACE_LIMIT, card, first, layout, problem, unusual, usual
 
 import ozaki
 from ozaki.core import cache, steps
@@ -14,7 +14,7 @@ from ozaki.core.stack import Address
 from ozaki.cuda import compiler, solver_launches, structs
 from ozaki.cuda.launches import launches
 from ozaki.engine import build, program
-from ozaki.planning import budgets, rows, verdict
+from ozaki.planning import budgets, rows, selection
 from ozaki.planning.search import Search
 
 H100 = card()
@@ -108,15 +108,23 @@ def random_program(rng):
         for side, (batch, shape) in enumerate(zip(batches, ((m, k), (k, n)), strict=True))
     )
     more = {"bias": layout((n,), device=rng.choice([0, None]))} if rng.random() < 0.3 else {}
-    room = int(rng.choice([ROOM, 2**24, 2**22]))
-    posed = problem(a, b, workspace=None if room == ROOM else room, accuracy=[30, "normwise"][m % 2], **more)
-    opening = first(posed, room=room)
+    workspace_limit = int(rng.choice([WORKSPACE_LIMIT, 2**24, 2**22]))
+    posed = problem(
+        a,
+        b,
+        workspace=None if workspace_limit == WORKSPACE_LIMIT else workspace_limit,
+        accuracy=[30, "normwise"][m % 2],
+        **more,
+    )
+    opening = first(posed, workspace_limit=workspace_limit)
     setup, held = (
         opening.outcome,
         sum(size for region, size in opening.memory if region.lasting and region.counted),
     )
-    later = build.emulated(setup, setup.job, setup.candidates.budgets[-1], True, None, False, room - held)
-    return posed, opening, later, room
+    later = build.emulated(
+        setup, setup.job, setup.candidates.budgets[-1], True, None, False, workspace_limit - held
+    )
+    return posed, opening, later, workspace_limit
 
 
 def extents(step):
@@ -149,12 +157,12 @@ def extents(step):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_every_launch_stays_within_its_own_scratch(seed):
-    posed, opening, later, room = random_program(np.random.default_rng(seed))
+    posed, opening, later, workspace_limit = random_program(np.random.default_rng(seed))
     lasting = {region.name for region, _ in opening.memory if region.lasting}
     kept = [part for part in opening.parts if part[0].name in lasting]
     for built, parts in (opening, opening.parts), (later, (*kept, *later.parts)):
         sizes = {region.name: size for region, size in (*opening.memory, *built.memory)}
-        assert sum(size for region, size in built.memory if region.counted) <= room
+        assert sum(size for region, size in built.memory if region.counted) <= workspace_limit
         assert all(at.offset % 512 == 0 and at.offset + size <= sizes[at.name] for at, size, _ in parts)
         live = sorted((at, size) for at, size, use in parts if not use.startswith("chunks"))
         assert all(at.plus(size) <= following for (at, size), (following, _) in itertools.pairwise(live))
@@ -190,7 +198,7 @@ RECORDS = {
     "measure": {"Row": rows.ROW, "Summary": np.dtype([(name, "f8") for name in rows.Summary._fields])},
 }
 SIZES = {
-    "measure": {"Chunk": rows.CHUNK_RECORD, "Member": 5 * 8, "Verdict": steps.VERDICT.size},
+    "measure": {"Chunk": rows.CHUNK_RECORD, "Member": 5 * 8, "Selection": steps.SELECTION.size},
     "multiply_hopper": {"Sum": structs.SUM.size},
 }
 
@@ -261,7 +269,7 @@ def test_the_verdict_is_the_plan_that_the_search_would_find(accuracy, dtype):
 
     for _ in range(200):
         summaries = summary(), summary()
-        level, used = verdict.first_level(setup.candidates.ladder, *summaries)
+        level, used = selection.first_level(setup.candidates.ladder, *summaries)
         search = Search(setup.goal, setup.job, summaries, 0)
         if level >= 0:
             plan = search.fixed_point() if setup.goal.is_fixed_point else search.by_maxima()

@@ -47,8 +47,8 @@ def test_the_floor_is_a_lower_bound_and_close_on_flat_data(rows_of, xp, lower, k
     long = shares[k // 2 :] if lower else shares[: k // 2]
     assert long.max() > 0.9 and (k < 700 or long[:, [0, 8]].min() > 0.1)
     if xp is not np:
-        for ours, twins in zip((left, right), rows_of(np, a, b, lower), strict=True):
-            np.testing.assert_array_equal(ours, twins)
+        for ours, references in zip((left, right), rows_of(np, a, b, lower), strict=True):
+            np.testing.assert_array_equal(ours, references)
 
 
 @pytest.mark.gpu

@@ -11,7 +11,7 @@ import pytest
 from gpu_programs import card
 
 import ozaki
-from ozaki.core.site import GpuUnavailable
+from ozaki.core.context import GpuUnavailable
 from ozaki.cuda import availability
 from ozaki.planning import dispatch
 

@@ -93,10 +93,10 @@ def test_most_of_an_algorithm_that_hopper_leaves_native_is_emulated():
 def test_a_card_of_8_gib_tiles():
     small = card((8, 9))._replace(memory=2**33).planned_as(PROFILES["RTX 4090"])
     place, posed = Placement(small), problem(layout((8192, 8192)), layout((8192, 8192)), method="auto")
-    setup = build.first(posed, place, (), False, True, False, place.room).outcome
+    setup = build.first(posed, place, (), False, True, False, place.workspace_limit).outcome
     ladder = budgets.deep(setup.goal.promise, *[NEVER_EXACT._replace(width=999, inverse_norm=1)] * 2, None)
     repairs = Repairs(proof.trial(setup.goal.promise, ladder, OPEN, rooted=True), 5, None)
-    built = build.emulated(setup, setup.job, ladder[5], True, repairs, False, place.room)
+    built = build.emulated(setup, setup.job, ladder[5], True, repairs, False, place.workspace_limit)
     blocks = [step.result.block.out.shape for step in built.unroll() if isinstance(step, Decode)]
     assert sum(size for _, size in built.memory) <= 2**33 / 3
     assert len(blocks) > 1 and sum(np.prod(each) for each in blocks) == 8192**2

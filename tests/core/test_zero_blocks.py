@@ -1,4 +1,4 @@
-"""Blocks of zeros are skipped on a GPU, which must change no bit. The twin skips none."""
+"""Blocks of zeros are skipped on a GPU, which must change no bit. The reference skips none."""
 
 import numpy as np
 import pytest
@@ -72,7 +72,7 @@ def test_triangular_factors_get_the_twins_bits(size):
 
     rng = np.random.default_rng(3)
     a, b = np.triu(sample(rng, (M, K), phi=1)), np.triu(sample(rng, (K, N), phi=1))
-    (expected, twin), workspace = emulated(np, a, b), cupy.full(size, 0xFF, np.uint8)
+    (expected, reference), workspace = emulated(np, a, b), cupy.full(size, 0xFF, np.uint8)
     c, report = emulated(cupy, a, b, workspace=workspace)
-    assert "magnitudes" in report.reason and report.int8_gemms == twin.int8_gemms
+    assert "magnitudes" in report.reason and report.int8_gemms == reference.int8_gemms
     np.testing.assert_array_equal(c, expected)

@@ -8,7 +8,7 @@ import pytest
 from oracle import emulated, host, pair
 
 import ozaki
-from ozaki.engine.program import Draft
+from ozaki.engine.program import ProgramBuilder
 
 pytestmark = pytest.mark.gpu
 
@@ -18,13 +18,13 @@ OPTIONS = {"method": "ozaki2", "device": "cpu"}
 @pytest.fixture
 def built(monkeypatch):
     """Lists the programs that are built for the GPU."""
-    build, programs = Draft.program, []
+    build, programs = ProgramBuilder.program, []
 
-    def watched(draft, *arguments, **keywords):
-        programs.extend([arguments[0]] * bool(draft.card))
-        return build(draft, *arguments, **keywords)
+    def watched(builder, *arguments, **keywords):
+        programs.extend([arguments[0]] * bool(builder.card))
+        return build(builder, *arguments, **keywords)
 
-    monkeypatch.setattr(Draft, "program", watched)
+    monkeypatch.setattr(ProgramBuilder, "program", watched)
     return programs
 
 
@@ -34,9 +34,11 @@ def assert_same(cupy, product, operands, kept):
     with ozaki.options(**OPTIONS), ozaki.record() as log:
         expected, result = product(*(x.copy("K") for x in operands)), product(*on_gpu)
     kept += [on_gpu, result, [cupy.full(2**power, 7.0) for power in range(6, 18)]]
-    twin, report = log
-    assert (report.method, report.bound) == ("ozaki2", twin.bound) and report.reason.startswith(twin.reason)
-    assert np.sum(host(result) != expected) <= report.native_entries == twin.native_entries
+    reference, report = log
+    assert (report.method, report.bound) == ("ozaki2", reference.bound) and report.reason.startswith(
+        reference.reason
+    )
+    assert np.sum(host(result) != expected) <= report.native_entries == reference.native_entries
     assert all((each == 7).all() for sentinels in kept[2::3] for each in sentinels)
     return report
 

@@ -11,7 +11,7 @@ import pytest
 from oracle import check, emulated, pair
 
 import ozaki
-from ozaki.core.site import KernelError
+from ozaki.core.context import KernelError
 from ozaki.cuda import compiler
 from ozaki.engine import outcomes
 
@@ -106,7 +106,7 @@ def test_host_arrays_on_a_full_card_stay_on_the_cpu(monkeypatch, cupy):
 
 
 def test_the_scratch_of_host_arrays_goes_back(monkeypatch, cupy):
-    monkeypatch.setattr("ozaki.cuda.site.MOST_KEPT", 2**20)
+    monkeypatch.setattr("ozaki.cuda.context.MOST_KEPT", 2**20)
     (pool := cupy.get_default_memory_pool()).free_all_blocks()
     before = pool.total_bytes()
     with ozaki.record() as log:

@@ -1,20 +1,19 @@
-"""Each stage alone against its twin: from the twin's inputs, it must give the twin's outputs."""
+"""Each stage alone against its reference: from the reference's inputs, it must give the reference's outputs."""
 
 import numpy as np
 import pytest
-from gpu_programs import ROOM, layout, present, problem
+from gpu_programs import WORKSPACE_LIMIT, layout, present, problem
 from oracle import sample
 
+from ozaki.core.context import HOST, Frame
 from ozaki.core.job import OPEN, Factor, Levels
-from ozaki.core.site import HOST, Frame
 from ozaki.core.stack import Address, View, Window
 from ozaki.core.steps import (
     Decode,
     Encode,
-    Judge,
-    Judged,
     Ladder,
     Measure,
+    MeasuredSide,
     Multiply,
     Prove,
     Reach,
@@ -22,12 +21,13 @@ from ozaki.core.steps import (
     Rung,
     Sampling,
     Screen,
+    SelectPrecision,
     Votes,
 )
-from ozaki.cpu import stages as twin
+from ozaki.cpu import stages as reference
 from ozaki.engine import emulation
 from ozaki.engine.measuring import Measuring
-from ozaki.engine.program import Draft, Region
+from ozaki.engine.program import ProgramBuilder, Region
 from ozaki.planning import budgets, proof, rows, tiling
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import MAGNITUDES, Scaling
@@ -39,7 +39,7 @@ TYPES = [np.float64, np.complex128, np.float32, np.complex64]
 
 
 def planes_order(planes):
-    """Where the GPU keeps each byte that the twin has as plane × matrix × row × column."""
+    """Where the GPU keeps each byte that the reference has as plane × matrix × row × column."""
     count, (matrices, height, width) = planes.encoding.planes, planes.window.shape
     plane, matrix, row, column = np.ogrid[:count, :matrices, :height, :width]
     if not planes.encoding.family:  # one plane of two-byte numbers, in half chunks
@@ -85,18 +85,18 @@ def typed(memory, at, dtype):
     return memory[at.name][at.offset :].view(dtype)
 
 
-def run_on_twin(step, memory):
+def run_on_reference(step, memory):
     frame = Frame(HOST, {name: array.ctypes.data for name, array in memory.items()}, 0.5 - 3j, 2)
-    twin.link(step)(frame)
+    reference.link(step)(frame)
     return frame
 
 
 def compare(step, memory):
-    """Runs the step on both devices. Returns the memory as the GPU leaves it, in the twin's order."""
+    """Runs the step on both devices. Returns the memory as the GPU leaves it, in the reference's order."""
     import cupy
 
     from ozaki.cuda import stages
-    from ozaki.cuda.site import GpuSite
+    from ozaki.cuda.context import GpuContext
 
     (inputs, outputs), start = reordered(step), {name: array.copy() for name, array in memory.items()}
     for at, dtype, order in inputs:
@@ -104,18 +104,18 @@ def compare(step, memory):
         target[: (order.max() // 4096 + 1) * 4096] = 0
         target[order.ravel()] = values
     on_gpu = {name: cupy.asarray(array) for name, array in start.items()}
-    with (site := GpuSite(0)).entered():
-        frame = Frame(site, {name: array.data.ptr for name, array in on_gpu.items()}, 0.5 - 3j, 2)
+    with (context := GpuContext(0)).entered():
+        frame = Frame(context, {name: array.data.ptr for name, array in on_gpu.items()}, 0.5 - 3j, 2)
         next(stages.link([step], present()))(frame)
-    found, expected = {name: array.get() for name, array in on_gpu.items()}, run_on_twin(step, memory)
+    found, expected = {name: array.get() for name, array in on_gpu.items()}, run_on_reference(step, memory)
     for at, dtype, order in outputs:
         computed, wanted = typed(found, at, dtype)[order.ravel()], typed(memory, at, dtype)[: order.size]
         if dtype == "f4":  # tensor cores round in their own way
             np.testing.assert_allclose(computed, wanted, rtol=K * proof.SUM_ERROR)
         else:
             np.testing.assert_array_equal(computed, wanted)
-    if isinstance(step, Judge):
-        assert frame.verdict() == expected.verdict()
+    if isinstance(step, SelectPrecision):
+        assert frame.selection() == expected.selection()
     return found
 
 
@@ -136,27 +136,27 @@ def prepare(dtype, budget=None, shifts=None, order="C", special=False, trial=Non
         name: x.ravel(order).view(np.uint8)
         for name, x in zip(("a", "b", "c", "out"), (a, b, c, 0 * c), strict=True)
     }
-    job, draft = posed.job, Draft(present(), ROOM)
+    job, builder = posed.job, ProgramBuilder(present(), WORKSPACE_LIMIT)
     if shifts is not None:
         memory["shifts"] = shifts.view(np.uint8)
         job = job._replace(
             **{x: Factor(getattr(job, x).stack, shifts=Address("shifts")) for x in ("left", "right")}
         )
-    measuring = Measuring(draft, job, Region("tables", lasting=True))
+    measuring = Measuring(builder, job, Region("tables", lasting=True))
     budget = budget or BUDGETS["moduli"](job.kinds)
-    product = emulation.Emulation(draft, measuring.job, posed.target, budget, True, None)
-    steps = [*measuring.unroll(), *product.unroll(emulation.cut(draft, job, list(product.uses.values())))]
+    product = emulation.Emulation(builder, measuring.job, posed.target, budget, True, None)
+    steps = [*measuring.unroll(), *product.unroll(emulation.cut(builder, job, list(product.uses.values())))]
     if trial:
-        steps[1:] = emulation.proving(draft, measuring.job, trial, LEVELS, Address("tallies"))()
-    return steps, memory | {region.name: np.zeros(size, np.uint8) for region, size in draft.sizes.items()}
+        steps[1:] = emulation.proving(builder, measuring.job, trial, LEVELS, Address("tallies"))()
+    return steps, memory | {region.name: np.zeros(size, np.uint8) for region, size in builder.sizes.items()}
 
 
 def alone(kind, steps, memory):
-    """Lets the twin run up to the first step of this kind, and compares that one."""
+    """Lets the reference run up to the first step of this kind, and compares that one."""
     for step in steps:
         if isinstance(step, kind):
             return compare(step, memory)
-        run_on_twin(step, memory)
+        run_on_reference(step, memory)
     raise AssertionError(f"no {kind}")
 
 
@@ -186,21 +186,21 @@ def test_measure(dtype, order, balanced):
 
 
 @pytest.mark.parametrize("accuracy", ["entrywise", "normwise", "bits"])
-def test_judge(accuracy):
+def test_select_precision(accuracy):
     rng, levels, (steps, memory) = np.random.default_rng(3), set(), prepare(float)
-    run_on_twin(steps[0], memory)
+    run_on_reference(steps[0], memory)
     rungs = tuple(Rung(0.3**level, 0.2**level, 2.0 * level) for level in range(1, 6))
     sides = tuple(
-        Judged(Address(name), x.panel.rows, 1) for name, x in zip("AB", steps[0].sides, strict=True)
+        MeasuredSide(Address(name), x.panel.rows, 1) for name, x in zip("AB", steps[0].sides, strict=True)
     )
-    step = Judge(sides, Votes(), Address("verdict"), True, 2, Ladder(accuracy, (0.5, 2.0), rungs))
+    step = SelectPrecision(sides, Votes(), Address("selection"), True, 2, Ladder(accuracy, (0.5, 2.0), rungs))
     for _ in range(60):
         summaries = 2 ** rng.uniform(-2, 3, (3, len(rows.Summary._fields)))
         summaries[:, 0], summaries[:, 2] = rng.random(3) < 0.1, 9 * rng.random(3) + 3
         summaries[:, -1] = rng.uniform(0, 1.3, 3)
-        memory |= zip(("A", "B", "verdict"), summaries.view(np.uint8), strict=True)
-        level = compare(step, memory)["verdict"].view(np.int64)[0]
-        assert level == memory["verdict"].view(np.int64)[0]
+        memory |= zip(("A", "B", "selection"), summaries.view(np.uint8), strict=True)
+        level = compare(step, memory)["selection"].view(np.int64)[0]
+        assert level == memory["selection"].view(np.int64)[0]
         levels.add(level)
     assert len(levels) > 2 and -1 in levels
 

@@ -154,5 +154,5 @@ def test_cupy_chunks_on_a_cluster(client):
     # Dask needs RMM or Numba to send a CuPy array to another process, so the chunks stay on one worker.
     on_host = lazy.map_blocks(lambda chunk: chunk.get(), meta=a)
     result = client.compute(on_host, workers=[min(client.nthreads())]).result(timeout=120)
-    by_the_twin = ozaki.matmul(a[:, :40], b[:40], **COARSE) + ozaki.matmul(a[:, 40:], b[40:], **COARSE)
-    np.testing.assert_array_equal(result, by_the_twin)
+    by_the_reference = ozaki.matmul(a[:, :40], b[:40], **COARSE) + ozaki.matmul(a[:, 40:], b[40:], **COARSE)
+    np.testing.assert_array_equal(result, by_the_reference)

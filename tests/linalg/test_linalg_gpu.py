@@ -12,8 +12,8 @@ from test_linalg_inplace import Framed, inplace
 
 import ozaki
 from ozaki import linalg
+from ozaki.core.context import KernelError
 from ozaki.core.settings import Settings
-from ozaki.core.site import KernelError
 from ozaki.engine import outcomes
 from ozaki.linalg import copies, task
 

@@ -9,7 +9,7 @@ from gpu_programs import card
 from linalg_helpers import assert_close, definite, dominant, forced, triangle_only
 from oracle import host, sample
 
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings, resolve
@@ -30,8 +30,10 @@ class inplace:
 
     @staticmethod
     def run(solve, written, settings, *arguments):
-        site = written.library.site(written.layout.device)
-        task.run(solve, written.library, site, settings, lambda backend: solve.in_place(backend, *arguments))
+        context = written.library.context(written.layout.device)
+        task.run(
+            solve, written.library, context, settings, lambda backend: solve.in_place(backend, *arguments)
+        )
 
     @staticmethod
     def trsm(alpha, a, b, side, lower, trans, unit, settings):
@@ -63,7 +65,7 @@ class Framed:
 
     def __init__(self, xp, values, order="F"):
         self.whole = xp.asarray(np.pad(values, ((1, 2), (3, 1)), constant_values=7), order=order)
-        (library, *layout), address, _ = door.describe(self.whole[1:-2, 3:-1])
+        (library, *layout), address, _ = adapters.describe(self.whole[1:-2, 3:-1])
         self.raw = Raw(address, Layout(*layout), library)
 
     def values(self):
@@ -208,5 +210,5 @@ def test_rows_are_swapped_as_in_lapack(backwards):
         matrix, swaps = backend.view(raw_of(a)), Integers(backend, pivots[None] + 1)
         Backend.swap_rows(backend, matrix, swaps, 0, len(pivots), backwards)
 
-    task.run(Getrf(*a.shape, a.dtype), (own := raw_of(a).library), own.site(None), Settings(), swap)
+    task.run(Getrf(*a.shape, a.dtype), (own := raw_of(a).library), own.context(None), Settings(), swap)
     assert (a == expected).all()

@@ -249,7 +249,7 @@ def test_a_failure_in_cublass_first_interface_restores_what_it_overwrote(runner)
 
         def failing(*arguments, gemm=level3.gemm, **named):
             result = gemm(*arguments, **named)
-            if "follow" not in named:
+            if "execute" not in named:
                 raise RuntimeError("planted")
             return result
 

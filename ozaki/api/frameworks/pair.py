@@ -5,14 +5,14 @@ import string
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ozaki.api import contraction, network, recipe
+from ozaki.api import call_plan, contraction, network
+from ozaki.api.call_plan import Signature
 from ozaki.api.contraction import Contraction
-from ozaki.api.recipe import Given
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
+from ozaki.core.context import Context
 from ozaki.core.layout import Device, DType, Layout, Sizes
 from ozaki.core.settings import Settings
-from ozaki.core.site import Site
 from ozaki.engine import build, outcomes
 from ozaki.engine.build import Setup
 from ozaki.engine.placement import method_for, place
@@ -73,13 +73,13 @@ class Pair(NamedTuple):
         """On arrays that nothing transforms."""
         planned = cached(_planned, *self[:4], tuple(a.shape), tuple(b.shape))
         values = {"0": a, "1": b} | ({} if out is None else {"out": out})
-        return recipe.follow(contraction.pose, planned, values, self.settings, self.alpha)
+        return call_plan.execute(contraction.build_plan, planned, values, self.settings, self.alpha)
 
     def problems(self, a: Layout, b: Layout) -> list[Problem]:
-        (site := Site()).device = a.device
+        (context := Context()).device = a.device
         scalars = Scalars() if self.alpha == 1 else Scalars(*Scalars.kinds(self.alpha, 0, self.settings))
-        given = Given({"0": a, "1": b}, NUMPY, site, scalars, self.settings)
-        steps = contraction.pose(given, _planned(*self[:4], a.shape, b.shape)).steps
+        signature = Signature({"0": a, "1": b}, NUMPY, context, scalars, self.settings)
+        steps = contraction.build_plan(signature, _planned(*self[:4], a.shape, b.shape)).steps
         return [step.work for step in steps if isinstance(step.work, Problem)]
 
 
@@ -100,8 +100,8 @@ def _planned(left: str, right: str, out: str, dtype: DType, *shapes: Sizes) -> C
 
 def _first_program(problem: Problem) -> Program[Setup]:
     placement, cap = place(problem), problem.settings.workspace
-    room = cap if isinstance(cap, int) else placement.room
-    return cached(build.first, problem, placement, (), False, True, False, room)
+    workspace_limit = cap if isinstance(cap, int) else placement.workspace_limit
+    return cached(build.first, problem, placement, (), False, True, False, workspace_limit)
 
 
 def native_report(pair: Pair, a: Sizes, b: Sizes, device: Device) -> Report | None:
@@ -126,14 +126,14 @@ def has_plain_blas(device: Device) -> bool:
 
 
 def scratch_bytes(pair: Pair, a: Layout, b: Layout) -> int:
-    """Enough for any budget that the first verdict can name. Harder data may need more."""
+    """Enough for any budget that the first selection can name. Harder data may need more."""
     programs: list[Program[Any]] = []
     for problem in pair.problems(a, b):
         programs.append(first := _first_program(problem))
         setup, cap = first.outcome, problem.settings.workspace
-        room = cap if isinstance(cap, int) else setup.usual_room
+        workspace_limit = cap if isinstance(cap, int) else setup.usual_limit
         for budget in setup.candidates.budgets if setup.candidates else ():
-            programs.append(build.emulated(setup, setup.job, budget, False, None, False, room))
+            programs.append(build.emulated(setup, setup.job, budget, False, None, False, workspace_limit))
     sizes = [
         (region.lasting, size) for each in programs for region, size in each.memory if not region.on_host
     ]

@@ -20,7 +20,7 @@ from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings
 
 _library = torch.library.Library("ozaki", "DEF")
-# It takes any strides. An emulated product waits for its verdict, which a CUDA graph cannot.
+# It takes any strides. An emulated product waits for its selection, which a CUDA graph cannot.
 _TAGS = [getattr(torch.Tag, x) for x in ("flexible_layout", "cudagraph_unsafe") if hasattr(torch.Tag, x)]
 _library.define("product(Tensor a, Tensor b, str subscripts, str options) -> Tensor", tags=_TAGS)
 _operator = torch.ops.ozaki.product.default

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ozaki.api.frameworks.pair import Pair, native_report, scratch_bytes
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.arrays.jax_arrays import LIBRARY
 from ozaki.arrays.jax_internals import buffer_callback
 from ozaki.core.layout import Device, Layout
@@ -46,7 +46,7 @@ def _announce(report: Report, *_: Any) -> None:
         publish(report)
 
 
-def _on_cpu(pair: Pair, context: Any, out: Any, a: Any, b: Any) -> None:
+def _on_cpu(pair: Pair, xla_context: Any, out: Any, a: Any, b: Any) -> None:
     _libc.fegetenv(xlas := _FloatingPointMode())  # which flushes subnormal numbers to zero
     _libc.fesetenv(_USUAL_MODE)
     try:
@@ -56,18 +56,18 @@ def _on_cpu(pair: Pair, context: Any, out: Any, a: Any, b: Any) -> None:
         _libc.fesetenv(xlas)
 
 
-def _on_gpu(pair: Pair, context: Any, results: Any, a: Any, b: Any) -> None:
-    from ozaki.cuda.site import returning_scratch
+def _on_gpu(pair: Pair, xla_context: Any, results: Any, a: Any, b: Any) -> None:
+    from ozaki.cuda.context import returning_scratch
 
-    (out, scratch), stream, device = results, context.stream, a.__dlpack_device__()[1]
+    (out, scratch), stream, device = results, xla_context.stream, a.__dlpack_device__()[1]
     arena = Arena(_address(scratch), scratch.shape[0] * scratch.shape[1])
 
     def allocator(size: int) -> tuple[int, Any]:
-        return arena.take(size) or ((memory := site.pool.malloc(size)).ptr, memory)
+        return arena.take(size) or ((memory := context.pool.malloc(size)).ptr, memory)
 
-    site = door.adapter("cupy_arrays").site(device, stream=lambda: stream, allocator=allocator)
-    with overheard(), site.entered(), returning_scratch([]), site.operations():
-        pair.run(*(site.array(Layout.packed(x.shape, x.dtype, device), _address(x)) for x in (a, b, out)))
+    context = adapters.adapter("cupy_arrays").context(device, stream=lambda: stream, allocator=allocator)
+    with overheard(), context.entered(), returning_scratch([]), context.operations():
+        pair.run(*(context.array(Layout.packed(x.shape, x.dtype, device), _address(x)) for x in (a, b, out)))
 
 
 def _address(buffer: Any) -> int:

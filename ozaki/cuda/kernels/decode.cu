@@ -1,4 +1,4 @@
-// Decode: rebuild each entry's integer from its sums, round it once and store it. Twin: cpu/decode.py.
+// Decode: rebuild each entry's integer from its sums, round it once and store it. Reference: cpu/decode.py.
 //
 // Macros:
 //   SUMS, DIAGONALS, DIGIT_BITS  planes in each diagonal of digits, diagonals, and the bits between them

@@ -1,4 +1,4 @@
-// Encode: scale each row, round it to integers and write planes of bytes. Twin: cpu/encode.py.
+// Encode: scale each row, round it to integers and write planes of bytes. Reference: cpu/encode.py.
 // Macro: DIGIT_BITS, or 0 for a single digit.
 #include "planes.cuh"
 

@@ -3,18 +3,18 @@
 #include "instructions.cuh"
 
 struct Gate {
-    const i64* verdict;  // null if the kernel is to run in any case
+    const i64* selection;  // null if the kernel is to run in any case
     i64 level;
 
-    __device__ __forceinline__ bool opens() const { return !verdict || *verdict == level; }
+    __device__ __forceinline__ bool opens() const { return !selection || *selection == level; }
 };
 
 // What screen.cu found: for each of its blocks, a byte for each count. Whole warps read it.
-enum Count { DEAR, GRADED, HARD, STRAY };
+enum Count { EXPENSIVE, GRADED, HARD, STRAY };
 
 struct Votes {
     const uint2* words;  // null if there was no sample
-    i64 blocks, most_dear, least_graded, most_hard;
+    i64 blocks, most_expensive, least_graded, most_hard;
 
     __device__ __forceinline__ u32 tally(Count count) const {
         const u32 lane = threadIdx.x % 32;
@@ -23,9 +23,9 @@ struct Votes {
     }
     __device__ __forceinline__ bool graded() const { return words && tally(GRADED) >= u32(least_graded); }
     __device__ __forceinline__ bool patchy() const {
-        return tally(HARD) <= u32(most_hard) && tally(STRAY) <= u32(most_dear);
+        return tally(HARD) <= u32(most_hard) && tally(STRAY) <= u32(most_expensive);
     }
     __device__ __forceinline__ bool hopeless() const {
-        return words && tally(DEAR) > u32(most_dear) && !graded() && !patchy();
+        return words && tally(EXPENSIVE) > u32(most_expensive) && !graded() && !patchy();
     }
 };

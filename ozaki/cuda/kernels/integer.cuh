@@ -1,4 +1,4 @@
-// Two's-complement integers of many words, and their rounding to floating point. Twin: cpu/integers.py.
+// Two's-complement integers of many words, and their rounding to floating point. Reference: cpu/integers.py.
 // Every index is a constant after unrolling, so the words stay in registers.
 #pragma once
 #include "view.cuh"

@@ -1,8 +1,8 @@
-// Measure: one pass over an operand gives each row's statistics and their maxima. Twin: cpu/measure.py.
+// Measure: one pass over an operand gives each row's statistics and their maxima. Reference: cpu/measure.py.
 //
 // Magnitudes are quantised against the largest entry of their own 128-column chunk and summed as
 // integers, so the result does not depend on layout or on the order of the sums.
-#include "judge.cuh"
+#include "selection.cuh"
 #include "strip.cuh"
 
 constexpr int MEASURE_BLOCKS = BALANCED ? 1 : PARTS == 1 ? 5 : 3;  // on a multiprocessor, which limits the registers
@@ -37,12 +37,12 @@ struct Measured {
 struct Measure {
     Votes votes;
     Sides<Measured> factors;
-    u32* finished;  // counts the blocks of measure_rows; null if they need not judge
+    u32* finished;  // counts the blocks of measure_rows; null if they need not select a precision
 };
 
-struct MeasureAndJudge {
+struct MeasureAndSelect {
     Measure measure;
-    Judge judge;
+    SelectPrecision selector;
 };
 
 __device__ __forceinline__ u64 magnitude_bits(double x) {
@@ -183,7 +183,7 @@ __device__ __forceinline__ void take_runs(Row& row, const Chunk* chunks, int cou
     row.mean = mean * (1 - MARGIN), row.deviation = mean * ratio;
 }
 
-constexpr int MERGED_ROWS = JUDGES / 32;
+constexpr int MERGED_ROWS = SELECTING_THREADS / 32;
 
 // A warp for each row. The summary gains the maxima of their figures.
 __device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
@@ -221,11 +221,11 @@ __device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
         atomicMax(side.summary + figure, u64(__double_as_longlong(largest)));
 }
 
-// The last block to finish gives the verdict, which saves a launch.
-extern "C" __global__ __launch_bounds__(JUDGES, 3) void measure_rows(const __grid_constant__ MeasureAndJudge both) {
+// The last block to finish gives the selection, which saves a launch.
+extern "C" __global__ __launch_bounds__(SELECTING_THREADS, 3) void measure_rows(const __grid_constant__ MeasureAndSelect both) {
     const Measure& measure = both.measure;
     if (measure.votes.hopeless()) {
-        if (measure.finished && blockIdx.x == 0 && threadIdx.x == 0) both.judge.post(HOPELESS);
+        if (measure.finished && blockIdx.x == 0 && threadIdx.x == 0) both.selector.post(HOPELESS);
         return;
     }
     merge_rows(measure.factors.of(blockIdx.x), measure.factors.within(blockIdx.x));
@@ -237,8 +237,8 @@ extern "C" __global__ __launch_bounds__(JUDGES, 3) void measure_rows(const __gri
         is_last = atomicAdd(measure.finished, 1) == gridDim.x - 1;
         __threadfence();
     }
-    if (__syncthreads_or(is_last)) give_verdict(both.judge);
+    if (__syncthreads_or(is_last)) make_selection(both.selector);
 }
 
 // For factors that were both measured before.
-extern "C" __global__ __launch_bounds__(JUDGES) void judge(const __grid_constant__ Judge judge) { give_verdict(judge); }
+extern "C" __global__ __launch_bounds__(SELECTING_THREADS) void select_precision(const __grid_constant__ SelectPrecision selector) { make_selection(selector); }

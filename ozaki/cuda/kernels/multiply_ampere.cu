@@ -1,4 +1,4 @@
-// Multiply on any card from sm_80 on, with mma.sync and cp.async. Twin: cpu/multiply.py.
+// Multiply on any card from sm_80 on, with mma.sync and cp.async. Reference: cpu/multiply.py.
 //
 // A block of four warps computes a 128 x 128 tile, each warp 64 x 64 of it. Fragments are loaded one step
 // ahead of their use, and chunks STAGES - 1 ahead. There is one barrier for each chunk, placed after the

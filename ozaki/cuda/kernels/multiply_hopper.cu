@@ -1,4 +1,4 @@
-// Multiply on Hopper: every INT8 product of a scheme in one persistent launch. Twin: cpu/multiply.py.
+// Multiply on Hopper: every INT8 product of a scheme in one persistent launch. Reference: cpu/multiply.py.
 //
 // A cluster of two blocks computes a 256 x 256 tile, each block 128 rows of it. In a block, one producer
 // warp fills a ring of stages and two consumer warpgroups multiply 64 rows each. The blocks need the

@@ -1,5 +1,5 @@
 // Prove: find, for each entry, the first budget level whose error bound keeps the promise, and count what
-// each level would leave to repair. Twin: cpu/prove.py.
+// each level would leave to repair. Reference: cpu/prove.py.
 //
 // A warp takes one repair tile at a time, a lane to a column; in the tallies, a lane stands for a level.
 // Macros: SIDE, TILE_DOTS, FEW and CROWDED, with which planning/proof.py prices repairs.
@@ -12,7 +12,7 @@ constexpr int INFINITE = 255 << 23;
 static_assert(SIDE == 32, "a lane for each column");
 
 struct Level {
-    float factors[2], rooms[2];  // the rooms are zero unless rows are scaled by their norms
+    float factors[2], row_ranges[2];  // the row_ranges are zero unless rows are scaled by their norms
 };
 
 // Mirrors core/job.py's Trial.
@@ -42,10 +42,10 @@ struct Terms {
     }
 
     __device__ __forceinline__ void rise_to(const Level& level, int side) {
-        // The room over twice the row's scale: the number in [norm / 2, norm) that has the room's significand.
-        const int room = __float_as_int(level.rooms[side]), octaves = ((room - __float_as_int(norm)) >> 23) + 1;
-        const float size = room ? __int_as_float(room - octaves * (1 << 23)) : 1;
-        step = span > level.rooms[side] ? fminf(step, term(size) * level.factors[side]) : 0;
+        // The row_range over twice the row's scale: the number in [norm / 2, norm) that has the row_range's significand.
+        const int row_range = __float_as_int(level.row_ranges[side]), octaves = ((row_range - __float_as_int(norm)) >> 23) + 1;
+        const float size = row_range ? __int_as_float(row_range - octaves * (1 << 23)) : 1;
+        step = span > level.row_ranges[side] ? fminf(step, term(size) * level.factors[side]) : 0;
     }
 };
 

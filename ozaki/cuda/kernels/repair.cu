@@ -1,4 +1,4 @@
-// Repair: compute the entries that decode left out, in FP64. Twin: cpu/repair.py.
+// Repair: compute the entries that decode left out, in FP64. Reference: cpu/repair.py.
 //
 // A block takes one tile of native_tile.cuh. A few such entries get a dot product each; for more, the warps
 // that have any multiply their parts of the tile. The factors' windows have all of k, and are never groups.

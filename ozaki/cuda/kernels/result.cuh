@@ -1,4 +1,4 @@
-// What decode and repair share: which of them writes an entry, and the epilogue. Twin: cpu/result.py.
+// What decode and repair share: which of them writes an entry, and the epilogue. Reference: cpu/result.py.
 // Macros: RESULT, the result's type; PLAIN, true if there is no epilogue, triangle or level to heed.
 #pragma once
 #include "rows.cuh"

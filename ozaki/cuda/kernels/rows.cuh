@@ -67,13 +67,13 @@ struct Levels {
 };
 
 struct Scaling {
-    double room;
+    double row_range;
     i64 by_norm, octaves;
 
-    // The largest s with 2^s · size <= room · 2^octaves. The floor of the logarithm of a quotient is the
+    // The largest s with 2^s · size <= row_range · 2^octaves. The floor of the logarithm of a quotient is the
     // exponent field of the difference of the bit patterns.
     __device__ __forceinline__ int exponent(const Row& row) const {
         const double size = by_norm && row.norm > 0 ? row.norm : 1.0f;
-        return int((__double_as_longlong(room) - __double_as_longlong(size)) >> 52) + int(octaves) - row.top;
+        return int((__double_as_longlong(row_range) - __double_as_longlong(size)) >> 52) + int(octaves) - row.top;
     }
 };

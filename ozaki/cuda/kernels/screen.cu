@@ -1,4 +1,4 @@
-// Screen: estimate what a sample of entries would need, and vote on each. Twin: cpu/screen.py.
+// Screen: estimate what a sample of entries would need, and vote on each. Reference: cpu/screen.py.
 // It only steers, so nothing here need be a bound.
 //
 // A block takes four adjacent rows of each factor, in pairs. Eight lanes share a pair, and the warps take
@@ -114,11 +114,11 @@ __device__ __forceinline__ u32 vote(const Screen& screen, const double* sums) {
 
     const Reach& reach = screen.reaches[fill];
     const double error = norm[0] * weight[1] + norm[1] * weight[0], terms = sums[TERMS];
-    const bool dear = isfinite(error) &&
+    const bool expensive = isfinite(error) &&
                       error > reach.moments * fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0.0) &&
                       error > reach.magnitudes * terms && span[0] * span[1] > reach.spans;
     const bool hard = error > screen.hard_from * terms, graded = hard && 16 * terms * terms > k * sums[TERM_SQUARES];
-    return dear << 8 * DEAR | graded << 8 * GRADED | (hard || dear) << 8 * HARD;
+    return expensive << 8 * EXPENSIVE | graded << 8 * GRADED | (hard || expensive) << 8 * HARD;
 }
 
 extern "C" __global__ __launch_bounds__(32 * WARPS) void screen(const __grid_constant__ Screen screen) {

@@ -68,7 +68,7 @@ struct View {
         return members ? column * members[first_matrix + matrix].column_stride : column_axes.offset(column);
     }
 
-    // The rest is for a structured matrix. Twin: core/windows.py.
+    // The rest is for a structured matrix. Reference: core/windows.py.
     // How far an entry is from the diagonal; negative outside the stored triangle.
     __device__ __forceinline__ int depth(u32 row, u32 column) const {
         return int(triangle) * (int(first_column + column) - int(first_row + row));

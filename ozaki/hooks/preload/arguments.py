@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ozaki.arrays.library import Library
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.cache import cached
+from ozaki.core.context import Context
 from ozaki.core.layout import Device, DType, Layout, real_type
-from ozaki.core.site import Site
 from ozaki.hooks.preload.routines import FLAGS, ROUTINES
 from ozaki.hooks.preload.structs import Element, Operand, Request
 
@@ -26,7 +26,7 @@ class Arguments:
         self.request, self.library, self.base = request, library, base
         self.routine, self.dtype = _ROUTINES[request.routine], _TYPES[request.type]
         self.device: Device = None if request.device < 0 else request.device
-        self.site: Site = cached(library.site, self.device)
+        self.context: Context = cached(library.context, self.device)
         self.names = (self.routine.arguments or self.routine.offered).split()
         self.operands: dict[str, Operand] = {
             name: each
@@ -56,8 +56,8 @@ class Arguments:
         return number if number.imag else number.real
 
     def _read(self, address: int, dtype: DType, count: int) -> NDArray[np.generic]:
-        with self.site.entered():
-            return self.site.download(address, dtype, (count,))
+        with self.context.entered():
+            return self.context.download(address, dtype, (count,))
 
     @functools.cached_property
     def arrays(self) -> dict[str, Raw]:

@@ -9,9 +9,9 @@ from typing import cast
 from cupy.cuda import runtime
 
 from ozaki.arrays.raw_pointers import RawPointers
+from ozaki.core.context import OutOfMemory
 from ozaki.core.layout import Device
-from ozaki.core.site import OutOfMemory
-from ozaki.cuda.site import GpuSite
+from ozaki.cuda.context import GpuContext
 
 _await_stream = ctypes.CDLL(None).ozaki_await_stream  # Other threads may use the GIL while this waits.
 _await_stream.argtypes, _await_stream.restype = [ctypes.c_int64], ctypes.c_bool
@@ -43,9 +43,9 @@ def _stream() -> int:
 
 
 class Caller(RawPointers):
-    def site(self, device: Device) -> GpuSite:
+    def context(self, device: Device) -> GpuContext:
         allocator = functools.partial(_allocate, cast(int, device))
-        return GpuSite(device, stream=_stream, allocator=allocator, blas_handle=_no_handle)
+        return GpuContext(device, stream=_stream, allocator=allocator, blas_handle=_no_handle)
 
 
 CALLER = Caller()

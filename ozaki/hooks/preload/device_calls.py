@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sized
 
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.arrays.torch_internals import COMPILER
-from ozaki.core.site import OutOfMemory
+from ozaki.core.context import OutOfMemory
 from ozaki.cuda import availability
 from ozaki.hooks.preload import handling
 from ozaki.hooks.preload.arguments import Arguments
@@ -51,11 +51,13 @@ def _serve(request: Request) -> None:
 
 def _get_ready_to_solve(arguments: Arguments) -> None:
     """Finds now what could fail later, since a solver writes from its first step to its last."""
-    arguments.site.stream()
-    if arguments.site.free() < tasks.SPARE_BYTES:
+    arguments.context.stream()
+    if arguments.context.free() < tasks.SPARE_BYTES:
         raise OutOfMemory("the GPU has too little memory free")
     task = handling.task_of(arguments)
-    tasks.run(task, arguments.library, arguments.site, _settings(), lambda on: tasks.recursion_leaf(task, on))
+    tasks.run(
+        task, arguments.library, arguments.context, _settings(), lambda on: tasks.recursion_leaf(task, on)
+    )
 
 
 @contextlib.contextmanager
@@ -65,23 +67,23 @@ def _guarding_inputs(arguments: Arguments, steps: Sized) -> Iterator[None]:
     Otherwise the call returns the library's error status. cuBLAS's first interface has none, so for that the
     inputs that are overwritten are copied first.
     """
-    request, site, count, inputs = (
+    request, context, count, inputs = (
         arguments.request,
-        arguments.site,
+        arguments.context,
         len(steps),
         _overwritten_inputs(arguments),
     )
     backups = []
     for raw in inputs if request.has_no_status else ():
-        with site.entered(), site.operations():
-            backups.append((values := site.array(raw.layout, raw.address), values.copy()))
+        with context.entered(), context.operations():
+            backups.append((values := context.array(raw.layout, raw.address), values.copy()))
     try:
         yield
     except Exception as error:
         traceback.clear_frames(error.__traceback__)  # This frees the scratch while its stream surely exists.
         for values, backup in backups:
-            with site.entered(), site.operations():
-                site.assign(values, backup)
+            with context.entered(), context.operations():
+                context.assign(values, backup)
         is_refusal = isinstance(error, _REFUSALS) and len(steps) == count and not arguments.routine.is_solver
         if backups or is_refusal or not inputs:
             raise

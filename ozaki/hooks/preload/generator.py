@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ozaki.hooks.preload import structs
-from ozaki.hooks.preload.routines import FLAGS, ROUTINES, SIZES, Routine
+from ozaki.hooks.preload.routines import FLAGS, ROUTINES, SIZES, CaughtRoutine
 from ozaki.hooks.preload.symbols import Symbol, symbols
 
 _SCALARS = {"s": "float", "d": "double", "c": "struct float_pair", "z": "struct double_pair"}
@@ -25,7 +25,7 @@ def header() -> str:
     lines = ["#pragma once", _enumeration("routine", [*map(str.upper, ROUTINES), "ROUTINES"])]
     for name, routine in ROUTINES.items():
         lines.append(_enumeration("", (f"{name}_{operand}".upper() for operand in routine.operands)))
-    for kind in structs.Outcome, structs.Scope, structs.Step, structs.Element:
+    for kind in structs.Outcome, structs.Scope, structs.Phase, structs.Element:
         lines.append(_enumeration(kind.__name__.lower(), kind.__members__))
     lines += [f"#define {name} {getattr(structs, name)}" for name in ("LANES", "SHAPES", "MOST_OPERANDS")]
     lines.append(f"struct operand {{ {_members(structs.Operand)} }};")
@@ -59,13 +59,13 @@ def source() -> str:
     )
 
 
-def _reader(name: str, routine: Routine) -> str:
+def _reader(name: str, routine: CaughtRoutine) -> str:
     """Returns the function that decodes a routine's arguments, and says whether they are legal."""
     body = "\n    ".join(_reader_lines(name, routine))
     return f"\nstatic enum reading read_{name}(struct call *call) {{\n    {body}\n}}"
 
 
-def _reader_lines(name: str, routine: Routine) -> Iterator[str]:
+def _reader_lines(name: str, routine: CaughtRoutine) -> Iterator[str]:
     arguments = (routine.arguments or routine.offered).split()
     yield "UNUSED const bool is_complex = call->type >= TYPE_C;"
     for each in arguments:

@@ -77,7 +77,9 @@ def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] 
             raise Declined(estimates.NO_UPDATE)
         return tasks.card_for(task, arguments.device, settings)
     card, scalars = None, arguments.stand_in_scalars()
-    for problem in _product(arguments, settings, scalars, arrays or arguments.arrays, follow=level3.problems):
+    for problem in _product(
+        arguments, settings, scalars, arrays or arguments.arrays, execute=level3.problems
+    ):
         card = (placement := problem.placement or place(problem)).card
         if not (request.forced or request.has_no_original) and (
             why := cached(_why_native, problem, placement)
@@ -113,7 +115,7 @@ def prepare(arguments: Arguments, settings: Settings) -> list[Callable[[], objec
         named: dict[str, Any] = {**scalars, **batches[0], **arguments.flags()}
         solve = functools.partial(task.in_place, **named)
         return [
-            functools.partial(tasks.run, task, arguments.library, arguments.site, settings, solve)
+            functools.partial(tasks.run, task, arguments.library, arguments.context, settings, solve)
         ] * bool(task.order)
     if len(batches) > 1:
         check_gain(arguments, settings, batches[0])

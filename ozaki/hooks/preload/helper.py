@@ -14,15 +14,15 @@ import warnings
 from pathlib import Path
 
 from ozaki.arrays.numpy_arrays import NUMPY
+from ozaki.core.context import GpuUnavailable
 from ozaki.core.settings import Settings
-from ozaki.core.site import GpuUnavailable
 from ozaki.cuda import availability, compiler
 from ozaki.engine.product import LEAST_FREE
 from ozaki.hooks.preload import handling
 from ozaki.hooks.preload.arguments import Arguments
 from ozaki.hooks.preload.handling import Declined
 from ozaki.hooks.preload.shared_memory import SharedMemory, available_bytes
-from ozaki.hooks.preload.structs import Element, Outcome, Request, Scope, Step
+from ozaki.hooks.preload.structs import Element, Outcome, Phase, Request, Scope
 from ozaki.planning.dispatch import Card
 
 IDLE_SECONDS = 1.5
@@ -46,22 +46,24 @@ class Helper:
             if not (message := self.program.recv(ctypes.sizeof(Request))):
                 return
             request = Request.from_buffer_copy(message)
-            if request.step != Step.DONE:
+            if request.phase != Phase.DONE:
                 self._answer(request)
-            is_between_calls = request.step == Step.DONE or (
-                request.step == Step.ASK and request.outcome < Outcome.NATIVE
+            is_between_calls = request.phase == Phase.DONE or (
+                request.phase == Phase.ASK and request.outcome < Outcome.NATIVE
             )
 
     def _answer(self, request: Request) -> None:
-        step = self._consider if request.step == Step.ASK else self._run
+        work = self._consider if request.phase == Phase.ASK else self._run
         with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as heard:
-            remark = handling.answer(request, lambda: step(request))
+            remark = handling.answer(request, lambda: work(request))
         for warning in heard:  # Each is told once, as Python would.
             text = f"{warning.category.__name__}: {warning.message}"
             if issubclass(warning.category, RuntimeWarning) and not remark and text not in self.warned:
                 self.warned.add(remark := text)
         needs_file = (
-            request.step == Step.ASK and request.outcome >= Outcome.NATIVE and request.mapped < request.bytes
+            request.phase == Phase.ASK
+            and request.outcome >= Outcome.NATIVE
+            and request.mapped < request.bytes
         )
         reply = bytes(request) + remark.encode(errors="replace")
         if needs_file:
@@ -121,7 +123,7 @@ class Helper:
         arguments = Arguments(request, NUMPY, self.memory.address)
         for name, raw in arguments.arrays.items():  # An empty call has no step that would clear its `info`.
             if arguments.operands[name].element == Element.STATUS:
-                arguments.site.array(raw.layout, raw.address)[...] = 0
+                arguments.context.array(raw.layout, raw.address)[...] = 0
         handling.carry_out(arguments, self.settings, handling.prepare(arguments, self.settings))
 
     def _give_back(self) -> None:

@@ -30,7 +30,7 @@ FLAGS = {
 SIZES = "m", "n", "k", "lwork"
 
 
-class Operand(NamedTuple):
+class OperandRule(NamedTuple):
     """An array that a routine reads or writes. It has a leading dimension if the arguments name one."""
 
     shape: str  # These are its rows and columns, before any transposition.
@@ -42,9 +42,9 @@ class Operand(NamedTuple):
     default: str = ""  # If only some conventions have the operand, this names the one that it then is.
 
 
-class Routine(NamedTuple):
+class CaughtRoutine(NamedTuple):
     arguments: str  # These are in the Fortran order.
-    operands: Mapping[str, Operand]
+    operands: Mapping[str, OperandRule]
     sizes: str  # These are m, n and k of the product that the routine amounts to.
     work: str  # This counts multiply-adds, in those three sizes.
     # This names a function of `api.level3` or a solver's `Task`. It gets scalars, flags and operands by name.
@@ -67,26 +67,26 @@ class Routine(NamedTuple):
 _TRIANGLE, _ORDER = "lower ? LOWER : UPPER", "side ? n : m"
 _HALF = "(m * n * k + 1) / 2"
 _PRODUCT = "alpha a lda b ldb beta c ldc"
-_RESULT = Operand("m, n", read="has_beta", written="true")
-_IN_PLACE = Operand("m, n", written="true")
-_SQUARE = Operand(f"{_ORDER}, {_ORDER}", "has_alpha", part=_TRIANGLE)
-_PIVOTS = Operand("m < n ? m : n, 1", "false", "true", element="INTEGER")
-_INFO = Operand("1, 1", "false", "true", element="STATUS")
+_RESULT = OperandRule("m, n", read="has_beta", written="true")
+_IN_PLACE = OperandRule("m, n", written="true")
+_SQUARE = OperandRule(f"{_ORDER}, {_ORDER}", "has_alpha", part=_TRIANGLE)
+_PIVOTS = OperandRule("m < n ? m : n, 1", "false", "true", element="INTEGER")
+_INFO = OperandRule("1, 1", "false", "true", element="STATUS")
 
 
-def _symmetric(hermitian: bool) -> Routine:
-    operands = {"a": _SQUARE, "b": Operand("m, n", "has_alpha"), "c": _RESULT}
+def _symmetric(hermitian: bool) -> CaughtRoutine:
+    operands = {"a": _SQUARE, "b": OperandRule("m, n", "has_alpha"), "c": _RESULT}
     start = f"side lower m n {_PRODUCT}", operands, f"m, n, {_ORDER}", "m * n * k", "ozaki.api.level3:symm"
-    return Routine(*start, types="cz" if hermitian else TYPES, constants={"hermitian": hermitian})
+    return CaughtRoutine(*start, types="cz" if hermitian else TYPES, constants={"hermitian": hermitian})
 
 
-def _update(factors: str, hermitian: bool) -> Routine:
+def _update(factors: str, hermitian: bool) -> CaughtRoutine:
     """Returns the row of a rank-k update, whose factors are "a", or of a rank-2k one, whose are "ab"."""
     is_2k = factors == "ab"
-    return Routine(
+    return CaughtRoutine(
         f"lower trans n k {_PRODUCT if is_2k else 'alpha a lda beta c ldc'}",
-        dict.fromkeys(factors, Operand("n, k", "has_alpha", transposed="trans"))
-        | {"c": Operand("n, n", "has_beta", "true", part=_TRIANGLE)},
+        dict.fromkeys(factors, OperandRule("n, k", "has_alpha", transposed="trans"))
+        | {"c": OperandRule("n, n", "has_beta", "true", part=_TRIANGLE)},
         sizes="n, n, k",
         work="m * n * k" if is_2k else _HALF,
         handler="ozaki.api.level3:rank_2k" if is_2k else "ozaki.api.level3:rank_k",
@@ -98,14 +98,14 @@ def _update(factors: str, hermitian: bool) -> Routine:
 
 
 ROUTINES = {
-    "gemm": Routine(
+    "gemm": CaughtRoutine(
         f"trans_a trans_b m n k {_PRODUCT}",
         {
-            "a": Operand("m, k", "has_alpha", transposed="trans_a"),
-            "b": Operand("k, n", "has_alpha", transposed="trans_b"),
+            "a": OperandRule("m, k", "has_alpha", transposed="trans_a"),
+            "b": OperandRule("k, n", "has_alpha", transposed="trans_b"),
             "c": _RESULT,
-            "addend": Operand("m, n", "has_beta", default="c"),
-            "bias": Operand("m, 1", default="nothing"),
+            "addend": OperandRule("m, n", "has_beta", default="c"),
+            "bias": OperandRule("m, 1", default="nothing"),
         },
         sizes="m, n, k",
         work="m * n * k",
@@ -118,30 +118,30 @@ ROUTINES = {
     "herk": _update("a", hermitian=True),
     "syr2k": _update("ab", hermitian=False),
     "her2k": _update("ab", hermitian=True),
-    "trmm": Routine(
+    "trmm": CaughtRoutine(
         "side lower trans unit m n alpha a lda b ldb",
-        {"a": _SQUARE, "b": _IN_PLACE, "c": Operand("m, n", "false", "true", default="b")},
+        {"a": _SQUARE, "b": _IN_PLACE, "c": OperandRule("m, n", "false", "true", default="b")},
         sizes=f"m, n, {_ORDER}",
         work=_HALF,
         handler="ozaki.api.level3:trmm",
     ),
-    "trsm": Routine(
+    "trsm": CaughtRoutine(
         "side lower trans unit m n alpha a lda b ldb",
         {"a": _SQUARE, "b": _IN_PLACE},
         sizes=f"m, n, {_ORDER}",
         work=_HALF,
         handler="ozaki.linalg.trsm:Trsm",
     ),
-    "potrf": Routine(
+    "potrf": CaughtRoutine(
         "lower n a lda info",
-        {"a": Operand("n, n", written="true", part=_TRIANGLE), "info": _INFO},
+        {"a": OperandRule("n, n", written="true", part=_TRIANGLE), "info": _INFO},
         sizes="n, n, n",
         work="(m * n * k + 5) / 6",
         handler="ozaki.linalg.potrf:Potrf",
         library="LAPACK",
         cusolver=("lower n a lda _ _ info", "_ lower n type_a a lda compute _ _ _ _ info"),
     ),
-    "getrf": Routine(
+    "getrf": CaughtRoutine(
         "m n a lda pivots info",
         {"a": _IN_PLACE, "pivots": _PIVOTS, "info": _INFO},
         sizes="m, n, m < n ? m : n",
@@ -150,12 +150,12 @@ ROUTINES = {
         library="LAPACK",
         cusolver=("m n a lda _ pivots info", "_ m n type_a a lda pivots compute _ _ _ _ info"),
     ),
-    "getri": Routine(
+    "getri": CaughtRoutine(
         "n a lda pivots workspace lwork info",
         {
-            "a": Operand("n, n", written="true"),
-            "pivots": Operand("n, 1", element="INTEGER"),
-            "workspace": Operand("1, 1", "false", "true"),
+            "a": OperandRule("n, n", written="true"),
+            "pivots": OperandRule("n, 1", element="INTEGER"),
+            "workspace": OperandRule("1, 1", "false", "true"),
             "info": _INFO,
         },
         sizes="n, n, n",
@@ -165,10 +165,10 @@ ROUTINES = {
         query="lwork == -1",
         library="LAPACK",
     ),
-    "gesv": Routine(
+    "gesv": CaughtRoutine(
         "m n a lda pivots b ldb info",
         {
-            "a": Operand("m, m", written="true"),
+            "a": OperandRule("m, m", written="true"),
             "b": _IN_PLACE,
             "pivots": _PIVOTS._replace(shape="m, 1"),
             "info": _INFO,
@@ -178,9 +178,14 @@ ROUTINES = {
         handler="ozaki.linalg.gesv:Gesv",
         library="LAPACK",
     ),
-    "numpy_solve": Routine(
+    "numpy_solve": CaughtRoutine(
         "",
-        {"a": Operand("m, m"), "b": Operand("m, n"), "c": Operand("m, n", "false", "true"), "info": _INFO},
+        {
+            "a": OperandRule("m, m"),
+            "b": OperandRule("m, n"),
+            "c": OperandRule("m, n", "false", "true"),
+            "info": _INFO,
+        },
         sizes="m, n, m",
         work="m * n * k + (m * m * m + 2) / 3",
         handler="ozaki.linalg.gesv:NumPySolve",

@@ -32,7 +32,7 @@ class Scope(enum.IntEnum):
     THIS_CALL, THIS_SHAPE, EVERY_CALL = range(3)
 
 
-class Step(enum.IntEnum):
+class Phase(enum.IntEnum):
     """The messages of one call to the helper. It answers the first two."""
 
     ASK, RUN, DONE = range(3)
@@ -73,7 +73,7 @@ class Request(ctypes.Structure):
         # The helper's shared memory must hold `bytes`, and the program has `mapped` so much of it.
         *_fields(ctypes.c_int64, "bytes mapped"),
         # `device` holds the operands, or is -1. Host operands may go to the program's `current_gpu`.
-        *_fields(ctypes.c_int8, "routine type width device current_gpu step"),
+        *_fields(ctypes.c_int8, "routine type width device current_gpu phase"),
         *_fields(ctypes.c_bool, "listed scalars_on_device has_no_status forced has_no_original"),
         # The rest is the answer. The saving is in nanoseconds, and `pool` has the GPU's scratch memory.
         ("ran_on_gpu", ctypes.c_bool),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ozaki.hooks.preload.routines import ROUTINES, TYPES, Routine
+from ozaki.hooks.preload.routines import ROUTINES, TYPES, CaughtRoutine
 
 # Each pattern of names has the bytes in its integers, or 0 where only the library itself can tell.
 _FORTRAN_NAMES = {"{}_": 0, "{}_64_": 8, "scipy_{}_": 4, "scipy_{}_64_": 8}
@@ -38,7 +38,7 @@ def symbols() -> Iterator[Symbol]:
     yield from _cublas_gemm_symbols()
 
 
-def _typed_symbols(name: str, letter: str, routine: Routine) -> Iterator[Symbol]:
+def _typed_symbols(name: str, letter: str, routine: CaughtRoutine) -> Iterator[Symbol]:
     def symbol(full_name: str, convention: str, width: int, arguments: str) -> Symbol:
         return Symbol(full_name, name, letter, convention, width, arguments)
 

@@ -62,8 +62,8 @@ static word patience(const struct call *call) {
     return PATIENT_SECONDS + (word)(call->work / LEAST_WORK_IN_A_SECOND(call));
 }
 
-static bool send_step(enum step step) {
-    packed.step = (int8_t)step, packed.mapped = (word)mapped;
+static bool send_phase(enum phase phase) {
+    packed.phase = (int8_t)phase, packed.mapped = (word)mapped;
     ssize_t sent;
     do sent = has_socket(&keeper) ? send(keeper.socket, &packed, REQUEST_BYTES, MSG_NOSIGNAL) : 0;
     while (sent < 0 && errno == EINTR);
@@ -115,9 +115,9 @@ static void decline(const char *why) {
 static bool converse(const struct call *call, unsigned *exceptions) {
     packed = *call;
     pack_operands(call, &packed);
-    if (!send_step(ASK)) {  // There is no helper yet, or it ended while it was idle.
+    if (!send_phase(ASK)) {  // There is no helper yet, or it ended while it was idle.
         stop_helper();
-        if (!start_keeper(&keeper) || !send_step(ASK)) return false;
+        if (!start_keeper(&keeper) || !send_phase(ASK)) return false;
     }
     if (!await_answer()) return false;
     if (packed.outcome < NATIVE) return true;
@@ -125,12 +125,12 @@ static bool converse(const struct call *call, unsigned *exceptions) {
         decline("the memory for a copy of the operands cannot be mapped");
     } else {
         const unsigned seen = copy_in(call, &packed, shared);
-        if (!send_step(RUN)) return false;
+        if (!send_phase(RUN)) return false;
         prepare_results(call, &packed, shared);
         if (!await_answer()) return false;
         if (packed.outcome >= NATIVE) *exceptions = copy_out(call, &packed, shared, seen);
     }
-    send_step(DONE);
+    send_phase(DONE);
     struct rlimit limit;
     if (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY) unmap();  // The program may need the room.
     return true;

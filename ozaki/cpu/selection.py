@@ -1,4 +1,4 @@
-"""Judge: the verdict, and what the host needs to plan further. Kernel: judge.cuh."""
+"""SelectPrecision: the selection, and what the host needs to plan further. Kernel: selection.cuh."""
 
 import math
 from typing import Any
@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.site import Frame
-from ozaki.core.steps import HOPELESS, Judge, Judged
+from ozaki.core.context import Frame
+from ozaki.core.steps import HOPELESS, MeasuredSide, SelectPrecision
 from ozaki.cpu import panels, screen
 from ozaki.planning.rows import FIGURES, ROW, Summary
-from ozaki.planning.verdict import first_level
+from ozaki.planning.selection import first_level
 
 SAMPLED_ROWS, SAMPLED_SLABS = 256, 16  # of each factor
 
 
-def judge(step: Judge, frame: Frame) -> None:
-    (hopeless, graded), level = screen.tally(step.votes, frame), frame.records(step.verdict, np.int64, ())
+def select_precision(step: SelectPrecision, frame: Frame) -> None:
+    (hopeless, graded), level = screen.tally(step.votes, frame), frame.records(step.selection, np.int64, ())
     if hopeless:
-        level[...], frame.verdict = HOPELESS, lambda: (HOPELESS,)
+        level[...], frame.selection = HOPELESS, lambda: (HOPELESS,)
         return
     left, right = (Summary._make(frame.records(x.summary, float, (FIGURES,)).tolist()) for x in step.sides)
     level[...], used = first_level(step.ladder, left, right)
@@ -29,14 +29,14 @@ def judge(step: Judge, frame: Frame) -> None:
         SAMPLED_SLABS**2 * step.occupancy_bits
     )
     found = int(level), used, *left, *right, fill, *(_spread(side, frame) for side in step.sides), graded
-    frame.verdict = lambda: found
+    frame.selection = lambda: found
 
 
 def _spaced(values: NDArray[Any], count: int) -> NDArray[Any]:
     return values[(2 * np.arange(count) + 1) * len(values) // (2 * count)]
 
 
-def _spread(side: Judged, frame: Frame) -> float:
+def _spread(side: MeasuredSide, frame: Frame) -> float:
     """The rms of deviation over mean, capped at 4. A row of which 1/n counts has √(n − 1)."""
     rows = _spaced(frame.records(side.rows.first, ROW, (side.matrices * side.rows.pitch,)), SAMPLED_ROWS)
     rows = rows[rows["mean"] > 0]

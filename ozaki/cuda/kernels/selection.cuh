@@ -1,5 +1,5 @@
-// Judge: the first level of a ladder of budgets that two summaries prove, and what the host needs to plan
-// further if there is none. Twin: cpu/judge.py.
+// SelectPrecision: the first level of a ladder of budgets that two summaries prove, and what the host needs to plan
+// further if there is none. Reference: cpu/selection.py.
 #pragma once
 #include "gate.cuh"
 #include "rows.cuh"
@@ -7,7 +7,7 @@
 
 enum Accuracy { ENTRYWISE, NORMWISE, BITS };
 constexpr int RUNGS = 8;
-constexpr int SAMPLED_ROWS = 256, SAMPLED_SLABS = 16, JUDGES = 2 * SAMPLED_ROWS;  // of each factor; and threads
+constexpr int SAMPLED_ROWS = 256, SAMPLED_SLABS = 16, SELECTING_THREADS = 2 * SAMPLED_ROWS;  // of each factor; and threads
 constexpr i64 UNSETTLED = -1, HOPELESS = -2;
 constexpr double NORM_EXCESS = 1.0625;
 
@@ -15,13 +15,13 @@ struct Rung {
     double left, right, least_span;
 };
 
-struct Verdict {
+struct Selection {
     i64 level;
     double used, summaries[2][FIGURES], fill, spreads[2];
     i64 graded;
 };
 
-struct Judged {
+struct MeasuredSide {
     const double* summary;
     Table rows;
     i64 matrices;
@@ -35,17 +35,17 @@ struct Judged {
     }
 };
 
-struct Judge {
-    Judged sides[2];
+struct SelectPrecision {
+    MeasuredSide sides[2];
     Votes votes;
-    i64* verdict;
-    Verdict* mailbox;  // in the host's memory; null if the host does not wait
+    i64* selection;
+    Selection* mailbox;  // in the host's memory; null if the host does not wait
     i64 occupancy_bits, accuracy, count;
     double margins[2];
     Rung rungs[RUNGS];
 
     __device__ __forceinline__ void post(i64 level) const {
-        *verdict = level;
+        *selection = level;
         if (mailbox) mailbox->level = level;
     }
 };
@@ -59,31 +59,31 @@ __device__ __forceinline__ double2 figures(i64 accuracy, const Summary& side, do
 }
 
 // One warp, a lane to a level.
-__device__ __forceinline__ void climb(const Judge& judge, const Summary& left, const Summary& right) {
+__device__ __forceinline__ void climb(const SelectPrecision& selector, const Summary& left, const Summary& right) {
     const int lane = threadIdx.x;
-    const double2 a = figures(judge.accuracy, left, judge.margins[0]),
-                  b = figures(judge.accuracy, right, judge.margins[1]);
-    const double kept = judge.accuracy == ENTRYWISE ? 1 - left.deviation_per_mean * right.deviation_per_mean : 1;
-    const Rung& rung = judge.rungs[lane % RUNGS];
+    const double2 a = figures(selector.accuracy, left, selector.margins[0]),
+                  b = figures(selector.accuracy, right, selector.margins[1]);
+    const double kept = selector.accuracy == ENTRYWISE ? 1 - left.deviation_per_mean * right.deviation_per_mean : 1;
+    const Rung& rung = selector.rungs[lane % RUNGS];
     const double used = (rung.left * a.x * b.y + rung.right * b.x * a.y) / kept;
     const bool usable = kept > 1.0 / (1 << 20) && !left.nonfinite && !right.nonfinite;
-    const u32 proved = __ballot_sync(~0u, usable && lane < judge.count && used <= 1);
+    const u32 proved = __ballot_sync(~0u, usable && lane < selector.count && used <= 1);
     if (lane != (proved ? __ffs(proved) - 1 : 0)) return;
     const bool settled = proved && fmin(left.span, right.span) > rung.least_span;
-    judge.post(settled ? lane : UNSETTLED);
-    if (judge.mailbox) judge.mailbox->used = settled ? used : 0;
+    selector.post(settled ? lane : UNSETTLED);
+    if (selector.mailbox) selector.mailbox->used = settled ? used : 0;
 }
 
 // The whole block calls this. Other blocks of its launch may have written what it reads, so it goes past L1.
-__device__ __forceinline__ void give_verdict(const Judge& judge) {
+__device__ __forceinline__ void make_selection(const SelectPrecision& selector) {
     enum { BITS_SET, NONZERO_ROWS, SQUARES, COUNTS };
     __shared__ double summaries[2][FIGURES];
     __shared__ u32 partial[2][COUNTS][SAMPLED_ROWS / 32];
     const u32 side = threadIdx.x / SAMPLED_ROWS, own = threadIdx.x % SAMPLED_ROWS;
-    const Row& row = judge.sides[side].row(own);
+    const Row& row = selector.sides[side].row(own);
     const float mean = __ldcg(&row.mean), deviation = __ldcg(&row.deviation);
-    const u64 bits = judge.sides[0].occupancy(own / SAMPLED_SLABS) & judge.sides[1].occupancy(own % SAMPLED_SLABS);
-    if (own < FIGURES) summaries[side][own] = __ldcg(judge.sides[side].summary + own);
+    const u64 bits = selector.sides[0].occupancy(own / SAMPLED_SLABS) & selector.sides[1].occupancy(own % SAMPLED_SLABS);
+    if (own < FIGURES) summaries[side][own] = __ldcg(selector.sides[side].summary + own);
     const u32 ratio = mean > 0 ? u32(fminf(deviation / mean, 4) * 64) : 0;
     const u32 counts[COUNTS] = {warp_sum(__popcll(bits)), warp_sum(mean > 0), warp_sum(ratio * ratio)};
 #pragma unroll
@@ -92,16 +92,16 @@ __device__ __forceinline__ void give_verdict(const Judge& judge) {
     __syncthreads();
 
     if (threadIdx.x < 32)
-        climb(judge, *reinterpret_cast<Summary*>(summaries[0]), *reinterpret_cast<Summary*>(summaries[1]));
-    if (!judge.mailbox || own / 32 != 1) return;
-    if (own % 32 < FIGURES) judge.mailbox->summaries[side][own % 32] = summaries[side][own % 32];
+        climb(selector, *reinterpret_cast<Summary*>(summaries[0]), *reinterpret_cast<Summary*>(summaries[1]));
+    if (!selector.mailbox || own / 32 != 1) return;
+    if (own % 32 < FIGURES) selector.mailbox->summaries[side][own % 32] = summaries[side][own % 32];
     const auto total = [&](int i) {
         return double(warp_sum(own % 32 < SAMPLED_ROWS / 32 ? partial[side][i][own % 32] : 0));
     };
     const double bits_set = total(BITS_SET), rows = total(NONZERO_ROWS), squares = total(SQUARES);
-    const bool graded = judge.votes.graded();
+    const bool graded = selector.votes.graded();
     if (own % 32) return;
-    judge.mailbox->spreads[side] = sqrt(squares / fmax(rows, 1.0)) / 64;
+    selector.mailbox->spreads[side] = sqrt(squares / fmax(rows, 1.0)) / 64;
     if (side == 0)
-        judge.mailbox->fill = bits_set / (SAMPLED_ROWS * judge.occupancy_bits), judge.mailbox->graded = graded;
+        selector.mailbox->fill = bits_set / (SAMPLED_ROWS * selector.occupancy_bits), selector.mailbox->graded = graded;
 }

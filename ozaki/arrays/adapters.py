@@ -12,9 +12,9 @@ import numpy as np
 from ozaki.arrays import raw_pointers
 from ozaki.arrays.library import Description, Framework, Library, Memory
 from ozaki.arrays.numpy_arrays import NUMPY, whole
+from ozaki.core.context import Context
 from ozaki.core.layout import EMULATED, Device, DType, Layout, Sizes, one_device
 from ozaki.core.settings import Settings
-from ozaki.core.site import Site
 
 _EMULATED_NAMES = frozenset(dtype.name for dtype in EMULATED)
 by_type: Any = functools.lru_cache(maxsize=128)  # for functions of classes
@@ -85,15 +85,15 @@ def for_own_library(*values: Any) -> list[Any]:
     return [whole(value) if library_of(value) is NUMPY else value for value in values]
 
 
-def meet(operands: Iterable[tuple[Library, Device]]) -> tuple[Library, Site]:
-    """The library and the site of the result: those of an operand on a GPU, if there is one."""
+def meet(operands: Iterable[tuple[Library, Device]]) -> tuple[Library, Context]:
+    """The library and the context of the result: those of an operand on a GPU, if there is one."""
     places = dict.fromkeys(operands)
     device = one_device(device for _, device in places)
     libraries = [library for library, home in places if home == device]
     leader = functools.reduce(lambda first, second: second if second.outranks(first) else first, libraries)
-    site = leader.site(device)
-    site.partners = [library.site(device) for library in libraries if type(library) is not type(leader)]
-    return leader, site
+    context = leader.context(device)
+    context.partners = [library.context(device) for library in libraries if type(library) is not type(leader)]
+    return leader, context
 
 
 def as_output(out: Any) -> Any:

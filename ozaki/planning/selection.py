@@ -1,6 +1,6 @@
-"""The verdict: for well-scaled data, the budget follows from the summaries by a test that a GPU can make.
+"""The selection: for well-scaled data, the budget follows from the summaries by a test that a GPU can make.
 
-It is the level that `Search` would pick, or UNSETTLED where the search must look. Kernel: judge.cuh.
+It is the level that `Search` would pick, or UNSETTLED where the search must look. Kernel: selection.cuh.
 """
 
 import itertools
@@ -23,7 +23,7 @@ MOMENTS_REACH = 0.9  # from 1 on, the moments prove nothing
 CONCENTRATED = 6  # past this, data is sparse, graded or wild
 
 
-class Verdict(NamedTuple):
+class Selection(NamedTuple):
     level: int
     used: float  # the share of the tolerance that the level may use
     summaries: Summaries
@@ -32,9 +32,9 @@ class Verdict(NamedTuple):
     graded: bool  # along k, to judge by the sample
 
     @staticmethod
-    def of(words: tuple[Any, ...]) -> "Verdict":
+    def of(words: tuple[Any, ...]) -> "Selection":
         left, right = (Summary._make(words[start : start + FIGURES]) for start in (2, 2 + FIGURES))
-        return Verdict(words[0], words[1], (left, right), words[-4], words[-3] * words[-2], words[-1])
+        return Selection(words[0], words[1], (left, right), words[-4], words[-3] * words[-2], words[-1])
 
     def is_past(self, spans: float) -> bool:
         """Whether only a product of magnitudes, or budgets with more room than this, could prove it."""
@@ -44,7 +44,7 @@ class Verdict(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """The budgets that a verdict picks among."""
+    """The budgets that a selection picks among."""
 
     budgets: tuple[Budget, ...]
     ladder: Ladder
@@ -61,17 +61,21 @@ def candidates(goal: Goal, job: Job) -> Candidates:
         by_norm = (budgets.fixed_point(promise, (2.0**octave,) * 2) for octave in range(18))
         found = [each for each in dict.fromkeys(by_norm) if each.scheme.left.digits == 1][:MOST_RUNGS]
         sides = zip(promise.kinds, budgets.fixed_point(promise)[1:], strict=True)
-        left, right = (math.sqrt(promise.k * (1 + kind)) / 2 / scaling.room for kind, scaling in sides)
-        halves = [each.left.room * each.right.room / each.scheme.capacity / 2 for each in found]
+        left, right = (math.sqrt(promise.k * (1 + kind)) / 2 / scaling.row_range for kind, scaling in sides)
+        halves = [each.left.row_range * each.right.row_range / each.scheme.capacity / 2 for each in found]
         ladder, reason = Ladder("bits", (left, right), tuple(Rung(x, x, 0.0) for x in halves)), BY_NORMS
     else:
         # Without a race, a near miss at the ordinary budget is worth a proof entry by entry.
-        most = goal.cheap_enough if goal.race or promise.accuracy == "normwise" else usual
+        most = goal.cheap_enough if goal.break_even or promise.accuracy == "normwise" else usual
         rising = budgets.ladder(promise, budgets.NEVER_EXACT, budgets.NEVER_EXACT, None)
         prepared = goal.prepared_budgets(job)[:1]
         cheap = prepared or itertools.takewhile(lambda each: each.scheme.gemms <= most, rising)
-        found = [each for each in cheap if not (goal.race and goal.race.is_lost(each.scheme))][:MOST_RUNGS]
-        rungs = tuple(Rung(*promise.factors(each), 0.0 if prepared else each.left.room) for each in found)
+        found = [each for each in cheap if not (goal.break_even and goal.break_even.is_lost(each.scheme))][
+            :MOST_RUNGS
+        ]
+        rungs = tuple(
+            Rung(*promise.factors(each), 0.0 if prepared else each.left.row_range) for each in found
+        )
         ladder, reason = Ladder(str(promise.accuracy), margins, rungs), PREPARED if prepared else BY_MAXIMA
     likeliest = min(sum(each.scheme.gemms < usual for each in found), len(found) - 1)
     return Candidates(tuple(found), ladder, reason, likeliest)

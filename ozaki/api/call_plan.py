@@ -4,14 +4,14 @@ import cmath
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from ozaki.arrays import door
+from ozaki.arrays import adapters
 from ozaki.arrays.library import Library
 from ozaki.arrays.numpy_arrays import check_unrounded
 from ozaki.core.cache import cached
+from ozaki.core.context import HOST, Context
 from ozaki.core.layout import Array, Layout
 from ozaki.core.observers import observed
 from ozaki.core.settings import Settings
-from ozaki.core.site import HOST, Site
 from ozaki.core.stack import Stack
 from ozaki.engine import product
 from ozaki.engine.problem import Problem, Scalars
@@ -20,20 +20,20 @@ from ozaki.report import publish, reports_wanted
 Term: TypeAlias = Sequence[Any]  # a label for each axis; None for one of size 1 that is ignored
 
 
-class Given(NamedTuple):
+class Signature(NamedTuple):
     """A call without its data."""
 
     layouts: dict[str, Layout]
     library: Library  # of the result
-    site: Site
+    context: Context
     scalars: Scalars
     settings: Settings
 
 
-class Call(NamedTuple):
-    """A call's data, for the steps that NumPy or CuPy computes. They run inside `site.operations()`."""
+class CallData(NamedTuple):
+    """A call's data, for the steps that NumPy or CuPy computes. They run inside `context.operations()`."""
 
-    given: Given
+    signature: Signature
     addresses: dict[str, int]
     arrays: dict[str, Any]  # what keeps each operand, result and intermediate
     alpha: complex
@@ -43,96 +43,105 @@ class Call(NamedTuple):
         """The array where it lies, through its own layout or another."""
         if layout is None and type(self.arrays[name]).__module__ in ("numpy", "cupy"):
             return self.arrays[name]
-        layout = layout or self.given.layouts[name]
-        return (HOST if layout.device is None else self.given.site).array(layout, self.addresses[name])
+        layout = layout or self.signature.layouts[name]
+        return (HOST if layout.device is None else self.signature.context).array(layout, self.addresses[name])
 
     def read(self, name: str, layout: Layout | None = None) -> Array:
-        return self.given.site.readable(self.view(name, layout))
+        return self.signature.context.readable(self.view(name, layout))
 
     def write(self, name: str, values: Any) -> None:
         """To the array of that name; or if there is none yet, as a new one."""
-        (_, library, site, *_), values = self.given, self.given.site.xp.asarray(values)
+        (_, library, context, *_), values = self.signature, self.signature.context.xp.asarray(values)
         if name in self.arrays:
-            site.assign(self.view(name), values)
+            context.assign(self.view(name), values)
         elif name != "out" or library.namespace is None:
-            _, self.addresses[name], self.arrays[name] = door.describe(values)
+            _, self.addresses[name], self.arrays[name] = adapters.describe(values)
         else:
-            layout = Layout.packed(values.shape, values.dtype, site.device)
+            layout = Layout.packed(values.shape, values.dtype, context.device)
             address, array = library.empty(layout, "C")
-            site.assign(site.array(layout, address), values)
+            context.assign(context.array(layout, address), values)
             self.arrays["delivered"] = library.deliver(array, layout)
 
 
-class Step(NamedTuple):
+class PlanStep(NamedTuple):
     work: Any  # a Problem, or a function of the Call
-    makes: str | None = None  # an array to allocate first, which has its layout in `Given.layouts`
+    makes: str | None = None  # an array to allocate first, which has its layout in `Signature.layouts`
     frees: tuple[str, ...] = ()
     scaled: bool = True  # whether alpha and beta are its own
 
 
-class Recipe(NamedTuple):
-    given: Given
-    steps: tuple[Step, ...]
+class CallPlan(NamedTuple):
+    signature: Signature
+    steps: tuple[PlanStep, ...]
     order: str = "C"
 
 
-Posed = TypeVar("Posed")
-Pose: TypeAlias = Callable[[Given, Any], Recipe]
+Built = TypeVar("Built")
+PlanBuilder: TypeAlias = Callable[[Signature, Any], CallPlan]
 
 
 def prepare(
-    pose: Callable[[Given, Any], Posed],
+    build_plan: Callable[[Signature, Any], Built],
     details: Hashable,
     values: dict[str, Any],
     settings: Settings,
     scalars: tuple[bool, ...] = (),
-) -> tuple[Posed, dict[str, int], dict[str, Any]]:
+) -> tuple[Built, dict[str, int], dict[str, Any]]:
     """Describes each value once. Returns `pose(given, details)`, the values' addresses and their owners."""
     kinds: list[Any] = []
     addresses, arrays = {}, {}
     for name, value in values.items():
         if type(value) in (list, tuple) and settings.accuracy == "exact":
             check_unrounded(value)
-        kind, addresses[name], arrays[name] = door.describer(type(value))(value)
+        kind, addresses[name], arrays[name] = adapters.describer(type(value))(value)
         kinds += name, kind
     settings = settings if settings.workspace is None else settings.without_address()
-    return cached(_posed, pose, details, settings, scalars, *kinds), addresses, arrays
+    return cached(_built_plan, build_plan, details, settings, scalars, *kinds), addresses, arrays
 
 
-def _posed(pose: Pose, details: Any, settings: Settings, scalars: Any, *named: Any) -> Recipe:
+def _built_plan(
+    build_plan: PlanBuilder, details: Any, settings: Settings, scalars: Any, *named: Any
+) -> CallPlan:
     kinds = {name: kind for name, kind in zip(named[::2], named[1::2], strict=True) if kind}
     layouts = {name: Layout(*kind[1:]) for name, kind in kinds.items()}
     # A prepared operand brings a specimen of the array that it was made from, which the result follows.
-    library, site = door.meet((x[0], x[4]) for name, x in kinds.items() if f"{name} like" not in kinds)
-    return pose(Given(layouts, library, site, Scalars(*scalars), settings), details)
+    library, context = adapters.meet((x[0], x[4]) for name, x in kinds.items() if f"{name} like" not in kinds)
+    return build_plan(Signature(layouts, library, context, Scalars(*scalars), settings), details)
 
 
-def follow(
-    pose: Pose, details: Hashable, values: dict[str, Any], settings: Settings, alpha: Any = 1, beta: Any = 0
+def execute(
+    build_plan: PlanBuilder,
+    details: Hashable,
+    values: dict[str, Any],
+    settings: Settings,
+    alpha: Any = 1,
+    beta: Any = 0,
 ) -> Any:
     """Returns the new result; None if it was written to one of the values."""
     scalars = () if alpha == 1 and beta == 0 else Scalars.kinds(alpha, beta, settings)
-    (given, steps, order), addresses, arrays = prepare(pose, details, values, settings, scalars)
-    (layouts, library, site, _, _), workspace = given, settings.workspace
-    before = site.enter()
+    (signature, steps, order), addresses, arrays = prepare(build_plan, details, values, settings, scalars)
+    (layouts, library, context, _, _), workspace = signature, settings.workspace
+    before = context.enter()
     try:
         for work, makes, frees, scaled in steps:
             if makes:
-                make = library.empty if makes == "out" else site.empty
+                make = library.empty if makes == "out" else context.empty
                 addresses[makes], arrays[makes] = make(layouts[makes], order if makes == "out" else "C")
             factors = (alpha, beta) if scaled else (1, 0)
             if type(work) is not Problem:
-                with site.operations():
-                    work(Call(given, addresses, arrays, *factors))
+                with context.operations():
+                    work(CallData(signature, addresses, arrays, *factors))
             else:
-                with observed(work, site, settings):
-                    if made := product.multiply(work, site, addresses, workspace, factors, reports_wanted()):
+                with observed(work, context, settings):
+                    if made := product.multiply(
+                        work, context, addresses, workspace, factors, reports_wanted()
+                    ):
                         publish(made)
             for name in frees:
                 del arrays[name]
     finally:
         if before is not None:
-            site.leave(before)
+            context.leave(before)
     if "out" in values or "out" not in arrays:
         return arrays.get("delivered")
     return library.deliver(arrays["out"], layouts["out"]) if library.namespace else arrays["out"]
@@ -164,7 +173,7 @@ def as_number(name: str, value: Any) -> complex:
     try:
         # Describing it refuses text, a mask, a unit or a gradient.
         wide = value.float() if str(getattr(value, "dtype", "")).startswith("torch.bfloat") else value
-        held = value if type(value) is complex else door.describe(wide)[2].item()
+        held = value if type(value) is complex else adapters.describe(wide)[2].item()
         if (number := complex(held)) != held and (not number or cmath.isinf(number)):
             raise OverflowError("it is outside the range of float64")
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:

@@ -1,4 +1,4 @@
-"""The GPU against its NumPy twin, bit for bit."""
+"""The GPU against its NumPy reference, bit for bit."""
 
 import dataclasses
 
@@ -13,9 +13,9 @@ pytestmark = pytest.mark.gpu
 
 
 def assert_same(cupy, a, b, **options):
-    (expected, twin), (c, report) = emulated(np, a, b, **options), emulated(cupy, a, b, **options)
-    own = {name: getattr(twin, name) for name in ("device", "workspace", "speedup", "reason")}
-    assert dataclasses.replace(report, **own) == twin and report.reason.startswith(twin.reason)
+    (expected, reference), (c, report) = emulated(np, a, b, **options), emulated(cupy, a, b, **options)
+    own = {name: getattr(reference, name) for name in ("device", "workspace", "speedup", "reason")}
+    assert dataclasses.replace(report, **own) == reference and report.reason.startswith(reference.reason)
     assert np.sum(c != expected) <= report.native_entries
     assert report.method != "native"
     return c, expected
@@ -62,7 +62,7 @@ def test_the_product_behind_the_gate_counts_only_if_the_verdict_is_its_own(
     encodings = [
         step for step in steps_run.on_gpu() if isinstance(step, Encode) and step.sides[0][1].encoding.family
     ]
-    assert [step.gate.verdict is not None for step in encodings] == [gated]
+    assert [step.gate.selection is not None for step in encodings] == [gated]
 
 
 def test_alpha_and_beta(cupy):

@@ -17,7 +17,7 @@ DOUBT = 0.93  # the share of native's time within which a plan must promise to e
 FILL_STEPS = 32
 
 
-class Race:
+class BreakEven:
     """All times are in seconds. A share of repairs is one of the multiply-adds of the whole dense product."""
 
     def __init__(self, card: Profile, work: dispatch.Work) -> None:
@@ -35,7 +35,7 @@ class Race:
         self.tail = card.multiprocessors * REPAIR_TILE_FLOPS * (1 + any(work.kinds)) * work.fill
         self.tail *= work.shape.k / work.flops
 
-    def with_fill(self, fill: float) -> "Race":
+    def with_fill(self, fill: float) -> "BreakEven":
         return cached(_filled, self, math.ceil(fill * FILL_STEPS))
 
     def repairing(self, share: float) -> float:
@@ -52,5 +52,5 @@ class Race:
         return self.native / (proof + self.seconds(scheme, repairs))
 
 
-def _filled(race: Race, steps: int) -> Race:
-    return Race(race.card, race.work._replace(fill=steps / FILL_STEPS))
+def _filled(break_even: BreakEven, steps: int) -> BreakEven:
+    return BreakEven(break_even.card, break_even.work._replace(fill=steps / FILL_STEPS))

@@ -9,17 +9,17 @@ from ozaki.core.stack import Shape
 from ozaki.core.steps import Encode, Prove
 from ozaki.engine import build, outcomes
 from ozaki.planning import dispatch
-from ozaki.planning.race import Race
+from ozaki.planning.break_even import BreakEven
 
 K = 2048
 
 
 @pytest.fixture
-def race(monkeypatch):
+def break_even(monkeypatch):
     """Makes a small product be planned as if its m and n, and its time, were those of this shape."""
 
     def against_h200(m, n=None, k=None):
-        chosen = Race(dispatch.H200, dispatch.Work(Shape(m, n or m, k or m), (False, False), 53))
+        chosen = BreakEven(dispatch.H200, dispatch.Work(Shape(m, n or m, k or m), (False, False), 53))
         goal = build.Goal
         monkeypatch.setattr(build, "Goal", lambda *fields: goal(*fields[:-1], chosen))
         monkeypatch.setattr(outcomes, "_speedup", lambda _, scheme, *rest: chosen.speedup(scheme))
@@ -76,9 +76,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_hard_data_is_given_up_at_a_glance_or_rescued(race, steps_run, xp, name):
+def test_hard_data_is_given_up_at_a_glance_or_rescued(break_even, steps_run, xp, name):
     make, size, method, reason = CASES[name]
-    race(size)
+    break_even(size)
     a, b = make(np.random.default_rng(0))
     c, report = emulated(xp, a, b, fallback="native")
     assert report.method == method and reason in report.reason
@@ -87,8 +87,8 @@ def test_hard_data_is_given_up_at_a_glance_or_rescued(race, steps_run, xp, name)
     check(c[:3, :40], report, a[:3], b[:, :40])
 
 
-def test_the_sample_is_the_same_for_the_transposed_product(race, xp):
-    race(8192)
+def test_the_sample_is_the_same_for_the_transposed_product(break_even, xp):
+    break_even(8192)
     reasons = set()
     for phi in np.linspace(3.5, 7, 8):
         a, b = pair(4, 90, 300, 700, phi=phi)
@@ -97,9 +97,9 @@ def test_the_sample_is_the_same_for_the_transposed_product(race, xp):
     assert len(reasons) > 1
 
 
-def test_data_that_fools_the_sample_still_keeps_the_promise(race, steps_run, xp):
+def test_data_that_fools_the_sample_still_keeps_the_promise(break_even, steps_run, xp):
     """Wild rows are tried one place after another, until the sample misses them."""
-    race(8192)
+    break_even(8192)
     for start in range(0, 2000, 4):
         a, b = pair(5, 2000, 20, 300)
         a[start, :2] *= 1e100
@@ -112,16 +112,16 @@ def test_data_that_fools_the_sample_still_keeps_the_promise(race, steps_run, xp)
 
 
 @pytest.mark.parametrize("size", range(3072, 5200, 256))
-def test_graded_data_is_no_fallback_however_little_time_there_is(race, size):
-    race(size)
+def test_graded_data_is_no_fallback_however_little_time_there_is(break_even, size):
+    break_even(size)
     a, b = graded(None, 40)
     with ozaki.record() as log:
         ozaki.matmul(a[:40], b[:, :40], method="ozaki2", fallback="raise", device="cpu")
     assert "balancing" in log[0].reason or (log[0].method == "native" and size < 5000)
 
 
-def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(race):
-    race(16384, 16384, 1024)
+def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(break_even):
+    break_even(16384, 16384, 1024)
     with ozaki.record() as log:
         ozaki.matmul(*pair(4, 50, 50, 1024, phi=3), method="ozaki2", fallback="raise", device="cpu")
     assert (log[0].method, log[0].int8_gemms) == ("native", 0)
@@ -131,8 +131,8 @@ def test_a_proof_that_would_cost_the_lead_is_skipped_without_a_fallback(race):
     ("rows", "method"),
     [(slice(1024, 1152), "ozaki2"), (slice(0, None, 15), "native"), (slice(0, 1024), "native")],
 )
-def test_unprovable_rows_make_a_mixed_product_if_they_fill_few_tiles(race, xp, rows, method):
-    race(16384)
+def test_unprovable_rows_make_a_mixed_product_if_they_fill_few_tiles(break_even, xp, rows, method):
+    break_even(16384)
     a, b = pair(6, 2048, 128, 300)
     a[rows, :2] *= 1e100
     b[:2] = 0

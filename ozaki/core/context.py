@@ -34,12 +34,12 @@ class KernelError(RuntimeError):
     """A kernel does not compile or load."""
 
 
-class Site:
-    """A device, with the stream and the allocator to use on it. This is the host; cuda/site.py has GPUs."""
+class Context:
+    """A device, with the stream and the allocator to use on it. This is the host; cuda/context.py has GPUs."""
 
     device: Device = None
     xp: ModuleType = np
-    partners: Sequence[Any] = ()  # the sites of the other operands' libraries
+    partners: Sequence[Any] = ()  # the contexts of the other operands' libraries
     stream: Callable[[], int] = int
     has_written_to_host = False  # Once it has, a failed call on host arrays cannot start again on the CPU.
 
@@ -68,7 +68,7 @@ class Site:
         return math.inf
 
     def is_capturing(self) -> bool:
-        """Returns whether the site's stream is being captured into a CUDA graph."""
+        """Returns whether the context's stream is being captured into a CUDA graph."""
         return False
 
     def empty(self, layout: Layout, order: Any) -> tuple[int, Array]:
@@ -79,7 +79,7 @@ class Site:
         return np.ndarray(layout.shape, layout.dtype, _ALL_MEMORY, max(address - 1, 0), layout.strides)
 
     def operations(self) -> Any:
-        """A block in which `xp`'s functions use this site's stream and allocator."""
+        """A block in which `xp`'s functions use this context's stream and allocator."""
         return np.errstate(all="ignore")  # like the BLAS, we give Inf and NaN without a word
 
     def assign(self, target: Array, source: Array) -> None:
@@ -96,17 +96,21 @@ class Site:
         return np.ndarray(shape, dtype, Bytes.from_address(address)).copy()
 
 
-HOST = Site()
+HOST = Context()
 
 
 class Frame:
     """The addresses and scalars of one call."""
 
-    verdict: Callable[[], tuple[Any, ...]]  # set by Judge: waits for the VERDICT, and unpacks it
+    selection: Callable[
+        [], tuple[Any, ...]
+    ]  # set by SelectPrecision: waits for the SELECTION, and unpacks it
     marks: dict[Address, Any] | None = None  # the event of each Release
 
-    def __init__(self, site: Any, addresses: dict[str, int], alpha: complex = 1, beta: complex = 0) -> None:
-        self.site, self.addresses, self.alpha, self.beta = site, addresses, alpha, beta
+    def __init__(
+        self, context: Any, addresses: dict[str, int], alpha: complex = 1, beta: complex = 0
+    ) -> None:
+        self.context, self.addresses, self.alpha, self.beta = context, addresses, alpha, beta
 
     def __getitem__(self, at: Address) -> int:
         return self.addresses[at.name] + at.offset

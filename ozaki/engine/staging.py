@@ -8,7 +8,7 @@ from ozaki.core.layout import Device, DType
 from ozaki.core.stack import MOST_AXES, Address, Stack, Triangle, View, Window
 from ozaki.core.steps import Copy, Fetch, Panel, Release, Send, Step, Table
 from ozaki.engine.problem import Problem
-from ozaki.engine.program import Draft, Region
+from ozaki.engine.program import ProgramBuilder, Region
 from ozaki.planning.rows import ROW, occupancies_start, occupancy_shift
 from ozaki.planning.tiling import GRANULE
 
@@ -31,17 +31,19 @@ class Arrival:
     """Copies what has the wrong type, alignment or axes, or lies in the result's way; uploads host stacks."""
 
     def __init__(
-        self, problem: Problem, draft: Draft, overlapping: Names, capturing: bool, native: bool
+        self, problem: Problem, builder: ProgramBuilder, overlapping: Names, capturing: bool, native: bool
     ) -> None:
-        self.draft, self.overlapping, self.native, self.out = (
-            draft,
+        self.builder, self.overlapping, self.native, self.out = (
+            builder,
             overlapping,
             native,
             problem.target.out.at,
         )
         # A captured call may use no memory but its workspace.
         self.copies = Region("copies", lasting=True, counted=capturing)
-        self.staging_room = draft.room * (3 if problem.settings.workspace is None else 1) - STAGING_RESERVE
+        self.staging_limit = (
+            builder.workspace_limit * (3 if problem.settings.workspace is None else 1) - STAGING_RESERVE
+        )
         self.steps: list[Step] = []
         self.departure: tuple[Step, ...] = ()
         self.job = self._factors(problem.job, problem.types) if problem.multiplies else problem.job
@@ -68,7 +70,7 @@ class Arrival:
         out, addend, bias = target[:3]
         if out.dtype != job.dtype or out.batch_shape != job.shape.batch or not is_reachable(out):
             given, out = out, out._replace(batch_axes=tuple((size, 0) for size in job.shape.batch))
-            at = self.draft.take(self._region(out), "result", out.layout.size * job.dtype.itemsize)
+            at = self.builder.take(self._region(out), "result", out.layout.size * job.dtype.itemsize)
             out = out.packed(at, job.dtype, out.device)
             self.departure = (Copy(out, given),)
             if addend == given or job.written:
@@ -80,7 +82,7 @@ class Arrival:
             stack and self._uploaded(use, self._usable(use, stack, job.dtype), least, 32)
             for use, stack in (("addend", addend), ("bias", bias))
         )
-        if self.draft.card and out.device is None:
+        if self.builder.card and out.device is None:
             entries = min(self._slot_entries(out, least, 32), LARGEST_OUTGOING // out.dtype.itemsize)
             out = self._in_slots("result", out, min(entries, out.layout.size))
         return Target(out, addend, bias, target.epilogue)
@@ -96,13 +98,13 @@ class Arrival:
         return copy
 
     def _uploaded(self, use: str, stack: Stack, least: int, share: int) -> Stack:
-        if self.draft.card is None or stack.device is not None:
+        if self.builder.card is None or stack.device is not None:
             return stack
         entries = self._slot_entries(stack, least, share)
         size = len(stack.packed(stack.at, stack.dtype, None, alike=True).layout.reach)
         if size > 2 * entries * stack.dtype.itemsize:
             return self._in_slots(use, stack, entries)
-        copy = self._place(TABLES, f"the {use} on the GPU", stack, stack.dtype, self.draft.device)
+        copy = self._place(TABLES, f"the {use} on the GPU", stack, stack.dtype, self.builder.device)
         axes = tuple(stack.layout.axes[axis] for axis in copy.memory_order())
         source = stack._replace(batch_axes=(), row_axes=(), column_axes=axes, structure=None)
         self.steps.append(Send(View(source, source.whole), copy.at))
@@ -111,18 +113,20 @@ class Arrival:
     def _place(self, region: Region, use: str, stack: Stack, dtype: DType, device: Device) -> Stack:
         copy = stack.packed(stack.at, dtype, device, alike=True)
         copy = copy if is_reachable(copy) else stack.packed(stack.at, dtype, device)
-        return copy._replace(at=self.draft.take(region, use, len(copy.layout.reach)))
+        return copy._replace(at=self.builder.take(region, use, len(copy.layout.reach)))
 
     def _region(self, stack: Stack) -> Region:
         return HOST_COPIES if stack.device is None else self.copies
 
     def _slot_entries(self, stack: Stack, least: int, share: int) -> int:
-        return max(least, self.staging_room // share // stack.dtype.itemsize)
+        return max(least, self.staging_limit // share // stack.dtype.itemsize)
 
     def _in_slots(self, use: str, stack: Stack, entries: int) -> Stack:
         """Two, so that one window can cross the link while the other is in use."""
         size, count = entries * stack.dtype.itemsize, 1 if entries >= stack.layout.size else 2
-        slots = tuple(self.draft.take(TABLES, f"slot {number} of the {use}", size) for number in range(count))
+        slots = tuple(
+            self.builder.take(TABLES, f"slot {number} of the {use}", size) for number in range(count)
+        )
         return stack._replace(slots=slots, capacity=entries)
 
 

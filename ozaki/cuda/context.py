@@ -1,4 +1,4 @@
-"""A GPU as the site of a call: made current, with the stream and the allocator of the operands' library."""
+"""A GPU as the context of a call: made current, with the stream and the allocator of the operands' library."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,8 +11,8 @@ import numpy as np
 from cuda.bindings import driver as cuda_driver
 from cupy.cuda import driver, runtime
 
+from ozaki.core.context import Context, OutOfMemory
 from ozaki.core.layout import Array, Layout
-from ozaki.core.site import OutOfMemory, Site
 
 _OUT_OF_MEMORY = 2  # in the runtime's errors and the driver's alike
 HEADROOM = 2**23  # that the driver counts as free, but may not hand out
@@ -44,14 +44,14 @@ def _as_cupy_stream(address: int) -> Any:
     return cupy.cuda.ExternalStream(address) if address else cupy.cuda.Stream.null
 
 
-class GpuSite(Site):
+class GpuContext(Context):
     """CuPy's, unless another library gives its own `stream`, `allocator` or `blas_handle`."""
 
     xp, pool = cupy, cupy.get_default_memory_pool()
     device: int
     allocator: Callable[[int], tuple[int, Any]] | None = None
     waits = False  # whether the work must be done when the call returns
-    _context = -1  # while this one is current, entering takes nothing more
+    _cuda_context = -1  # while this one is current, entering takes nothing more
 
     def __init__(self, device: Any, **others: Any) -> None:
         self.device, self.blas_handle = device, cupy.cuda.device.get_cublas_handle
@@ -59,24 +59,24 @@ class GpuSite(Site):
         vars(self).update(others)
 
     def enter(self) -> tuple[int, int] | None:
-        if (context := driver.ctxGetCurrent()) == self._context:
+        if (cuda_context := driver.ctxGetCurrent()) == self._cuda_context:
             return None
-        before = runtime.getDevice(), context
+        before = runtime.getDevice(), cuda_context
         with out_of_memory_as_such():
             runtime.setDevice(self.device)  # which also gives a new thread its context
         for partner in self.partners:
             _as_cupy_stream(self.stream()).wait_event(partner.record())
-        self._context = -1 if self.partners or self.waits else driver.ctxGetCurrent()
+        self._cuda_context = -1 if self.partners or self.waits else driver.ctxGetCurrent()
         return before
 
     def leave(self, before: tuple[int, int]) -> None:
-        device, context = before
+        device, cuda_context = before
         for partner in self.partners:
             _as_cupy_stream(partner.stream()).wait_event(self.record())
         if self.waits or any(partner.waits for partner in self.partners):
             runtime.streamSynchronize(self.stream())
-        if context:  # It may be one of the program's own, such as a green context.
-            driver.ctxSetCurrent(context)
+        if cuda_context:  # It may be one of the program's own, such as a green context.
+            driver.ctxSetCurrent(cuda_context)
         elif device != self.device:
             runtime.setDevice(device)
 
@@ -175,7 +175,7 @@ def returning_scratch(owners: list[object]) -> Iterator[None]:
 
     It is for callers that do not use CuPy themselves, and whose own libraries may want the memory.
     """
-    pool = GpuSite.pool
+    pool = GpuContext.pool
     pooled = pool.total_bytes()
     try:
         yield
