@@ -1,9 +1,9 @@
-"""Which GPUs there are; and if none can be used, what is missing."""
+"""Finds which GPUs there are, and if none can be used, what is missing."""
 
 import functools
 import os
 import sys
-from typing import Any
+from types import ModuleType
 
 from ozaki.core import cards
 from ozaki.core.profile import Profile
@@ -13,7 +13,7 @@ from ozaki.planning.dispatch import GEMMS, Card
 
 INSTALL = 'in a checkout of ozaki, run pip install ".[cuda13]" (or ".[cuda12]" for a driver before 580)'
 OLDEST_CUPY = 13
-_NO_DRIVER, _NO_DEVICE = 35, 100  # the CUDA runtime's error codes
+_NO_DRIVER, _NO_DEVICE = 35, 100  # These are the CUDA runtime's error codes.
 _NOT_INSTALLED = f"CuPy is not installed; {INSTALL}"
 _NO_GPU = "no CUDA GPU is visible"
 
@@ -21,7 +21,7 @@ _started_in: list[int] = []  # This holds the process in which ozaki started CUD
 
 
 def broken() -> bool:
-    """Whether CUDA is installed, yet does not work."""
+    """Returns whether CUDA is installed, yet does not work."""
     return not (missing() or _NO_GPU).endswith((_NOT_INSTALLED, _NO_GPU))
 
 
@@ -37,19 +37,24 @@ def found_missing() -> str | None:
     return missing() if missing.cache_info().currsize else None
 
 
-def _cuda() -> Any:
+def _cuda() -> ModuleType:
+    """Returns `cupy.cuda`, or raises an error that says why no GPU can be used."""
     if problem := unusable():
         raise RuntimeError(f"ozaki cannot use a GPU: {problem}")
     return sys.modules["cupy"].cuda
 
 
 def current() -> int:
+    """Returns the number of this thread's current GPU."""
     return _cuda().runtime.getDevice()
 
 
 @functools.cache
 def card(number: int) -> Card:
-    if number >= (count := (cuda := _cuda()).runtime.getDeviceCount()):
+    """Returns the GPU of this number, with its own profile."""
+    cuda = _cuda()
+    count = cuda.runtime.getDeviceCount()
+    if number >= count:
         visible = f"{count} GPU{'s are' if count > 1 else ' is'} visible"
         raise ValueError(f'device="cuda:{number}" does not exist: {visible}')
     properties, attributes = cuda.runtime.getDeviceProperties(number), cuda.Device(number).attributes
@@ -63,20 +68,21 @@ def card(number: int) -> Card:
 
 
 def profile_for(settings: Settings) -> Profile | None:
-    """The one that is named, or else that of the GPU which host arrays would go to, if there is one."""
+    """Returns the profile that the options name, or else that of the GPU which host arrays would go to."""
     if settings.profile or settings.device == "cpu" or unusable():
         return settings.profile
     return card(int(settings.device[5:] or current())).profile
 
 
 def first_line(error: BaseException) -> str:
+    """Returns the first line of the message of an error's cause, to quote in a message of ours."""
     lines = [line.strip() for line in str(error.__cause__ or error).splitlines() if line.strip(" =")]
     return lines[0] if lines else type(error).__name__
 
 
 @functools.cache
 def missing() -> str | None:
-    """Why no GPU is usable, in one sentence."""
+    """Returns in one sentence why no GPU is usable, or None if one is. The first call starts CUDA."""
     failure = "CuPy is installed but does not import"
     try:
         import cupy

@@ -8,9 +8,13 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, cast
 
 from ozaki.core.context import Context
+
+if TYPE_CHECKING:
+    from ozaki.cuda.context import GpuContext
 
 # Declared argument types would be converted anew by each call. ctypes takes a bare int for a C int.
 pointer, int64 = ctypes.c_void_p.from_param, ctypes.c_int64.from_param
@@ -18,39 +22,45 @@ pointer, int64 = ctypes.c_void_p.from_param, ctypes.c_int64.from_param
 TYPE_LETTERS = {"f": "S", "d": "D", "F": "C", "D": "Z"}
 
 
-class Handle(NamedTuple):
-    """Threads take turns with a handle, from setting its stream to the end of the call."""
+@dataclass(slots=True)
+class Handle:
+    """A library's handle. Threads take turns with it, from setting its stream to the end of the call."""
 
-    address: Any
-    lock: threading.Lock
+    address: object
+    stream: int | None = None  # This is the stream that it was last given.
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Binding:
     """A library's functions. `new_handle` makes a handle for a context, and may keep it in `handles`."""
 
-    def __init__(self, name: str, prefix: str, set_stream: str, new_handle: Callable[[Any], Handle]) -> None:
+    def __init__(
+        self, name: str, prefix: str, set_stream: str, new_handle: Callable[["GpuContext"], Handle]
+    ) -> None:
         self.name, self._prefix, self._set_stream, self._new_handle = name, prefix, set_stream, new_handle
         self.handles: dict[int | None, Handle] = {}
         self.function = functools.cache(self._find)
 
     @functools.cached_property
     def library(self) -> ctypes.CDLL:
+        """The shared library, which is the one that CuPy has loaded or would load."""
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         return ctypes.CDLL(load_nvidia_dynamic_lib(self.name).abs_path)
 
-    def _find(self, name: str, type_character: str = "") -> Any:
+    def _find(self, name: str, type_character: str = "") -> Callable[..., int]:
         """Returns the function of this name, after the prefix and the letter for NumPy's type character."""
         return self.library[f"{self._prefix}{TYPE_LETTERS.get(type_character, '')}{name}"]
 
-    def invoke(self, context: Context, function: Any, *arguments: Any) -> None:
+    def invoke(self, context: Context, function: Callable[..., int], *arguments: object) -> None:
         """Calls a function that takes a handle first, on the context's stream, and raises if it fails."""
-        stream, handle = (
-            pointer(context.stream()),
-            self.handles.get(context.device) or self._new_handle(context),
-        )
+        stream, handle = context.stream(), self.handles.get(context.device)
+        handle = handle or self._new_handle(cast("GpuContext", context))
         with handle.lock:
-            self.function(self._set_stream)(handle.address, stream)
+            if stream or handle.stream != 0:  # Any other stream's address may have passed to a new stream.
+                handle.stream = None
+                self.function(self._set_stream)(handle.address, pointer(stream))
+                handle.stream = stream
             status = function(handle.address, *arguments)
         if status:
             raise RuntimeError(f"{function.__name__} failed with status {status}")

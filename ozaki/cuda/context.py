@@ -1,4 +1,4 @@
-"""A GPU as the context of a call: made current, with the stream and the allocator of the operands' library."""
+"""A GPU as the context of a call, with the stream and the allocator of the operands' library."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,17 +10,19 @@ import cupy
 import numpy as np
 from cuda.bindings import driver as cuda_driver
 from cupy.cuda import driver, runtime
+from numpy.typing import DTypeLike
 
-from ozaki.core.context import Context, OutOfMemory
+from ozaki.core.context import Context, OutOfMemory, address_of
 from ozaki.core.layout import Array, Layout
 
-_OUT_OF_MEMORY = 2  # in the runtime's errors and the driver's alike
-HEADROOM = 2**23  # that the driver counts as free, but may not hand out
-MOST_KEPT = 2**29  # in CuPy's pool after a product of host arrays
+_OUT_OF_MEMORY = 2  # This code is the same in the runtime's errors and the driver's.
+HEADROOM = 2**23  # The driver counts this much as free, but may not hand it out.
+MOST_KEPT = 2**29  # CuPy's pool may keep this much after a product of host arrays.
 
 
 @contextmanager
 def out_of_memory_as_such() -> Iterator[None]:
+    """Turns CUDA's own error for a lack of memory into `OutOfMemory`."""
     try:
         yield
     except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
@@ -38,22 +40,23 @@ def ignoring_captures() -> Iterator[None]:
         cuda_driver.cuThreadExchangeStreamCaptureMode(before)
 
 
-def _as_cupy_stream(address: int) -> Any:
-    if address and hasattr(cupy.cuda.Stream, "from_external"):  # from CuPy 14
+def _as_cupy_stream(address: int) -> cupy.cuda.Stream:
+    """Returns a stream that is known by its address as one of CuPy's."""
+    if address and hasattr(cupy.cuda.Stream, "from_external"):  # CuPy has it from version 14.
         return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, address)))
     return cupy.cuda.ExternalStream(address) if address else cupy.cuda.Stream.null
 
 
 class GpuContext(Context):
-    """CuPy's, unless another library gives its own `stream`, `allocator` or `blas_handle`."""
+    """A GPU with CuPy's `stream`, `allocator` and `blas_handle`, unless another library gives its own."""
 
     xp, pool = cupy, cupy.get_default_memory_pool()
     device: int
-    allocator: Callable[[int], tuple[int, Any]] | None = None
-    waits = False  # whether the work must be done when the call returns
-    _cuda_context = -1  # while this one is current, entering takes nothing more
+    allocator: Callable[[int], tuple[int, object]] | None = None
+    waits = False  # This says whether the work must be done when the call returns.
+    _cuda_context = -1  # While this CUDA context is current, entering takes nothing more.
 
-    def __init__(self, device: Any, **others: Any) -> None:
+    def __init__(self, device: Any, **others: object) -> None:
         self.device, self.blas_handle = device, cupy.cuda.device.get_cublas_handle
         self.stream = lambda: cupy.cuda.get_current_stream(device).ptr
         vars(self).update(others)
@@ -63,7 +66,7 @@ class GpuContext(Context):
             return None
         before = runtime.getDevice(), cuda_context
         with out_of_memory_as_such():
-            runtime.setDevice(self.device)  # which also gives a new thread its context
+            runtime.setDevice(self.device)  # This also gives a new thread its CUDA context.
         for partner in self.partners:
             _as_cupy_stream(self.stream()).wait_event(partner.record())
         self._cuda_context = -1 if self.partners or self.waits else driver.ctxGetCurrent()
@@ -80,7 +83,7 @@ class GpuContext(Context):
         elif device != self.device:
             runtime.setDevice(device)
 
-    def allocate(self, size: int) -> tuple[int, Any]:
+    def allocate(self, size: int) -> tuple[int, object]:
         try:
             if self.allocator:
                 return self.allocator(size)
@@ -89,7 +92,7 @@ class GpuContext(Context):
             if is_short and self.free() < size + HEADROOM:
                 raise cupy.cuda.memory.OutOfMemoryError(size, self.pool.total_bytes(), self.pool.get_limit())
             return (memory := cupy.cuda.alloc(size)).ptr, memory
-        except Exception as error:  # an allocator may raise anything
+        except Exception as error:  # An allocator may raise anything.
             raise OutOfMemory(f"the GPU cannot spare {size:,} bytes: {error}") from error
 
     def free(self) -> int:
@@ -102,13 +105,15 @@ class GpuContext(Context):
         return address, self.array(layout, address, owner)
 
     def array(self, layout: Layout, address: int, owner: object = None) -> Array:
-        (shape, strides, dtype, *_), reach = layout, layout.reach
+        reach = layout.reach
         memory = cupy.cuda.UnownedMemory(address + reach.start, len(reach), owner, self.device)
-        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, -reach.start), strides)
+        return cupy.ndarray(
+            layout.shape, layout.dtype, cupy.cuda.MemoryPointer(memory, -reach.start), layout.strides
+        )
 
     @contextmanager
     def operations(self) -> Iterator[None]:
-        def allocator(size: int) -> Any:
+        def allocator(size: int) -> cupy.cuda.MemoryPointer:
             return self.empty(Layout((size,), (1,), np.dtype("B"), self.device), "C")[1].data
 
         # A `with` on the stream would forget one that the caller chose by `use`.
@@ -121,7 +126,7 @@ class GpuContext(Context):
             callers.use()
 
     def assign(self, target: Array, source: Array) -> None:
-        """CuPy's kernels die on entries that are not aligned, so those are moved as bytes."""
+        """Copies one array into another. Unaligned entries would crash CuPy, so they go as bytes."""
         if source.dtype != target.dtype:
             source = self.readable(source)
             source = source if _is_regular(target) else source.astype(target.dtype)
@@ -136,22 +141,23 @@ class GpuContext(Context):
         return copy
 
     def _bytes(self, array: Array) -> Array:
+        """Returns a view of an array with each entry's bytes along a further axis."""
         layout = Layout((*array.shape, array.itemsize), (*array.strides, 1), np.dtype("B"), self.device)
         return self.array(layout, array.data.ptr, array)
 
     def upload(self, address: int, array: Array) -> None:
         array, stream = np.ascontiguousarray(array), self.uncaptured_stream()
         # Pageable memory is copied aside before the call returns, so the array need not outlive it.
-        runtime.memcpyAsync(address, array.ctypes.data, array.nbytes, runtime.memcpyHostToDevice, stream)
+        runtime.memcpyAsync(address, address_of(array), array.nbytes, runtime.memcpyHostToDevice, stream)
 
-    def download(self, address: int, dtype: Any, shape: tuple[int, ...], array: Array = None) -> Array:
+    def download(self, address: int, dtype: DTypeLike, shape: tuple[int, ...], array: Array = None) -> Array:
         array, stream = np.empty(shape, dtype) if array is None else array, self.uncaptured_stream()
-        runtime.memcpyAsync(array.ctypes.data, address, array.nbytes, runtime.memcpyDeviceToHost, stream)
+        runtime.memcpyAsync(address_of(array), address, array.nbytes, runtime.memcpyDeviceToHost, stream)
         runtime.streamSynchronize(stream)
         return array
 
-    def record(self) -> Any:
-        """An event that passes when the work queued so far is done."""
+    def record(self) -> cupy.cuda.Event:
+        """Returns an event that passes when the work queued so far is done."""
         runtime.eventRecord((event := cupy.cuda.Event(disable_timing=True)).ptr, self.stream())
         return event
 
@@ -159,7 +165,7 @@ class GpuContext(Context):
         return bool((stream := self.stream()) and runtime.streamIsCapturing(stream))
 
     def uncaptured_stream(self) -> int:
-        """For work that the host waits for, which a graph cannot hold."""
+        """Returns the stream for work that the host waits for. It raises if a graph is being captured."""
         if (stream := self.stream()) and runtime.streamIsCapturing(stream):
             raise RuntimeError(
                 "this product waits for the GPU, so a CUDA graph cannot capture it. That takes arrays on the "
@@ -186,4 +192,5 @@ def returning_scratch(owners: list[object]) -> Iterator[None]:
 
 
 def _is_regular(array: Array) -> bool:
+    """Returns whether every entry of a CuPy array is aligned to its own size."""
     return not math.gcd(array.data.ptr, *array.strides) % array.itemsize

@@ -1,17 +1,22 @@
-"""The calls that ozaki makes to cuSOLVER's factorizations."""
+"""Calls cuSOLVER's generic routines, such as cusolverDnXpotrf, with LAPACK's arguments."""
 
 import ctypes
 import functools
-import threading
+from collections.abc import Sequence
 
+from ozaki.core.backend import LapackArgument, Vector, Workspace
+from ozaki.core.cache import cached
 from ozaki.core.context import Context, OutOfMemory
 from ozaki.core.layout import DType
+from ozaki.core.matrix import Integers, Matrix
 from ozaki.cuda.binding import Binding, Handle, int64, pointer
 
 _TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}  # These are values of cudaDataType.
+_FLAGS = {"L": 0, "U": 1, "N": 0, "V": 1}  # These are values of cublasFillMode_t and cusolverEigMode_t.
 
 
 def _create(what: str) -> ctypes.c_void_p:
+    """Returns the object that one of cuSOLVER's `Create` functions makes."""
     if status := CUSOLVER.function(what)(ctypes.byref(made := ctypes.c_void_p())):
         raise OutOfMemory(
             f"cuSOLVER does not start (status {status}): the GPU may have too little memory free"
@@ -20,7 +25,7 @@ def _create(what: str) -> ctypes.c_void_p:
 
 
 def _new_handle(context: Context) -> Handle:
-    return CUSOLVER.handles.setdefault(context.device, Handle(_create("Create"), threading.Lock()))
+    return CUSOLVER.handles.setdefault(context.device, Handle(_create("Create")))
 
 
 CUSOLVER = Binding("cusolver", "cusolverDn", "SetStream", _new_handle)
@@ -31,27 +36,40 @@ def _default_parameters() -> ctypes.c_void_p:
     return _create("CreateParams")
 
 
-def factor(
-    context: Context,
-    name: str,
-    dtype: DType,
-    shape: tuple[int, int],
-    address: int,
-    leading: int,
-    *outputs: int,
-) -> object:
-    """Queues "potrf" or "getrf" of a column-major matrix. Keep what it returns until that has run.
+def call(context: Context, name: str, dtype: DType, arguments: Sequence[LapackArgument]) -> object:
+    """Queues a routine for one matrix. Keep what it returns until that has run.
 
-    `shape` is the routine's two arguments before the matrix: uplo and n, or m and n. `outputs` are the
-    addresses of any pivots, which are int64, and of `info`.
+    The last argument is `info`. Any integers before it, such as pivots, must have 64 bits.
     """
-    kind, (*pivots, info), sizes = _TYPES[dtype.char], map(pointer, outputs), (ctypes.c_size_t * 2)()
-    start = _default_parameters(), *map(int64, shape), kind, pointer(address), int64(leading)
-    CUSOLVER.invoke(
-        context, CUSOLVER.function(f"X{name}_bufferSize"), *start, kind, sizes, ctypes.byref(sizes, 8)
-    )
+    kind = _TYPES[dtype.char]
+    inputs: list[object] = [_default_parameters()]
+    outputs = []
+    shape: list[object] = [name, kind, context.device, context.stream()]  # The workspace depends on these.
+    for each in arguments:
+        if isinstance(each, Matrix):
+            inputs += kind, pointer(each.address), int64(leading := each.leading)
+            shape.append(leading)
+        elif isinstance(each, Integers):
+            outputs.append(pointer(each.address))
+        elif isinstance(each, Vector):
+            inputs += kind, pointer(each.column.address)
+        elif not isinstance(each, Workspace):
+            inputs.append(_FLAGS[each] if isinstance(each, str) else int64(each))
+            shape.append(each)
+    info, sizes = outputs.pop(), cached(_unknown_sizes, *shape)
+    if not sizes:
+        answer = (ctypes.c_size_t * 2)()
+        ask = CUSOLVER.function(f"X{name}_bufferSize")
+        CUSOLVER.invoke(context, ask, *inputs, kind, answer, ctypes.byref(answer, 8))
+        sizes[:] = answer
     device_bytes, host_bytes = sizes
-    (on_device, _owner), on_host = context.allocate(device_bytes or 1), (ctypes.c_char * host_bytes)()
+    on_device, _owner = context.allocate(device_bytes or 1)
+    on_host = ctypes.create_string_buffer(host_bytes) if host_bytes else None
     scratch = pointer(on_device), int64(device_bytes), on_host, int64(host_bytes)
-    CUSOLVER.invoke(context, CUSOLVER.function(f"X{name}"), *start, *pivots, kind, *scratch, info)
+    CUSOLVER.invoke(context, CUSOLVER.function(f"X{name}"), *inputs, *outputs, kind, *scratch, info)
     return on_host
+
+
+def _unknown_sizes(*shape: object) -> list[int]:
+    """Returns the list in which the cache keeps a call's two workspace sizes, once they are known."""
+    return []

@@ -46,78 +46,82 @@ def _module(variant: Variant, device: int, architecture: str) -> int | str:
         return "the driver cannot load what NVRTC {}.{} made: {}".format(*compiler.nvrtc_version(), error)
 
 
-def _load_kernel(variant: Variant, name: str, device: int, architecture: str, shared_bytes: int) -> int:
-    if isinstance(module := _module(variant, device, architecture), str):
-        raise KernelError(module)
-    with out_of_memory_as_such():
-        kernel = driver.moduleGetFunction(module, name)
-    if shared_bytes:
-        driver.funcSetAttribute(kernel, _MAX_DYNAMIC_SHARED_SIZE, shared_bytes)
-    kernel_names[kernel] = name
-    return kernel
-
-
 class _Loaded(NamedTuple):
     kernel: int
     shared_bytes: int
 
 
-class Launcher:
-    """Launches kernels on one card at once. It is for arguments that differ with every launch."""
+def _load_kernel(variant: Variant, name: str, card: Card, shared_bytes: int) -> _Loaded:
+    module = _module(variant, card.number, card.architecture)
+    if isinstance(module, str):
+        raise KernelError(module)
+    with out_of_memory_as_such():
+        kernel = driver.moduleGetFunction(module, name)
+    shared_bytes = shared_bytes or SHARED_BYTES.get(variant.source, 0)
+    if shared_bytes:
+        driver.funcSetAttribute(kernel, _MAX_DYNAMIC_SHARED_SIZE, shared_bytes)
+    kernel_names[kernel] = name
+    return _Loaded(kernel, shared_bytes)
 
-    def __init__(self, card: Card) -> None:
-        self._device, self._architecture = card.number, card.architecture
 
-    def load(self, launch: Launch) -> _Loaded:
-        """Returns the launch's kernel, or raises `KernelError` if it cannot be compiled."""
-        shared = launch.shared_bytes or SHARED_BYTES.get(launch.variant.source, 0)
-        place = self._device, self._architecture
-        return _Loaded(cached(_load_kernel, launch.variant, launch.kernel, *place, shared), shared)
+def load(launch: Launch, card: Card) -> _Loaded:
+    """Returns the launch's kernel on this card, or raises `KernelError` if it cannot be compiled."""
+    return cached(_load_kernel, launch.variant, launch.kernel, card, launch.shared_bytes)
 
-    def __call__(self, launch: Launch, stream: int) -> None:
-        """The fields of the argument must be integers, bytes, or named tuples of integers."""
-        (kernel, shared), words = self.load(launch), array("q", [0])
-        for field in launch.argument:
-            if type(field) is bytes:
-                words.frombytes(field)
-            else:
-                words.extend(field if isinstance(field, tuple) else (field,))
-        start = words.buffer_info()[0]
-        words[0] = start + 8  # The driver takes a list of pointers to arguments.
-        if not launch.cooperative:
-            launch_kernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, shared, stream, start, 0)
-            return
-        try:
-            driver.launchCooperativeKernel(
-                kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, start
-            )
-        except driver.CUDADriverError as error:
-            raise (TooManyBlocks() if error.status == _COOPERATIVE_LAUNCH_TOO_LARGE else error) from None
+
+def launch_now(launch: Launch, card: Card, stream: int) -> None:
+    """Launches a kernel whose argument differs with every launch, and so is not packed beforehand.
+
+    The fields of the argument must be integers, bytes, or named tuples of integers.
+    """
+    kernel, shared_bytes = load(launch, card)
+    words = array("q", [0])
+    for field in launch.argument:
+        if isinstance(field, tuple):
+            words.extend(field)
+        elif isinstance(field, bytes):
+            words.frombytes(field)
+        else:
+            words.append(field)
+    start = words.buffer_info()[0]
+    words[0] = start + 8  # The driver takes a list of pointers to arguments.
+    if not launch.cooperative:
+        launch_kernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, shared_bytes, stream, start, 0)
+        return
+    try:
+        driver.launchCooperativeKernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, start)
+    except driver.CUDADriverError as error:
+        raise (TooManyBlocks() if error.status == _COOPERATIVE_LAUNCH_TOO_LARGE else error) from None
 
 
 class Launches:
     """A program's consecutive launches. Their arguments lie packed, but for the words that each run fills."""
 
     def __init__(self, launches: Iterable[Launch], card: Card) -> None:
-        self.words, self.device, self.selects = array("q"), card.number, False
-        self.pointers: list[tuple[int, str, int]] = []
+        self.device = card.number
+        self.words = array("q")
+        self.pointers: list[tuple[int, str, int]] = []  # Each is a word's index, and a name and offset.
         self.scalars: list[int] = []  # These are the bytes at which alpha and beta go.
-        self.kernels, launcher = [], Launcher(card)
+        self.selects = False  # This says whether one of the kernels selects the precision.
+        self.kernels = []
         for launch in launches:
-            (kernel, shared), start = launcher.load(launch), 8 * len(self.words)
+            kernel, shared_bytes = load(launch, card)
+            start = 8 * len(self.words)
             self._pack([Address("arguments", start + 8), launch.argument])
-            selects = not self.selects and any(x[1] == structs.MAILBOX.name for x in self.pointers)
-            self.kernels.append((kernel, launch.blocks, launch.threads, shared, start, selects))
+            selects = not self.selects and any(name == structs.MAILBOX.name for _, name, _ in self.pointers)
+            self.kernels.append((kernel, launch.blocks, launch.threads, shared_bytes, start, selects))
             self.selects |= selects
 
-    def _pack(self, field: Any) -> None:
+    def _pack(self, field: object) -> None:
+        """Appends a field's words, and notes those that each run must fill."""
         if isinstance(field, int):
             self.words.append(field)
         elif isinstance(field, Address):
-            self.pointers.append((len(self.words), *field))
+            self.pointers.append((len(self.words), field.name, field.offset))
             self.words.append(0)
         elif isinstance(field, bytes | float | None):
-            self.scalars += [8 * len(self.words)] * (field is structs.ALPHA)
+            if field is structs.ALPHA:
+                self.scalars.append(8 * len(self.words))
             self.words.frombytes(field if isinstance(field, bytes) else struct.pack("d", field or 0))
         else:
             for _, each in structs.fields(field):

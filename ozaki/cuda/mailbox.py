@@ -11,7 +11,10 @@ MAILBOX_BYTES = 2**16
 
 
 class Mailbox:
-    """It is used again only after it has been read, since a kernel of an interrupted call may yet write."""
+    """A piece of pinned memory, with an event that says when it has been written.
+
+    It is used again only after it has been read, since a kernel of an interrupted call may yet write to it.
+    """
 
     def __init__(self, device: int) -> None:
         self.device = device

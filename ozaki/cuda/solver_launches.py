@@ -1,13 +1,18 @@
-"""The launches of the solvers' kernels: kernel, grid and argument. This needs no GPU, so CI checks them."""
+"""The launches of the solvers' kernels: kernel, grid and argument. This needs no GPU, so CI checks them.
+
+Each argument is a named tuple with the fields of the kernel's struct.
+"""
 
 import functools
 import struct
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from ozaki.core.backend import Backend
 from ozaki.core.layout import DType
+from ozaki.core.matrix import Integers, Matrix
 from ozaki.cuda.launches import Launch
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
@@ -16,55 +21,15 @@ LARGEST_TRIANGLE = 64  # This is the largest order that substitute.cu solves wit
 PANEL_THREADS = 256, 512, 1024  # A block of panel.cu has one of these: the more rows, the fewer columns.
 _PANEL_BYTES = 2**17  # The panel takes this much of a block's registers, which are twice as large.
 _COLUMNS_IN_BLOCK = 64  # A block of substitute.cu solves for so many right-hand sides.
-_SWAPS_IN_BATCH, _MOVES_IN_THREAD = 2048, 4
+_SWAPS_IN_BATCH = 2048
+_MOVES_IN_THREAD = 4
 _CACHED_BYTES = 2**25  # The columns whose rows are being swapped at one time should fit in the L2 cache.
-_TILE_SIDE, _THREADS = 32, 256
+_TILE_SIDE = 32
+_THREADS = 256
+_ENTRIES_IN_BLOCK = 2048  # A block of `norm_ranges` takes at least so many, if there are that many.
 
 
-class Strided(NamedTuple):
-    """This is `Matrix` of scalars.cuh. Its strides count bytes."""
-
-    address: int
-    rows: int
-    columns: int
-    down: int
-    across: int
-
-
-class _System(NamedTuple):
-    lower: Strided
-    b: Strided
-    unit: int
-    conjugate: int
-    alpha: bytes
-
-
-class _Panel(NamedTuple):
-    a: Strided
-    first: int
-    pivots: int
-    failures: int
-    boxes: int
-
-
-class _Swaps(NamedTuple):
-    a: Strided
-    pivots: int
-    first: int
-    count: int  # type: ignore[assignment]
-    backwards: int
-    moves: int
-
-
-class _Copy(NamedTuple):
-    source: Strided
-    target: Strided
-    lower_only: int
-
-
-class Batch(NamedTuple):
-    """This is `Batch` of batch.cu: a `Strided`, and the number of members and the bytes between them."""
-
+class _Matrix(NamedTuple):
     address: int
     rows: int
     columns: int
@@ -74,17 +39,69 @@ class Batch(NamedTuple):
     pitch: int
 
 
-class _CopyMembers(NamedTuple):
-    source: Batch
-    target: Batch
+class _System(NamedTuple):
+    lower: _Matrix
+    b: _Matrix
+    unit: int
+    conjugate: int
+    alpha: bytes
+
+
+class _Panel(NamedTuple):
+    a: _Matrix
+    first: int
+    pivots: int
+    failures: int
+    boxes: int
+
+
+class _Swaps(NamedTuple):
+    a: _Matrix
+    pivots: int
+    first: int
+    count: int  # type: ignore[assignment]
+    backwards: int
+    moves: int
+
+
+class _MemberSwaps(NamedTuple):
+    a: _Matrix
+    pivots: int
+    backwards: int
+
+
+class _Copy(NamedTuple):
+    source: _Matrix
+    target: _Matrix
     lower_only: int
     clears_above: int
 
 
+class _IntegerCopy(NamedTuple):
+    source: int
+    target: int
+    source_bytes: int
+    target_bytes: int
+    length: int
+    shift: int
+
+
+class _Lists(NamedTuple):
+    first: _Matrix
+    second: _Matrix
+    length: int
+    addresses: int
+
+
 class _Norms(NamedTuple):
-    a: Batch
+    a: _Matrix
     lanes: int
-    norms: int
+    columns_in_block: int
+    ranges: int
+
+
+def _struct(a: Matrix) -> _Matrix:
+    return _Matrix(a.address, a.rows, a.columns, a.down, a.across, a.members, a.pitch)
 
 
 @functools.cache
@@ -96,16 +113,18 @@ def _blocks(count: int, in_block: int) -> int:
     return -(-count // in_block)
 
 
-def substitute(
-    dtype: DType, alpha: complex, lower: Strided, b: Strided, unit: bool, conjugate: bool
-) -> Launch:
-    """Solves with a small lower triangle: b = alpha·lower⁻¹·b."""
+def substitute(dtype: DType, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> Launch:
+    """Returns the launch that computes b = alpha·t⁻¹·b for a small triangle."""
+    triangle, sides = _struct(t), _struct(b)
+    if not lower:  # An upper triangle is a lower one, with the unknowns in reverse order.
+        last = t.rows - 1
+        corner = t.address + last * (t.down + t.across)
+        triangle = _Matrix(corner, t.rows, t.rows, -t.down, -t.across, 1, 0)
+        sides = _Matrix(b.address + last * b.down, b.rows, b.columns, -b.down, b.across, 1, 0)
     variant = _variant("substitute", dtype, ORDER=LARGEST_TRIANGLE)
-    system = _System(lower, b, unit, conjugate, struct.pack("2d", alpha.real, alpha.imag))
-    shared_bytes = (LARGEST_TRIANGLE + 1) ** 2 * dtype.itemsize
-    return Launch(
-        variant, "substitute", _blocks(b.columns, _COLUMNS_IN_BLOCK), _THREADS, system, shared_bytes
-    )
+    system = _System(triangle, sides, unit, t.conjugate, struct.pack("2d", alpha.real, alpha.imag))
+    blocks, shared_bytes = _blocks(b.columns, _COLUMNS_IN_BLOCK), (LARGEST_TRIANGLE + 1) ** 2 * dtype.itemsize
+    return Launch(variant, "substitute", blocks, _THREADS, system, shared_bytes)
 
 
 def panel_threads(rows: int, card: Card) -> int | None:
@@ -128,21 +147,31 @@ def _panel_blocks(card: Card) -> int:
 
 
 def panel(
-    dtype: DType, card: Card, threads: int, a: Strided, first: int, pivots: int, failures: int, boxes: int
+    dtype: DType,
+    card: Card,
+    threads: int,
+    a: Matrix,
+    first: int,
+    pivots: Integers,
+    infos: Integers,
+    boxes: int,
 ) -> Launch:
-    """Factors a strip of columns that starts at row and column `first`, but does not swap its rows."""
+    """Returns the launch that factors a strip of columns from row and column `first`, but swaps no rows."""
     width = panel_width(dtype, threads)
     variant = _variant("panel", dtype, THREADS=threads, WIDTH=width, MOST_BLOCKS=_panel_blocks(card))
-    argument = _Panel(a, first, pivots, failures, boxes)
+    argument = _Panel(_struct(a), first, pivots.address, infos.address, boxes)
     return Launch(variant, "factor", _blocks(a.rows, threads), threads, argument, cooperative=True)
 
 
 def swaps(
-    dtype: DType, card: Card, a: Strided, pivots: int, first: int, count: int, backwards: bool, moves: int
+    dtype: DType, card: Card, a: Matrix, pivots: Integers, first: int, count: int, backwards: bool, moves: int
 ) -> tuple[Launch, Launch]:
-    """Swaps so many rows from `first` on with their pivots. `moves` is scratch of 16 bytes for each."""
+    """Returns the launches that swap so many rows of one matrix, from `first` on, with their pivots.
+
+    `moves` is scratch of 16 bytes for each swap.
+    """
     variant = _variant("swaps", dtype, BATCH=_SWAPS_IN_BATCH, MOVES=_MOVES_IN_THREAD)
-    argument, blocks = _Swaps(a, pivots, first, count, backwards, moves), a.columns
+    argument, blocks = _Swaps(_struct(a), pivots.address, first, count, backwards, moves), a.columns
     if count > _SWAPS_IN_BATCH:
         blocks = min(blocks, max(_CACHED_BYTES // ((a.rows - first) * a.down), card.multiprocessors))
     threads = 32 * _blocks(2 * min(count, _SWAPS_IN_BATCH), 32 * _MOVES_IN_THREAD)
@@ -150,50 +179,97 @@ def swaps(
     return trace, Launch(variant, "move", blocks, threads, argument)
 
 
-def _tiles(a: Strided) -> int:
+def swap_in_members(dtype: DType, a: Matrix, pivots: Integers, backwards: bool) -> Launch:
+    """Returns the launch that swaps every row of every member of a batch with its pivot."""
+    argument = _MemberSwaps(_struct(a), pivots.address, backwards)
+    blocks = _blocks(a.members * a.columns, _THREADS)
+    return Launch(_variant("passes", dtype), "swap_in_members", blocks, _THREADS, argument)
+
+
+def copy(
+    dtype: DType, source: Matrix, target: Matrix, lower_only: bool, clears_above: bool = False
+) -> Launch:
+    """Returns the launch that copies a matrix or a batch, or only lower triangles.
+
+    With `clears_above`, the rest of the target becomes zero.
+    """
+    argument = _Copy(_struct(source), _struct(target), lower_only, clears_above)
+    if target.members > 1:
+        blocks = _blocks(target.members * target.rows * target.columns, _THREADS)
+        return Launch(_variant("passes", dtype), "copy_members", blocks, _THREADS, argument)
+    return Launch(_variant("passes", dtype), "copy_tiles", _tiles(source), _THREADS, argument)
+
+
+def clear_above(dtype: DType, a: Matrix) -> Launch:
+    """Returns the launch that writes zeros above the diagonal."""
+    if a.members > 1:
+        return copy(dtype, a, a, lower_only=True, clears_above=True)
+    return Launch(_variant("passes", dtype), "clear_tiles", _tiles(a), _THREADS, _struct(a))
+
+
+def _tiles(a: Matrix) -> int:
     return _blocks(a.rows, _TILE_SIDE) * _blocks(a.columns, _TILE_SIDE)
 
 
-def copy(dtype: DType, source: Strided, target: Strided, lower_only: bool) -> Launch:
-    """Copies one matrix, or its lower triangle, at full speed whichever way the two lie."""
+def copy_integers(dtype: DType, source: Integers, target: Integers, shift: int) -> Launch:
+    """Returns the launch that computes target = source + shift, for integers of 32 or 64 bits."""
+    widths = source.dtype.itemsize, target.dtype.itemsize
+    argument = _IntegerCopy(source.address, target.address, *widths, source.count, shift)
     return Launch(
-        _variant("copy", dtype), "copy", _tiles(source), _THREADS, _Copy(source, target, lower_only)
+        _variant("passes", dtype), "copy_integers", _blocks(source.count, _THREADS), _THREADS, argument
     )
 
 
-def clear_above(dtype: DType, a: Strided) -> Launch:
-    """Writes zeros above the diagonal of one matrix."""
-    return Launch(_variant("copy", dtype), "clear", _tiles(a), _THREADS, a)
+def list_members(dtype: DType, batches: Sequence[Matrix], lists: Integers) -> Launch:
+    """Returns the launch that writes the addresses of the members of one or two batches, in that order."""
+    argument = _Lists(_struct(batches[0]), _struct(batches[-1]), lists.count, lists.address)
+    return Launch(
+        _variant("passes", dtype), "list_members", _blocks(lists.count, _THREADS), _THREADS, argument
+    )
 
 
-def copy_members(dtype: DType, source: Batch, target: Batch, lower_only: bool, clears_above: bool) -> Launch:
-    """Copies a batch, or its lower triangles. With `clears_above`, the rest of the target becomes zero."""
-    blocks = _blocks(target.members * target.rows * target.columns, _THREADS)
-    argument = _CopyMembers(source, target, lower_only, clears_above)
-    return Launch(_variant("batch", dtype), "copy_members", blocks, _THREADS, argument)
+def norm_ranges(dtype: DType, a: Matrix, ranges: int, most_blocks: int | None) -> Launch:
+    """Returns the launch whose blocks each write the least and the greatest 1-norm of their columns.
+
+    With no `most_blocks`, each block takes one member of the batch.
+    """
+    # So many lanes share a column. In a matrix that lies by rows, a warp still reads whole sectors.
+    lanes = min(1 << (a.rows // 8).bit_length(), 8 if a.by_rows else 32)
+    columns, threads = a.members * a.columns, _THREADS
+    if most_blocks:
+        in_block = max(threads // lanes, _ENTRIES_IN_BLOCK // a.rows, _blocks(columns, most_blocks))
+    else:
+        in_block, threads = a.columns, min(32 * _blocks(a.columns * lanes, 32), _THREADS)
+    argument = _Norms(_struct(a), lanes, in_block, ranges)
+    return Launch(_variant("passes", dtype), "norm_ranges", _blocks(columns, in_block), threads, argument)
 
 
-def one_norms(dtype: DType, a: Batch, norms: int) -> Launch:
-    """Finds each member's 1-norm as a double. The memory at `norms` must be zero."""
-    lanes = min(1 << (a.rows // 8).bit_length(), 32)
-    blocks = _blocks(a.members * a.columns * lanes, _THREADS)
-    return Launch(_variant("batch", dtype), "one_norms", blocks, _THREADS, _Norms(a, lanes, norms))
+def _stand_ins(members: int) -> tuple[Matrix, Integers]:
+    """Returns a matrix and integers that have no memory, for launches that are only compiled."""
+    nowhere = cast(Backend, None)
+    matrix = Matrix(nowhere, None, 0, 1, 1, 1, 1, members=members)
+    return matrix, Integers(nowhere, None, 0, members, np.dtype(np.int32))
 
 
 def recursion_samples(dtype: DType, card: Card, threads: int | None) -> Iterator[Launch]:
     """Yields a launch of each kernel that a recursion needs. Only LU's, which gives `threads`, has panels."""
-    a = Strided(0, 1, 1, 1, 1)
-    yield substitute(dtype, 1, a, a, False, False)
+    a, integers = _stand_ins(1)
+    yield substitute(dtype, 1, a, a, lower=True, unit=False)
     if threads:
-        yield panel(dtype, card, threads, a, 0, 0, 0, 0)
-        yield from swaps(dtype, card, a, 0, 0, 1, False, 0)
+        yield panel(dtype, card, threads, a, 0, integers, integers, 0)
+        yield from swaps(dtype, card, a, integers, 0, 1, False, 0)
 
 
 def samples(card: Card) -> Iterator[Launch]:
     """Yields a launch of each kernel in its largest type, and on Hopper in two more."""
-    a, batch = Strided(0, 1, 1, 1, 1), Batch(0, 1, 1, 1, 1, 1, 0)
+    (a, integers), (batch, _) = _stand_ins(1), _stand_ins(2)
     for dtype in map(np.dtype, "Ddf" if card.capability == (9, 0) else "D"):
         yield from recursion_samples(dtype, card, PANEL_THREADS[0])
-        yield from (copy(dtype, a, a, False), clear_above(dtype, a))
-        yield from (copy_members(dtype, batch, batch, False, False), one_norms(dtype, batch, 0))
+        yield copy(dtype, a, a, False)
+        yield copy(dtype, batch, batch, False)
+        yield clear_above(dtype, a)
+        yield copy_integers(dtype, integers, integers, 0)
+        yield list_members(dtype, [batch], integers)
+        yield swap_in_members(dtype, batch, integers, False)
+        yield norm_ranges(dtype, batch, 0, None)
     yield from recursion_samples(np.dtype("D"), card, PANEL_THREADS[-1])

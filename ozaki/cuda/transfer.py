@@ -11,7 +11,6 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from queue import SimpleQueue
-from typing import Any
 
 import numpy as np
 from cupy.cuda import runtime
@@ -62,8 +61,8 @@ def fetch(step: Fetch, frame: Frame) -> None:
         windows.write(step.target, frame, values, windows.in_triangle(step.target.window, step.triangle))
 
 
-def _copy_large(array: NDArray[Any], at: Address, frame: Frame, to_gpu: bool) -> None:
-    """Returns when the whole array has arrived, so no later step need wait for it."""
+def _copy_large(array: NDArray[np.generic], at: Address, frame: Frame, to_gpu: bool) -> None:
+    """Copies a large array to or from the GPU. It returns when all has arrived, so no step need wait."""
     context, stream = frame.context, frame.context.uncaptured_stream()
     is_free = (frame.marks or {}).pop(at, None)
     if array.flags.c_contiguous and _is_pinned(array):
@@ -75,7 +74,8 @@ def _copy_large(array: NDArray[Any], at: Address, frame: Frame, to_gpu: bool) ->
     _ParcelCopy(context, to_gpu, deque(zip(parcels, addresses, strict=False))).run()
 
 
-def _is_pinned(array: NDArray[Any]) -> bool:
+def _is_pinned(array: NDArray[np.generic]) -> bool:
+    """Returns whether the GPU can copy a contiguous array with no help from the CPU."""
     ends = address_of(array), address_of(array) + array.nbytes - 1
     return all(runtime.pointerGetAttributes(end).type == runtime.memoryTypeHost for end in ends)
 
@@ -94,12 +94,14 @@ def _copy_now(host: int, device: int, size: int, to_gpu: bool, stream: int) -> N
 class _ParcelCopy:
     """The copy of one array, whose parcels the copying threads share among themselves."""
 
-    def __init__(self, context: GpuContext, to_gpu: bool, parcels: deque[tuple[NDArray[Any], int]]) -> None:
+    def __init__(
+        self, context: GpuContext, to_gpu: bool, parcels: deque[tuple[NDArray[np.generic], int]]
+    ) -> None:
         self.context, self.to_gpu, self.parcels = context, to_gpu, parcels
         self.outcomes: SimpleQueue[Exception | None] = SimpleQueue()  # It gets one for each parcel.
 
     def run(self) -> None:
-        """However this ends, no thread touches the array or the GPU's memory afterwards."""
+        """Copies the array. However this ends, no thread touches it or the GPU's memory afterwards."""
         count, locks = len(self.parcels), [_thread.allocate_lock() for _ in range(_start_threads())]
         if not locks:
             self._run_alone()
@@ -120,6 +122,7 @@ class _ParcelCopy:
                     continue
 
     def _run_alone(self) -> None:
+        """Copies every parcel on the calling thread."""
         for parcel, address in self.parcels:
             if self.to_gpu:
                 self.context.upload(address, parcel)
@@ -160,6 +163,7 @@ def _start_threads() -> int:
 
 
 def _serve() -> None:
+    """Runs a copying thread, which joins each copy that it is asked to."""
     lanes: dict[tuple[int, int], tuple[int, int]] = {}
     while True:
         copy, lock = _requests.get()
@@ -171,7 +175,7 @@ def _serve() -> None:
             lock.release()
 
 
-def _runs(array: NDArray[Any], limit: int) -> Iterator[NDArray[Any]]:
+def _runs(array: NDArray[np.generic], limit: int) -> Iterator[NDArray[np.generic]]:
     """Yields views of at most `limit` bytes that follow one another in C order."""
     if array.nbytes <= limit:
         yield array

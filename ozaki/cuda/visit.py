@@ -1,9 +1,13 @@
 """A GPU for the length of one call on host arrays, whose library has no stream or memory there."""
 
+import atexit
+import ctypes
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+import cupy
 from cuda.bindings import driver as cuda_driver
 from cupy.cuda import driver, runtime
 
@@ -47,6 +51,17 @@ def can_visit(device: int) -> bool:
     with suppress(GpuUnavailable, OutOfMemory), visit(device, []):
         return True
     return False
+
+
+@atexit.register
+def _keep_cupy_kernels() -> None:
+    """Keeps CuPy from unloading its kernels at exit, which prints errors after a fork or a reset.
+
+    A program that has only host arrays never asked for them.
+    """
+    if _context_numbers:
+        kernels = [each for each in gc.get_objects() if type(each) is cupy.cuda.Function]
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([kernels, GpuContext.pool]))
 
 
 def _obstacle(context: GpuContext) -> str | None:

@@ -1,4 +1,4 @@
-"""Which device computes a product, and by which method it first tries."""
+"""Decides which device computes a product, and which method it tries first."""
 
 from collections.abc import Callable
 
@@ -16,18 +16,19 @@ _TOO_SMALL, _CPU_CHOSEN = "copies to a GPU would cost more than it saves", 'devi
 
 
 class Placement:
+    """Where a product is computed: on a card, or with no `card` on the CPU."""
+
     def __init__(
         self, card: Card | None, why: str = "", obstacle: str | None = None, acting: Profile | None = None
     ) -> None:
         """`why` is the reason for the CPU, and `obstacle` what keeps this call from emulating.
 
-        The reference may be `acting` as a card, to tell what that would do.
+        The CPU may be `acting` as a card with that profile, to tell what the card would do.
         """
         self.card, self.why, self.obstacle = card, why, obstacle
         self.profile = card.profile if card else acting
-        self.workspace_limit = (
-            self.profile.memory // 3 if self.profile else HOST_WORKSPACE_LIMIT
-        )  # the most scratch, if uncapped
+        # This is the most scratch that a product takes, unless the caller sets a limit.
+        self.workspace_limit = self.profile.memory // 3 if self.profile else HOST_WORKSPACE_LIMIT
         if card:
             self.workspace_limit = min(self.workspace_limit, card.memory // 3)
 
@@ -49,6 +50,11 @@ def place(problem: Problem) -> Placement:
     return placement
 
 
+def card_of(device: int, settings: Settings) -> Card:
+    """Returns the GPU of this number, with the profile that the options name, if they name one."""
+    return availability.card(device).planned_as(settings.profile)
+
+
 def choose_card(
     device: Device, settings: Settings, gains: Callable[[Profile], bool], must_emulate: bool
 ) -> tuple[Card | None, str]:
@@ -59,8 +65,7 @@ def choose_card(
     """
     wish = settings.device
     if device is not None or wish.startswith("cuda"):
-        number = int(wish[5:] or availability.current()) if device is None else device
-        return availability.card(number).planned_as(settings.profile), ""
+        return card_of(int(wish[5:] or availability.current()) if device is None else device, settings), ""
     if wish == "cpu":
         return None, _CPU_CHOSEN
     if not gains(H200):  # No card would gain, so CUDA need not start.
@@ -68,7 +73,7 @@ def choose_card(
     if why := availability.unusable():
         return None, why
     try:
-        card = availability.card(availability.current()).planned_as(settings.profile)
+        card = card_of(availability.current(), settings)
     except RuntimeError as error:  # CUDA's errors are such, as in a child of a process that used PyTorch.
         return None, f"CUDA does not work in this process ({availability.first_line(error)})"
     return (card, "") if gains(card.profile) and not (must_emulate and card.obstacle) else (None, _TOO_SMALL)
@@ -82,14 +87,17 @@ def may_move_to_cpu(error: Exception, settings: Settings, must_emulate: bool) ->
 
 
 def rehearsal(problem: Problem) -> Placement | None:
-    """For `explain` with a named profile: the reference plans for host arrays as if they lay on that card."""
+    """Returns a placement that plans for host arrays as if they lay on the card that `profile` names.
+
+    `explain` uses it. It is None if no profile is named, or the product is on a GPU anyway.
+    """
     settings = problem.settings
     acts = settings.profile and problem.device is None and not settings.device.startswith("cuda")
     return cached(Placement, None, "", None, settings.profile) if acts else None
 
 
 def method_for(problem: Problem, placement: Placement) -> tuple[str, str]:
-    """The method to try, before any data is seen, and why."""
+    """Returns the method to try, before any data is seen, and the reason for it."""
     settings, card = problem.settings, placement.card
     if not problem.multiplies:
         return "native", "there is nothing to multiply"

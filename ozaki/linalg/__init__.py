@@ -1,6 +1,7 @@
 """Cholesky, LU and solves as in `scipy.linalg`, with nearly all their work in emulated products.
 
-Each factorization has one file, under LAPACK's name for it: trsm.py, potrf.py and getrf.py.
+Each factorization has one file, under LAPACK's name for it: trsm.py, potrf.py and getrf.py. They are written
+on the `Matrix` of core/matrix.py, whose backend supplies memory and the routines for small blocks.
 """
 
 from scipy.linalg import LinAlgError, LinAlgWarning

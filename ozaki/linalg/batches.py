@@ -3,16 +3,18 @@
 Those give no errors or warnings. So each member that might deserve one is named, to be solved again alone.
 """
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.backend import Backend
+from ozaki.core.matrix import Matrix
 from ozaki.core.observers import observed
+from ozaki.core.raw import Raw
 from ozaki.linalg import condition, entries, getrf, potrf
-from ozaki.linalg.backend import Backend
-from ozaki.linalg.matrix import Matrix
+from ozaki.linalg.assumptions import LOWER, Assumption
 from ozaki.linalg.scaling import Moderate
-from ozaki.linalg.structure import LOWER, Structure
 from ozaki.linalg.trsm import Triangular
 
 
@@ -20,38 +22,47 @@ def solve(
     backend: Backend,
     a: Raw,
     b: Raw | None,
-    structure: Structure | None,
+    assumed: Assumption | None,
     lower: bool,
     transposed: bool,
     check_finite: bool,
-) -> tuple[Matrix, NDArray[np.intp]]:
+) -> tuple[Matrix, list[int]]:
     """Returns the solutions in new memory, or with no `b` the inverses, and the numbers of doubtful members.
 
-    With no `structure`, triangles are noticed.
+    With nothing `assumed`, triangles are noticed.
     """
-    # In single precision, a probe would leave most matrices in doubt. Their inverses settle that.
-    for by_probe in (True, False) if b and backend.dtype.char in "dD" else (False,):
+
+    def load() -> Matrix:
         matrix = backend.load(a)
-        if structure:
-            structure.complete(entries.check_finite(matrix, check_finite), lower)
-        matrix = matrix.T.copy() if transposed else matrix
-        order, columns = matrix.rows, b.shape[-1] if b else 0
-        x = backend.empty(order, columns + (1 if by_probe else order), matrix.members)
+        if assumed:
+            entries.check_finite(check_finite, matrix)
+            assumed.complete(matrix, lower)
+        return matrix.T.copy() if transposed else matrix
+
+    order, columns, moderate = a.shape[-1], b.shape[-1] if b else 0, Moderate.for_library_lu(backend)
+    # The condition shows in the solution for a probe, or else in the inverse. In single precision, a probe
+    # would leave most matrices in doubt.
+    for by_probe in (True, False) if b and backend.dtype.char in "dD" else (False,):
+        matrix, x = load(), backend.empty(order, columns + (1 if by_probe else order), a.shape[0])
+        solutions, evidence = x[:, :columns] if b else x, x[:, columns:]
         if b:
-            backend.assign(x[:, :columns], b)
-        _fill(extra := x[:, columns:], condition.probe(order)[:, None] if by_probe else np.eye(order))
-        norms, doubtful = backend.one_norms(matrix), _solve_in_place(matrix, x, structure, transposed)
+            backend.assign(solutions, b)
+        _fill(evidence, condition.probe(order)[:, None] if by_probe else np.eye(order))
+        is_sound = functools.partial(condition.shows_no_harm, order, backend.dtype, by_probe)
+        wait_for_norms = backend.start_norm_range(matrix)
+        doubtful = _solve_in_place(matrix, x, assumed, transposed)
+        wait_for_evidence = backend.start_norm_range(evidence)
+        are_finite, norms = not b or backend.are_finite(solutions), wait_for_norms()
+        # Usually the worst norms of the whole batch together are harmless, and no member need be looked at.
+        if is_sound(norms.greatest, wait_for_evidence().greatest) and moderate.holds(norms) and are_finite:
+            return solutions, doubtful.nonzero()[0].tolist()
+        each_norm, each_evidence = backend.one_norms(load()), backend.one_norms(evidence)
         with np.errstate(all="ignore"):
-            extra_norms, moderate = backend.one_norms(extra), Moderate.of(backend.dtype)
-            is_sound = norms * extra_norms < 0.5 / np.finfo(backend.dtype).eps
-            if by_probe:
-                is_sound = condition.probe_shows_no_harm(extra_norms, norms, order, backend.dtype)
-        if (is_sound | ~np.isfinite(extra_norms)).all():
+            are_sound = is_sound(each_norm, each_evidence)
+        if (are_sound | ~np.isfinite(each_evidence)).all():
             break
-    doubtful |= ~is_sound | moderate.are_extreme(norms)
-    if b:
-        doubtful |= ~np.isfinite(backend.one_norms(x[:, :columns]))
-    return x[:, :columns] if b else x, doubtful.nonzero()[0]
+    doubtful |= ~are_sound | moderate.are_extreme(each_norm) | ~np.isfinite(backend.one_norms(solutions))
+    return solutions, doubtful.nonzero()[0].tolist()
 
 
 def _fill(batch: Matrix, values: NDArray[np.float64]) -> None:
@@ -62,22 +73,22 @@ def _fill(batch: Matrix, values: NDArray[np.float64]) -> None:
     batch.backend.copy(shared, batch)
 
 
-def _solve_in_place(a: Matrix, x: Matrix, structure: Structure | None, transposed: bool) -> NDArray[np.bool_]:
+def _solve_in_place(a: Matrix, x: Matrix, assumed: Assumption | None, transposed: bool) -> NDArray[np.bool_]:
     """Replaces x by a⁻¹·x, where `a` is already transposed. Returns the members that it may have failed."""
-    doubtful = np.zeros(a.members, bool)
-    if structure is None:  # LU is substitution for an upper triangle, but would mix a lower one's rows.
+    backend, doubtful = a.backend, np.zeros(a.members, bool)
+    if assumed is None:  # LU is substitution for an upper triangle, but would mix a lower one's rows.
         doubtful = entries.are_lower(a)
         if doubtful.all():
-            structure, transposed, doubtful = LOWER, False, ~doubtful
+            assumed, transposed, doubtful = LOWER, False, ~doubtful
         elif doubtful.any():
             doubtful &= ~entries.are_lower(a.T)
-    if structure and structure.is_definite:
-        doubtful = potrf.factor(a.copy(), clean=True) != 0
-    if structure and structure.is_triangular:
-        Triangular(a, lower=(structure.below > 0) != transposed).solve(x)
+    if assumed and assumed.is_definite:
+        doubtful = potrf.factor(a.copy()) != 0
+    if assumed and assumed.is_triangular:
+        Triangular(a, lower=(assumed.below > 0) != transposed).solve(x)
     else:
         with observed(
-            getrf.Getrf(a.rows, a.rows, a.backend.dtype, a.members), a.backend.context, a.backend.settings
+            getrf.Getrf(a.rows, a.rows, backend.dtype, a.members), backend.context, backend.settings
         ):
-            a.backend.gesv(a, x)
+            backend.gesv(a, x)
     return doubtful

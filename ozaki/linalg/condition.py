@@ -1,13 +1,13 @@
 """Estimates of the condition number, and SciPy's warning for a matrix that is nearly singular."""
 
-from typing import Any
+import functools
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgWarning
 
-from ozaki.core.layout import DType
-from ozaki.linalg.backend import Backend
+from ozaki.core.backend import Backend
+from ozaki.core.layout import Array, DType
 from ozaki.linalg.trsm import Factors
 from ozaki.report import warn_caller
 
@@ -15,14 +15,19 @@ MOST_STEPS = 5
 UNLIKELY = 1e-6  # This is also about the chance that a normal variate is smaller than it.
 
 
+@functools.lru_cache(16)
 def probe(order: int) -> NDArray[np.float64]:
     """Returns fixed normal variates. Solving with them gives at least the inverse's 2-norm times one such."""
     return np.random.default_rng(0).standard_normal(order)
 
 
-def probe_shows_no_harm(solved_norm: Any, norm: Any, order: int, dtype: DType) -> Any:
-    """Returns whether the 1-norm of the probe's solution rules out a warning, for one matrix or for many."""
-    return solved_norm * order**0.5 * norm < UNLIKELY / np.finfo(dtype).eps
+def shows_no_harm(order: int, dtype: DType, by_probe: bool, norm: Array, evidence: Array) -> Array:
+    """Returns whether a warning is ruled out, for one matrix of this 1-norm or for each of many.
+
+    The `evidence` is the 1-norm of the solution for the probe, or else of the inverse.
+    """
+    margin = UNLIKELY / order**0.5 if by_probe else 0.5
+    return norm * evidence < margin / float(np.finfo(dtype).eps)
 
 
 def inverse_norm(backend: Backend, factors: Factors, order: int, norm: float) -> float:
@@ -32,16 +37,17 @@ def inverse_norm(backend: Backend, factors: Factors, order: int, norm: float) ->
     """
     vector = backend.native.empty(order, 1)
 
-    def solved(b: NDArray[Any], adjoint: bool = False) -> NDArray[Any]:
+    def solved(b: Array, adjoint: bool = False) -> Array:
         backend.context.upload(vector.address, b.astype(backend.dtype))
         (factors.H if adjoint else factors).solve(vector)
         return backend.context.download(vector.address, backend.dtype, (order,))
 
     with np.errstate(all="ignore"):
-        length, b = float(abs(solved(variates := probe(order))).sum()), np.full(order, 1 / order)
-        found = [length / abs(variates).sum()]
-        for _ in range(0 if probe_shows_no_harm(length, norm, order, backend.dtype) else MOST_STEPS):
-            found.append(abs(x := solved(b)).sum())
+        evidence = float(abs(solved(probe(order))).sum())
+        found, b = [evidence / abs(probe(order)).sum()], np.full(order, 1 / order)
+        for _ in range(0 if shows_no_harm(order, backend.dtype, True, norm, evidence) else MOST_STEPS):
+            x = solved(b)
+            found.append(abs(x).sum())
             slopes = abs(solved(np.where(x, np.sign(x), 1), adjoint=True))
             if len(found) > 2 and not slopes.max() > 1.1 * found[-1]:  # No other column promises much more.
                 break
@@ -50,7 +56,8 @@ def inverse_norm(backend: Backend, factors: Factors, order: int, norm: float) ->
 
 
 def warn_if_ill_conditioned(norm: float, inverse_norm: float, dtype: DType) -> None:
-    if not (reciprocal := 1 / max(norm * inverse_norm, 1)) >= np.finfo(dtype).eps:
-        warn_caller(
-            f"Ill-conditioned matrix (rcond={reciprocal:.6g}): result may not be accurate.", LinAlgWarning
-        )
+    """Gives SciPy's warning if the product of the two norms is so large that no digit can be trusted."""
+    reciprocal = 1 / max(norm * inverse_norm, 1)
+    if not reciprocal >= np.finfo(dtype).eps:
+        message = f"Ill-conditioned matrix (rcond={reciprocal:.6g}): result may not be accurate."
+        warn_caller(message, LinAlgWarning)

@@ -2,24 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Unpack
 
 import numpy as np
 import scipy.linalg
 
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.backend import MOST_INDICES, Backend
 from ozaki.core.context import HOST
-from ozaki.core.layout import Array, DType, real_type
+from ozaki.core.layout import Array, real_type
+from ozaki.core.matrix import Matrix
+from ozaki.core.raw import Raw
 from ozaki.core.settings import Options, Settings
-from ozaki.linalg import batches, condition, entries, getrf, refinement, scaling, structure
-from ozaki.linalg.backend import MOST_INDICES, Backend
-from ozaki.linalg.call import Call
+from ozaki.linalg import assumptions, batches, condition, entries, getrf, refinement, scaling
+from ozaki.linalg.assumptions import GENERAL, Assumption
+from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.getrf import LU, Getrf
-from ozaki.linalg.matrix import Matrix
 from ozaki.linalg.scaling import Moderate
-from ozaki.linalg.structure import GENERAL, Structure
 from ozaki.linalg.task import Task, gains
 from ozaki.linalg.trsm import Triangular, Trsm
 from ozaki.planning.dispatch import Card
@@ -29,6 +28,8 @@ _SCIPY_IS_SOUND = not scipy.__version__.startswith(("1.15.", "1.17.0"))
 
 
 class Gesv(Task):
+    """A solve with a general matrix of order m, for n right-hand sides."""
+
     name, has_sides = "gesv", True
 
     @property
@@ -36,17 +37,17 @@ class Gesv(Task):
         return self.m * self.m * (self.m / 3 + self.n)
 
     def leaf_order(self, card: Card | None, settings: Settings) -> int | None:
-        parts = Getrf(self.m, self.m, self.dtype), Trsm(self.m, self.n, self.dtype)
-        return parts[0].leaf_order(card, settings) or parts[1].leaf_order(card, settings)
+        factoring, solving = Getrf(self.m, self.m, self.dtype), Trsm(self.m, self.n, self.dtype)
+        return factoring.leaf_order(card, settings) or solving.leaf_order(card, settings)
 
     def in_place(self, backend: Backend, a: Raw, b: Raw, pivots: Raw, info: Raw) -> None:
         """Does LAPACK's routine for a caught call."""
-        factors = _factor_and_solve(backend.load(a, a, by_columns=True), a, b, b)
-        backend.store(factors.matrix, a)
-        factors.store_outcome(pivots, info)
+        _factor_and_solve(backend.load(a, a, by_columns=True), a, b, b).store(a, pivots, info)
 
 
 class Getri(Gesv):
+    """The inverse of a matrix from its LU factors."""
+
     name = "getri"
 
     def leaf_order(self, card: Card | None, settings: Settings) -> int | None:
@@ -54,35 +55,52 @@ class Getri(Gesv):
 
     def in_place(self, backend: Backend, a: Raw, pivots: Raw, workspace: Raw, info: Raw) -> None:  # type: ignore[override]
         """Does LAPACK's routine for a caught call on the host. Like that, it solves x·a = 1."""
-        lu, x = backend.load(a), backend.empty(self.m, self.m)
-        (zeros, _) = (scaling.pivot_sizes(lu) == 0).nonzero()
+        lu, x, on_device = backend.load(a), backend.empty(self.m, self.m), backend.integers(self.m)
+        zeros = np.flatnonzero(scaling.pivot_sizes(lu) == 0)
         if not len(zeros):
             entries.set_identity(x)
-            LU.of(lu, HOST.array(pivots.layout, pivots.address).T - 1).T.solve(x)
+            on_device.write(HOST.array(pivots.layout, pivots.address))
+            LU.of(lu, on_device).T.solve(x)
             backend.store(x.T, a)
         backend.store_integers(np.array(self.m), workspace)
         backend.store_integers(zeros[0] + 1 if len(zeros) else np.array(0), info)
 
 
 class NumPySolve(Gesv):
+    """A call of `numpy.linalg.solve`, taken before NumPy has copied its operands."""
+
     def in_place(self, backend: Backend, a: Raw, b: Raw, c: Raw, info: Raw) -> None:  # type: ignore[override]
         """Does `numpy.linalg.solve` into `c`, unless `a` is singular. It changes neither `a` nor `b`."""
         backend.store_integers(_factor_and_solve(backend.load(a), a, b, c).infos, info)
 
 
 def _factor_and_solve(matrix: Matrix, a: Raw, b: Raw, x: Raw) -> getrf.Factored:
-    factors, backend = getrf.factor(matrix, a), matrix.backend
-    if not factors.infos.any() and b.layout.size:
-        LU.of(matrix, factors.pivots).solve(unknowns := backend.load(b, x, by_columns=True))
+    """Factors a matrix that was loaded from `a`, and unless it is singular, writes a⁻¹·b to `x`."""
+    factored, backend = getrf.factor(matrix, a), matrix.backend
+    if not factored.infos.any() and b.layout.size:
+        unknowns = backend.load(b, x, by_columns=True)
+        factored.lu.solve(unknowns)
         backend.store(unknowns, x)
-    return factors
+    return factored
 
 
-def _solve_type(dtypes: Sequence[DType]) -> DType:
-    """Returns the type of `scipy.linalg.solve`'s result, which is float64 for integers of any size."""
-    common = np.result_type(*dtypes)
+def _task_for_solve(operands: Operands) -> Gesv:
+    """Checks the operands of `solve`, and returns its task. As in SciPy, all integers give float64."""
+    a, b = operands.layouts["a"], operands.layouts["b"]
+    common = np.result_type(a.dtype, b.dtype)
     is_single = common.kind in "fc" and np.finfo(common).bits <= 32
-    return np.dtype(("F" if is_single else "D") if common.kind == "c" else "f" if is_single else "d")
+    dtype = np.dtype(("F" if is_single else "D") if common.kind == "c" else "f" if is_single else "d")
+    *_, rows, columns = b.shape
+    if a.size == 1 and rows != 1:  # SciPy takes such an `a` for a number, and divides all of b by it.
+        return Gesv(1, rows * columns, dtype)
+    return Gesv(operands.order("a"), columns, dtype)
+
+
+def _task_for_inverse(operands: Operands) -> Gesv:
+    """Checks the operand of `inv`, and returns its task."""
+    if len(operands.shape("a")) < 2:
+        raise ValueError(f"expected a square matrix, but a has shape {operands.shape('a')}")
+    return Gesv(operands.order("a"), operands.order("a"), operands.lapack_type())
 
 
 @compilable
@@ -104,63 +122,54 @@ def solve(
     With `refine`, each column becomes the true solution to 2u of its largest entry, or there is a warning.
     """
 
-    def work(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
-        if len(a.shape) > 2:
-            x, doubtful = batches.solve(backend, a, b, stated, lower, bool(transposed), check_finite)
-            for member in doubtful.tolist():
-                work(backend, x.raw.member(member), a.member(member), b.member(member))
-            return backend.store(x, result)
+    def solve_batch(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
+        if len(a.shape) == 2:
+            return solve_one(backend, result, a, b)
+        x, doubtful = batches.solve(backend, a, b, stated, lower, bool(transposed), check_finite)
+        for number in doubtful:
+            solve_one(backend, x.member(number).raw, a.member(number), b.member(number))
+        return backend.store(x, result)
+
+    def solve_one(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
         x = backend.load(b, result, by_columns=True)
         b_norm = _completed_norm(x, GENERAL, lower, False, check_finite)
         # Refinement only reads the matrix, so that can stay where it is unless it has to be changed.
-        is_read_only = refine and assumed == GENERAL and not spares_a
-        matrix = backend.load(a, a if spares_a or is_read_only else None, by_columns=not refine)
+        is_read_only = refine and assumed == GENERAL and not overwrites_a
+        matrix = backend.load(a, a if overwrites_a or is_read_only else None, by_columns=not refine)
         norm = _completed_norm(matrix, assumed, lower, transposed, check_finite)
-        if is_scaled := scaling.is_extreme_system(norm, b_norm, call.dtype):
-            scaling.scale_system(matrix := matrix.copy() if is_read_only else matrix, x, norm, b_norm)
-            norm = _completed_norm(matrix, GENERAL, lower, transposed, False)
-        form, is_intact = (
-            stated or structure.noticed(matrix),
-            assumed == GENERAL and not is_scaled,
-        )
-        factors = (
-            form.factor(matrix.copy(), matrix.raw)
-            if refine
-            else form.factor(matrix, a if is_intact else None)
-        )
-        factors, given = factors.T if transposed else factors, x.copy() if refine else x
+        source = a if assumed == GENERAL else None  # If there is one, it holds the same values as the matrix.
+        if scaling.is_extreme_system(norm, b_norm, backend.dtype):
+            matrix, source = matrix.copy() if is_read_only else matrix, None
+            scaling.scale_system(matrix, x, norm, b_norm)
+            norm = backend.one_norm(matrix.T if transposed else matrix)
+        found = stated or assumptions.noticed(matrix)
+        factors = found.factor(matrix.copy(), matrix.raw) if refine else found.factor(matrix, source)
+        factors, sides = factors.T if transposed else factors, x.copy() if refine else x
         factors.solve(x)
-        condition.warn_if_ill_conditioned(
-            norm, condition.inverse_norm(backend, factors, x.rows, norm), call.dtype
-        )
+        inverse_norm = condition.inverse_norm(backend, factors, x.rows, norm)
+        condition.warn_if_ill_conditioned(norm, inverse_norm, backend.dtype)
         if refine:
-            refinement.refine(matrix.T if transposed else matrix, given, x, factors)
-        return backend.store(x, result)
-
-    def divide(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
-        x = entries.check_finite(backend.load(b), check_finite)
-        divisor = Triangular.checked(
-            entries.check_finite(backend.load(a), check_finite), True, refuses_zeros=True
-        )
-        divisor.solve(dataclasses.replace(x, rows=1, columns=x.rows * x.columns, across=x.down))
+            refinement.refine(matrix.T if transposed else matrix, sides, x, factors)
         backend.store(x, result)
 
-    assumed, call = structure.named(assume_a), Call(options, _solve_type, a=a, b=b)
+    def divide(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
+        number, x = backend.load(a), backend.load(b)
+        entries.check_finite(check_finite, number, x)
+        one_row = dataclasses.replace(x, rows=1, columns=x.rows * x.columns, across=x.down)
+        Triangular.checked(number, lower=True, refuses_zeros=True).solve(one_row)
+        backend.store(x, result)
+
+    assumed, call = assumptions.named(assume_a), SolverCall(_task_for_solve, options, a=a, b=b)
     stated = assumed if assume_a else None
-    rows, columns = call.operands["b"].shape[-2:]
-    if divides := call.operands["a"].layout.size == 1 != rows:  # SciPy takes such an `a` for a number.
-        task = Gesv(1, rows * columns, call.dtype)
-    else:
-        task = Gesv(call.order("a"), columns, call.dtype)
-    is_plain = not (divides or overwrite_a or overwrite_b or assume_a or transposed or refine)
-    if is_plain and _suits_scipy(call, task):
+    if not (overwrite_a or overwrite_b or assume_a or transposed or refine) and _suits_scipy(call):
         return scipy.linalg.solve(a, b, lower, check_finite=False)
-    spares_a = overwrite_a and call.may_overwrite("a") and not divides
-    result = call.result_like("b", overwrite_b, least_axes=1)
-    call.run(task, divide if divides else work, result, in_batches=not (divides or refine))
-    if spares_a:
+    divides = call.task.order != call.inputs["b"].shape[-2]
+    overwrites_a = overwrite_a and call.may_overwrite("a") and not divides
+    call.add_result_like("b", overwrite_b, least_axes=1)
+    (x,) = call.run(divide if divides else solve_batch, in_batches=not (divides or refine))
+    if overwrites_a:
         call.library.written(a)
-    return result.deliver()
+    return x
 
 
 @compilable
@@ -175,67 +184,64 @@ def inv(
 ) -> Array:
     """Return the inverse, as `scipy.linalg.inv` gives it. With `overwrite_a` it takes the place of `a`."""
 
-    def work(backend: Backend, result: Raw, a: Raw) -> None:
-        if len(a.shape) > 2:
-            x, doubtful = batches.solve(backend, a, None, stated, lower, False, check_finite)
-            for member in doubtful.tolist():
-                work(backend, x.raw.member(member), a.member(member))
+    def invert_batch(backend: Backend, result: Raw, a: Raw) -> None:
+        if len(a.shape) == 2:
+            x = invert_one(backend, result, a)
         else:
-            x = invert(backend, result, a)
+            x, doubtful = batches.solve(backend, a, None, stated, lower, False, check_finite)
+            for number in doubtful:
+                invert_one(backend, x.member(number).raw, a.member(number))
         if assumed.is_mirrored:
             assumed.complete(x, lower)
         backend.store(x, result)
 
-    def invert(backend: Backend, result: Raw, a: Raw) -> Matrix:
-        norm = _completed_norm(matrix := backend.load(a), assumed, lower, False, check_finite)
-        entries.set_identity(x := backend.view(result) or backend.empty(order, order))
-        if shift := scaling.is_extreme_system(norm, 1, call.dtype) and scaling.scale_system(
-            matrix, x, norm, 1
-        ):
-            norm = float(backend.one_norms(matrix)[0])
+    def invert_one(backend: Backend, result: Raw, a: Raw) -> Matrix:
+        matrix, x, shift = backend.load(a), backend.view(result) or backend.empty(order, order), 0
+        norm = _completed_norm(matrix, assumed, lower, False, check_finite)
+        entries.set_identity(x)
+        if scaling.is_extreme_system(norm, 1, backend.dtype):
+            shift = scaling.scale_system(matrix, x, norm, 1)
+            norm = backend.one_norm(matrix)
         is_intact = assumed == GENERAL and not shift and x.address != a.address
-        form = stated or structure.noticed(matrix)
-        factors = form.factor(matrix, a if is_intact else None)
+        factors = (stated or assumptions.noticed(matrix)).factor(matrix, a if is_intact else None)
         (factors.T if x.by_rows else factors).solve(x.T if x.by_rows else x)
-        condition.warn_if_ill_conditioned(norm, float(backend.one_norms(x)[0]) * 2.0**-shift, call.dtype)
+        condition.warn_if_ill_conditioned(norm, backend.one_norm(x) * 2.0**-shift, backend.dtype)
         return x
 
-    assumed, call = structure.named(assume_a), Call(options, a=a)
-    stated = assumed if assume_a else None
-    if len(call.shape("a")) < 2:
-        raise ValueError(f"expected a square matrix, but a has shape {call.shape('a')}")
-    task = Gesv(order := call.order("a"), order, call.dtype)
-    if not (overwrite_a or assume_a) and _suits_scipy(call, task):
+    assumed, call = assumptions.named(assume_a), SolverCall(_task_for_inverse, options, a=a)
+    stated, order = assumed if assume_a else None, call.task.order
+    if not (overwrite_a or assume_a) and _suits_scipy(call):
         return scipy.linalg.inv(a, check_finite=False)
-    call.run(task, work, result := call.result_like("a", overwrite_a))
-    return result.deliver()
+    call.add_result_like("a", overwrite_a)
+    (inverse,) = call.run(invert_batch)
+    return inverse
 
 
 def _completed_norm(
-    a: Matrix, assumed: Structure, lower: bool, transposed: bool, check_finite: bool
+    a: Matrix, assumed: Assumption, lower: bool, transposed: bool, check_finite: bool
 ) -> float:
     """Completes a matrix as its structure says, and returns its 1-norm, or that of its transpose."""
-    entries.check_finite(a, check_finite and assumed != GENERAL)
+    entries.check_finite(check_finite and assumed != GENERAL, a)
     assumed.complete(a, lower)
-    norm = float(a.backend.one_norms(a.T if transposed else a)[0])
-    entries.check_finite(a, check_finite and math.isnan(norm))
+    norm = a.backend.one_norm(a.T if transposed else a)
+    entries.check_finite(check_finite and math.isnan(norm), a)
     return norm
 
 
-def _suits_scipy(call: Call, task: Task) -> bool:
+def _suits_scipy(call: SolverCall) -> bool:
     """Returns whether SciPy may have the whole call, which it answers sooner than we could.
 
     It is never allowed to overwrite, which makes some releases crash. Nor does it get huge numbers, for which
     it returns b or the factors in place of the solution, or a diagonal that could lead to a subnormal pivot.
     """
-    moderate, is_plain = Moderate.of(call.dtype), _SCIPY_IS_SOUND and not call.batch and task.m > 1
-    for value in call.values.values():
-        is_plain = (
-            is_plain and type(value) is np.ndarray and value.dtype == call.dtype and value.flags.aligned
-        )
-    if not (is_plain and task.n) or gains(task, None, call.settings):
+    task = call.task
+    if not _SCIPY_IS_SOUND or call.operands.batch or task.m < 2 or not task.n:
         return False
-    total = scipy.linalg.blas.dasum if call.dtype.char in "dD" else scipy.linalg.blas.sasum
-    parts = (value.ravel("K").view(real_type(call.dtype)) for value in call.values.values())
+    values, moderate = call.values.values(), Moderate.of(task.dtype)
+    are_plain = all(type(x) is np.ndarray and x.dtype == task.dtype and x.flags.aligned for x in values)
+    if not are_plain or gains(task, None, call.settings):
+        return False
+    total = scipy.linalg.blas.dasum if task.dtype.char in "dD" else scipy.linalg.blas.sasum
+    parts = (value.ravel("K").view(real_type(task.dtype)) for value in values)
     is_small = all(len(each) <= MOST_INDICES and total(each) <= moderate.greatest for each in parts)
     return is_small and abs(call.values["a"].diagonal()).min() >= moderate.least

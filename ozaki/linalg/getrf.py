@@ -3,7 +3,8 @@
 The recursion is Toledo's (SIAM J. Matrix Anal. Appl. 18, 1997). docs/solvers.md bounds its error.
 """
 
-from typing import NamedTuple, Unpack
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,24 +12,34 @@ from scipy.linalg import LinAlgWarning
 
 from ozaki.api.arguments import flag
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.arrays.raw_pointers import Raw
-from ozaki.core.context import HOST
+from ozaki.core.backend import Backend
+from ozaki.core.context import HOST, KernelError
 from ozaki.core.layout import Array
+from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.observers import observed
+from ozaki.core.raw import Raw
 from ozaki.core.settings import Options
 from ozaki.cuda.solver_launches import PANEL_THREADS, panel_threads
 from ozaki.linalg import entries, scaling
-from ozaki.linalg.backend import Backend, Integers, PivotsAndInfo
-from ozaki.linalg.call import Call
-from ozaki.linalg.matrix import Matrix
+from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.scaling import Moderate
-from ozaki.linalg.task import Task, first_half, recursion_leaf
-from ozaki.linalg.trsm import Triangular, Trsm, operated, solve_recursively
+from ozaki.linalg.task import Task, first_half, recursion_leaf, whole_info
+from ozaki.linalg.trsm import Triangular, Trsm, operated, solve_recursively, task_for_solve
 from ozaki.planning.dispatch import Card
 from ozaki.report import warn_caller
 
+MOST_ALWAYS_KEPT = (
+    2**18
+)  # Up to so many entries, a copy of a matrix takes less time than a look at its diagonal.
+
+_PIVOT_TYPE = np.dtype(np.int32)
+
+PivotUser: TypeAlias = Callable[[Integers], None]
+
 
 class Getrf(Task):
+    """The LU factorization of an m × n matrix."""
+
     name = "getrf"
 
     @property
@@ -51,22 +62,7 @@ class Getrf(Task):
 
     def in_place(self, backend: Backend, a: Raw, pivots: Raw, info: Raw) -> None:
         """Does LAPACK's routine for a caught call."""
-        factors = factor(backend.load(a, a, by_columns=True), a)
-        backend.store(factors.matrix, a)
-        factors.store_outcome(pivots, info)
-
-
-class Factored(NamedTuple):
-    """What `factor` leaves. There is a row of pivots, counted from 0, and an `info` for each member."""
-
-    matrix: Matrix
-    pivots: NDArray[np.integer]
-    infos: NDArray[np.integer]
-
-    def store_outcome(self, pivots: Raw, info: Raw) -> None:
-        """Writes the pivots and `info` as LAPACK does."""
-        self.matrix.backend.store_integers(self.pivots + 1, pivots)
-        self.matrix.backend.store_integers(self.infos, info)
+        factor(backend.load(a, a, by_columns=True), a).store(a, pivots, info)
 
 
 class LU(NamedTuple):
@@ -78,10 +74,10 @@ class LU(NamedTuple):
     is_transposed: bool = False
 
     @staticmethod
-    def of(matrix: Matrix, pivots: NDArray[np.integer]) -> "LU":
-        """Takes both factors in one matrix, and a row of pivots, counted from 0, for each member."""
-        upper = Triangular.checked(matrix, lower=False)
-        return LU(Triangular(matrix, lower=True, unit=True), upper, Integers(matrix.backend, pivots + 1))
+    def of(matrix: Matrix, pivots: Integers, is_moderate: bool = False) -> "LU":
+        """Takes both factors in one matrix. It looks at the diagonal unless that is known to be moderate."""
+        upper = Triangular(matrix, lower=False) if is_moderate else Triangular.checked(matrix, lower=False)
+        return LU(Triangular(matrix, lower=True, unit=True), upper, pivots)
 
     @property
     def T(self) -> "LU":
@@ -101,53 +97,120 @@ class LU(NamedTuple):
             b.backend.swap_rows(b, self.pivots, 0, b.rows, backwards=True)
 
 
-def factor(a: Matrix, source: Raw | None = None) -> Factored:
+class Factored(NamedTuple):
+    """What `factor` leaves: both factors in one matrix, the pivots, and each member's `info`."""
+
+    matrix: Matrix
+    pivots: Integers
+    infos: NDArray[np.integer]
+    is_moderate: bool  # This says that U's diagonal holds no zero, no NaN and nothing extreme.
+
+    @property
+    def lu(self) -> LU:
+        """The factors, to solve with."""
+        return LU.of(self.matrix, self.pivots, self.is_moderate)
+
+    def store(self, a: Raw, pivots: Raw, info: Raw) -> None:
+        """Writes the three results as LAPACK does."""
+        backend = self.matrix.backend
+        backend.store(self.matrix, a)
+        backend.store_integers(self.pivots, pivots)
+        backend.store_integers(self.infos, info)
+
+
+def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = None) -> Factored:
     """Factors a matrix that lies by columns. `source` holds its values too, unless that is its own memory.
 
     The libraries spoil the factors at an extreme pivot, so then the matrix is factored again with its columns
-    scaled, which changes neither L nor the pivoting. For that, a matrix with no other copy gets one if its
-    own diagonal gives cause.
+    scaled, which changes neither L nor the pivoting. For that, a matrix with no other copy gets one if it is
+    small, or if its own diagonal gives cause.
+
+    `use_pivots` may queue work on the pivots while a GPU is still factoring. It runs again if they change.
     """
-    backend, moderate, kept = a.backend, Moderate.of(a.backend.dtype), None
+    backend = a.backend
     if source is None or source.address == a.address:
-        kept = None if moderate.holds_all(scaling.pivot_sizes(a)) else a.copy()
+        is_kept = a.rows * a.columns <= MOST_ALWAYS_KEPT or not scaling.has_moderate_diagonal(a)
+        kept = a.copy() if is_kept else None
         source = kept.raw if kept else None
-    pivots, infos = _factor(a)
-    if source and moderate.are_extreme(scaling.pivot_sizes(a)).any():
+    factored = _factor(a, use_pivots)
+    if factored.is_moderate or not source:
+        return factored
+    sizes, order = scaling.pivot_sizes(a), min(a.rows, a.columns)
+    if a.members > 1:  # A zero may stand for a pivot that the batched routine overlooked.
+        are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes) | (sizes == 0)
+        for number in np.flatnonzero(are_doubtful.any(axis=(1, 2))).tolist():
+            backend.assign(a.member(number), source.member(number))
+            alone = factor(a.member(number), source.member(number))
+            backend.copy_integers(alone.pivots, factored.pivots[number * order : (number + 1) * order])
+            factored.infos[number] = alone.infos.item()
+        if use_pivots:
+            use_pivots(factored.pivots)
+    elif Moderate.of(backend.dtype).are_extreme(sizes).any():
         backend.assign(a, source)
-        shifts = moderate.shifts(scaling.sizes(a).max(axis=-2, keepdims=True))
+        shifts = Moderate.of(backend.dtype).shifts(scaling.sizes(a).max(axis=0))
         scaling.scale(a, shifts)
-        pivots, infos = _factor(a)
+        factored = _factor(a, use_pivots)._replace(is_moderate=False)
         scaling.scale(a, -shifts * ~np.tri(a.rows, a.columns, -1, bool))
-    return Factored(a, pivots, infos)
+    return factored
 
 
-def _factor(a: Matrix) -> tuple[NDArray[np.integer], NDArray[np.integer]]:
+def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
+    """Factors a matrix as it is, by the recursion or by the library."""
     backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
+    pivots, moderate = backend.integers(a.members * task.order), Moderate.for_library_lu(backend)
     with observed(task, backend.context, backend.settings):
-        if not (leaf := recursion_leaf(task, backend)):
-            return backend.getrf(a)
-        _factor_columns(a, 0, leaf, outcome := PivotsAndInfo(backend, task.order))
-        return outcome.outcome()
+        leaf, updated = recursion_leaf(task, backend), a
+        if not leaf and a.members == 1 and _could_hang_the_library(a, task):
+            leaf, updated = backend.widest_panel, a.on(backend.native)
+        infos = backend.integers(task.order if leaf else a.members)
+        if leaf:
+            infos.write(np.zeros(task.order, int))
+            _factor_columns(updated, 0, leaf, pivots, infos)
+        else:
+            backend.getrf(a, pivots, infos)
+        if use_pivots:
+            use_pivots(pivots)
+        wait_for_diagonal = backend.start_norm_range(a.diagonal)
+        return Factored(
+            a, pivots, whole_info(infos) if leaf else infos.read(), moderate.holds(wait_for_diagonal())
+        )
 
 
-def _factor_columns(A: Matrix, first: int, leaf: int, outcome: PivotsAndInfo) -> None:
+def _could_hang_the_library(a: Matrix, task: Getrf) -> bool:
+    """Returns whether a matrix needs our own panels, because cuSOLVER could meet a NaN and never return.
+
+    It makes one from a subnormal pivot, so a row or column at the end of the range counts too.
+    """
+    backend, card = a.backend, a.backend.card
+    if a.rows <= backend.tallest_safe_lu or not card or card.obstacle or not task.smallest_leaf(card):
+        return False
+    of_columns, of_rows = backend.start_norm_range(a), backend.start_norm_range(a.T)
+    if all(map(Moderate.for_library_lu(backend).holds, (of_columns(), of_rows()))):
+        return False
+    try:
+        backend.load_kernels(task.panel_rows)
+    except KernelError:
+        return False
+    return True
+
+
+def _factor_columns(A: Matrix, first: int, leaf: int, pivots: Integers, infos: Integers) -> None:
     """Factors whole columns from row `first` down, and swaps their rows."""
     backend, order = A.backend, min(A.rows - first, A.columns)
     if order == A.columns and order <= min(leaf, backend.widest_panel):
-        backend.factor_panel(A, first, outcome)
+        backend.factor_panel(A, first, pivots, infos)
         return
     half = first_half(order, leaf) if order == A.columns else order
     left, right, middle = A[:, :half], A[:, half:], first + half
-    _factor_columns(left, first, leaf, outcome)
-    backend.swap_rows(right, outcome, first, half)
+    _factor_columns(left, first, leaf, pivots, infos)
+    backend.swap_rows(right, pivots, first, half)
     A11, A12, A21 = left[first:middle, :], right[first:middle, :], left[middle:, :]
-    solve_recursively(1, A11, A12, True, True, leaf)  # A12 = A11⁻¹·A12
+    solve_recursively(1, A11, A12, lower=True, unit=True, leaf=leaf)  # A12 = A11⁻¹·A12
     if half < order:
         A22 = right[middle:, :].on(backend.native if order <= leaf else backend)
         A22 -= A21 @ A12
-        _factor_columns(right, middle, leaf, outcome)
-        backend.swap_rows(left, outcome, middle, order - half)
+        _factor_columns(right, middle, leaf, pivots, infos)
+        backend.swap_rows(left, pivots, middle, order - half)
 
 
 @compilable
@@ -157,17 +220,23 @@ def lu_factor(
     """Return the factors of LU with partial pivoting in one matrix, and each row's pivot."""
 
     def work(backend: Backend, lu: Raw, pivots: Raw, a: Raw) -> None:
-        factors = factor(entries.check_finite(backend.load(a, lu, by_columns=True), check_finite), a)
-        backend.store(factors.matrix, lu)
-        backend.store_integers(factors.pivots, pivots)
-        for info in factors.infos[factors.infos.nonzero()]:
+        matrix = backend.load(a, lu, by_columns=True)
+        entries.check_finite(check_finite, matrix)
+        factored = factor(matrix, a, lambda found: backend.store_integers(found, pivots, shift=-1))
+        backend.store(matrix, lu)
+        for info in factored.infos[factored.infos.nonzero()]:
             warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", LinAlgWarning)
 
-    call = Call(options, a=a)
-    task = Getrf(*call.operands["a"].shape[-2:], call.dtype)  # type: ignore[call-arg,arg-type]
-    lu, pivots = call.result_like("a", overwrite_a), call.new_result((task.order,), np.dtype(np.int32))
-    call.run(task, work, lu, pivots)
-    return lu.deliver(), pivots.deliver()
+    call = SolverCall(_task_for_factor, options, a=a)
+    call.add_result_like("a", overwrite_a)
+    call.add_result((call.task.order,), _PIVOT_TYPE)
+    lu, pivots = call.run(work)
+    return lu, pivots
+
+
+def _task_for_factor(operands: Operands) -> Getrf:
+    *_, rows, columns = operands.layouts["a"].shape
+    return Getrf(rows, columns, operands.lapack_type())
 
 
 @compilable
@@ -184,20 +253,29 @@ def lu_solve(
     def work(backend: Backend, result: Raw, lu: Raw, piv: Raw, b: Raw) -> None:
         with call.context.operations():
             context = HOST if piv.layout.device is None else call.context
-            pivots = HOST.readable(context.array(piv.layout, piv.address)).astype(np.int64).reshape(-1, order)
+            pivots = HOST.readable(context.array(piv.layout, piv.address)).astype(np.int64)
         if pivots.min() < 0 or pivots.max() >= order:
             raise ValueError(
                 f"the pivots must be rows from 0 to {order - 1}; LAPACK's and PyTorch's count from 1"
             )
-        x = entries.check_finite(backend.load(b, result, by_columns=True), check_finite)
-        operated(LU.of(backend.load(lu, lu), pivots), trans).solve(x)
+        x, on_device = backend.load(b, result, by_columns=True), backend.integers(pivots.size)
+        entries.check_finite(check_finite, x)
+        on_device.write(pivots + 1)
+        operated(LU.of(backend.load(lu, lu), on_device), trans).solve(x)
         backend.store(x, result)
 
     (lu, piv), trans = lu_and_piv, flag("trans", trans)
-    call = Call(options, lu=lu, piv=piv, b=b)
-    order, given = call.order("lu"), call.operands["piv"]
-    if given.shape[-2] != order or (order and given.dtype.kind not in "iu"):
-        raise ValueError(f"piv must be {order} integers, but is {given.dtype} of shape {call.shape('piv')}")
-    task = Trsm(order, call.operands["b"].shape[-1], call.dtype)
-    call.run(task, work, result := call.result_like("b", overwrite_b))
-    return result.deliver()
+    call = SolverCall(_task_for_lu_solve, options, lu=lu, piv=piv, b=b)
+    order = call.task.order
+    call.add_result_like("b", overwrite_b)
+    (x,) = call.run(work)
+    return x
+
+
+def _task_for_lu_solve(operands: Operands) -> Trsm:
+    """Checks the operands of `lu_solve`, and returns its task."""
+    task, pivots = task_for_solve(operands, "lu"), operands.layouts["piv"]
+    if pivots.shape[-2] != task.order or (task.order and pivots.dtype.kind not in "iu"):
+        given = f"{pivots.dtype} of shape {operands.shape('piv')}"
+        raise ValueError(f"piv must be {task.order} integers, but is {given}")
+    return task

@@ -12,21 +12,23 @@ from scipy.linalg import LinAlgError
 
 from ozaki.api import level3
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.backend import Backend
 from ozaki.core.layout import Array
+from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.observers import observed
+from ozaki.core.raw import Raw
 from ozaki.core.settings import Options, Settings
 from ozaki.core.stack import Triangle
 from ozaki.linalg import entries, scaling
-from ozaki.linalg.backend import Backend, PivotsAndInfo
-from ozaki.linalg.call import Call
-from ozaki.linalg.matrix import Matrix
-from ozaki.linalg.task import Task, first_half, recursion_leaf
-from ozaki.linalg.trsm import Triangular, Trsm, solve_recursively
+from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.task import Task, first_half, recursion_leaf, whole_info
+from ozaki.linalg.trsm import Triangular, solve_recursively, task_for_solve
 from ozaki.planning.dispatch import Card
 
 
 class Potrf(Task):
+    """Cholesky's factorization of a matrix of order m."""
+
     name = "potrf"
 
     @property
@@ -49,10 +51,11 @@ class Potrf(Task):
         triangle: Triangle = "lower" if lower else "upper"
         matrix = backend.load(a, a, triangle=triangle)
         (failed,) = factor(matrix if lower else matrix.T)
-        # LAPACK stops at a NaN, which OpenBLAS and cuSOLVER let pass.
-        (spoiled, _) = np.isnan(scaling.pivot_sizes(matrix)[: failed or None]).nonzero()
+        spoiled = []
+        if a.layout.device is None:  # LAPACK stops at a NaN, which OpenBLAS and cuSOLVER let pass.
+            spoiled = list(np.flatnonzero(np.isnan(scaling.pivot_sizes(matrix)[: failed or None])))
         backend.store(matrix, a, triangle)
-        backend.store_integers(spoiled[0] + 1 if len(spoiled) and a.layout.device is None else failed, info)
+        backend.store_integers(spoiled[0] + 1 if len(spoiled) else failed, info)
 
 
 class Cholesky(NamedTuple):
@@ -77,36 +80,39 @@ def factor(a: Matrix, clean: bool = False) -> NDArray[np.integer]:
     """Replaces the lower triangle by its factor, and with `clean` the other by zeros. Returns each `info`."""
     backend, task = a.backend, Potrf(a.rows, a.rows, a.backend.dtype, a.members)
     with observed(task, backend.context, backend.settings):
-        if not (leaf := recursion_leaf(task, backend)):
-            return backend.potrf(a, clean)
-        outcome = PivotsAndInfo(backend, a.rows)
-        _factor_columns(a.on(backend.using(task.update_settings(backend.settings))), 0, leaf, outcome)
+        if leaf := recursion_leaf(task, backend):
+            infos = backend.integers(a.rows)
+            infos.write(np.zeros(a.rows, int))
+            _factor_columns(a.on(backend.using(task.update_settings(backend.settings))), 0, leaf, infos)
+        else:
+            infos = backend.integers(a.members)
+            backend.potrf(a, infos)
         if clean:
             backend.clear_above(a)
-        return outcome.outcome()[1]
+        return whole_info(infos) if leaf else infos.read()
 
 
-def _factor_columns(A: Matrix, first: int, leaf: int, outcome: PivotsAndInfo) -> bool:
+def _factor_columns(A: Matrix, first: int, leaf: int, infos: Integers) -> bool:
     """Factors columns that start on the diagonal, at row `first`. Returns False after a failure."""
     backend, width = A.backend, A.columns
     if width <= leaf:
         A11, A21 = A[:width, :], A[width:, :]
-        backend.start_potrf(A11, outcome.at(outcome.order + first))
-        if backend.settings.fallback != "native" and outcome.outcome()[1].any():
+        backend.potrf(A11, infos[first : first + 1])
+        if backend.settings.fallback != "native" and infos.read().any():
             return False  # The NaNs that would follow must not be announced as a fallback.
         if A21.rows:
-            solve_recursively(1, A11.H.T, A21.T, True, False, leaf)  # A21 = A21·A11⁻ᴴ
+            solve_recursively(1, A11.H.T, A21.T, lower=True, unit=False, leaf=leaf)  # A21 = A21·A11⁻ᴴ
         return True
     half = first_half(width, leaf)
-    if not _factor_columns(A[:, :half], first, leaf, outcome):
+    if not _factor_columns(A[:, :half], first, leaf, infos):
         return False
-    A21, A22, A31, A32 = A[half:width, :half], A[half:width, half:], A[width:, :half], A[width:, half:]
-    level3.rank_k(
-        -1, A21.raw, 1, A22.raw, 0, 1, backend.dtype.kind == "c", backend.settings
-    )  # A22 -= A21·A21ᴴ
+    A21, A22 = A[half:width, :half], A[half:width, half:]
+    A31, A32 = A[width:, :half], A[width:, half:]
+    hermitian = backend.dtype.kind == "c"
+    level3.rank_k(-1, A21.raw, 1, A22.raw, 0, 1, hermitian, backend.settings)  # A22 −= A21·A21ᴴ
     if A32.rows:
         A32 -= A31 @ A21.H
-    return _factor_columns(A[half:, half:], first + half, leaf, outcome)
+    return _factor_columns(A[half:, half:], first + half, leaf, infos)
 
 
 def check_definite(infos: NDArray[np.integer]) -> None:
@@ -124,7 +130,7 @@ def cholesky(
     **options: Unpack[Options],
 ) -> Array:
     """Return the factor u of a = uᴴ·u, or with `lower` l of a = l·lᴴ, from that triangle of `a`."""
-    return _cholesky(Call(options, a=a), lower, overwrite_a, check_finite, clean=True)
+    return _cholesky(a, options, lower, overwrite_a, check_finite, clean=True)
 
 
 @compilable
@@ -136,18 +142,28 @@ def cho_factor(
     **options: Unpack[Options],
 ) -> tuple[Array, bool]:
     """Return `cholesky`'s factor and `lower`, for `cho_solve`. The other triangle stays that of `a`."""
-    return _cholesky(Call(options, a=a), lower, overwrite_a, check_finite, clean=False), lower
+    return _cholesky(a, options, lower, overwrite_a, check_finite, clean=False), lower
 
 
-def _cholesky(call: Call, lower: bool, overwrite: bool, check_finite: bool, clean: bool) -> Array:
+def _task_for_factor(operands: Operands) -> Potrf:
+    return Potrf(operands.order("a"), operands.order("a"), operands.lapack_type())
+
+
+def _cholesky(
+    a: Array, options: Options, lower: bool, overwrite: bool, check_finite: bool, clean: bool
+) -> Array:
+    """Returns the factor of a matrix. With `clean`, the other triangle is zero."""
+
     def work(backend: Backend, result: Raw, a: Raw) -> None:
-        matrix = entries.check_finite(backend.load(a, result), check_finite)
+        matrix = backend.load(a, result)
+        entries.check_finite(check_finite, matrix)
         check_definite(factor(matrix if lower else matrix.T, clean))
         backend.store(matrix, result)
 
-    order = call.order("a")
-    call.run(Potrf(order, order, call.dtype), work, result := call.result_like("a", overwrite, least_axes=2))
-    return result.deliver()
+    call = SolverCall(_task_for_factor, options, a=a)
+    call.add_result_like("a", overwrite, least_axes=2)
+    (result,) = call.run(work)
+    return result
 
 
 @compilable
@@ -161,8 +177,9 @@ def cho_solve(
     """Solve a·x = b, given `cho_factor(a)`."""
 
     def work(backend: Backend, result: Raw, c: Raw, b: Raw) -> None:
-        triangle = Triangular.checked(entries.check_finite(backend.load(c, c), check_finite), lower)
-        x = entries.check_finite(backend.load(b, result), check_finite)
+        matrix, x = backend.load(c, c), backend.load(b, result)
+        entries.check_finite(check_finite, matrix, x)
+        triangle = Triangular.checked(matrix, lower)
         Cholesky(triangle if lower else triangle.H).solve(x)
         backend.store(x, result)
 
@@ -170,7 +187,7 @@ def cho_solve(
     lower = flags if type(flags) is bool else bool(np.any(flags))
     if flags is not lower and lower and not np.all(flags):  # SciPy gives a batch a flag for each member.
         raise ValueError("the factors of a batch must be all lower or all upper")
-    call = Call(options, c=c, b=b)
-    task = Trsm(call.order("c"), call.operands["b"].shape[-1], call.dtype)
-    call.run(task, work, result := call.result_like("b", overwrite_b))
-    return result.deliver()
+    call = SolverCall(task_for_solve, options, "c", c=c, b=b)
+    call.add_result_like("b", overwrite_b)
+    (x,) = call.run(work)
+    return x

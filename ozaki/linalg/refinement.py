@@ -4,8 +4,7 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 
 from ozaki.api import level3
-from ozaki.linalg import entries
-from ozaki.linalg.matrix import Matrix
+from ozaki.core.matrix import Matrix
 from ozaki.linalg.trsm import Factors
 from ozaki.report import warn_caller
 
@@ -18,18 +17,17 @@ def refine(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> None:
     with x.backend.context.operations():
         failed = _unconverged_columns(a, b, x, factors)
     if failed:
-        message = (
-            f"refinement did not converge for {failed} of {x.columns} columns: result may not be accurate"
-        )
-        warn_caller(message, LinAlgWarning)
+        which = f"{failed} of {x.columns} columns"
+        warn_caller(f"refinement did not converge for {which}: result may not be accurate", LinAlgWarning)
 
 
 def _unconverged_columns(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> int:
+    """Corrects x for as long as that helps, and returns how many of its columns have not converged."""
     backend = x.backend
     xp, limits = backend.context.xp, np.finfo(backend.dtype)
     exact = backend.settings._replace(accuracy="exact", max_bits=None)
     exact = exact._replace(method="auto") if exact.method == "native" else exact
-    step, sums, u = backend.empty(x.rows, x.columns), entries.column_sums(a.T), limits.eps / 2
+    step, sums, u = backend.empty(x.rows, x.columns), backend.column_sums(a.T), limits.eps / 2
     solution, correction = x.values, step.values
 
     # Tiny columns are scaled up, or their residuals would underflow and look like convergence.

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.arrays.raw_pointers import raw_of
+from ozaki.core.backend import Backend, NormRange
 from ozaki.core.layout import DType
-from ozaki.linalg.copies import raw_of
-from ozaki.linalg.matrix import Matrix
+from ozaki.core.matrix import Matrix
 
 
 class Moderate(NamedTuple):
@@ -25,12 +26,20 @@ class Moderate(NamedTuple):
 
     @staticmethod
     @functools.cache
-    def of(dtype: DType) -> "Moderate":
-        limit = (info := np.finfo(dtype)).maxexp - info.nmant - 4
+    def of(dtype: DType, narrowing: int = 1) -> "Moderate":
+        """Returns the range for a type. Its exponents are divided by `narrowing`."""
+        info = np.finfo(dtype)
+        limit = (info.maxexp - info.nmant - 4) // narrowing
         return Moderate(limit, 2.0**-limit, 2.0**limit, 2 * info.nmant + 2)
 
-    def holds_all(self, magnitudes: NDArray[np.floating]) -> bool:
-        return bool(self.least <= magnitudes.min() and magnitudes.max() <= self.greatest)
+    @staticmethod
+    def for_library_lu(backend: Backend) -> "Moderate":
+        """Returns the range in which a library's LU is trusted. cuBLAS squares complex pivots."""
+        return Moderate.of(backend.dtype, 3 if backend.card and backend.dtype.kind == "c" else 1)
+
+    def holds(self, norms: NormRange) -> bool:
+        """Returns whether all these norms are moderate. Zero and NaN are not."""
+        return self.least <= norms.least and norms.greatest <= self.greatest
 
     def are_extreme(self, magnitudes: NDArray[np.floating]) -> NDArray[np.bool_]:
         """Returns which magnitudes scaling would help. Zero and NaN are not among them."""
@@ -41,9 +50,14 @@ class Moderate(NamedTuple):
         return np.minimum(self.limit - np.frexp(largest)[1], self.shift)
 
 
+def has_moderate_diagonal(a: Matrix) -> bool:
+    """Returns whether the libraries can divide by every entry of the diagonal. On a GPU it waits."""
+    return Moderate.of(a.backend.dtype).holds(a.backend.start_norm_range(a.diagonal)())
+
+
 def pivot_sizes(a: Matrix) -> NDArray[np.floating]:
     """Returns the magnitudes on the diagonal, as a column for each member."""
-    return abs(a.backend.to_host(a.diagonal))
+    return abs(a.backend.to_host(a.diagonal)).mT
 
 
 def sizes(a: Matrix) -> NDArray[np.floating]:

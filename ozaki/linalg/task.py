@@ -1,30 +1,34 @@
 """Where a solver runs and how far it recurses, which follow from sizes and never from timings."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki.api import level3
 from ozaki.arrays import adapters
 from ozaki.arrays.library import Library
+from ozaki.core.backend import MOST_INDICES, Backend
 from ozaki.core.cache import cached
 from ozaki.core.context import Context, GpuUnavailable, KernelError
 from ozaki.core.job import precision
 from ozaki.core.layout import Device, DType
+from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings
 from ozaki.core.stack import Shape
+from ozaki.cpu.backend import HostBackend
 from ozaki.engine import outcomes
-from ozaki.engine.placement import choose_card, may_move_to_cpu
-from ozaki.linalg.backend import MOST_INDICES, Backend
-from ozaki.linalg.host import Host
+from ozaki.engine.placement import card_of, choose_card, may_move_to_cpu
 from ozaki.planning import dispatch
 from ozaki.planning.dispatch import Card
 from ozaki.planning.tiling import TILE
 
 LEAST_FORCED = 16  # From this order, a named scheme emulates the updates.
-HOST_LEAF = (
-    4096  # This is the leaf of a matrix that the GPU cannot hold, and whose updates go there in pieces.
-)
+HOST_LEAF = 4096  # A matrix that the GPU cannot hold has this leaf, and only its updates go there.
 SPARE_BYTES = 2**30  # A GPU must have this much free beside the matrices, for the libraries and for products.
 LAPACK_SHARE = 0.5  # LAPACK runs at about this share of the rate of the CPU's products.
 COLUMN_SECONDS = 3e-6  # A GPU takes this long for each column, however short that is.
@@ -44,17 +48,23 @@ class Task:
 
     name: ClassVar[str]  # This is LAPACK's, without the type's letter.
     has_sides: ClassVar[bool] = False  # This says whether there is an m × m matrix beside the m × n one.
+    # This method does the routine for a caught call. It gets a backend, and then by name the arguments that
+    # the routine's row in hooks/preload/routines.py lists.
+    in_place: ClassVar[Callable[..., None]]
 
     @property
     def order(self) -> int:
+        """The length of the diagonal that the routine works down."""
         return self.m if self.has_sides else min(self.m, self.n)
 
     @property
     def multiply_adds(self) -> float:
+        """The routine's operation count, for one member."""
         raise NotImplementedError
 
     @property
     def bytes(self) -> int:
+        """The size of one member's operands."""
         return self.m * (self.n + self.m * self.has_sides) * self.dtype.itemsize
 
     @property
@@ -74,11 +84,8 @@ class Task:
         """Returns the options for the routine's updates, given those of the call."""
         return settings
 
-    def in_place(self, backend: Backend, *arguments: Any, **named: Any) -> None:
-        """Does the routine for a caught call. Its row in the table of those names the arguments."""
-        raise NotImplementedError
-
     def product(self, m: int, n: int, k: int) -> dispatch.Work:
+        """Returns a product of this shape in the task's type, as the cost model takes it."""
         return dispatch.Work(Shape(m, n, k), (self.dtype.kind == "c",) * 2, precision(self.dtype))
 
     @property
@@ -97,14 +104,14 @@ class Task:
             return max(min(below, 32), below // 8) if self.order >= LEAST_FORCED else None
         if not (card and (leaf := self.smallest_leaf(card))):
             return None
-        if dispatch.native_seconds(card.profile, self.as_product) < self.order * self.least_column_seconds(
-            card
-        ):
+        native_seconds = dispatch.native_seconds(card.profile, self.as_product)
+        if native_seconds < self.order * self.least_column_seconds(card):
             return None
         length = self.n if self.has_sides else max(self.m, self.n) // 2
         accuracy = self.update_settings(settings).accuracy
         while 2 * leaf <= self.order:
-            if dispatch.choose(card.profile, self.product(length, leaf, leaf), accuracy, True)[0] != "native":
+            method, _why = dispatch.choose(card.profile, self.product(length, leaf, leaf), accuracy, True)
+            if method != "native":
                 return leaf
             leaf *= 2
         return None
@@ -122,6 +129,7 @@ class Task:
 
 
 def must_emulate(dtype: DType, settings: Settings) -> bool:
+    """Returns whether the options ask for emulated updates whether or not those are faster."""
     return settings.method not in ("auto", "native") or settings.exceeds(53 if dtype.char in "dD" else 24)
 
 
@@ -131,8 +139,20 @@ def first_half(order: int, leaf: float) -> int:
     return -(-order // (2 * grid)) * grid
 
 
+def whole_info(infos: Integers) -> NDArray[np.integer]:
+    """Waits for a recursion, and returns the matrix's `info`, as for a batch of one.
+
+    Each block has left its own at the column where it starts.
+    """
+    of_blocks = infos.read()
+    failed = of_blocks.nonzero()[0][:1]
+    return failed + of_blocks[failed] if len(failed) else of_blocks[:1]
+
+
 def _leaf_order(task: Task, card: Card | None, settings: Settings) -> int | None:
-    return cached(type(task).leaf_order, task, card, settings.without_address())
+    """Returns `task.leaf_order`, which is worked out only once."""
+    settings = settings if settings.workspace is None else settings.without_address()
+    return cached(type(task).leaf_order, task, card, settings)
 
 
 def recursion_leaf(task: Task, backend: Backend) -> int | None:
@@ -152,10 +172,15 @@ def recursion_leaf(task: Task, backend: Backend) -> int | None:
 
 def card_for(task: Task, device: Device, settings: Settings) -> Card | None:
     """Returns the card on which the task runs, for operands on this device, or None for the CPU."""
+    if device is not None:
+        return card_of(device, settings)
     forced = must_emulate(task.dtype, settings)
-    return choose_card(device, settings, lambda card: cached(Task.is_faster_on, task, card, forced), forced)[
-        0
-    ]
+
+    def is_faster_on(profile: Profile) -> bool:
+        return cached(Task.is_faster_on, task, profile, forced)
+
+    card, _why = choose_card(device, settings, is_faster_on, forced)
+    return card
 
 
 def gains(task: Task, device: Device, settings: Settings) -> bool:
@@ -176,31 +201,40 @@ def run(
     if card and context.device is not None:
         before = context.enter()
         try:
-            work(cached(_gpu_backend)(library, context, task.dtype, card, settings))
+            work(_gpu_backend()(library, context, task.dtype, card, settings, _emulated_update))
         finally:
             if before:
                 context.leave(before)
     elif not (card and _run_on_visit(task, card, settings, work)):
-        backend = Host(library, context, task.dtype, None, settings)
+        backend = HostBackend(library, context, task.dtype, None, settings, _emulated_update)
         backend.least_leaf = HOST_LEAF if card else None
         work(backend)
 
 
-def _gpu_backend() -> type[Backend]:
-    from ozaki.linalg.gpu import Gpu
+def _emulated_update(beta: complex, c: Matrix, a: Matrix, b: Matrix, settings: Settings) -> None:
+    """Computes c = beta·c − a·b as one of ozaki's products."""
+    left, right = ((x.T if x.conjugate else x).raw for x in (a, b))
+    level3.gemm(-1, left, right, beta, c.raw, 2 * a.conjugate, 2 * b.conjugate, settings)
 
-    return Gpu
+
+@functools.cache
+def _gpu_backend() -> type[Backend]:
+    """Returns the class of a GPU's backend, whose module needs CuPy."""
+    from ozaki.cuda.backend import GpuBackend
+
+    return GpuBackend
 
 
 def _run_on_visit(task: Task, card: Card, settings: Settings, work: Callable[[Backend], object]) -> bool:
-    """Returns False, with the host arrays as they were, if they do not fit or the GPU cannot be used."""
+    """Does the work for host arrays on a GPU. Returns False, with nothing written, if it cannot."""
     from ozaki.cuda.visit import visit
 
     gpu = None
     try:
         with visit(card.number, []) as gpu:
             if fits := gpu.free() > 2 * task.bytes + SPARE_BYTES:  # cuSOLVER's LU takes a copy.
-                work(_gpu_backend()(adapters.adapter("cupy_arrays"), gpu, task.dtype, card, settings))
+                library = adapters.adapter("cupy_arrays")
+                work(_gpu_backend()(library, gpu, task.dtype, card, settings, _emulated_update))
             return fits
     except (MemoryError, GpuUnavailable) as error:
         if (gpu and gpu.has_written_to_host) or not may_move_to_cpu(error, settings, must_emulate=False):

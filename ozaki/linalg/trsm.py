@@ -11,15 +11,15 @@ from scipy.linalg import LinAlgError
 
 from ozaki.api.arguments import TYPES, flag, scalar, warn_of_imaginary_part
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.arrays.raw_pointers import Raw
+from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
-from ozaki.core.layout import Array, DType, Layout
+from ozaki.core.layout import Array, DType, Layout, real_type
+from ozaki.core.matrix import Matrix
 from ozaki.core.observers import observed
+from ozaki.core.raw import Raw
 from ozaki.core.settings import Options
 from ozaki.linalg import entries, scaling
-from ozaki.linalg.backend import Backend
-from ozaki.linalg.call import Call
-from ozaki.linalg.matrix import Matrix
+from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.task import Task, first_half, recursion_leaf
 
@@ -27,6 +27,8 @@ AnyFactors = TypeVar("AnyFactors", bound="Factors")
 
 
 class Trsm(Task):
+    """A solve with a triangle of order m, for n right-hand sides."""
+
     name, has_sides = "trsm", True
 
     @property
@@ -64,12 +66,14 @@ class Triangular(NamedTuple):
     @staticmethod
     def checked(matrix: Matrix, lower: bool, unit: bool = False, refuses_zeros: bool = False) -> "Triangular":
         """Returns the triangle after a look at its diagonal, which on a GPU waits for the stream."""
-        moderate = Moderate.of(matrix.backend.dtype)
-        if unit or moderate.holds_all(pivots := scaling.pivot_sizes(matrix)):
+        if unit or scaling.has_moderate_diagonal(matrix):
             return Triangular(matrix, lower, unit)
+        pivots = scaling.pivot_sizes(matrix)
         if refuses_zeros and len(zeros := (pivots == 0).nonzero()[-2]):
             raise LinAlgError(f"singular matrix: resolution failed at diagonal {zeros[0]}")
-        return Triangular(matrix, lower, unit, bool(moderate.are_extreme(pivots).any()))
+        return Triangular(
+            matrix, lower, unit, bool(Moderate.of(matrix.backend.dtype).are_extreme(pivots).any())
+        )
 
     @property
     def T(self) -> "Triangular":
@@ -87,9 +91,8 @@ class Triangular(NamedTuple):
             Triangular(t.H.T, self.lower, self.unit).solve(b, alpha.conjugate())
             _conjugate(b)
             return
-        with observed(
-            task := Trsm(b.rows, b.columns, backend.dtype, b.members), backend.context, backend.settings
-        ):
+        task = Trsm(b.rows, b.columns, backend.dtype, b.members)
+        with observed(task, backend.context, backend.settings):
             if leaf := recursion_leaf(task, backend):
                 solve_recursively(alpha, t, b, self.lower, self.unit, leaf)
             else:
@@ -108,8 +111,9 @@ class Triangular(NamedTuple):
 
 
 def _conjugate(b: Matrix) -> None:
+    """Replaces the stored entries by their conjugates."""
     with b.backend.context.operations():
-        b.backend.context.xp.conjugate(values := b.values, out=values)
+        entries.conjugate(b.values)
 
 
 def solve_recursively(alpha: complex, T: Matrix, B: Matrix, lower: bool, unit: bool, leaf: int) -> None:
@@ -149,16 +153,30 @@ def solve_triangular(
     """Solve a·x = b for a triangle of `a`; or with `trans` 1 or "T", 2 or "C", aᵀ·x = b or aᴴ·x = b."""
 
     def work(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
-        matrix = entries.check_finite(backend.load(a, a), check_finite)
+        matrix, x = backend.load(a, a), backend.load(b, result)
+        entries.check_finite(check_finite, matrix, x)
         triangle = Triangular.checked(matrix, bool(lower), bool(unit_diagonal), refuses_zeros=True)
-        operated(triangle, operation).solve(x := entries.check_finite(backend.load(b, result), check_finite))
+        operated(triangle, operation).solve(x)
         backend.store(x, result)
 
     operation = flag("trans", "NTC".index(trans) if trans in ("N", "T", "C") else trans)  # type: ignore[arg-type]
-    call = Call(options, a=a, b=b)
-    task = Trsm(call.order("a"), call.operands["b"].shape[-1], call.dtype)
-    call.run(task, work, result := call.result_like("b", overwrite_b))
-    return result.deliver()
+    call = SolverCall(task_for_solve, options, "a", a=a, b=b)
+    call.add_result_like("b", overwrite_b)
+    (x,) = call.run(work)
+    return x
+
+
+def task_for_solve(operands: Operands, matrix: str) -> Trsm:
+    """Checks the operands of a solve with the factors named `matrix`, and returns its task."""
+    return Trsm(operands.order(matrix), operands.layouts["b"].shape[-1], operands.lapack_type())
+
+
+def _task_for_blas(operands: Operands, dtype: DType, side: int) -> Trsm:
+    """Checks the operands of the BLAS's trsm, and returns its task."""
+    for name, layout in operands.layouts.items():
+        if len(layout.shape) > 2:
+            raise ValueError(f"{name} must be a matrix, but has shape {layout.shape}")
+    return Trsm(operands.order("a", side), operands.layouts["b"].shape[1 - side], dtype)
 
 
 def _trsm(
@@ -172,7 +190,7 @@ def _trsm(
     trans: int,
     unit: int,
 ) -> None:
-    """Does the BLAS's routine, with the solution in `result`."""
+    """Does the BLAS's trsm, with the solution in `result`."""
     x = backend.load(b, result)
     if alpha:
         matrix = backend.load(a, a, triangle="lower" if lower else "upper")
@@ -187,6 +205,8 @@ def _trsm(
 
 
 def _blas_routine(name: str, dtype: DType) -> Callable[..., Array]:
+    """Returns the public function for one of the BLAS's four types."""
+
     def trsm(
         alpha: complex,
         a: Array,
@@ -204,24 +224,19 @@ def _blas_routine(name: str, dtype: DType) -> Callable[..., Array]:
         as ones. With `overwrite_b` the result is `b` itself, if that is Fortran-contiguous and of its type.
         """
         side, lower = flag("side", side, (0, 1)), flag("lower", lower, (0, 1))
-        flags = side, lower, flag("trans_a", trans_a), flag("diag", diag, (0, 1))
-        call = Call(options, dtype, a=a, b=b)
+        trans_a, diag = flag("trans_a", trans_a), flag("diag", diag, (0, 1))
+        call = SolverCall(_task_for_blas, options, dtype, side, a=a, b=b)
         alpha = scalar("alpha", alpha, dtype, call.settings)
-        for key, raw in call.operands.items():
-            if len(raw.shape) > 2:
-                raise ValueError(f"{key} must be a matrix, but has shape {raw.shape}")
-            if raw.dtype.kind == "c" and dtype.kind != "c":
+        for key, raw in call.inputs.items():
+            if raw.layout.dtype.kind == "c" and dtype.kind != "c":
                 warn_of_imaginary_part(key)
-                call.operands[key] = raw._replace(
-                    layout=raw.layout._replace(dtype=np.empty(0, raw.dtype).real.dtype)
-                )
-        task = Trsm(call.order("a", side), call.operands["b"].shape[1 - side], dtype)
-        in_place = overwrite_b and cached(Layout.is_packed, call.operands["b"].layout, "F")
+                call.inputs[key] = raw._replace(layout=raw.layout._replace(dtype=real_type(raw.dtype)))
+        in_place = overwrite_b and cached(Layout.is_packed, call.inputs["b"].layout, "F")
         if in_place and isinstance(b, np.ndarray) and b.dtype == dtype and not b.flags.writeable:
             raise ValueError("b is read-only, so overwrite_b cannot be honoured")
-        result = call.result_like("b", in_place)
-        call.run(task, lambda *arrays: _trsm(*arrays, alpha, *flags), result)  # type: ignore[call-arg]
-        return result.deliver()
+        call.add_result_like("b", in_place)
+        (x,) = call.run(lambda backend, x, a, b: _trsm(backend, x, a, b, alpha, side, lower, trans_a, diag))
+        return x
 
     trsm.__name__ = trsm.__qualname__ = name
     return compilable(trsm)

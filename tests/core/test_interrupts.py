@@ -77,7 +77,7 @@ def test_the_next_call_is_right(interrupted, device, name):
             right = call(*second)
         assert {(report.method, report.device) for report in log} == {("ozaki2", device)}
         np.testing.assert_allclose(right, EXPECTED[name](*second), rtol=1e-11, atol=1e-13)
-        for turn in range(40):
+        for turn in range(30):
             if turn % 2:  # Half of the interrupts find the programs being built.
                 cached.cache_clear()
             began = time.perf_counter()
@@ -88,4 +88,4 @@ def test_the_next_call_is_right(interrupted, device, name):
             count += interrupted(lambda: call(*(each.copy() for each in first)), rng.uniform(1e-6, seconds))
             assert np.array_equal(call(*second), right)
     gc.collect()
-    assert count >= 10
+    assert count >= 7

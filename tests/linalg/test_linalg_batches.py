@@ -12,12 +12,20 @@ from oracle import host, sample
 from ozaki import linalg
 from ozaki.linalg import call
 
+
+def with_clear_pivots(a):
+    """cuBLAS and LAPACK measure complex entries differently, so they agree only on pivots that stand out."""
+    a, diagonal = a.copy(), np.arange(a.shape[-1])
+    a[..., diagonal, diagonal] *= 20
+    return a[..., ::-1, :]
+
+
 CALLS = {
     "cholesky": lambda m, a, b: m.cholesky(a),
     "cholesky lower": lambda m, a, b: m.cholesky(a, lower=True),
     "cho_factor": lambda m, a, b: linalg.cho_factor(a)[0],  # SciPy does not promise the other triangle.
     "cho_solve": lambda m, a, b: m.cho_solve(m.cho_factor(a), b),
-    "lu_factor": lambda m, a, b: m.lu_factor(a[..., ::-1, :])[0],
+    "lu_factor": lambda m, a, b: m.lu_factor(with_clear_pivots(a))[0],
     "lu_factor wide": lambda m, a, b: m.lu_factor(a[..., :0:-1, :])[0],
     "lu_solve": lambda m, a, b: m.lu_solve(m.lu_factor(a[..., ::-1, :]), b),
     "lu_solve adjoint": lambda m, a, b: m.lu_solve(m.lu_factor(a[..., ::-1, :]), b, 2),

@@ -13,7 +13,7 @@ from oracle import host, sample
 
 import ozaki
 from ozaki import linalg
-from ozaki.linalg import host as host_backend
+from ozaki.cpu import backend as host_backend
 
 TYPES = pytest.mark.parametrize("dtype", "fdFD")
 METHODS = pytest.mark.parametrize("method", ["auto", "ozaki2"])
@@ -160,6 +160,35 @@ def test_batches_with_an_extreme_member(xp, dtype):
     together = host(linalg.lu_factor(xp.asarray(a))[0])
     for member in range(5):
         assert_close(np.tril(together[member], -1), np.tril(host(linalg.lu_factor(a[member])[0]), -1), 50)
+
+
+@pytest.mark.parametrize(("dtype", "exponent"), [("D", -700), ("D", 700), ("F", -75), ("F", 75)])
+@pytest.mark.parametrize("shape", [(4, 6, 6), (300, 300)])
+def test_complex_entries_whose_squares_leave_the_range(xp, dtype, exponent, shape):
+    order = shape[-1]
+    a = (integers(11, shape, dtype, 1) + 8 * order * np.eye(order, dtype=dtype))[..., ::-1, :].copy()
+    a[..., 0, 0], x = 0, integers(12, (*shape[:-1], 2), dtype, 1)
+    scaled, b = (xp.asarray(each * 2.0**exponent) for each in (a, a @ x))
+    assert_close(host(linalg.solve(scaled, b)), x, 100)
+    assert_close(host(linalg.lu_solve(linalg.lu_factor(scaled), b)), x, 100)
+
+
+@pytest.mark.parametrize("kind", ["subnormal", "subnormal rows", "NaN"])
+@pytest.mark.parametrize(("order", "dtype"), [(256, "D"), (700, "D"), (1600, "f"), (1600, "d")])
+def test_lu_ends_where_cusolver_would_hang(xp, kind, order, dtype):
+    if xp is np and order > 256:
+        pytest.skip("LAPACK has no such size, and is slow with subnormal numbers")
+    a = integers(13, (order, order), dtype, 1) + 4 * order * np.eye(order, dtype=dtype)
+    rows = slice(order // 2, None) if kind == "subnormal rows" else slice(None)
+    (a[rows],) = [np.nan] if kind == "NaN" else at_the_end("subnormal", a[rows] * 1024)
+    for overwrite in False, True:
+        with warnings.catch_warnings(action="ignore"):  # cuSOLVER may take a NaN for a zero.
+            factors = linalg.lu_factor(xp.array(a, order="F"), overwrite, check_finite=False)
+        if kind == "NaN":
+            assert not np.isfinite(host(factors[0])).any()
+        else:
+            x = host(linalg.lu_solve(factors, xp.asarray(a[:, :2])))
+            assert abs(x - np.eye(order, 2)).max() < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from ozaki import linalg
 from ozaki.core.context import KernelError
 from ozaki.core.settings import Settings
 from ozaki.engine import outcomes
-from ozaki.linalg import copies, task
+from ozaki.linalg import task
 
 pytestmark = pytest.mark.gpu
 
@@ -29,7 +29,7 @@ def cupy():
 def own_leaves(monkeypatch):
     """Our kernels at every size, with native updates."""
     monkeypatch.setattr(task.Task, "leaf_order", lambda *_: 10**6)
-    monkeypatch.setattr("ozaki.linalg.gpu.Gpu.fewest_columns", 0)
+    monkeypatch.setattr("ozaki.cuda.backend.GpuBackend.fewest_columns", 0)
 
 
 @pytest.mark.parametrize("dtype", "fdFD")
@@ -94,7 +94,7 @@ def test_swaps_in_several_batches(cupy, trans):
 @pytest.mark.parametrize("order", "FC")
 @pytest.mark.parametrize("lower", [0, 1])
 def test_host_matrices_cross_in_strips(cupy, monkeypatch, order, lower):
-    monkeypatch.setattr(copies, "STRIP_BYTES", 2**17)
+    monkeypatch.setattr("ozaki.core.matrix.STRIP_BYTES", 2**17)
     rng, settings = np.random.default_rng(23), Settings(method="ozaki2", device="cuda")
     a, b = definite(rng, 200, complex), sample(rng, (200, 90), complex)
     factor, lu, x = (Framed(np, each, order) for each in (triangle_only(a, lower), a, b))

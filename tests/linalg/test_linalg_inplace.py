@@ -10,12 +10,11 @@ from linalg_helpers import assert_close, definite, dominant, forced, triangle_on
 from oracle import host, sample
 
 from ozaki.arrays import adapters
-from ozaki.arrays.raw_pointers import Raw
+from ozaki.arrays.raw_pointers import Raw, raw_of
+from ozaki.core.backend import Backend
 from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings, resolve
 from ozaki.linalg import task
-from ozaki.linalg.backend import Backend, Integers
-from ozaki.linalg.copies import raw_of
 from ozaki.linalg.gesv import Gesv
 from ozaki.linalg.getrf import Getrf
 from ozaki.linalg.potrf import Potrf
@@ -207,7 +206,8 @@ def test_rows_are_swapped_as_in_lapack(backwards):
     expected = scipy.linalg.lapack.dlaswp(a, pivots, inc=-1 if backwards else 1)
 
     def swap(backend):
-        matrix, swaps = backend.view(raw_of(a)), Integers(backend, pivots[None] + 1)
+        matrix, swaps = backend.view(raw_of(a)), backend.integers(len(pivots))
+        swaps.write(pivots + 1)
         Backend.swap_rows(backend, matrix, swaps, 0, len(pivots), backwards)
 
     task.run(Getrf(*a.shape, a.dtype), (own := raw_of(a).library), own.context(None), Settings(), swap)

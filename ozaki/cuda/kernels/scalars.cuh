@@ -8,9 +8,14 @@ using Real = ELEMENT::Real;
 constexpr bool COMPLEX = ELEMENT::PARTS == 2;
 constexpr int IMAGINARY = ELEMENT::PARTS - 1;
 
+// A matrix, or a batch whose members lie `pitch` apart. The strides count bytes. It mirrors core/matrix.py.
 struct Matrix {
     char* address;
-    i64 rows, columns, down, across;
+    i64 rows, columns, down, across, members, pitch;
+
+    __device__ __forceinline__ Matrix member(u64 number) const {
+        return {address + number * pitch, rows, columns, down, across, 1, 0};
+    }
 
     __device__ __forceinline__ ELEMENT& operator()(int row, int column) const {
         return *reinterpret_cast<ELEMENT*>(address + row * down + column * across);
@@ -35,19 +40,19 @@ __device__ __forceinline__ ELEMENT operator*(ELEMENT x, ELEMENT y) {
     return number(fma(a, c, -b * d), fma(a, d, b * c));
 }
 
-// z − x·y
+// Returns z − x·y.
 __device__ __forceinline__ ELEMENT less_product(ELEMENT z, ELEMENT x, ELEMENT y) {
     const Real a = x.part[0], b = x.part[IMAGINARY], c = y.part[0], d = y.part[IMAGINARY];
     if (!COMPLEX) return number(fma(-a, c, z.part[0]));
     return number(fma(b, d, fma(-a, c, z.part[0])), fma(-b, c, fma(-a, d, z.part[IMAGINARY])));
 }
 
-// What LAPACK chooses pivots by.
+// Returns the size by which LAPACK chooses pivots.
 __device__ __forceinline__ Real magnitude(ELEMENT x) {
     return COMPLEX ? fabs(x.part[0]) + fabs(x.part[IMAGINARY]) : fabs(x.part[0]);
 }
 
-// The normal power of two that brings a positive number nearest to [1, 2).
+// Returns the normal power of two that brings a positive number nearest to [1, 2).
 __device__ __forceinline__ double unit_scale(double x) {
     return __hiloint2double((2046 - min(max(__double2hiint(x) >> 20, 1), 2045)) << 20, 0);
 }

@@ -1,0 +1,228 @@
+"""The solvers' backend on a GPU. It is imported only once there is one.
+
+cuBLAS's trsm and cuSOLVER's getrf spend so long on small triangles and on panels that they would take back
+much of what the updates gain, so those two are kernels of our own.
+"""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from ozaki.core.backend import Backend, LapackArgument, NormRange, Vector, members_of, trsm_arguments
+from ozaki.core.context import KernelError
+from ozaki.core.layout import Array
+from ozaki.core.matrix import Integers, Matrix
+from ozaki.core.raw import Raw
+from ozaki.core.stack import Triangle
+from ozaki.cuda import cusolver, driver, matrix_transfer
+from ozaki.cuda import solver_launches as launches
+from ozaki.cuda.binding import int64, pointer
+from ozaki.cuda.cublas import CUBLAS
+from ozaki.cuda.cusolver import CUSOLVER
+from ozaki.cuda.launches import Launch
+from ozaki.cuda.mailbox import MAILBOX_BYTES, Mailbox
+from ozaki.planning.dispatch import Card
+
+TRANSPOSED_ORDERS = range(256, 4097)  # cuSOLVER factors an upper triangle two or three times as slowly.
+_INT64 = np.dtype(np.int64)
+_NORM_RANGE = struct.Struct("2d")
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+
+def _or_by_cupy(method: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Makes a method fall back on `Backend`'s own, in CuPy's operations, if its kernel does not compile."""
+
+    @functools.wraps(method)
+    def either(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        try:
+            return method(*arguments, **keywords)
+        except KernelError:
+            return getattr(Backend, method.__name__)(*arguments, **keywords)
+
+    return either
+
+
+def _with_leading(a: Matrix) -> tuple[object, object]:
+    return pointer(a.address), int64(a.leading)
+
+
+def _of_member(argument: LapackArgument, number: int, members: int) -> LapackArgument:
+    """Returns the part of an argument that belongs to one member of a batch."""
+    if isinstance(argument, Integers):
+        length = argument.count // members
+        return argument[number * length : (number + 1) * length]
+    if isinstance(argument, Vector):
+        return Vector(argument.column.member(number))
+    return argument.member(number) if isinstance(argument, Matrix) else argument
+
+
+class GpuBackend(Backend):
+    card: Card
+    largest_triangle = launches.LARGEST_TRIANGLE
+    fewest_columns = 4096
+    widest_panel = 512
+    tallest_safe_lu = 256
+
+    def _launch(self, launch: Launch) -> None:
+        driver.launch_now(launch, self.card, self.context.stream())
+
+    def _cublas(self, name: str, *arguments: object) -> None:
+        CUBLAS.invoke(self.context, CUBLAS.function(name, self.dtype.char), *arguments)
+
+    def _listed(self, *batches: Matrix) -> tuple[list[tuple[object, int]], Integers]:
+        """Returns one or two batches as the batched routines take them, and the memory that must be kept.
+
+        Each batch becomes a list of its members' addresses, on the GPU, and a leading dimension.
+        """
+        members = batches[0].members
+        lists = self.integers(len(batches) * members, _INT64)
+        try:
+            self._launch(launches.list_members(self.dtype, batches, lists))
+        except KernelError:
+            lists.write(np.array([each.address + each.pitch * np.arange(members) for each in batches]))
+        starts = range(lists.address, lists.address + 8 * lists.count, 8 * members)
+        return [(pointer(start), each.leading) for start, each in zip(starts, batches, strict=True)], lists
+
+    def copy_array(self, source: Raw, target: Raw, triangle: Triangle | None = None) -> None:
+        if source.layout.device == target.layout.device:
+            super().copy_array(source, target)
+        else:
+            matrix_transfer.copy_across(self, source, target, triangle)
+
+    def to_host(self, a: Matrix) -> Array:
+        packed = a.copy()
+        shape = (a.members, a.columns, a.rows) if a.members > 1 else (a.columns, a.rows)
+        return self.context.download(packed.address, self.dtype, shape).mT
+
+    def lapack(self, name: str, *arguments: LapackArgument) -> None:
+        members = members_of(arguments)
+        for number in range(members):
+            own = arguments if members == 1 else [_of_member(each, number, members) for each in arguments]
+            self.kept.append(cusolver.call(self.context, name, self.dtype, own))
+
+    def gemm(self, beta: complex, c: Matrix, a: Matrix, b: Matrix) -> None:
+        shape = a.operation, b.operation, int64(c.rows), int64(c.columns), int64(a.columns)
+        factors = *_with_leading(a), *_with_leading(b)
+        self._cublas("gemm_v2_64", *shape, self.scalar(-1), *factors, self.scalar(beta), *_with_leading(c))
+
+    def trsm(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
+        right, stored_lower, operation, m, n = trsm_arguments(t, b, lower)
+        shape = int(right), int(not stored_lower), operation, int(unit), int64(m), int64(n)
+        if b.members == 1:
+            self._cublas("trsm_v2_64", *shape, self.scalar(alpha), *_with_leading(t), *_with_leading(b))
+        else:
+            (triangles, sides), _lists = self._listed(t, b)
+            self._cublas("trsmBatched", *shape, self.scalar(alpha), *triangles, *sides, b.members)
+
+    def potrf(self, a: Matrix, infos: Integers) -> None:
+        if a.members == 1 and not (a.by_rows and a.rows in TRANSPOSED_ORDERS):
+            super().potrf(a, infos)
+            return
+        # The batched routine spoils the other triangle, so it too works on a copy.
+        factor = self.empty(a.rows, a.rows, a.members)
+        self.copy(a, factor, lower_only=True)
+        if a.members == 1:
+            super().potrf(factor, infos)
+        else:
+            (listed,), _lists = self._listed(factor)
+            routine = CUSOLVER.function("potrfBatched", self.dtype.char)
+            CUSOLVER.invoke(self.context, routine, 0, a.rows, *listed, pointer(infos.address), a.members)
+        self.copy(factor, a, lower_only=True)
+
+    def getrf(self, a: Matrix, pivots: Integers, infos: Integers) -> None:
+        if a.members > 1 and a.rows == a.columns:
+            (listed,), _lists = self._listed(a)
+            outputs = pointer(pivots.address), pointer(infos.address)
+            self._cublas("getrfBatched", a.rows, *listed, *outputs, a.members)
+        else:
+            wide_pivots = self.integers(pivots.count, _INT64)
+            super().getrf(a, wide_pivots, infos)
+            self.copy_integers(wide_pivots, pivots)
+
+    def gesv(self, a: Matrix, b: Matrix) -> None:
+        (factors, sides), _lists = self._listed(a, b)
+        outputs = self.integers(a.members * (a.rows + 1))
+        infos, pivots = pointer(outputs.address), pointer(outputs[a.members :].address)
+        self._cublas("getrfBatched", a.rows, *factors, pivots, infos, a.members)
+        bad_argument = ctypes.byref(ctypes.c_int())
+        self._cublas("getrsBatched", 0, a.rows, b.columns, *factors, pivots, *sides, bad_argument, a.members)
+
+    def load_kernels(self, panel_rows: int | None) -> None:
+        threads = panel_rows and launches.panel_threads(panel_rows, self.card)
+        for launch in launches.recursion_samples(self.dtype, self.card, threads):
+            driver.load(launch, self.card)
+
+    def substitute(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
+        self._launch(launches.substitute(self.dtype, alpha, t, b, lower, unit))
+
+    def factor_panel(self, a: Matrix, first: int, pivots: Integers, infos: Integers) -> None:
+        threads = cast(int, launches.panel_threads(a.rows - first, self.card))
+        step, box_bytes = launches.panel_width(self.dtype, threads), launches.panel_box_bytes(self.card)
+        boxes, _owner = self.context.allocate(box_bytes)
+        runtime.memsetAsync(boxes, 0, box_bytes, self.context.stream())
+        for column in range(0, a.columns, step):
+            row, width = first + column, min(step, a.columns - column)
+            rest = a[row:, column:]
+            strip = rest[:, :width]
+            try:
+                self._launch(launches.panel(self.dtype, self.card, threads, strip, row, pivots, infos, boxes))
+            except driver.TooManyBlocks:  # The first strip is the tallest, so nothing has been written yet.
+                super().factor_panel(a, first, pivots, infos)
+                return
+            self.swap_rows(a, pivots, row, width)
+            if width < rest.columns:
+                upper = rest[:width, width:]
+                self.substitute(1, strip[:width, :], upper, lower=True, unit=True)
+                self.gemm(1, rest[width:, width:], strip[width:, :], upper)
+
+    @_or_by_cupy
+    def swap_rows(self, a: Matrix, pivots: Integers, first: int, count: int, backwards: bool = False) -> None:
+        if a.members > 1:
+            self._launch(launches.swap_in_members(self.dtype, a, pivots, backwards))
+            return
+        moves, _owner = self.context.allocate(16 * count)
+        for launch in launches.swaps(self.dtype, self.card, a, pivots, first, count, backwards, moves):
+            self._launch(launch)
+
+    @_or_by_cupy
+    def copy(self, source: Matrix, target: Matrix, lower_only: bool = False) -> None:
+        self._launch(launches.copy(self.dtype, source, target, lower_only))
+
+    @_or_by_cupy
+    def copy_integers(self, source: Integers, target: Integers, shift: int = 0) -> None:
+        self._launch(launches.copy_integers(self.dtype, source, target, shift))
+
+    @_or_by_cupy
+    def clear_above(self, a: Matrix) -> None:
+        self._launch(launches.clear_above(self.dtype, a))
+
+    @_or_by_cupy
+    def start_norm_range(self, a: Matrix) -> Callable[[], NormRange]:
+        # The kernel writes to the host's memory, which saves the wait for a separate copy.
+        mailbox, stream = Mailbox.take(self.card.number), self.context.stream()
+        launch = launches.norm_ranges(self.dtype, a, mailbox.address, MAILBOX_BYTES // _NORM_RANGE.size)
+        driver.launch_now(launch, self.card, stream)
+        mailbox.post(stream)
+
+        def wait() -> NormRange:
+            answer = mailbox.read(launch.blocks * _NORM_RANGE.size)
+            if launch.blocks == 1:
+                return NormRange(*_NORM_RANGE.unpack(answer))
+            ranges = np.frombuffer(answer)
+            return NormRange(float(ranges[::2].min()), float(ranges[1::2].max()))
+
+        return wait
+
+    @_or_by_cupy
+    def one_norms(self, a: Matrix) -> NDArray[np.float64]:
+        ranges, _owner = self.context.allocate(a.members * _NORM_RANGE.size)
+        self._launch(launches.norm_ranges(self.dtype, a, ranges, None))
+        return self.context.download(ranges, float, (a.members, 2))[:, 1]

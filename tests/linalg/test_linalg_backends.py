@@ -1,0 +1,75 @@
+"""What a new factorization can rely on: a backend's norms, and its way of calling LAPACK or cuSOLVER."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from linalg_helpers import assert_close
+from oracle import host, sample
+
+from ozaki.core.backend import Vector, Workspace
+from ozaki.linalg.call import SolverCall
+from ozaki.linalg.task import Task
+
+
+class Geqrf(Task):
+    name = "geqrf"
+
+    @property
+    def multiply_adds(self):
+        return self.order**2 * (max(self.m, self.n) - self.order / 3)
+
+    def smallest_leaf(self, card):
+        return None
+
+
+def task_for(operands):
+    return Geqrf(*operands.layouts["a"].shape[-2:], operands.lapack_type())
+
+
+def householder_qr(a):
+    """All that a factorization with two results needs, in one place."""
+
+    def work(backend, reflectors, scalars, a):
+        matrix = backend.load(a, reflectors, by_columns=True)
+        tau, infos = backend.empty(call.task.order, 1, matrix.members), backend.integers(matrix.members)
+        backend.lapack("geqrf", matrix.rows, matrix.columns, matrix, Vector(tau), Workspace(), infos)
+        assert not infos.read().any()
+        backend.store(matrix, reflectors)
+        backend.store(tau, scalars)
+
+    call = SolverCall(task_for, {"device": "cpu"}, a=a)
+    call.add_result_like("a", overwrite=False)
+    call.add_result((call.task.order,), call.task.dtype)
+    return call.run(work)
+
+
+@pytest.mark.parametrize("dtype", "dF")
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_a_new_factorization_needs_no_change_to_the_backends(xp, dtype, batch):
+    a = sample(np.random.default_rng(30), (*batch, 50, 20), dtype)
+    reflectors, scalars = map(host, householder_qr(xp.asarray(a)))
+    for index in np.ndindex(batch):
+        (expected_reflectors, expected_scalars), _ = scipy.linalg.qr(a[index], mode="raw")
+        assert_close(reflectors[index], expected_reflectors)
+        assert_close(scalars[index], expected_scalars)
+
+
+@pytest.mark.parametrize("dtype", "fdD")
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3000), (700, 1), (300, 77), (500, 3, 2), (3, 40, 70)])
+@pytest.mark.parametrize("spoiler", [None, np.inf, np.nan])
+def test_norms_of_any_shape(xp, dtype, shape, spoiler):
+    a = sample(np.random.default_rng(31), shape, dtype)
+    if spoiler:
+        a.flat[-1] = spoiler
+    found = []
+
+    def work(backend, a):
+        for matrix in backend.view(a), backend.view(a).T:
+            found.append((backend.start_norm_range(matrix)(), backend.one_norms(matrix)))
+
+    SolverCall(task_for, {"device": "cpu"}, a=xp.asarray(a)).run(work)
+    for (norm_range, norms), axis in zip(found, (-2, -1), strict=True):
+        sums = np.where(np.isfinite(a), abs(a), np.nan).sum(axis, dtype=float)
+        np.testing.assert_allclose(norms, np.atleast_1d(sums.max(-1)), rtol=1e-5)
+        np.testing.assert_allclose(norm_range.greatest, sums.max(), rtol=1e-5)
+        assert spoiler or norm_range.least == pytest.approx(sums.min(), rel=1e-5)
