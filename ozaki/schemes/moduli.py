@@ -1,10 +1,11 @@
-"""Pairwise coprime moduli whose residues fit a byte."""
+"""The moduli of Ozaki-II, in the order of their use. They are pairwise coprime, and at most 256."""
 
 import math
 from collections.abc import Iterable
 
 
-def _coprime(candidates: Iterable[int]) -> tuple[int, ...]:
+def _pairwise_coprime(candidates: Iterable[int]) -> tuple[int, ...]:
+    """Returns each candidate that shares no factor with one chosen before it."""
     chosen: list[int] = []
     for candidate in candidates:
         if all(math.gcd(candidate, modulus) == 1 for modulus in chosen):
@@ -13,12 +14,16 @@ def _coprime(candidates: Iterable[int]) -> tuple[int, ...]:
 
 
 def root_of_minus_one(modulus: int) -> int | None:
-    """An s with s² ≡ −1, where the modulus is odd and there is one."""
-    return next((s for s in range(modulus) if modulus % 2 and (s * s + 1) % modulus == 0), None)
+    """Returns the least s with s² ≡ −1 (mod `modulus`), or None if there is none or the modulus is even."""
+    if modulus % 2 == 0:
+        return None
+    return next((s for s in range(modulus) if (s * s + 1) % modulus == 0), None)
 
 
 _DESCENDING = range(256, 1, -1)
 
-REAL = _coprime(_DESCENDING)
-# Moduli with a root of −1 come first: they take two products for a complex one, the others three.
-COMPLEX = _coprime([*filter(root_of_minus_one, _DESCENDING), *_DESCENDING])
+# These serve where at least one factor is real.
+REAL = _pairwise_coprime(_DESCENDING)
+# These serve where both factors are complex. Moduli with a root of −1 come first, because they need two real
+# products for a complex one, and the others need three.
+COMPLEX = _pairwise_coprime([*filter(root_of_minus_one, _DESCENDING), *_DESCENDING])

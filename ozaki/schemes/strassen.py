@@ -1,18 +1,23 @@
-"""One level of Strassen's algorithm, in Winograd's form: seven products of quadrants in place of eight.
+"""Tables for one level of Strassen's algorithm in Winograd's form: seven products of quadrants, not eight.
 
-Modulo p it is exact, so it changes no bit of the sums, and the reference has no need of it. The GPU's encode
-and multiply kernels are compiled with these tables.
+The algorithm is exact in modular arithmetic, so it changes no bit of the sums, and the NumPy reference does
+without it. The GPU's encode and multiply kernels are compiled with these tables.
 """
 
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 PRODUCTS = 7
-EXTRA_BITS = 2  # an operand is a sum of up to four quadrants
+# An operand of one of the products is a sum of up to four quadrants, so its integers are this much wider.
+EXTRA_BITS = 2
 
 
 class Link(NamedTuple):
-    """The operand of `product` is `keep` times the previous link's, plus `sign` times one quadrant."""
+    """One link in the chain that forms a factor's seven operands, each from the one before.
+
+    The operand of product number `product` is `keep` times the previous link's operand, plus `sign` times the
+    quadrant in the given halves (0 or 1) of the rows and of k.
+    """
 
     product: int
     keep: int
@@ -44,7 +49,10 @@ RIGHT = (
 
 
 class Slot(IntEnum):
-    """A quadrant of the result, or one of two partial sums that stay in registers."""
+    """A place for a sum of products: a quadrant of the result, or one of two partial sums in registers.
+
+    ZERO stands for nothing to add.
+    """
 
     TOP_LEFT = 0
     TOP_RIGHT = 1
@@ -56,13 +64,18 @@ class Slot(IntEnum):
 
 
 class QuadrantProduct(NamedTuple):
-    """A product joins the accumulator, cleared first if `fresh`; then target = accumulator + addend."""
+    """What is done with one of the seven products.
+
+    It is added to the accumulator, which is cleared first if `fresh` is set. Then `target` receives the
+    accumulator plus `addend`.
+    """
 
     fresh: bool
     addend: Slot
     target: Slot
 
 
+# The products are made in this order, by which the links number them.
 STEPS = (
     QuadrantProduct(True, Slot.ZERO, Slot.FIRST),
     QuadrantProduct(False, Slot.ZERO, Slot.TOP_LEFT),
