@@ -1,4 +1,4 @@
-"""The cards that ozaki knows by name, and an estimate for any other from its device attributes."""
+"""The profiles of the cards that ozaki knows by name, and an estimate for any other from its attributes."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from ozaki.core.profile import Profile
 
 
 class Attributes(NamedTuple):
-    """What the driver tells of a card."""
+    """What the driver reports about a card. `fp32_per_fp64` is the ratio of its two rates, where known."""
 
     name: str
     capability: tuple[int, int]
@@ -22,25 +22,31 @@ class Attributes(NamedTuple):
 
 
 class Datasheet(NamedTuple):
-    """Peak rates are dense, in 10¹² operations a second. FP64 is that of the tensor cores, if faster."""
+    """A card's published peak rates, and the share of each that it sustains.
+
+    The rates are for dense matrices, in 10¹² operations a second. `fp64` is that of the tensor cores, where
+    they are faster. `shares` has the keys "fp64" and "fp32", and one for each way of making INT8 products.
+    """
 
     card: Attributes
     fp64: float
     fp32: float
     int8: float
-    shares: dict[str, float]  # of the peaks, that are sustained
+    shares: dict[str, float]
 
 
-# Measured on an H100 and an H200, where power is the limit.
+# These shares were measured on an H100 and an H200, where power is the limit.
 _HOPPER = {"fp64": 0.8126, "fp32": 0.762, "wgmma": 0.8188, "mma": 0.45, "cublas": 0.72}
 # The rest are estimates.
 _CAPPED_HOPPER = _HOPPER | {"fp64": 0.9}
-_BLACKWELL = {"fp64": 0.9, "fp32": 0.8, "cublas": 0.65, "mma": 0.18}  # mma.sync cannot feed its tensor cores
+# The mma.sync instruction cannot keep Blackwell's tensor cores busy.
+_BLACKWELL = {"fp64": 0.9, "fp32": 0.8, "cublas": 0.65, "mma": 0.18}
 _AMPERE = {"fp64": 0.9, "fp32": 0.9, "mma": 0.65, "cublas": 0.65}
 _GEFORCE = _AMPERE | {"fp32": 0.6}
+# A copy reaches this share of the memory's peak bandwidth.
 _COPY_SHARE = 0.88
 
-# The first of each compute capability stands for the unknown cards that have it. Sources of the peaks:
+# The first card of each compute capability stands in for unknown cards that have it. The peaks come from:
 #   A100, H100, H200  glennklockwood.com/garden/processors, from NVIDIA's datasheets
 #   B200, B300        the same for FP64, and verda.com/blog/gb300-nvl72-architecture
 #   H800; H20         tumgag.com/tag/nvidia%20h100; zangshuxian.com/new/674733024499207168
@@ -66,41 +72,56 @@ DATASHEETS = (
 
 
 def _scaled(sheet: Datasheet, card: Attributes) -> Profile:
-    """The profile of a card with the same multiprocessors as the datasheet's."""
+    """Returns a card's profile, by scaling a datasheet's rates to its clock and number of multiprocessors."""
     unit = 1e12 * card.multiprocessors / sheet.card.multiprocessors * card.gigahertz / sheet.card.gigahertz
-    fp64, fp32 = (sheet.shares[name] * getattr(sheet, name) * unit for name in ("fp64", "fp32"))
-    memory, copy = int(card.gibibytes * 2**30), _COPY_SHARE * 1e9 * card.gigabytes_per_second
     stages = {
         name: share * sheet.int8 * unit for name, share in sheet.shares.items() if name in profile.STAGES
     }
-    return Profile(card.name, card.multiprocessors, memory, copy, fp64, fp32, ()).with_stages(**stages)
+    return Profile(
+        card.name,
+        card.multiprocessors,
+        memory=int(card.gibibytes * 2**30),
+        copy=_COPY_SHARE * 1e9 * card.gigabytes_per_second,
+        fp64=sheet.shares["fp64"] * sheet.fp64 * unit,
+        fp32=sheet.shares["fp32"] * sheet.fp32 * unit,
+        stages=(),
+    ).with_stages(**stages)
 
 
 PROFILES = {sheet.card.name: _scaled(sheet, sheet.card) for sheet in DATASHEETS}
 
 
 def profile_of(card: Attributes) -> Profile:
-    """The table's, if the card is one of those; else that of its nearest relative, scaled."""
+    """Returns the card's profile from the table, or else an estimate scaled from its nearest relative."""
     sheet = next((x for x in DATASHEETS if re.search(rf"\bG?{x.card.name}\b", card.name, re.I)), None)
     if sheet and sheet.card.capability == card.capability:
-        # Laptops, PCIe boards and MIG slices bear the name of a larger card.
-        alike = (math.isclose(x, y, rel_tol=0.1) for x, y in zip(card[3:5], sheet.card[3:5], strict=True))
-        if card.multiprocessors == sheet.card.multiprocessors and all(alike):
+        # The name is not enough, because laptops, PCIe boards and MIG slices bear that of a larger card.
+        if (
+            card.multiprocessors == sheet.card.multiprocessors
+            and math.isclose(card.gigahertz, sheet.card.gigahertz, rel_tol=0.1)
+            and math.isclose(card.gigabytes_per_second, sheet.card.gigabytes_per_second, rel_tol=0.1)
+        ):
             return PROFILES[sheet.card.name]
     else:
-        sheet = _relative(card)
+        sheet = _nearest_relative(card)
     # Some devices report no clock for themselves or their memory.
     share = card.multiprocessors / sheet.card.multiprocessors
-    clock, bandwidth = card.gigahertz or sheet.card.gigahertz, share * sheet.card.gigabytes_per_second
-    card = card._replace(gigahertz=clock, gigabytes_per_second=card.gigabytes_per_second or bandwidth)
+    card = card._replace(
+        gigahertz=card.gigahertz or sheet.card.gigahertz,
+        gigabytes_per_second=card.gigabytes_per_second or share * sheet.card.gigabytes_per_second,
+    )
     return _scaled(sheet, card)._replace(from_attributes=True)
 
 
-def _relative(card: Attributes) -> Datasheet:
+def _nearest_relative(card: Attributes) -> Datasheet:
+    """Returns a datasheet for an unknown card, from the latest compute capability up to its own."""
     earlier = [x for x in DATASHEETS if x.card.capability <= card.capability] or DATASHEETS[:1]
     sheet = max(earlier, key=lambda each: each.card.capability)
-    if sheet.card.capability[0] != card.capability[0] > 9:  # a later family, which only cuBLAS may know
+    family, known_family = card.capability[0], sheet.card.capability[0]
+    if family > 9 and family != known_family:
+        # Only cuBLAS may know how to use the tensor cores of a later family.
         sheet = sheet._replace(int8=8 * sheet.fp32, shares=_GEFORCE | {"cublas": 1})
+    # The driver's ratio replaces the datasheet's if the two disagree on whether FP64 is weak.
     ratio = card.fp32_per_fp64
     if ratio and (ratio > 8) != (sheet.fp32 > 8 * sheet.fp64):
         return sheet._replace(fp64=sheet.fp32 / ratio)
@@ -108,11 +129,15 @@ def _relative(card: Attributes) -> Datasheet:
 
 
 def named(name: str | os.PathLike[str]) -> Profile:
-    """That of a card in the table, or the one in a file. A path is never a card's name."""
+    """Returns the profile of the card with this name, or else the one in the file with this name.
+
+    A path object is never taken for a card's name.
+    """
     for known in PROFILES.values():
-        if isinstance(name, str) and _key(known.name) == _key(name):
+        if isinstance(name, str) and _normalized(known.name) == _normalized(name):
             return known
-    if os.path.exists(path := os.path.expanduser(name)):
+    path = os.path.expanduser(name)
+    if os.path.exists(path):
         return profile.read(path)
     raise ValueError(
         f"profile must be None, a file from `ozaki calibrate`, or one of {', '.join(PROFILES)}, "
@@ -120,7 +145,10 @@ def named(name: str | os.PathLike[str]) -> Profile:
     )
 
 
-def _key(name: str) -> str:
-    """The same for the table's name and the driver's, but not for a lesser card of that family."""
+def _normalized(name: str) -> str:
+    """Returns a card's name in a form in which the table's spelling and the driver's are equal.
+
+    The name of a lesser card of the same family, such as a PCIe board, stays different.
+    """
     endings = "80gbhbm3|sxm480gb|sxm6ac|blackwell(workstationedition)?"
     return re.sub(f"nvidia|geforce|({endings})$", "", re.sub(r"[\s_-]", "", name.lower()))

@@ -5,6 +5,7 @@ A keyword beats `options(...)`, which beats `patch(...)`, which beats the `OZAKI
 
 import functools
 import importlib
+import math
 import numbers
 import os
 import re
@@ -21,20 +22,44 @@ from ozaki.core.profile import Profile
 Accuracy: TypeAlias = Literal["entrywise", "normwise", "exact"] | int
 Method: TypeAlias = Literal["auto", "ozaki2", "ozaki1", "native"]
 Fallback: TypeAlias = Literal["native", "warn", "raise"]
-_Layer: TypeAlias = tuple[tuple[str, Any], ...]  # options and their values; later ones win
+# A layer holds the options that one source sets, as pairs of a name and a checked value of that option's
+# type. Where a name is repeated, the later value wins.
+_Layer: TypeAlias = tuple[tuple[str, Any], ...]
+# This holds the raw value of each OZAKI_* variable, or None where it is unset.
+_Environment: TypeAlias = tuple[str | bytes | None, ...]
 
-ALIGNMENT = 512  # of scratch memory: that of CuPy's pool, so that the count is the pool's own
+# Scratch memory is aligned as CuPy's pool aligns it, so that our count of bytes agrees with the pool's.
+ALIGNMENT = 512
 
-_BITS = "a whole number of bits from 8 to 106"
-# Each option's words, its least and greatest whole number, and what an error says that it takes.
-_RULES: dict[str, tuple[str, float, float, str]] = {
-    "accuracy": ("entrywise|normwise|exact", 8, 106, f'"entrywise", "normwise", "exact", or {_BITS}'),
-    "method": ("auto|ozaki2|ozaki1|native", 1, 0, '"auto", "ozaki2", "ozaki1" or "native"'),
-    "fallback": ("native|warn|raise", 1, 0, '"native", "warn" or "raise"'),
-    "max_bits": ("", 1, float("inf"), "None or a positive whole number"),
-    "workspace": ("", 0, float("inf"), "None, a number of bytes, or a contiguous, writable device buffer"),
-    "device": ("auto|cpu|cuda(:[0-9]+)?", 1, 0, '"auto", "cpu", "cuda", or "cuda:N" for GPU number N'),
-    "profile": ("", 1, 0, "None, a card's name, or a file from `ozaki calibrate`"),
+
+class _Rule(NamedTuple):
+    """The values that an option takes.
+
+    Attributes:
+        description: What an error message says that the option takes.
+        words: A regular expression for the strings that it takes. An option that has none takes None.
+        bounds: The least and the greatest whole number that it takes, if it takes any.
+    """
+
+    description: str
+    words: str = ""
+    bounds: tuple[int, float] | None = None
+
+
+_RULES = {
+    "accuracy": _Rule(
+        '"entrywise", "normwise", "exact", or a whole number of bits from 8 to 106',
+        words="entrywise|normwise|exact",
+        bounds=(8, 106),
+    ),
+    "method": _Rule('"auto", "ozaki2", "ozaki1" or "native"', words="auto|ozaki2|ozaki1|native"),
+    "fallback": _Rule('"native", "warn" or "raise"', words="native|warn|raise"),
+    "max_bits": _Rule("None or a positive whole number", bounds=(1, math.inf)),
+    "workspace": _Rule(
+        "None, a number of bytes, or a contiguous, writable device buffer", bounds=(0, math.inf)
+    ),
+    "device": _Rule('"auto", "cpu", "cuda", or "cuda:N" for GPU number N', words="auto|cpu|cuda(:[0-9]+)?"),
+    "profile": _Rule("None, a card's name, or a file from `ozaki calibrate`"),
 }
 # os.environ raises and catches a KeyError for each unset name, which would cost more than the rest of a
 # small call. The dictionary under it does not.
@@ -58,59 +83,68 @@ class Options(TypedDict, total=False):
 
 
 class Buffer(NamedTuple):
-    """A workspace of the caller's, but for its address."""
+    """The usable bytes and the GPU of a caller's workspace buffer. It has no address, so it can be cached."""
 
     size: int
     device: int
 
 
 class Settings(NamedTuple):
-    """Every option of one call, checked. With a `Buffer` in place of an array, it is part of a problem."""
+    """Every option of one call, checked.
+
+    `workspace` is a cap in bytes, or a flat CuPy array of bytes. Before the settings become part of a cached
+    problem, `without_address` puts a `Buffer` in place of that array. A `profile` of None means the card's
+    own profile.
+    """
 
     accuracy: Accuracy = "entrywise"
     method: Method = "auto"
     fallback: Fallback = "native"
     max_bits: int | None = None
-    workspace: int | Buffer | Array | None = None  # a cap in bytes, or a flat uint8 CuPy array
+    workspace: int | Buffer | Array | None = None
     device: str = "auto"
-    profile: Profile | None = None  # None for the card's own
+    profile: Profile | None = None
 
     def exceeds(self, precision: int) -> bool:
-        """Whether the accuracy rules out floating-point sums of so many bits."""
+        """Returns whether the accuracy asks for more than native arithmetic with so many bits can give."""
         return self.accuracy == "exact" or (isinstance(self.accuracy, int) and self.accuracy > precision)
 
     def without_address(self) -> "Settings":
-        buffer: Any = self.workspace
+        """Returns these settings with a `Buffer` in place of any workspace array, fit to be cached."""
+        buffer: Array = self.workspace
         if not on_gpu(buffer):
             return self
-        size = max(buffer.nbytes - -buffer.data.ptr % ALIGNMENT, 0)
-        return self._replace(workspace=Buffer(size, buffer.device.id))
+        padding = -buffer.data.ptr % ALIGNMENT
+        return self._replace(workspace=Buffer(max(buffer.nbytes - padding, 0), buffer.device.id))
 
 
-def resolve(keywords: Mapping[str, Any]) -> Settings:
-    """The settings of a call that was given `keywords`."""
+def resolve(keywords: Mapping[str, object]) -> Settings:
+    """Returns the settings of a call: its `keywords`, checked, on top of the defaults that are in force."""
     layers = tuple(map(_variable, _VARIABLES)), *_process_options.values(), _scoped_options.get()
-    # The cache might keep a buffer alive, or miss that a file has changed.
+    # These two keywords bypass the cache, which might keep a buffer alive or miss that a file has changed.
     if "workspace" not in keywords and "profile" not in keywords:
         try:
             return _resolved(*layers, **keywords)
-        except TypeError:  # an option of a block is one
+        except TypeError:
+            # Some value cannot be hashed, such as the buffer of an enclosing `options` block. If the error
+            # was an unknown keyword, the call below raises it again.
             pass
     return _resolved.__wrapped__(*layers, **keywords)
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _resolved(environment: Any, /, *layers: Any, **keywords: Any) -> Settings:
-    return _consistent(sum(layers, _from_environment(environment)) + _checked(keywords))
+def _resolved(environment: _Environment, /, *layers: _Layer, **keywords: object) -> Settings:
+    """Returns the settings from the environment, each layer in turn and the keywords. Later ones win."""
+    return _to_settings(sum(layers, _environment_layer(environment)) + _checked_layer(keywords))
 
 
 def from_environment() -> Settings:
-    """The settings that the OZAKI_* variables alone give."""
+    """Returns the settings that the OZAKI_* variables alone give."""
     return _resolved(tuple(map(_variable, _VARIABLES)))
 
 
 def fingerprint() -> str:
-    """Text that differs wherever the options in force do, for the caches of compilers."""
+    """Returns a text that changes whenever the default options do, as a key for the caches of compilers."""
     layers = *_process_options.values(), _scoped_options.get()
     chosen = {name: "buffer" if on_gpu(value) else value for layer in layers for name, value in layer}
     return f"{chosen} {[*map(_variable, _VARIABLES)]}"
@@ -118,14 +152,16 @@ def fingerprint() -> str:
 
 @contextmanager
 def options(**options: Unpack[Options]) -> Iterator[None]:
-    """Set default options for a block. Blocks nest, and each thread or task has its own.
+    """Sets default options for a `with` block. Blocks can be nested, and each thread or task has its own.
 
     >>> with ozaki.options(accuracy="normwise"):
     ...     c = ozaki.matmul(a, b)
     """
-    _consistent(layer := _checked(options))  # a contradiction is reported where it was written
+    layer = _checked_layer(options)
+    _to_settings(layer)  # This reports a contradiction where it was written, and not at a later call.
     token = _scoped_options.set(_scoped_options.get() + layer)
-    # A block never left is collected in some other context, or at shutdown, when globals are gone.
+    # A block that is never left is closed by the garbage collector. That may be in another context, where
+    # the reset raises a ValueError, or at shutdown, when this module's globals are gone.
     in_any_context = suppress(ValueError)
     try:
         yield
@@ -135,18 +171,21 @@ def options(**options: Unpack[Options]) -> Iterator[None]:
 
 
 @contextmanager
-def process_wide(keywords: Mapping[str, Any]) -> Iterator[None]:
-    """Set default options for every thread. Blocks nest, and may end in any order."""
-    if on_gpu(_consistent(layer := _checked(keywords)).workspace):
+def process_wide(keywords: Mapping[str, object]) -> Iterator[None]:
+    """Sets default options for every thread during a block. Blocks may overlap, and end in any order."""
+    layer = _checked_layer(keywords)
+    if on_gpu(_to_settings(layer).workspace):
         raise ValueError("workspace must be None or a number of bytes here: threads cannot share a buffer")
-    _process_options[key := object()] = layer
+    key = object()
+    _process_options[key] = layer
     try:
         yield
     finally:
         del _process_options[key]
 
 
-def _consistent(layer: _Layer) -> Settings:
+def _to_settings(layer: _Layer) -> Settings:
+    """Returns the settings that a layer gives, or raises a ValueError if two of its options conflict."""
     settings = Settings(**dict(layer))
     if settings.accuracy == "exact" and settings.method == "native":
         raise ValueError('accuracy="exact" cannot be combined with method="native": the BLAS rounds')
@@ -155,57 +194,80 @@ def _consistent(layer: _Layer) -> Settings:
     return settings
 
 
-def _checked(keywords: Mapping[str, Any]) -> _Layer:
-    return tuple((name, _value(name, value)) for name, value in keywords.items())
+def _checked_layer(keywords: Mapping[str, object]) -> _Layer:
+    """Returns the keywords as a layer, after checking each by itself."""
+    return tuple((name, _checked_value(name, value)) for name, value in keywords.items())
 
 
-def _value(name: str, value: Any) -> Any:
+def _checked_value(name: str, value: object) -> object:
+    """Returns an option's value as `Settings` holds it, or raises an error that says what is allowed."""
     if name not in _RULES:
         raise TypeError(f"unexpected keyword argument {name!r}; the options are {', '.join(_RULES)}")
-    words, least, greatest, allowed = _RULES[name]
-    if (isinstance(value, str) and re.fullmatch(words, value)) if words else value is None:
-        return value
-    is_size = name == "workspace" and isinstance(value, float) and value.is_integer()  # as in 2e9
-    if (is_size or isinstance(value, numbers.Integral)) and type(value) is not bool:
-        if least <= int(value) <= greatest:
-            return int(value)
+    rule = _RULES[name]
+    if rule.words:
+        if isinstance(value, str) and re.fullmatch(rule.words, value):
+            return value
+    elif value is None:
+        return None
+
+    # A number of bytes may be written as a float, such as 2e9.
+    number = int(value) if name == "workspace" and isinstance(value, float) and value.is_integer() else value
+    if isinstance(number, numbers.Integral) and type(number) is not bool:
+        if rule.bounds:
+            least, greatest = rule.bounds
+            if least <= int(number) <= greatest:
+                return int(number)
     elif name == "workspace" and (buffer := _device_bytes(value)) is not None:
         return buffer
     elif name == "profile" and isinstance(value, str | os.PathLike | Profile):
         return value if isinstance(value, Profile) else cards.named(value)
-    kind = f"this {type(value).__module__}.{type(value).__name__}"
-    raise ValueError(f"{name} must be {allowed}, not {kind if getattr(value, 'ndim', 0) else repr(value)}")
+
+    is_array = getattr(value, "ndim", 0)
+    given = f"this {type(value).__module__}.{type(value).__name__}" if is_array else repr(value)
+    raise ValueError(f"{name} must be {rule.description}, not {given}")
 
 
-def _device_bytes(buffer: Any) -> Array | None:
-    """A flat CuPy array of the buffer's bytes, if they are contiguous and writable."""
+def _device_bytes(buffer: Array) -> Array | None:
+    """Returns a flat CuPy array over a contiguous, writable GPU buffer, or None for anything else."""
     if cupy := sys.modules.get("cupy"):
-        buffer = cupy.cuda.MemoryPointer(buffer, 0) if isinstance(buffer, cupy.cuda.BaseMemory) else buffer
+        if isinstance(buffer, cupy.cuda.BaseMemory):
+            buffer = cupy.cuda.MemoryPointer(buffer, 0)
         if isinstance(buffer, cupy.cuda.MemoryPointer):
             return cupy.ndarray((buffer.mem.ptr + buffer.mem.size - buffer.ptr,), "uint8", buffer)
     if not on_gpu(buffer):
-        if not hasattr(buffer, "__cuda_array_interface__") or buffer.__cuda_array_interface__["data"][1]:
+        if not hasattr(buffer, "__cuda_array_interface__"):
+            return None
+        _, is_read_only = buffer.__cuda_array_interface__["data"]
+        if is_read_only:
             return None
         buffer = importlib.import_module("cupy").asarray(buffer)
     buffer = buffer if buffer.flags.c_contiguous else buffer.T
     return buffer.reshape(-1).view("uint8") if buffer.flags.c_contiguous else None
 
 
-@functools.lru_cache(maxsize=1)  # so a profile is read once, wherever the program goes later
-def _from_environment(state: tuple[str | bytes | None, ...]) -> _Layer:
+@functools.lru_cache(maxsize=1)
+def _environment_layer(environment: _Environment) -> _Layer:
+    """Returns the options that the OZAKI_* variables set.
+
+    The result is cached so that a profile's file is read only once, even if the program changes directory.
+    """
     layer = []
-    for name, raw in zip(_RULES, state, strict=True):
-        if text := os.fsdecode(raw or "").strip():
-            try:
-                layer.append(
-                    (name, _value(name, parsed(text) and text if name == "profile" else parsed(text)))
-                )
-            except ValueError as error:
-                raise ValueError(f"bad OZAKI_{name.upper()} in the environment: {error}") from None
+    for name, raw in zip(_RULES, environment, strict=True):
+        text = os.fsdecode(raw or "").strip()
+        if not text:
+            continue
+        value = parsed(text)
+        if name == "profile" and value:
+            value = text  # The name of a file may look like a number.
+        try:
+            layer.append((name, _checked_value(name, value)))
+        except ValueError as error:
+            raise ValueError(f"bad OZAKI_{name.upper()} in the environment: {error}") from None
     return tuple(layer)
 
 
 def parsed(text: str) -> str | float | None:
+    """Returns the value that an option's text spells: a number, None for "none", or else the text itself."""
     for number in int, float:
         with suppress(ValueError):
             return number(text)

@@ -1,62 +1,79 @@
-"""Reading and writing a window of a stack in host memory."""
+"""Functions that read and write a window of a stack in host memory."""
 
-from typing import Any
+from types import EllipsisType, ModuleType
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core.context import HOST, Frame
-from ozaki.core.layout import Layout, sizes_of
+from ozaki.core.layout import Array, Layout, sizes_of
 from ozaki.core.stack import Triangle, View, Window
 
+_Index: TypeAlias = EllipsisType | tuple[NDArray[np.intp], ...]
 
-def array_of(view: View, frame: Frame) -> tuple[NDArray[Any], Any]:
-    """A view, and the index that picks the window from it: `...` if it holds just the window, in C order."""
-    stack, window = view
-    array = HOST.array(Layout.of(sum(groups := stack.groups, ()), stack.dtype, None), frame[stack.at])
+
+def array_of(view: View, frame: Frame) -> tuple[NDArray[np.inexact], _Index]:
+    """Returns a NumPy array over the stack's own memory, and the index that picks the window from it.
+
+    The index is `...` if the array holds just the window, with its axes in the window's order. Otherwise it
+    has an array of integers for each axis.
+    """
+    stack, window = view.stack, view.window
+    groups = stack.groups
+    array = HOST.array(Layout.of(sum(groups, ()), stack.dtype, None), frame[stack.at])
     if array.ndim == 3:
         return array[window.slices], ...
     if window.shape == stack.whole.shape:
         return array, ...
-    flat = np.ix_(*(np.arange(each.start, each.stop) for each in window.slices))
+    # The numbers of the window's matrices, rows and columns are each split among the axes of their group.
+    numbers = np.ix_(*(np.arange(each.start, each.stop) for each in window.slices))
     return array, tuple(
         axis.reshape(index.shape)
-        for index, group in zip(flat, groups, strict=True)
+        for index, group in zip(numbers, groups, strict=True)
         for axis in np.unravel_index(index.ravel(), sizes_of(group))
     )
 
 
-def read(view: View, frame: Frame) -> NDArray[Any]:
-    """As matrices × rows × columns: a view if there is one, else a copy."""
+def read(view: View, frame: Frame) -> NDArray[np.inexact]:
+    """Returns the window as matrices × rows × columns, without a copy if the strides allow.
+
+    It ignores whether the stack is marked as conjugate.
+    """
     if view.stack.structure:
-        return _completed(view, frame)
+        return _read_structured(view, frame)
     array, index = array_of(view, frame)
     return array[index].reshape(view.window.shape)
 
 
-def _completed(view: View, frame: Frame) -> NDArray[Any]:
-    """A window of a matrix of which one triangle is stored. Kernel: view.cuh."""
-    assert view.stack.structure
-    (kind, triangle), stored, window = view.stack.structure, view.stack._replace(structure=None), view.window
-    other = 0 if view.stack.nonzero_triangle else read(View(stored.transposed(), window), frame)
-    other = np.conj(other) if kind == "hermitian" else other
-    values = np.where(in_triangle(window, triangle), read(View(stored, window), frame), other)
-    if kind in ("hermitian", "unit"):
+def _read_structured(view: View, frame: Frame) -> NDArray[np.inexact]:
+    """Returns a window of a matrix of which one triangle is stored. It fills in the rest, like view.cuh."""
+    structure, window = view.stack.structure, view.window
+    assert structure
+    stored = view.stack._replace(structure=None)
+    outside = 0 if view.stack.nonzero_triangle else read(View(stored.transposed(), window), frame)
+    if structure.kind == "hermitian":
+        outside = np.conj(outside)
+    values = np.where(in_triangle(window, structure.triangle), read(View(stored, window), frame), outside)
+    if structure.kind in ("hermitian", "unit"):
         diagonal = values.diagonal(window.rows.start - window.columns.start, -2, -1)
         diagonal.flags.writeable = True
-        diagonal[...] = 1 if kind == "unit" else diagonal.real
+        diagonal[...] = 1 if structure.kind == "unit" else diagonal.real
     return values
 
 
-def write(view: View, frame: Frame, values: NDArray[Any], where: Any = True) -> None:
+def write(
+    view: View, frame: Frame, values: NDArray[np.inexact], where: NDArray[np.bool_] | bool = True
+) -> None:
+    """Stores `values` in the window. Entries at which the mask `where` is false keep what they had."""
     array, index = array_of(view, frame)
     if where is not True:
         values = np.where(where, values, read(view, frame))
     array[index] = values.reshape(array.shape) if index is ... else values
 
 
-def in_triangle(window: Window, triangle: Triangle | None, xp: Any = np) -> Any:
-    """A mask of the window's rows × columns that are to be written, or True for all."""
+def in_triangle(window: Window, triangle: Triangle | None, xp: ModuleType = np) -> Array | bool:
+    """Returns a rows × columns mask of the window's entries in the triangle, or True if there is none."""
     if triangle is None:
         return True
     rows, columns = (xp.arange(each.start, each.stop) for each in (window.rows, window.columns))
