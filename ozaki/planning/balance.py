@@ -1,36 +1,58 @@
-"""Balancing along k: column t of A times 2^d and row t of B times 2^−d leave every term of AB as it is."""
+"""Balancing along k, which helps where one factor's entries are large just where the other's are small.
+
+Multiplying column t of A by 2^d and row t of B by 2^−d leaves every term of AB as it is, but can shrink the
+norms on which the error bound depends. The exponent d is the column's *shift*.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-WORTH_MEASURING = 12  # bits by which the largest entries of A and B miss each other along k
-WORTH_KEEPING = 2  # bits by which the product of two typical rows' norms must shrink
+from ozaki.planning.rows import RowRecords
+
+# Balancing is tried if the largest possible term is this many bits below the product of the largest entries.
+LEAST_MISMATCH_BITS = 12
+# It is kept if it shrinks the product of two typical rows' norms by this many bits.
+LEAST_GAIN_BITS = 2
+# This stands for the exponent of a column that is all zeros, or holds an Inf or NaN.
 _EMPTY = -(2**20)
 
 
-def shifts(columns: Iterable[NDArray[np.void]]) -> NDArray[np.int32] | None:
-    """Each d, from the records of both factors' columns; None if their largest entries already meet."""
-    left, right = (
-        np.where(side["norm"] > 0, side["top"], _EMPTY).reshape(-1, side.shape[-1]).max(axis=0)
-        for side in columns
-    )
+def shifts(columns: Iterable[RowRecords]) -> NDArray[np.int32] | None:
+    """Returns the shift d of each column along k, or None if the factors are balanced well enough already.
+
+    `columns` holds the records of the left factor's columns, and then those of the right factor's.
+    """
+    left, right = (_top_exponents(side) for side in columns)
     used = (left > _EMPTY) & (right > _EMPTY)
-    if not used.any() or left[used].max() + right[used].max() - (left + right)[used].max() < WORTH_MEASURING:
+    if not used.any():
+        return None
+    terms = (left + right)[used]
+    if left[used].max() + right[used].max() - terms.max() < LEAST_MISMATCH_BITS:
         return None
     if not used.all():
-        # Where one side is all zeros, or hidden by an Inf or NaN, the other is brought to the usual level.
-        usual = int(np.median((left + right)[used]))
-        left, right = (np.where(own > _EMPTY, own, usual - x) for own, x in ((left, right), (right, left)))
+        # An empty column is given the exponent that would make its term one of the usual size.
+        usual = int(np.median(terms))
+        left, right = (
+            np.where(left > _EMPTY, left, usual - right),
+            np.where(right > _EMPTY, right, usual - left),
+        )
     return np.trunc((right - left) / 2).astype(np.int32)
 
 
-def is_worth_keeping(before: Iterable[NDArray[np.void]], after: Iterable[NDArray[np.void]]) -> bool:
-    return sum(map(_log_norm, before)) - sum(map(_log_norm, after)) >= WORTH_KEEPING
+def _top_exponents(columns: RowRecords) -> NDArray[np.int32]:
+    """Returns the exponent of the largest entry in each column, over all the matrices of a factor."""
+    return np.where(columns["norm"] > 0, columns["top"], _EMPTY).reshape(-1, columns.shape[-1]).max(axis=0)
 
 
-def _log_norm(rows: NDArray[np.void]) -> float:
-    """The mean exponent of the rows' norms."""
-    total = np.sum(rows["top"] + np.frexp(rows["norm"])[1], dtype=np.int64)  # empty rows add nothing
+def is_worth_keeping(before: Iterable[RowRecords], after: Iterable[RowRecords]) -> bool:
+    """Returns whether balancing has shrunk the rows' norms enough, from both factors' records of rows."""
+    return sum(map(_mean_log_norm, before)) - sum(map(_mean_log_norm, after)) >= LEAST_GAIN_BITS
+
+
+def _mean_log_norm(rows: RowRecords) -> float:
+    """Returns the mean exponent of the norms of the finite, nonzero rows."""
+    _, exponents = np.frexp(rows["norm"])
+    total = np.sum(rows["top"] + exponents, dtype=np.int64)  # The other rows add zero.
     return int(total) / max(int(np.count_nonzero(rows["norm"])), 1)

@@ -1,15 +1,18 @@
-"""Giving up on a hopeless product early: from a sample, or if measuring is as quick, from the selection.
+"""The limits by which a product is given up early, when its data is too hard for emulation to beat native.
 
-This only steers: it can send a product to native, and never proves anything. An entry's *need* is its error
-bound per unit of room, over its floor. screen.cu counts the sampled entries that are
+A large product is screened by a sample of its entries. Where measuring is about as quick, the selection
+serves instead. Either can only send a product to native, and never proves anything.
 
-    expensive    out of the Reach of any budget that wins;
-    hard    expensive, or in need of well over the ordinary budget;
-    graded  hard although their terms are of like size, so that balancing should help;
-    stray   hard although a neighbour is not.
+An entry's *need* is its error bound at a row range of 1, over its floor. So a budget proves needs up to a
+fixed multiple of its row range. The screen stage counts four sorts of sampled entries:
 
-A product is hopeless if more than a few are expensive, unless most are graded, or the hard ones lie together in
-so few tiles that a mixed product wins.
+- An *expensive* entry is out of the `Reach` of every budget that beats native.
+- A *hard* entry is expensive, or needs well over the ordinary budget.
+- A *graded* entry needs that much although its terms are of similar size, so balancing should help.
+- A *stray* entry is hard although a neighbour is not.
+
+A product is *hopeless* if more than a few entries are expensive. It is spared if most are graded, or if the
+hard ones lie together in so few tiles that repairing those still beats native.
 """
 
 import bisect
@@ -23,82 +26,126 @@ from ozaki.planning.plans import Goal
 from ozaki.planning.tiling import padded
 from ozaki.schemes.scheme import CHUNK
 
-PAIRS, MOST_BLOCKS = 4, 64  # entries that a block samples, and blocks
-FILLS = 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16  # the shares of occupied blocks for which there is a Reach
-EXPENSIVE_SHARE = 1 / 40  # of the sample, past which repairs would eat the gain
-UNSEEN_TAIL = 2**5  # how much more the worst entries may need than the worst of a sample
-UNSEEN_SPANS = 2**20  # and how much wider the widest rows may be
-HARD_FROM = 2**6  # times the ordinary need
-READING_SHARE = 0.002  # of native's time
-ROUND_SECONDS, LEAST_ROUNDS = 3e-6, 4  # in each of which a block reads 16 chunks
-QUICK_MEASURING = 50e-6  # up to which a sample would cost easy data more than it saves hard data
-SURE_LEAD = 6  # with which hardly any data is hopeless
+# Each thread block of the screen stage samples PAIRS entries, and there are at most MOST_BLOCKS blocks.
+PAIRS = 4
+MOST_BLOCKS = 64
+# A `Reach` is worked out for each of these fills, since blocks of zeros make emulation faster.
+FILLS = 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
+
+# If more than this share of the sample is expensive, the repairs would use up the gain.
+EXPENSIVE_SHARE = 1 / 40
+# The worst entries of a product may need this many times as much as the worst of its sample.
+NEED_MARGIN = 2**5
+# The product of the widest rows' spans may be this many times that of the sampled rows.
+SPAN_MARGIN = 2**20
+# An entry is hard if it needs this many times what the ordinary budget proves.
+HARD_FACTOR = 2**6
+
+# Reading the sample may take this share of native's time.
+READING_SHARE = 0.002
+# In one round, a thread block reads ROUND_CHUNKS chunks of each of its rows. It is allowed LEAST_ROUNDS
+# rounds however short the product is.
+ROUND_CHUNKS = 16
+ROUND_SECONDS = 3e-6
+LEAST_ROUNDS = 4
+# If measuring takes no longer than this, a sample would cost easy data more than it saves hard data.
+QUICK_MEASURING_SECONDS = 50e-6
+# If the ordinary budget is this many times as fast as native, hardly any data is hopeless.
+SURE_SPEEDUP = 6
 
 
 class Screening(NamedTuple):
+    """How a product is checked for data that is too hard to be worth emulating.
+
+    Attributes:
+        sampling: The sample to take before measuring, if one is worth taking.
+        spans: Dense data that the moments cannot prove goes native if its factors' spans multiply to more
+            than this. It is infinite if there is time for a product of magnitudes.
+    """
+
     sampling: Sampling | None = None
-    spans: float = math.inf  # past which dense data that the moments cannot prove is lost
+    spans: float = math.inf
 
 
 NO_SCREENING = Screening()
 
 
 def screening(goal: Goal, may_sample: bool) -> Screening:
-    break_even, ordinary = goal.break_even, budgets.ordinary(goal.promise)
-    if not break_even or goal.promise[:2] != ("ozaki2", "entrywise"):
+    """Returns how to screen a product. Only "entrywise" under Ozaki-II is screened, if it may go native."""
+    promise, break_even = goal.promise, goal.break_even
+    ordinary = budgets.ordinary(promise)
+    if not break_even or promise.method != "ozaki2" or promise.accuracy != "entrywise":
         return NO_SCREENING
-    pays = (
-        break_even.measuring > QUICK_MEASURING
-        and break_even.speedup(ordinary) < SURE_LEAD
-        and not goal.goes_deep
+    sample_pays = (
+        break_even.measuring > QUICK_MEASURING_SECONDS
+        and break_even.speedup(ordinary) < SURE_SPEEDUP
+        and not goal.allows_deep_budgets
     )
     # A caller who asks to hear of fallbacks must hear how the proof itself ends.
-    samples = may_sample and pays and not (goal.max_bits or goal.avoid_repairs)
-    spans = (
-        _row_range(goal, break_even, 0) ** 2
-        if break_even.is_lost(ordinary, 0, break_even.by_magnitudes)
-        else math.inf
-    )
+    samples = may_sample and sample_pays and not (goal.max_bits or goal.avoid_repairs)
+    spans = math.inf
+    if break_even.is_lost(ordinary, proof=break_even.by_magnitudes):
+        spans = _largest_winning_range(goal, break_even, proof=0) ** 2
     return Screening(_sampling(goal, break_even) if samples else None, spans)
 
 
 def _sampling(goal: Goal, break_even: BreakEven) -> Sampling:
-    promise, work = goal.promise, break_even.work
-    usual, _, ample = budgets.for_trials(promise, budgets.NEVER_EXACT, budgets.NEVER_EXACT, None)[:3]
-    usual_need = 1 / max(promise.factors(usual)) / math.sqrt(promise.k)
-    per_range = usual_need / usual.left.row_range
+    """Returns the size of the sample, the needs that its entries are compared with, and the votes' limits."""
+    promise = goal.promise
+    ladder = budgets.generic_ladder(promise)
+    ordinary, ample = ladder[0], ladder[2]
+    ordinary_need = 1 / max(promise.factors(ordinary)) / math.sqrt(promise.k)
+    need_per_range = ordinary_need / ordinary.left.row_range
 
-    def reach(break_even: BreakEven) -> Reach:
+    def reach(fill: float) -> Reach:
+        times = break_even.with_fill(min(fill, break_even.work.fill))
         # The moments over a triangle's own columns prove about what magnitudes would.
-        cheap, proof = (
-            _row_range(goal, break_even, 0),
-            break_even.by_moments if work.triangular else break_even.by_magnitudes,
+        proof = times.by_moments if times.work.triangular else times.by_magnitudes
+        without_proof = _largest_winning_range(goal, times, proof=0)
+        if times.is_lost(ordinary.scheme, repairs=times.work.fill, proof=proof):
+            after_proof = _largest_winning_range(goal, times, proof)
+        else:
+            after_proof = math.inf  # Emulation wins even if every entry is repaired.
+        return Reach(
+            moments=without_proof * need_per_range,
+            magnitudes=after_proof * need_per_range / NEED_MARGIN,
+            spans=without_proof**2 / SPAN_MARGIN,
         )
-        expensive = (
-            _row_range(goal, break_even, proof)
-            if break_even.is_lost(usual.scheme, break_even.work.fill, proof)
-            else math.inf
-        )
-        return Reach(cheap * per_range, expensive * per_range / UNSEEN_TAIL, cheap**2 / UNSEEN_SPANS)
 
-    seconds = READING_SHARE * break_even.native
-    step = math.ceil(work.shape.k / (16 * CHUNK) / max(seconds / ROUND_SECONDS, LEAST_ROUNDS))
-    block_bytes = PAIRS * work.real_bytes * (2 + sum(work.kinds)) * work.shape.k / step
-    blocks = padded(int(min(max(seconds * break_even.card.bandwidth / block_bytes, 32), MOST_BLOCKS)), 4)
-
-    count, proof = PAIRS * blocks, break_even.by_magnitudes
-    least_graded = (
-        count + 1 if break_even.is_lost(usual.scheme, proof=break_even.balancing) else 3 * count // 4
+    blocks, chunk_step = _sample_size(break_even)
+    sampled = PAIRS * blocks
+    most_expensive = int(EXPENSIVE_SHARE * sampled)
+    # If there is no time to balance, no number of graded entries can save the product.
+    can_balance = not break_even.is_lost(ordinary.scheme, proof=break_even.balancing)
+    least_graded = 3 * sampled // 4 if can_balance else sampled + 1
+    repair_shares = [break_even.tail + hard / sampled for hard in range(1, sampled)]
+    most_hard = bisect.bisect(
+        repair_shares,
+        False,
+        key=lambda share: break_even.is_lost(ample.scheme, share, proof=break_even.by_magnitudes),
     )
-    shares = [break_even.tail + hard / count for hard in range(1, count)]
-    most_hard = bisect.bisect(shares, False, key=lambda share: break_even.is_lost(ample.scheme, share, proof))
-    limits = int(EXPENSIVE_SHARE * count), least_graded, most_hard
-    reaches = tuple(reach(break_even.with_fill(min(fill, work.fill))) for fill in FILLS)
-    return Sampling(blocks, step, HARD_FROM * usual_need, reaches, limits)
+    return Sampling(
+        blocks,
+        chunk_step,
+        hard_from=HARD_FACTOR * ordinary_need,
+        reaches=tuple(map(reach, FILLS)),
+        limits=(most_expensive, least_graded, most_hard),
+    )
 
 
-def _row_range(goal: Goal, break_even: BreakEven, proof: float) -> float:
-    """Of the largest budget that still wins after so long a proof."""
-    rising = budgets.for_trials(goal.promise, budgets.NEVER_EXACT, budgets.NEVER_EXACT, None)
-    count = bisect.bisect(rising, False, key=lambda each: break_even.is_lost(each.scheme, proof=proof))
-    return rising[count - 1].left.row_range if count else 0.0
+def _sample_size(break_even: BreakEven) -> tuple[int, int]:
+    """Returns a number of thread blocks and a step between chunks that keep the sample within its time."""
+    work = break_even.work
+    seconds = READING_SHARE * break_even.native
+    rounds = max(seconds / ROUND_SECONDS, LEAST_ROUNDS)
+    chunk_step = math.ceil(work.shape.k / (ROUND_CHUNKS * CHUNK) / rounds)
+    block_bytes = PAIRS * work.real_bytes * (2 + sum(work.kinds)) * work.shape.k / chunk_step
+    affordable_blocks = seconds * break_even.card.bandwidth / block_bytes
+    return padded(int(min(max(affordable_blocks, 32), MOST_BLOCKS)), 4), chunk_step
+
+
+def _largest_winning_range(goal: Goal, break_even: BreakEven, proof: float) -> float:
+    """Returns the largest row range that still beats native after a proof of `proof` seconds, or 0."""
+    rising = budgets.generic_ladder(goal.promise)
+    winners = bisect.bisect(rising, False, key=lambda each: break_even.is_lost(each.scheme, proof=proof))
+    return rising[winners - 1].left.row_range if winners else 0.0

@@ -1,8 +1,12 @@
-"""The cheapest plan that a given proof allows, and what it costs. engine/adp.py gathers the evidence."""
+"""The search for the cheapest plan that each kind of proof allows. engine/adp.py runs the proofs.
+
+Costs are counted in real INT8 products of the full size.
+"""
 
 import bisect
 import enum
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +14,20 @@ from numpy.typing import NDArray
 from ozaki.core.cache import cached
 from ozaki.core.job import OPEN, Job, Levels, Repairs, Trial
 from ozaki.planning import budgets, proof
-from ozaki.planning.plans import FURTHER_PROOF, Goal, Native, Plan
+from ozaki.planning.plans import PROOF_GEMMS, Goal, Native, Plan
 from ozaki.planning.proof import FEW_REPAIRS, REPAIR_TILE, TILE_DOTS
 from ozaki.planning.rows import Summaries, occupancy_bits
 from ozaki.schemes.scheme import Budget, Scheme
 
-NATIVE_ENTRY = 27  # INT8 products on top if every entry is repaired: whoever names a scheme wants it used
-EXACT_WIDTHS = 240  # of both factors together, past which rounding nothing costs more than repairing all
-NEAR_MISS = 1.2  # maxima come from different rows; where they fail by less, each entry's own will pass
+# A caller who names a scheme wants it used, so a plan that repairs every entry is charged this much extra.
+REPAIR_PENALTY_GEMMS = 27
+# If the factors' widths add up to more bits than this, rounding nothing costs more than repairing everything.
+MOST_EXACT_WIDTH = 240
+# A summary's maxima come from different rows. If they miss the test by less than this factor, each entry's
+# own figures will pass it.
+NEAR_MISS = 1.2
 
+# These are the reasons that a report gives for a budget.
 BY_MAXIMA = "proved from row and column statistics"
 BY_NORMS = "enough moduli for these rows' norms"
 PREPARED = "the prepared planes are proved to suffice"
@@ -27,144 +36,225 @@ EXACT_FACTORS = "the factors are exact in this many bits"
 
 
 class Floor(enum.Enum):
-    """What a proof entry by entry bounds |A||B| from."""
+    """The source of the lower bound on |A||B| in a proof entry by entry. Reports quote the values."""
 
     MOMENTS = "row statistics"
     MAGNITUDES = "a product of magnitudes"
     ROOTS = "a product of the magnitudes' roots"
 
 
+class _Cost(NamedTuple):
+    """The key by which plans are ranked. Those with repairs that the caller wants to avoid come last."""
+
+    has_unwanted_repairs: bool
+    gemms: float
+
+
+class _Choice(NamedTuple):
+    """A level of a ladder, with its cost, the entries that fail there and their share of a native product."""
+
+    cost: _Cost
+    level: int
+    failing: int
+    repaired: float
+
+
 class Search:
-    """The plans for a measured job. `nonfinite` counts its entries that meet an Inf or NaN."""
+    """Makes and compares the plans for a job whose factors have been measured.
+
+    `nonfinite` is the number of entries that meet an Inf or NaN, which every plan must repair. `fill` is the
+    share of the product's blocks in which neither factor is all zero.
+    """
 
     def __init__(
         self, goal: Goal, job: Job, summaries: Summaries, nonfinite: int = 0, fill: float = 1
     ) -> None:
-        self.goal, self.job, self.summaries, self.nonfinite, self.fill = goal, job, summaries, nonfinite, fill
-        self.break_even = goal.break_even and goal.break_even.with_fill(fill)
-        self.promise, self.ordinary = goal.promise, budgets.ordinary(goal.promise)
-        self.parts = (1 + job.kinds[0]) * (1 + job.kinds[1])  # real products in one of this kind
-        self.tail = self.break_even.tail if self.break_even else 0
-        lines = REPAIR_TILE * FEW_REPAIRS / TILE_DOTS * nonfinite / job.entries
-        self.least_repaired = nonfinite and min(lines, 1) + self.tail
+        self.goal = goal
+        self.job = job
+        self.summaries = summaries
+        self.nonfinite = nonfinite
+        self.fill = fill
+        self.promise = goal.promise
+        self.ordinary = budgets.ordinary(goal.promise)
+        self.break_even = goal.break_even.with_fill(fill) if goal.break_even else None
+        self._tail = self.break_even.tail if self.break_even else 0
+        # Non-finite entries fill whole rows or columns, each of which makes a whole line of tiles native.
+        in_lines = REPAIR_TILE * FEW_REPAIRS / TILE_DOTS * nonfinite / job.entries
+        self._nonfinite_share = min(in_lines, 1) + self._tail if nonfinite else 0
 
     def _plan(self, budget: Budget, reason: str, used: float) -> Plan:
-        repairs = self.promise.bound(used), self.nonfinite, self.least_repaired
-        return Plan(self.job, budget, reason, self.summaries, *repairs, fill=self.fill)
+        """Returns the plan for a budget under which no finite entry takes over `used` of its tolerance."""
+        return Plan(
+            self.job,
+            budget,
+            reason,
+            self.summaries,
+            bound=self.promise.bound(used),
+            failing=self.nonfinite,
+            repaired=self._nonfinite_share,
+            fill=self.fill,
+        )
 
-    def _price(self, failing: int, repaired: float) -> float:
+    def _repair_gemms(self, failing: int, repaired: float) -> float:
+        """Returns the cost of repairing `failing` entries, which take `repaired` of native's work."""
         if self.break_even and repaired:
-            return (
-                self.break_even.repairing(repaired)
-                * self.ordinary.gemms
-                / self.break_even.seconds(self.ordinary)
-            )
-        return self.parts * (self.goal.tile_repair * repaired + NATIVE_ENTRY * failing / self.job.entries)
+            seconds = self.break_even.repair_seconds(repaired)
+            return seconds * self.ordinary.gemms / self.break_even.seconds(self.ordinary)
+        real_products = 2 ** sum(self.job.kinds)
+        penalty = REPAIR_PENALTY_GEMMS * failing / self.job.entries
+        return real_products * (self.goal.tile_repair * repaired + penalty)
 
-    def _cost(self, plan: Plan) -> tuple[bool, float]:
-        price = self._price(plan.failing or 0, plan.repaired)
-        return self.goal.avoid_repairs and bool(plan.repairs), plan.budget.scheme.gemms + price
+    def _cost(self, plan: Plan) -> _Cost:
+        """Returns the cost of a plan's INT8 products and repairs together."""
+        gemms = plan.budget.scheme.gemms + self._repair_gemms(plan.failing or 0, plan.repaired)
+        return _Cost(self.goal.avoid_repairs and bool(plan.repairs), gemms)
 
     def best(self, *plans: Plan | None) -> Plan | None:
+        """Returns the cheapest of the plans that are not None, or None if there is no such plan."""
         return min(filter(None, plans), key=self._cost, default=None)
 
     def settles(self, plan: Plan | None) -> bool:
-        """Whether the plan is too cheap for a further proof to pay."""
-        cheap = False, self.goal.cheap_enough + self._price(self.nonfinite, self.least_repaired)
-        return plan is not None and self._cost(plan) <= cheap
+        """Returns whether there is a plan, and it is too cheap for a further proof to pay."""
+        cheap = self.goal.cheap_gemms + self._repair_gemms(self.nonfinite, self._nonfinite_share)
+        return plan is not None and self._cost(plan) <= _Cost(has_unwanted_repairs=False, gemms=cheap)
 
     def has_time(self, best: Plan | None, proof: float, least: Scheme | None = None) -> bool:
-        """Whether a proof that takes so long could still beat native, and the best plan yet."""
+        """Returns whether a further proof of `proof` seconds could still beat native and the best plan yet.
+
+        `least` is the cheapest scheme that the proof could give, by default the ordinary one.
+        """
         if not self.break_even:
             return True
         least = least or self.ordinary
-        known = self.break_even.seconds(best.budget.scheme, best.repaired) if best else math.inf
-        gains = self.goal.avoid_repairs or proof + self.break_even.seconds(least) < known
+        best_seconds = self.break_even.seconds(best.budget.scheme, best.repaired) if best else math.inf
+        gains = self.goal.avoid_repairs or proof + self.break_even.seconds(least) < best_seconds
         return gains and not self.break_even.is_lost(least, proof=proof)
 
     def exact(self) -> Plan:
-        return self._plan(budgets.exact(self.promise, *self.summaries), EXACT_PRODUCT, 0)
+        """Returns the plan for accuracy="exact", under which only the result is rounded."""
+        return self._plan(budgets.exact(self.promise, *self.summaries), EXACT_PRODUCT, used=0)
 
     def fixed_point(self) -> Plan:
+        """Returns Ozaki-II's plan for a number of bits, with just enough moduli for the measured norms."""
         left, right = self.summaries
-        return self._plan(budgets.fixed_point(self.promise, (left.norm, right.norm)), BY_NORMS, 0)
+        return self._plan(budgets.fixed_point(self.promise, (left.norm, right.norm)), BY_NORMS, used=0)
 
     def by_maxima(self) -> Plan | None:
-        promise, (left, right), max_bits = self.promise, self.summaries, self.goal.max_bits
+        """Returns a plan that the two summaries alone prove, or None if they prove none.
+
+        It takes a budget that reuses a prepared factor's planes if it can, and otherwise a cheap one.
+        """
+        promise, max_bits = self.promise, self.goal.max_bits
+        left, right = self.summaries
         for budget in self.goal.prepared_budgets(self.job):
-            if (used := proof.worst_case(promise, budget, left, right)) <= 1:
+            used = proof.worst_case(promise, budget, left, right)
+            if used <= 1:
                 return self._plan(budget, PREPARED, used)
-        narrow = max(left.width, right.width) <= (max_bits or math.inf)
-        narrow = narrow and (left.width + right.width <= EXACT_WIDTHS or self.goal.goes_deep)
-        exact = budgets.exact(promise, left, right) if narrow else None
-        # Rounding nothing is taken whenever it costs no more than ordinary data does.
+
+        is_allowed = max(left.width, right.width) <= (max_bits or math.inf)
+        is_affordable = left.width + right.width <= MOST_EXACT_WIDTH or self.goal.allows_deep_budgets
+        exact = budgets.exact(promise, left, right) if is_allowed and is_affordable else None
+        # The exact budget is taken at once if it costs no more than the ordinary one.
         if not exact or exact.scheme.gemms > self.ordinary.gemms:
             for budget in budgets.ladder(promise, left, right, max_bits):
                 if exact and budget.scheme.gemms >= exact.scheme.gemms:
                     break
-                if (used := proof.worst_case(promise, budget, left, right)) <= 1:
+                used = proof.worst_case(promise, budget, left, right)
+                if used <= 1:
                     return self._plan(budget, BY_MAXIMA, used)
-                if used == math.inf:  # no floor, at any budget
-                    break
-        return exact and self._plan(exact, EXACT_FACTORS, 0)
+                if used == math.inf:
+                    break  # The summaries give no floor, so a larger budget would not help.
+        return self._plan(exact, EXACT_FACTORS, used=0) if exact else None
 
     def is_near_miss(self, best: Plan | None) -> bool:
-        """Whether a proof entry by entry would surely bring the budget down to the ordinary one."""
+        """Returns whether a proof entry by entry would surely bring the budget down to the ordinary one."""
         if best and best.budget.scheme.gemms <= self.ordinary.gemms:
             return False
-        usual = (each for each in self.ladder(Floor.MOMENTS) if each.scheme is self.ordinary)
-        return any(proof.worst_case(self.promise, each, *self.summaries) < NEAR_MISS for each in usual)
+        ordinary = (each for each in self.ladder(Floor.MOMENTS) if each.scheme is self.ordinary)
+        return any(proof.worst_case(self.promise, each, *self.summaries) < NEAR_MISS for each in ordinary)
 
     def may_gain_from_roots(self, best: Plan | None) -> bool:
-        if not (self.goal.goes_deep and (ladder := self.ladder(Floor.ROOTS))):
+        """Returns whether the proof from fourth roots, with its large budgets, could beat the best plan."""
+        if not self.goal.allows_deep_budgets:
             return False
-        least, proof = ladder[0].scheme, self.break_even.by_magnitudes if self.break_even else 0
-        is_cheap = best is not None and self._cost(best) <= (False, least.gemms + 2 * FURTHER_PROOF)
-        return not is_cheap and self.has_time(best, proof, least)
+        ladder = self.ladder(Floor.ROOTS)
+        if not ladder:
+            return False
+        least = ladder[0].scheme
+        cheap = _Cost(has_unwanted_repairs=False, gemms=least.gemms + 2 * PROOF_GEMMS)
+        if best is not None and self._cost(best) <= cheap:
+            return False
+        return self.has_time(best, self.break_even.by_magnitudes if self.break_even else 0, least)
 
     def ladder(self, floor: Floor) -> tuple[Budget, ...]:
-        """The budgets worth trying on each entry."""
+        """Returns the budgets that are worth trying on each entry with this floor, cheapest first."""
         goal, break_even = self.goal, self.break_even
-        rising = budgets.deep if floor is Floor.ROOTS else budgets.for_trials
-        ladder = rising(self.promise, *self.summaries, goal.max_bits)
-        if floor is Floor.MOMENTS:  # those alone are wanted only for a cheap plan
-            ladder = ladder[: bisect.bisect(ladder, goal.cheap_enough, key=lambda each: each.scheme.gemms)]
-        if break_even and not goal.avoid_repairs:  # or a plan that is only slow would count as unproved
+        make_ladder = budgets.deep if floor is Floor.ROOTS else budgets.trial_ladder
+        ladder = make_ladder(self.promise, *self.summaries, goal.max_bits)
+        if floor is Floor.MOMENTS:
+            # The moments are tried alone only in the hope of a cheap plan.
+            ladder = ladder[: bisect.bisect(ladder, goal.cheap_gemms, key=lambda each: each.scheme.gemms)]
+        if break_even and not goal.avoid_repairs:
+            # Budgets that lose to native are left out. They stay for a caller who hears of fallbacks, or a
+            # product that is only slow would be reported as unproved.
             ladder = ladder[: bisect.bisect(ladder, False, key=lambda each: break_even.is_lost(each.scheme))]
         return ladder
 
     def trial(self, floor: Floor) -> Trial:
+        """Returns the constants with which the prove stage tests each entry against `ladder(floor)`."""
         magnitudes = None if floor is Floor.MOMENTS else OPEN
         return cached(proof.trial, self.promise, self.ladder(floor), magnitudes, floor is Floor.ROOTS)
 
     def by_entries(self, floor: Floor, tallies: NDArray[np.int64], levels: Levels | None) -> Plan:
+        """Returns the plan at the level where INT8 products and repairs together cost least.
+
+        `tallies` and `levels` are what the prove stage found with `trial(floor)`. See `proof.TALLIES`.
+        """
         ladder = self.ladder(floor)
-        per_dot = REPAIR_TILE**2 / TILE_DOTS / self.job.entries / occupancy_bits(self.job.shape.k)
-        costs = []
-        for level, (budget, (failing, dots, lines)) in enumerate(
-            zip(ladder, tallies.T.tolist(), strict=False)
-        ):
+        share_per_dot = REPAIR_TILE**2 / TILE_DOTS / self.job.entries / occupancy_bits(self.job.shape.k)
+        choices = []
+        for level, budget in enumerate(ladder):
+            failing, dots, whole_squares = tallies[:, level].tolist()
             unproved = failing > self.nonfinite
-            share = dots * per_dot + self.tail * bool(lines) if unproved else self.least_repaired
-            cost = budget.scheme.gemms + self._price(failing, share)
-            costs.append((self.goal.avoid_repairs and unproved, cost, level, failing, share))
+            if unproved:
+                repaired = dots * share_per_dot + (self._tail if whole_squares else 0)
+            else:
+                repaired = self._nonfinite_share
+            gemms = budget.scheme.gemms + self._repair_gemms(failing, repaired)
+            cost = _Cost(self.goal.avoid_repairs and unproved, gemms)
+            choices.append(_Choice(cost, level, failing, repaired))
             if not unproved:
                 break
-        *_, level, failing, share = min(costs)
-        plan = self._plan(ladder[level], f"proved entry by entry from {floor.value}", 1)
-        repairs = Repairs(self.trial(floor), level, levels) if failing > self.nonfinite else None
-        return plan._replace(failing=failing, repaired=share, repairs=repairs)
+        chosen = min(choices, key=lambda choice: choice.cost)
+        plan = self._plan(ladder[chosen.level], f"proved entry by entry from {floor.value}", used=1)
+        repairs = (
+            Repairs(self.trial(floor), chosen.level, levels) if chosen.failing > self.nonfinite else None
+        )
+        return plan._replace(failing=chosen.failing, repaired=chosen.repaired, repairs=repairs)
 
     def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:
-        entries, max_bits, break_even = self.job.entries, self.goal.max_bits, self.break_even
+        """Returns the final decision: the best plan, or `Native` if there is none or it is not worth running.
+
+        Where times are estimated, a plan must beat native's. Otherwise it must prove half of the entries.
+        """
         if best is None:
+            max_bits = self.goal.max_bits
             within = "" if max_bits is None else f" within max_bits={max_bits}"
-            return Native(f"no precision{within} proves the promise", True, proof_gemms, max_bits is None)
-        unproved = bool(best.failing)
-        if break_even and break_even.is_lost(best.budget.scheme, best.repaired):
-            needs = f"{best.budget.scheme.gemms} INT8 GEMMs" + f" and {best.failing} repairs" * unproved
-            reason = f"native should be faster than the {needs} that this data needs"
-            return Native(reason, unproved, proof_gemms, best.failing != self.nonfinite or not unproved)
-        if best.failing and best.failing - self.nonfinite > entries / 2 and not break_even:
-            return Native(f"{best.failing} of {entries} entries cannot be proved", True, proof_gemms, True)
+            reason = f"no precision{within} proves the promise"
+            return Native(reason, unproved=True, proof_gemms=proof_gemms, is_expensive=max_bits is None)
+        if self.break_even:
+            if self.break_even.is_lost(best.budget.scheme, best.repaired):
+                needs = f"{best.budget.scheme.gemms} INT8 GEMMs"
+                if best.failing:
+                    needs += f" and {best.failing} repairs"
+                repairs_only_nonfinite = bool(best.failing) and best.failing == self.nonfinite
+                return Native(
+                    f"native should be faster than the {needs} that this data needs",
+                    unproved=bool(best.failing),
+                    proof_gemms=proof_gemms,
+                    is_expensive=not repairs_only_nonfinite,
+                )
+        elif best.failing and best.failing - self.nonfinite > self.job.entries / 2:
+            reason = f"{best.failing} of {self.job.entries} entries cannot be proved"
+            return Native(reason, unproved=True, proof_gemms=proof_gemms, is_expensive=True)
         return best._replace(proof_gemms=proof_gemms)
