@@ -1,1 +1,1 @@
-"""The stages in NumPy: the specification of the kernels, and the path taken without a GPU."""
+"""The stages in NumPy. They are the references that the kernels must match, and they run without a GPU."""

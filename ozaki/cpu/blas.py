@@ -1,9 +1,9 @@
-"""The native product of host arrays: by SciPy's BLAS where they lie, or else by NumPy."""
+"""The native product of host arrays, by SciPy's BLAS where that can take them, and otherwise by NumPy."""
 
 import ctypes
 import functools
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +11,21 @@ from scipy.linalg import cython_blas
 
 from ozaki.core import column_major, epilogue
 from ozaki.core.context import Action, Bytes, Frame
-from ozaki.core.stack import View
+from ozaki.core.layout import DType
+from ozaki.core.stack import Stack, View
 from ozaki.core.steps import Blas
 from ozaki.core.windows import in_triangle
 from ozaki.cpu import panels
 
+# This maps NumPy's character for a type to the letter that starts the names of its BLAS routines.
 TYPE_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _pointer = ctypes.c_void_p.from_param
 
 
 def link(step: Blas) -> Action:
-    call, out = column_major.call(step), step.out
-    fits = call and out.count == 1 and step.left.dtype == step.right.dtype == out.dtype
-    if not (call and fits) or step.routine == "syrkx":  # which only cuBLAS has
-        return _by_numpy(step)
-    if max(*call.sizes, *(each.leading for each in (*call.factors, call.out))) >= 2**31:
+    """Returns the function that carries out a Blas step on the host, given a call's addresses and scalars."""
+    call = column_major.call(step)
+    if not (call and _scipy_takes(step, call)):
         return _by_numpy(step)
     by_blas = _by_blas(step, call)
     if step.routine != "gemm":
@@ -35,41 +35,64 @@ def link(step: Blas) -> Action:
     return lambda frame: (by_numpy if column_major.scalars(step, frame) == (1, 0) else by_blas)(frame)
 
 
+def _scipy_takes(step: Blas, call: column_major.BlasCall) -> bool:
+    """Returns whether one call of SciPy's BLAS, with its 32-bit integers, can carry out the step."""
+    return (
+        step.routine != "syrkx"  # Only cuBLAS has this routine.
+        and step.out.count == 1
+        and step.left.dtype == step.right.dtype == step.out.dtype
+        and max(*call.sizes, *(each.leading for each in (*call.factors, call.out))) < 2**31
+    )
+
+
 @functools.cache
-def routine(module: ModuleType, name: str) -> Any:
-    """A Fortran routine of SciPy's `cython_blas` or `cython_lapack`."""
-    capsule, api, object_ = module.__pyx_capi__[name], ctypes.pythonapi, ctypes.py_object
-    signature = ctypes.PYFUNCTYPE(ctypes.c_char_p, object_)(("PyCapsule_GetName", api))(capsule)
-    read = ctypes.PYFUNCTYPE(ctypes.c_void_p, object_, ctypes.c_char_p)(("PyCapsule_GetPointer", api))
-    return ctypes.CFUNCTYPE(None)(read(capsule, signature))
+def routine(module: ModuleType, name: str) -> Callable[..., None]:
+    """Returns a routine of SciPy's `cython_blas` or `cython_lapack`. It takes its arguments by address."""
+    # Cython exports each function's address in a capsule, which opens only when it is given its own name.
+    capsule = module.__pyx_capi__[name]
+    name_getter = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer_getter = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule_name = name_getter(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    address = pointer_getter(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, capsule_name)
+    return ctypes.CFUNCTYPE(None)(address)
 
 
 def _by_blas(step: Blas, call: column_major.BlasCall) -> Action:
-    """Fortran takes addresses, as which ctypes passes bytes. Little-endian integers suit either width."""
-    letter, is_trmm = step.out.dtype.char, step.routine == "trmm"
-    function, scalar = (
-        routine(cython_blas, TYPE_LETTERS[letter] + step.routine),
-        column_major.packer(step.out.dtype),
-    )
-    start = *(flag.encode() for flag in call.flags), *(size.to_bytes(8, "little") for size in call.sizes)
-    stacks = [(each.at, each.leading.to_bytes(8, "little")) for each in (*call.factors, call.out)]
+    """Returns a function that carries out the step by one call of SciPy's BLAS."""
+    function = routine(cython_blas, TYPE_LETTERS[step.out.dtype.char] + step.routine)
+    pack_scalar = column_major.packer(step.out.dtype)
+    # Fortran takes every argument by address, which is how ctypes passes bytes. A little-endian integer of
+    # 8 bytes reads the same whether the library expects 4 or 8.
+    flags = [flag.encode() for flag in call.flags]
+    sizes = [size.to_bytes(8, "little") for size in call.sizes]
+    factors = [(each.at, each.leading.to_bytes(8, "little")) for each in call.factors]
+    out_at, out_leading = call.out.at, call.out.leading.to_bytes(8, "little")
+    # trmm overwrites its second factor, and takes neither beta nor a result.
+    takes_out = step.routine != "trmm"
 
     def multiply(frame: Frame) -> None:
         alpha, beta = column_major.scalars(step, frame)
-        arrays = [x for at, leading in stacks for x in (_pointer(frame[at]), leading)]
-        result = (
-            () if is_trmm else (scalar(beta.real, beta.imag), *arrays[-2:])
-        )  # trmm's is its second factor
-        function(*start, scalar(alpha.real, alpha.imag), *arrays[:-2], *result)
+        arguments: list[object] = [*flags, *sizes, pack_scalar(alpha.real, alpha.imag)]
+        for at, leading in factors:
+            arguments += _pointer(frame[at]), leading
+        if takes_out:
+            arguments += pack_scalar(beta.real, beta.imag), _pointer(frame[out_at]), out_leading
+        function(*arguments)
 
     return multiply
 
 
 def _by_numpy(step: Blas) -> Action:
-    stacks, dtype = (step.left, step.right.transposed(), step.out), step.out.dtype
-    arrays = [(*stack.layout[:3], stack.at, stack.layout.reach.start) for stack in stacks]
-    direct = [each.dtype == dtype and not each.conjugate and _suits_blas(*each.layout[:3]) for each in stacks]
-    is_structured, is_hermitian = any(each.structure for each in stacks), step.routine in ("herk", "her2k")
+    """Returns a function that carries out the step with `numpy.matmul`, which takes any batch and strides."""
+    left, right, dtype = step.left, step.right.transposed(), step.out.dtype
+    # The layouts are taken apart once, so that a small product spends little time on making its arrays.
+    arrays = [
+        (stack.layout.shape, stack.layout.strides, stack.dtype, stack.at, stack.layout.reach.start)
+        for stack in (left, right, step.out)
+    ]
+    copies_left, copies_right = _needs_copy(left, dtype), _needs_copy(right, dtype)
+    is_structured = bool(left.structure or right.structure or step.out.structure)
+    is_hermitian = step.routine in ("herk", "her2k")
 
     def multiply(frame: Frame) -> None:
         a, b, out = [
@@ -77,10 +100,10 @@ def _by_numpy(step: Blas) -> Action:
             for shape, strides, own, (name, offset), low in arrays
         ]
         if is_structured:
-            a, b = (panels.values(View(each, each.whole), frame)[0] for each in stacks[:2])
+            a, b = (panels.values(View(each, each.whole), frame)[0] for each in (left, right))
         else:
-            a = a if direct[0] else _converted(a, dtype, step.left.conjugate)
-            b = b if direct[1] else _converted(b, dtype, step.right.conjugate)
+            a = _copy(a, dtype, left.conjugate) if copies_left else a
+            b = _copy(b, dtype, right.conjugate) if copies_right else b
         alpha, beta = column_major.scalars(step, frame)
         if alpha == 1 and beta == 0 and not step.triangle:
             np.matmul(a, b, out=out)
@@ -96,11 +119,16 @@ def _by_numpy(step: Blas) -> Action:
     return multiply
 
 
-def _suits_blas(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
-    """Before 2.3, NumPy answers strides that the BLAS cannot take with a slow loop of its own."""
-    small, large = sorted(strides[-2:])
-    return small == dtype.itemsize < large or 1 in shape[-2:]
+def _needs_copy(factor: Stack, dtype: DType) -> bool:
+    """Returns whether a factor must be copied before `numpy.matmul`, for its type, conjugation or strides."""
+    if factor.dtype != dtype or factor.conjugate:
+        return True
+    # Before version 2.3, NumPy answers strides that the BLAS cannot take with a slow loop of its own.
+    layout = factor.layout
+    small, large = sorted(layout.strides[-2:])
+    return not (small == dtype.itemsize < large or 1 in layout.shape[-2:])
 
 
-def _converted(array: NDArray[Any], dtype: np.dtype[Any], conjugate: bool) -> NDArray[Any]:
+def _copy(array: NDArray[np.inexact], dtype: DType, conjugate: bool) -> NDArray[np.inexact]:
+    """Returns a contiguous copy of the array in this type, conjugated if asked."""
     return np.conjugate(array, dtype=dtype) if conjugate else np.array(array, dtype)

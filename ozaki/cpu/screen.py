@@ -1,6 +1,9 @@
-"""Screen: estimate what a sample of entries would need, and vote on each. Kernel: screen.cu."""
+"""The reference of the screen stage, whose kernel is in screen.cu. planning/screening.py says what it counts.
 
-from typing import Any, NamedTuple
+Its figures are estimates. They need not be bounds, because the screen never proves anything.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,80 +15,132 @@ from ozaki.cpu import panels
 from ozaki.planning.screening import FILLS, PAIRS
 from ozaki.schemes.scheme import CHUNK
 
-_SCATTER = 0xC13FA9A9, 0x91E10DA6, 0x9E3779B9  # the steps of a low-discrepancy sequence, in 2^-32
+# The sample follows a low-discrepancy sequence. These are its steps along the two sides of the result and
+# along the batch, in units of 2^-32 of each.
+_SEQUENCE_STEPS = 0xC13FA9A9, 0x91E10DA6, 0x9E3779B9
 
 
-class _Sampled(NamedTuple):
-    """Four rows of a factor."""
+class Tally(NamedTuple):
+    """What the votes say: whether emulation is hopeless, and whether the factors are graded along k."""
 
-    magnitudes: NDArray[np.float64]  # row × chunk × column
-    fraction_bits: NDArray[Any]  # no fewer than any entry has after the binary point
+    hopeless: bool
+    graded: bool
+
+
+class _SampledRows(NamedTuple):
+    """Four adjacent rows of a factor, with estimates of their statistics from the chunks that were read.
+
+    Attributes:
+        magnitudes: About the absolute value of each entry, as row × chunk × column.
+        norm: Each row's 2-norm.
+        weight: Each row's weight in the proof's inequality, over √k.
+        mean: √k times the mean of each row's clipped magnitudes.
+        deviation: √k times their standard deviation.
+        span: About the least row range in which each row is not rounded.
+        occupied: A row × chunk mask of the chunks that could not be skipped as blocks of zeros.
+    """
+
+    magnitudes: NDArray[np.float64]
+    norm: NDArray[np.float64]
+    weight: NDArray[np.float64]
+    mean: NDArray[np.float64]
+    deviation: NDArray[np.float64]
+    span: NDArray[np.float64]
+    occupied: NDArray[np.bool_]
 
 
 def screen(step: Screen, frame: Frame) -> None:
-    out, votes = step.block.out, frame.records(step.votes, np.uint8, (step.sampling.blocks, 4))
-    matrices = [panels.spread(np.arange(side.shape[0]), side, out) for side in step.block[:2]]
+    """Estimates what a sample of entries would need, and stores the counts of each sort among them."""
+    out = step.block.out
+    votes = frame.records(step.votes, np.uint8, (step.sampling.blocks, 4))
+    left_matrices = panels.matrix_numbers(step.block.left, out)
+    right_matrices = panels.matrix_numbers(step.block.right, out)
     k = len(step.block.left.columns)
     starts = np.arange(0, k, step.sampling.chunk_step * CHUNK)
+    columns_read = int(np.minimum(k - starts, CHUNK).sum())
     for block in range(len(votes)):
-        first, second, third = ((block // 2 + 1) * each % 2**32 for each in _SCATTER)
-        places, matrix = (second, first) if block % 2 else (first, second), third * out.shape[0] >> 32
-        a, b = (
-            _sampled(view, int(numbers[matrix]), place, starts, frame)
-            for view, numbers, place in zip(step[:2], matrices, places, strict=True)
-        )
-        counts = np.sum(_vote(step.sampling, a, b, int(np.minimum(k - starts, CHUNK).sum())), axis=1)
-        votes[block] = *counts, counts[-1] % PAIRS
+        left_place, right_place, batch_place = ((block // 2 + 1) * each % 2**32 for each in _SEQUENCE_STEPS)
+        # Every other block takes the mirror image of its neighbour's place, so transposing changes no vote.
+        if block % 2:
+            left_place, right_place = right_place, left_place
+        matrix = (batch_place * len(left_matrices)) >> 32
+        a = _read_parts(step.left, int(left_matrices[matrix]), left_place, starts, frame)
+        b = _read_parts(step.right, int(right_matrices[matrix]), right_place, starts, frame)
+        masks = _classify(step.sampling, _estimate(a, columns_read), _estimate(b, columns_read), columns_read)
+        expensive, graded, hard = np.sum(masks, axis=1)
+        stray = hard if hard < PAIRS else 0
+        votes[block] = expensive, graded, hard, stray
 
 
-def tally(votes: Votes, frame: Frame) -> tuple[bool, bool]:
-    """Whether the product is hopeless, and whether it is graded along k."""
+def tally(votes: Votes, frame: Frame) -> Tally:
+    """Adds up the screen's counts, and returns whether the product is hopeless and whether it is graded."""
     if votes.words is None:
-        return False, False
-    expensive, graded, hard, stray = (
-        frame.records(votes.words, np.uint8, (votes.blocks, 4)).sum(axis=0).tolist()
-    )
-    is_graded, is_patchy = (
-        graded >= votes.least_graded,
-        hard <= votes.most_hard and stray <= votes.most_expensive,
-    )
-    return expensive > votes.most_expensive and not (is_graded or is_patchy), is_graded
+        return Tally(hopeless=False, graded=False)
+    counts = frame.records(votes.words, np.uint8, (votes.blocks, 4))
+    expensive, graded, hard, stray = counts.sum(axis=0).tolist()
+    is_graded = graded >= votes.least_graded
+    is_repairable = hard <= votes.most_hard and stray <= votes.most_expensive
+    is_hopeless = expensive > votes.most_expensive and not (is_graded or is_repairable)
+    return Tally(is_hopeless, is_graded)
 
 
-def _sampled(view: View, matrix: int, place: int, starts: NDArray[Any], frame: Frame) -> _Sampled:
+def _read_parts(
+    view: View, matrix: int, place: int, starts: NDArray[np.int64], frame: Frame
+) -> NDArray[np.float64]:
+    """Returns the absolute real and imaginary parts of four adjacent rows, as part × row × chunk × column.
+
+    The rows lie `place` / 2^32 of the way down their matrix, and the chunks begin at `starts`.
+    """
     _, rows, k = view.window.shape
-    first = (place * rows >> 32) // PAIRS * PAIRS
+    first = ((place * rows) >> 32) // PAIRS * PAIRS
     window = Window(matrix, (1,), range(first, min(first + PAIRS, rows)), range(k))
+    # At the end of a matrix, the last row is repeated and the last chunk is filled with zeros.
     values = panels.values(View(view.stack, window), frame)[0].take(range(PAIRS), axis=0, mode="clip")
     values = np.pad(values, ((0, 0), (0, CHUNK)))[:, starts[:, None] + np.arange(CHUNK)]
-    parts = np.abs(np.array([values.real, values.imag], float))
+    return np.abs(np.array([values.real, values.imag], float))
+
+
+def _estimate(parts: NDArray[np.float64], k: int) -> _SampledRows:
+    """Returns the statistics of four rows, from the `k` columns of them that `_read_parts` gave."""
+    magnitudes = parts.max(axis=0) + 0.4 * parts.min(axis=0)
+    nonzeros = np.count_nonzero(magnitudes, axis=2, keepdims=True)
+    clipped = np.fmin(magnitudes, 1.625 * magnitudes.sum(axis=2, keepdims=True) / np.maximum(nonzeros, 1))
+    norm = np.sqrt((magnitudes * magnitudes).sum(axis=(1, 2)))
+    weight = np.fmax(magnitudes.sum(axis=(1, 2)) / np.sqrt(k), norm / 2)
+    mean = clipped.sum(axis=(1, 2)) / np.sqrt(k)
+    deviation = np.sqrt(np.fmax((clipped * clipped).sum(axis=(1, 2)) - mean * mean, 0))
+
+    # The row's longest significand, placed at its least exponent, bounds the bits after the binary point.
     bits = parts.view(np.int64)
-    used = np.bitwise_or.reduce(bits | 2**52, axis=(0, 2, 3))
-    least = np.min(bits >> 52, axis=(0, 2, 3), where=bits >> 32 > 0, initial=2047) - 1023
-    return _Sampled(parts.max(axis=0) + 0.4 * parts.min(axis=0), 53 - np.frexp(used & -used)[1] - least)
+    significands = np.bitwise_or.reduce(bits | 2**52, axis=(0, 2, 3))
+    least_exponent = np.min(bits >> 52, axis=(0, 2, 3), where=(bits >> 32) > 0, initial=2047) - 1023
+    fraction_bits = 53 - np.frexp(significands & -significands)[1] - least_exponent
+
+    # A row's zeros count as blocks only if its neighbours have theirs in about the same chunks.
+    own_chunks = nonzeros[..., 0] > 0
+    shared_chunks = own_chunks.any(axis=0)
+    is_scattered = shared_chunks.sum() > 1.5 * own_chunks.sum(axis=1, keepdims=True)
+    span = np.ldexp(norm, fraction_bits)
+    return _SampledRows(magnitudes, norm, weight, mean, deviation, span, shared_chunks | is_scattered)
 
 
-def _vote(sampling: Sampling, a: _Sampled, b: _Sampled, k: int) -> tuple[NDArray[np.bool_], ...]:
-    def figures(x: NDArray[np.float64]) -> tuple[NDArray[Any], ...]:
-        nonzeros = np.count_nonzero(x, axis=2, keepdims=True)
-        clipped = np.fmin(x, 1.625 * x.sum(axis=2, keepdims=True) / np.maximum(nonzeros, 1))
-        norm, mean = np.sqrt((x * x).sum(axis=(1, 2))), clipped.sum(axis=(1, 2)) / np.sqrt(k)
-        deviation = np.sqrt(np.fmax((clipped * clipped).sum(axis=(1, 2)) - mean * mean, 0))
-        # Zeros count as blocks only where a row's neighbours have theirs in the same chunks.
-        own = nonzeros[..., 0] > 0
-        chunks = own.any(axis=0) | (own.any(axis=0).sum() > 1.5 * own.sum(axis=1, keepdims=True))
-        return norm, np.fmax(x.sum(axis=(1, 2)) / np.sqrt(k), norm / 2), mean, deviation, chunks
+def _classify(sampling: Sampling, a: _SampledRows, b: _SampledRows, k: int) -> tuple[NDArray[np.bool_], ...]:
+    """Returns masks of the expensive, graded and hard entries among the four products a[i]·b[i]."""
+    fill = ((a.occupied & b.occupied).sum(axis=1) + 2) / a.occupied.shape[1]
+    reaches = np.array(sampling.reaches)[(fill[:, None] <= FILLS[1:]).sum(axis=1)]
+    moments_reach, magnitudes_reach, spans_reach = reaches.T
 
-    norm, weight, mean, deviation, chunks = zip(figures(a.magnitudes), figures(b.magnitudes), strict=True)
-    fill = ((chunks[0] & chunks[1]).sum(axis=1) + 2) / chunks[0].shape[1]
-    moments, magnitudes, spans = np.array(sampling.reaches)[(fill[:, None] <= FILLS[1:]).sum(axis=1)].T
     terms = a.magnitudes * b.magnitudes
-    error, floor = norm[0] * weight[1] + norm[1] * weight[0], terms.sum(axis=(1, 2))
-    expensive = error > moments * np.fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0)
-    expensive &= np.isfinite(error)
-    expensive &= (error > magnitudes * floor) & (
-        np.ldexp(norm[0], a.fraction_bits) * np.ldexp(norm[1], b.fraction_bits) > spans
+    error = a.norm * b.weight + b.norm * a.weight
+    floor = terms.sum(axis=(1, 2))
+    moments_floor = np.fmax(a.mean * b.mean - 1.1 * (a.deviation * b.deviation), 0)
+    expensive = (
+        np.isfinite(error)
+        & (error > moments_reach * moments_floor)
+        & (error > magnitudes_reach * floor)
+        & (a.span * b.span > spans_reach)
     )
-    even = 16 * floor * floor > k * (terms * terms).sum(axis=(1, 2))
-    hard = error > sampling.hard_from * floor
-    return expensive, hard & even, hard | expensive
+    needs_much = error > sampling.hard_from * floor
+    # Terms are of similar size if their mean is above a quarter of their rms.
+    has_even_terms = 16 * floor * floor > k * (terms * terms).sum(axis=(1, 2))
+    return expensive, needs_much & has_even_terms, needs_much | expensive

@@ -1,16 +1,15 @@
-"""Each kind of step, as the reference carries it out. cuda/stages.py has the GPU's."""
+"""The function that carries out each kind of step on the host. cuda/stages.py has the same for a GPU."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ozaki.core import epilogue, steps
-from ozaki.core.context import Action
+from ozaki.core.context import Action, Frame
 from ozaki.cpu import blas, decode, encode, measure, multiply, panels, prove, repair, screen, selection
 
-_STAGES: dict[type, Callable[..., Any]] = {
+_STAGES: dict[type, Callable[..., None]] = {
     steps.Screen: screen.screen,
     steps.Measure: measure.measure,
     steps.SelectPrecision: selection.select_precision,
@@ -25,7 +24,16 @@ _STAGES: dict[type, Callable[..., Any]] = {
 
 
 def link(step: steps.Step) -> Action:
+    """Returns a function of a call's frame that carries out the step on the host, if its gate is open."""
     action = blas.link(step) if isinstance(step, steps.Blas) else functools.partial(_STAGES[type(step)], step)
-    action = np.errstate(all="ignore")(action)  # like the BLAS, we give Inf and NaN without a word
+    # Like the BLAS, the steps give Inf and NaN without a warning.
+    action = np.errstate(all="ignore")(action)
     gate = getattr(step, "gate", None)
-    return (lambda frame: panels.opens(gate, frame) and action(frame)) if gate else action
+    if not gate:
+        return action
+
+    def if_open(frame: Frame) -> None:
+        if panels.is_open(gate, frame):
+            action(frame)
+
+    return if_open
