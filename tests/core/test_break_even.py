@@ -1,4 +1,4 @@
-"""What `method="auto"` does with hard data, when it races the native product of a large one on an H200."""
+"""What `method="auto"` does with hard data, when emulation must beat a large native product on an H200."""
 
 import numpy as np
 import pytest
@@ -10,18 +10,22 @@ from ozaki.core.steps import Encode, Prove
 from ozaki.engine import build, outcomes
 from ozaki.planning import dispatch
 from ozaki.planning.break_even import BreakEven
+from ozaki.planning.plans import Goal
 
 K = 2048
 
 
 @pytest.fixture
 def break_even(monkeypatch):
-    """Makes a small product be planned as if its m and n, and its time, were those of this shape."""
+    """Gives a function after whose call a small product is planned with the times of a large one."""
 
     def against_h200(m, n=None, k=None):
         chosen = BreakEven(dispatch.H200, dispatch.Work(Shape(m, n or m, k or m), (False, False), 53))
-        goal = build.Goal
-        monkeypatch.setattr(build, "Goal", lambda *fields: goal(*fields[:-1], chosen))
+
+        def goal(*fields, **named):
+            return Goal(*fields, **named)._replace(break_even=chosen)
+
+        monkeypatch.setattr(build, "Goal", goal)
         monkeypatch.setattr(outcomes, "_speedup", lambda _, scheme, *rest: chosen.speedup(scheme))
 
     return against_h200
@@ -57,6 +61,12 @@ def banded(rng):
     return a * band, b * band.T
 
 
+def huge(rng):
+    x = rng.random((256, K))
+    return 1e200 * x, x.T
+
+
+# Each case has its data, the size to plan it as, the method that it should get, and words from the reason.
 CASES = {
     "wild": (lambda rng: scattered(rng, 1, 8), 8192, "native", "a sample"),
     "wild and sparse": (lambda rng: scattered(rng, 0.003, 12), 8192, "native", "a sample"),
@@ -69,7 +79,7 @@ CASES = {
     "sparse whole numbers, small": (whole_numbers, 2560, "ozaki2", "exact"),
     "sparse, middling": (lambda rng: scattered(rng, 0.1, 3), 3456, "native", "a sample"),
     "banded": (banded, 4096, "ozaki2", ""),
-    "huge": (lambda rng: (1e200 * (x := rng.random((256, K))), x.T), 3456, "ozaki2", "row and column"),
+    "huge": (huge, 3456, "ozaki2", "row and column"),
     "graded": (lambda rng: graded(rng, 40), 8192, "ozaki2", "balancing"),
     "graded, small": (lambda rng: graded(rng, 40), 2560, "native", "further proof"),
 }
@@ -92,13 +102,14 @@ def test_the_sample_is_the_same_for_the_transposed_product(break_even, xp):
     reasons = set()
     for phi in np.linspace(3.5, 7, 8):
         a, b = pair(4, 90, 300, 700, phi=phi)
-        reasons.add(reason := planned(xp, a, b).reason)
+        reason = planned(xp, a, b).reason
+        reasons.add(reason)
         assert planned(xp, b.T, a.T).reason == reason
     assert len(reasons) > 1
 
 
 def test_data_that_fools_the_sample_still_keeps_the_promise(break_even, steps_run, xp):
-    """Wild rows are tried one place after another, until the sample misses them."""
+    """A row that cannot be proved is put in one place after another, until the sample misses it."""
     break_even(8192)
     for start in range(0, 2000, 4):
         a, b = pair(5, 2000, 20, 300)

@@ -77,7 +77,7 @@ def test_more_bits_than_the_type_holds_are_never_native():
         ozaki.matmul(a, b, accuracy=25, method="native")
 
 
-# The same product by each route, and whether that route's own result is column-major.
+# Each route makes the same product, and says whether its own result would be column-major.
 ROUTES = {
     "matmul": (lambda a, b, out: ozaki.matmul(a, b, out), False),
     "einsum": (lambda a, b, out: ozaki.einsum("ik,kj->ij", a, b, out=out), False),
@@ -89,7 +89,9 @@ ROUTES = {
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize(("m", "n"), [(301, 200), (200, 301)])
 def test_the_order_of_out_does_not_sway_the_cost_model(monkeypatch, route, m, n):
-    (call, column_major), estimates, method = ROUTES[route], [], build.method_for
+    call, column_major = ROUTES[route]
+    estimates = []
+    method = build.method_for
 
     def watched(problem, placement):
         estimates.append(dispatch.native_seconds(dispatch.H200, problem.work))
@@ -107,14 +109,14 @@ def test_the_order_of_out_does_not_sway_the_cost_model(monkeypatch, route, m, n)
 def test_auto_gives_the_same_bits_for_either_order_of_out():
     import cupy
 
-    # Sizes at which an odd leading dimension alone makes emulation win.
+    # This looks for a k at which an odd leading dimension alone makes emulation win.
     card = availability.profile_for(resolve({}))
     k = next((k for k in range(512, 4096, 2) if chosen(card, 4096, 4095, k) != "native"), None)
     if k is None or chosen(card, 4095, 4096, k) != "native":
         pytest.skip("this card's choice does not depend on odd sizes")
     a, b = map(cupy.asarray, pair(7, 4096, 4095, k))
     with ozaki.record() as log:
-        ozaki.dgemm(1, a, b)  # a native call, with the layouts of the last one here
+        ozaki.dgemm(1, a, b)  # This call is native, and has the same layouts as the last one below.
         first, second = (ozaki.matmul(a, b, cupy.empty((4096, 4095), order=order)) for order in "CF")
     assert [report.method for report in log] == ["native", "ozaki2", "ozaki2"]
     assert (first == second).all()

@@ -1,4 +1,4 @@
-"""accuracy="exact" against rational arithmetic, bit for bit."""
+"""These tests compare accuracy="exact" with rational arithmetic, bit for bit."""
 
 from fractions import Fraction
 

@@ -143,7 +143,8 @@ def test_grading_along_k_is_balanced_away(xp, dtype, method):
 @pytest.mark.parametrize("span", [1, 10, 40, 500])
 def test_demmels_grading(xp, span):
     n = 40
-    x, grades = np.random.default_rng(9).uniform(1, 2, n), 2.0 ** np.round(np.linspace(-span, span, n))
+    x = np.random.default_rng(9).uniform(1, 2, n)
+    grades = 2.0 ** np.round(np.linspace(-span, span, n))
     index = np.add.outer(np.arange(n), np.arange(n)) % n
     a, b = (x * grades)[index], (x / grades)[index]
     c, report = emulated(xp, a, b, fallback="native")
@@ -161,7 +162,7 @@ def test_cancellation(xp, dtype):
 
 
 def with_a_wild_row(dtype, m=200):
-    """Row 5's large entries meet zeros in a few columns, so those entries hang on its tiny ones."""
+    """Returns factors for which three entries of row 5 depend only on that row's smallest numbers."""
     a, b = pair(11, m, 70, 90, dtype)
     a[5, :2] *= 1e200
     b[:2, [3, 40, 41]] = 0
@@ -174,7 +175,8 @@ def test_only_failing_entries_are_repaired_and_old_c_counts_once(xp, dtype, meth
     a, b = with_a_wild_row(dtype)
     a[100, 0] = np.inf
     old = sample(np.random.default_rng(12), (200, 70), dtype)
-    c, gemm = xp.asarray(old).copy(order="F"), ozaki.dgemm if dtype is float else ozaki.zgemm
+    c = xp.asarray(old).copy(order="F")
+    gemm = ozaki.dgemm if dtype is float else ozaki.zgemm
     with ozaki.record() as log:
         gemm(2, xp.asarray(a), xp.asarray(b), 3, c, overwrite_c=1, method=method, device="cpu")
     assert log[0].method == method

@@ -1,4 +1,4 @@
-"""What users hear when CUDA is absent or broken, and the kernel cache."""
+"""The messages that users get when CUDA is absent or broken, and the cache of compiled kernels."""
 
 import os
 import subprocess
@@ -45,11 +45,14 @@ def test_a_missing_gpu_gets_one_clear_line(tmp_path, cupy, message):
 def builds(monkeypatch, tmp_path):
     """Stands in for NVRTC, and lists what it was asked for."""
     asked = []
+
+    def build(*what):
+        asked.append(what)
+        return repr(what).encode() * 9999, ""
+
     monkeypatch.setenv("OZAKI_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(compiler, "nvrtc_version", lambda: (13, 0))
-    monkeypatch.setattr(
-        compiler, "build", lambda *what: (asked.append(what), (repr(what).encode() * 9999, ""))[1]
-    )
+    monkeypatch.setattr(compiler, "build", build)
     return asked
 
 

@@ -1,4 +1,4 @@
-"""The calls that the third multiply stage makes of cuBLAS, carried out in NumPy against the reference's sums."""
+"""These tests carry out in NumPy the INT8 calls that cuBLAS would get, and compare the reference's sums."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ozaki.core import windows
 from ozaki.core.context import HOST, Frame
-from ozaki.core.job import Factor, Planes
+from ozaki.core.job import Planes
 from ozaki.core.stack import Address
 from ozaki.core.steps import Multiply
 from ozaki.cpu import encode, multiply
@@ -21,6 +21,7 @@ REAL = ozaki2.shared_out(3, (False, False), (np.inf, np.inf), (np.inf, np.inf))
 
 
 def check(job, setup, budget, workspace_limit=WORKSPACE_LIMIT):
+    """Checks a few of the product's Multiply steps on random planes, and returns all of those steps."""
     built = build.emulated(setup, job, budget, False, None, False, workspace_limit)
     sizes = {region.name: size for region, size in built.memory} | {"prepared": 2**20}
     steps = [step for step in (built.unroll() if built.unroll else built.head) if type(step) is Multiply]
@@ -41,10 +42,12 @@ def check(job, setup, budget, workspace_limit=WORKSPACE_LIMIT):
             matrices(planes.at, values.shape, (size, count * size, padded(k, 128), 1))[...] = values
         multiply.multiply(step, frame)
 
-        (count, rows, columns), sums = step.block.out.shape, step.scheme.sums
+        count, rows, columns = step.block.out.shape
+        sums = step.scheme.sums
         expected = multiply.stored_sums(step.scheme, step.block.out, step.sums, frame)
-        shape, pitch = (count, padded(rows, 64), padded(columns, 64)), padded(columns, 64)
-        totals = matrices(int8_calls.accumulators(step), shape, (shape[1] * pitch, pitch, 1), np.int32)
+        height, pitch = padded(rows, 64), padded(columns, 64)
+        at = int8_calls.accumulators(step)
+        totals = matrices(at, (count, height, pitch), (height * pitch, pitch, 1), np.int32)
         wanted = np.broadcast_to(windows.in_triangle(step.block.out, step.triangle), (rows, columns))
         for number, (plane, gemms) in enumerate(zip(expected, int8_calls.by_plane(step), strict=True)):
             for left, right, out, (m, n, k), batch, adds in gemms:
@@ -53,7 +56,8 @@ def check(job, setup, budget, workspace_limit=WORKSPACE_LIMIT):
                 )
                 c = matrices(out.at, (batch, m, n), (out.stride, out.pitch, 1), np.int32)
                 c[...] = c * adds + a.astype(float) @ b.astype(float).mT
-            found, modulus = totals[:, :rows, :columns], sums[number % len(sums)].modulus
+            found = totals[:, :rows, :columns]
+            modulus = sums[number % len(sums)].modulus
             np.testing.assert_array_equal(
                 (found % modulus if modulus else found)[:, wanted], plane[:, wanted]
             )
@@ -87,9 +91,8 @@ def test_strips_cover_a_triangle_and_leave_out_some_of_the_rest(triangle, monkey
 @pytest.mark.parametrize("plain", [True, False])
 def test_prepared_planes_serve_only_the_stage_that_they_were_made_for(plain):
     setup = setup_of((2, 140, 300), (300, 70))
-    stack, rows, summary = setup.job.left[:3]
-    planes = Planes(Address("prepared"), stack.whole, REAL.scheme.left, REAL.left, plain=plain)
-    steps = check(
-        setup.job._replace(left=Factor(stack, rows, summary, None, planes, REAL)), setup, REAL, 150_000
-    )
+    left = setup.job.left
+    planes = Planes(Address("prepared"), left.stack.whole, REAL.scheme.left, REAL.left, plain=plain)
+    prepared = left._replace(planes=planes, budget=REAL)
+    steps = check(setup.job._replace(left=prepared), setup, REAL, 150_000)
     assert len(steps) > 2 and {step.left == planes for step in steps} == {plain}

@@ -1,4 +1,4 @@
-"""The floor from a product of magnitudes: tight on decaying rows, and never above |A||B|."""
+"""The floor from a product of magnitudes must be tight on decaying rows, and never above |A||B|."""
 
 import itertools
 import math
@@ -22,8 +22,9 @@ KERNELS = {
 
 
 def moduli_asked_for(a, b):
-    """By the manual's test, from the true norms and the true |A||B|."""
-    k, norms = a.shape[1], (np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0))
+    """Returns the fewest moduli that pass the test in docs/accuracy.md, with the true norms and |A||B|."""
+    k = a.shape[1]
+    norms = np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0)
     weights = (
         np.maximum(abs(a).sum(1), k**0.5 / 2 * norms[0]),
         np.maximum(abs(b).sum(0), k**0.5 / 2 * norms[1]),
@@ -47,7 +48,7 @@ def test_a_kernel_takes_at_most_two_products_more_than_it_must(xp, name, dimensi
 def test_entries_with_no_terms_need_no_repair_but_those_with_one_tiny_term_do(xp, dtype):
     rng = np.random.default_rng(1)
     a = (np.kron(np.eye(10), np.ones((8, 8))) * rng.standard_normal((80, 80)) ** 5).astype(dtype)
-    a[:, 0] *= 1e-30  # too wide to be exact
+    a[:, 0] *= 1e-30  # This makes some rows too wide to be multiplied exactly.
     b = a.T.copy()
     assert emulated(xp, a, b)[1].int8_gemms <= (20 if dtype is float else 42)
     a[0, 9], a[1, 17], b[0, 30] = 1e-300, 5e-324, 1e-200
@@ -74,11 +75,12 @@ def test_sums_too_long_for_the_margin_give_no_floor(k):
 
 
 def climb(xp, seed, dtype, steps):
-    """The largest share of its bound that an error takes, on a walk that keeps each change that raises it."""
+    """Returns the largest error, as a share of its bound, that a random climb through operands finds."""
     rng = np.random.default_rng(seed)
     k = int(rng.choice([3, 20, 150, 300]))
     decay = np.abs(np.arange(k) / k - rng.random((2, 2, 1))) ** rng.choice([1, 2]) * rng.uniform(0, 60)
-    best, worst = np.exp(-decay) * rng.uniform(1, 2, (2, 2, k)), 0
+    best = np.exp(-decay) * rng.uniform(1, 2, (2, 2, k))
+    worst = 0
     for _ in range(steps):
         x = best.copy()
         part = x[rng.integers(2), rng.integers(2)]
@@ -86,10 +88,10 @@ def climb(xp, seed, dtype, steps):
         match rng.integers(4):
             case 0:
                 part[chosen] *= 2 ** rng.normal(0, rng.choice([0.2, 3]))
-            case 1:  # just under half a unit, at some scale of the row
+            case 1:  # These entries lose almost half a unit when rounded at some scale of the row.
                 unit = 2.0 ** (math.frexp(abs(part).max())[1] - rng.integers(48, 85))
                 part[chosen] = (np.floor(part[chosen] / unit) + 0.499) * unit
-            case 2:  # just under a BF16 number, or on one
+            case 2:  # These entries lie on a BF16 number, or just under one.
                 part[chosen] = (part[chosen].view(np.int64) >> 45 << 45).view(float) * (
                     1 - rng.integers(2) * 2.0**-30
                 )

@@ -1,4 +1,4 @@
-"""Tiling under a workspace cap."""
+"""How products are cut into blocks when the workspace is capped or memory runs out."""
 
 import re
 
@@ -14,6 +14,7 @@ from ozaki.planning import tiling
 
 
 def least_workspace(call):
+    """Returns the bytes that the call asks for when it is given too small a workspace."""
     with pytest.raises(ValueError, match="too small") as refusal:
         call(workspace=100)
     return int(re.search(r"at least (\d+) bytes", str(refusal.value))[1])

@@ -1,4 +1,4 @@
-"""Every accuracy and scheme against rational arithmetic, on ordinary data."""
+"""These tests check every accuracy and scheme against rational arithmetic, on ordinary data."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Inputs aimed at the proof. Each family must pass, and must be sharp enough to expose a short budget."""
+"""Inputs that come close to the proof's bound. Each family must pass, and must expose too small a budget."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ K = 1024
 
 
 def rounding_down(values, bits):
-    """The values with their last bits set to 011…1: cut there, each loses almost half a unit."""
+    """Returns the values with their last bits set to 011…1, so that rounding those loses almost a half."""
     return (values.view(np.int64) >> bits << bits | (1 << bits - 1) - 1).view(float)
 
 
@@ -61,7 +61,8 @@ def test_no_entry_leaves_its_bound(xp, family, dtype, method, accuracy):
 @pytest.mark.parametrize("method", ["ozaki2", "ozaki1"])
 def test_a_budget_cut_short_is_noticed(monkeypatch, family, dtype, method):
     cut = 1 if family in FAMILIES[:2] and dtype is float and method == "ozaki2" else 2
-    cut += family is mostly_zeros and method == "ozaki1"  # whose bound counts the zero terms too
+    if family is mostly_zeros and method == "ozaki1":
+        cut += 1  # Ozaki-I's bound counts the zero terms too.
     honest = product._plan
 
     def short(*arguments):
@@ -73,9 +74,8 @@ def test_a_budget_cut_short_is_noticed(monkeypatch, family, dtype, method):
         return plan._replace(budget=ozaki2.shared_out(count, job.kinds, (np.inf, np.inf), (np.inf, np.inf)))
 
     monkeypatch.setattr(product, "_plan", short)
-    monkeypatch.setattr(
-        "ozaki.engine.build.MOST_GATED_BYTES", 0
-    )  # or the product would not wait for the plan
+    # Otherwise the product would be queued behind the selection, and would not wait for the plan.
+    monkeypatch.setattr("ozaki.engine.build.MOST_GATED_BYTES", 0)
     assert any(
         used(emulated(np, a, b, method=method)[0], a, b) > 1 for a, b in cases(family, dtype, range(2, 14))
     )

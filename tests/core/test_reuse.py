@@ -1,4 +1,4 @@
-"""Work that must be done only once."""
+"""Prepared factors, batches, groups and rank-k updates must not repeat their work."""
 
 import collections
 
@@ -11,7 +11,7 @@ import ozaki
 
 @pytest.fixture
 def calls(steps_run, device):
-    """Counts the factors measured and encoded, and the other stages' runs, since it was last asked."""
+    """Gives a function that counts each stage's runs since its last call. Some count once for each factor."""
 
     def counts():
         found = collections.Counter()

@@ -1,3 +1,5 @@
+"""These tests check the moduli, the schemes and the rounding of long integers against Python's integers."""
+
 import math
 import random
 from fractions import Fraction
@@ -55,7 +57,7 @@ def test_accumulators_cannot_overflow():
 
 
 def awkward_integer(rng):
-    """Runs of ones and zeros put ties and carries at every place."""
+    """Returns an integer that mostly has long runs of ones and zeros, to put ties and carries anywhere."""
     value = sum(rng.choice([-1, 1]) << rng.randrange(150) for _ in range(rng.randrange(5)))
     return value if rng.random() < 0.8 else rng.getrandbits(150)
 

@@ -12,8 +12,10 @@ FOOTPRINT = tiling.Footprint(14, 14, 14, longest_k=130944, may_strassen=True)
 
 
 def operands(matrix, links):
+    """Returns the matrix's operands of the seven products, as the links form them from its quadrants."""
     quadrants = [np.hsplit(half, 2) for half in np.vsplit(matrix, 2)]
-    found, total = {}, 0
+    found = {}
+    total = 0
     for link in links:
         total = found[link.product] = link.keep * total + link.sign * quadrants[link.row_half][link.k_half]
     return [found[product] for product in range(strassen.PRODUCTS)]
@@ -22,13 +24,16 @@ def operands(matrix, links):
 def test_the_tables_multiply():
     rng = np.random.default_rng(1)
     a, b = rng.integers(-999, 999, (6, 10)), rng.integers(-999, 999, (8, 10))
-    slots, accumulator = {Slot.ZERO: 0}, None
+    slots = {Slot.ZERO: 0}
+    accumulator = None
     for step, left, right in zip(
         strassen.STEPS, operands(a, strassen.LEFT), operands(b, strassen.RIGHT), strict=True
     ):
         accumulator = left @ right.T + (0 if step.fresh else accumulator)
         slots[step.target] = accumulator + slots[step.addend]
-    np.testing.assert_array_equal(np.block([[slots[0], slots[1]], [slots[2], slots[3]]]), a @ b.T)
+    top = [slots[Slot.TOP_LEFT], slots[Slot.TOP_RIGHT]]
+    bottom = [slots[Slot.BOTTOM_LEFT], slots[Slot.BOTTOM_RIGHT]]
+    np.testing.assert_array_equal(np.block([top, bottom]), a @ b.T)
 
 
 @pytest.mark.parametrize("links", [strassen.LEFT, strassen.RIGHT])

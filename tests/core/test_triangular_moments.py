@@ -11,7 +11,7 @@ from ozaki.planning.search import Native
 
 @pytest.fixture
 def rows_of(monkeypatch):
-    """The records of a's rows and of b's columns."""
+    """Gives a function that returns the records that trmm measures for a's rows and for b's columns."""
 
     def measure(xp, a, b, lower):
         found = []
@@ -24,8 +24,9 @@ def rows_of(monkeypatch):
 
 
 def columns(rng, k, dtype):
-    """Flat, spread out, decaying either way, and with zeros or tiny entries at either end."""
-    b, t = sample(rng, (k, 9), dtype, 0.5), np.linspace(0, 1, k)
+    """Returns columns that are flat, spread out, decaying either way, or zero or tiny at either end."""
+    b = sample(rng, (k, 9), dtype, 0.5)
+    t = np.linspace(0, 1, k)
     b[:, 0], b[:, 1] = 1.1, sample(rng, k, dtype, 2)
     for number, weights in enumerate([9**t, 9**-t, t > 0.4, t < 0.6, 1e-30 + (t > 0.2), 1e-7 + (t < 0.7)], 2):
         b[:, number] *= weights
@@ -35,7 +36,8 @@ def columns(rng, k, dtype):
 @pytest.mark.parametrize("lower", [0, 1])
 @pytest.mark.parametrize(("k", "dtype"), [(100, float), (257, complex), (700, float), (4225, float)])
 def test_the_floor_is_a_lower_bound_and_close_on_flat_data(rows_of, xp, lower, k, dtype):
-    k = min(k, 1025) if xp is np else k  # past 4096, a lane of the kernel takes several chunks
+    # Only the kernel needs the longest k: past 4096, each of its lanes takes several chunks.
+    k = min(k, 1025) if xp is np else k
     rng = np.random.default_rng(k)
     a, b = np.full((k, k), 1.3, dtype), columns(rng, k, dtype)
     a[1::4], a[2::4] = sample(rng, a[1::4].shape, dtype, 0.5), np.linspace(0.1, 2, k)
@@ -54,7 +56,9 @@ def test_the_floor_is_a_lower_bound_and_close_on_flat_data(rows_of, xp, lower, k
 @pytest.mark.gpu
 @pytest.mark.parametrize("flags", [{}, {"lower": 1}, {"side": 1}, {"trans_a": 1}])
 def test_they_prove_most_of_an_ordinary_trmm(flags):
-    rng, k, xp = np.random.default_rng(0), 4096, pytest.importorskip("cupy")
+    xp = pytest.importorskip("cupy")
+    rng = np.random.default_rng(0)
+    k = 4096
     a, b = sample(rng, (k, k), phi=0.5), sample(rng, (k, 256), phi=0.5)
     with ozaki.options(method="ozaki2", device="cpu"), ozaki.record() as log:
         c = host(ozaki.dtrmm(1, xp.asarray(a), xp.asarray(b.T if "side" in flags else b), **flags))

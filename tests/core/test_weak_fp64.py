@@ -1,4 +1,4 @@
-"""Where a repair costs hundreds of INT8 products: further moduli, bands, and the proof from roots."""
+"""Where FP64 is weak, repairs cost so much that further moduli, bands and the proof from roots pay."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,10 @@ WEAK = {"profile": "RTX 4090"}
 
 
 def decaying(seed, size, octaves, dtype=float):
-    """Gaussians along a line. Entries of |A||B| fall by so many octaves, and the factors' by twice that."""
+    """Returns two factors that decay like Gaussians away from the diagonal.
+
+    The entries of |A||B| fall by so many octaves, and those of the factors by twice as many.
+    """
     x = np.linspace(0, 1, size)
     return (
         side * 2.0 ** (-2 * octaves * (x[:, None] - x) ** 2) for side in pair(seed, size, size, size, dtype)
@@ -69,13 +72,17 @@ def test_max_bits_holds_for_deep_budgets():
 def test_the_floor_from_roots_is_under_the_true_one_and_near_it_for_equal_terms(
     xp, sums_of_magnitudes, dtype
 ):
-    rng, k = np.random.default_rng(5), 300
+    rng = np.random.default_rng(5)
+    k = 300
     a, b = (np.ones((60, k), dtype) * 2 ** -rng.uniform(0, 150, (60, 1)) for _ in "ab")
     a[30:], b[30:] = (x * 2 ** -rng.uniform(0, 200, (30, k)) for x in pair(6, 30, k, k, dtype)[:1] * 2)
-    a[:, :2], b[:, :2], a[-1], b[-1] = [1, 0], [1e-300, 1], 1, 1  # too wide to be exact, and no use balancing
+    # The first two columns make the rows too wide to be exact. A last row of ones makes balancing useless.
+    a[:, :2], b[:, :2] = [1, 0], [1e-300, 1]
+    a[-1] = b[-1] = 1
     emulated(xp, a, b.T, fallback="native", **WEAK)
     promise = proof.Promise("ozaki2", "entrywise", 53, (dtype is complex,) * 2, k, k)
-    trial, sums = proof.trial(promise, [], OPEN, rooted=True), sums_of_magnitudes[1].astype(float)
+    trial = proof.trial(promise, [], OPEN, rooted=True)
+    sums = sums_of_magnitudes[1].astype(float)
     shares = (sums * trial.unit - trial.excess) / (abs(a) @ abs(b).T) ** 0.25
     assert shares.max() <= 1 and shares[:30, :30].min() > 0.8
 
@@ -92,8 +99,9 @@ def test_most_of_an_algorithm_that_hopper_leaves_native_is_emulated():
 
 def test_a_card_of_8_gib_tiles():
     small = card((8, 9))._replace(memory=2**33).planned_as(PROFILES["RTX 4090"])
-    place, posed = Placement(small), problem(layout((8192, 8192)), layout((8192, 8192)), method="auto")
-    setup = build.first(posed, place, (), False, True, False, place.workspace_limit).outcome
+    place = Placement(small)
+    large = problem(layout((8192, 8192)), layout((8192, 8192)), method="auto")
+    setup = build.first(large, place, (), False, True, False, place.workspace_limit).outcome
     ladder = budgets.deep(setup.goal.promise, *[NEVER_EXACT._replace(width=999, inverse_norm=1)] * 2, None)
     repairs = Repairs(proof.trial(setup.goal.promise, ladder, OPEN, rooted=True), 5, None)
     built = build.emulated(setup, setup.job, ladder[5], True, repairs, False, place.workspace_limit)

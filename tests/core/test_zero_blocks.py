@@ -10,7 +10,7 @@ M, N, K = 600, 530, 700
 
 
 def patchy(rng, shape, dtype=float):
-    """Whole numbers in a few rectangles of any size and place."""
+    """Returns matrices of zeros, with whole numbers in a few rectangles of any size and place."""
     x = np.zeros(shape, dtype)
     for matrix in x.reshape(-1, *shape[-2:]):
         for _ in range(rng.integers(4)):
@@ -23,7 +23,7 @@ def patchy(rng, shape, dtype=float):
 
 @pytest.fixture
 def dirty(xp):
-    """Options under which scratch starts full of ones, and may be small."""
+    """Gives a function that returns the option for a workspace of some size. A GPU's starts full of junk."""
 
     def options(size):
         return {"workspace": size if xp is np else xp.full(size, 0x7F, np.uint8)}
@@ -33,10 +33,13 @@ def dirty(xp):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_patches_of_whole_numbers_give_the_exact_product(xp, dirty, seed):
-    rng, dtype = np.random.default_rng(seed), (float, complex)[seed % 2]
-    k = (K, 9000)[seed == 5]  # with several chunks to a bit
-    a, b = patchy(rng, (2,) * (seed % 3 == 0) + (M, k), dtype), patchy(rng, (k, N), dtype)
-    method, size = ("ozaki2", "ozaki1")[seed % 4 == 3], (2**28, 2**21, 2**19)[seed % 3]
+    rng = np.random.default_rng(seed)
+    dtype = complex if seed % 2 else float
+    k = 9000 if seed == 5 else K  # With the longer k, one bit of an occupancy stands for several chunks.
+    batch = (2,) if seed % 3 == 0 else ()
+    a, b = patchy(rng, (*batch, M, k), dtype), patchy(rng, (k, N), dtype)
+    method = "ozaki1" if seed % 4 == 3 else "ozaki2"
+    size = (2**28, 2**21, 2**19)[seed % 3]
     c, _ = emulated(xp, a, b, method=method, **dirty(size if k == K else 2**24))
     np.testing.assert_array_equal(c, a @ b)
 
@@ -67,12 +70,13 @@ def test_inf_and_nan_still_spread_through_zeros(xp, dirty, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [2**28, 2**21])
-def test_triangular_factors_get_the_twins_bits(size):
+def test_triangular_factors_get_the_same_bits_as_from_the_reference(size):
     import cupy
 
     rng = np.random.default_rng(3)
     a, b = np.triu(sample(rng, (M, K), phi=1)), np.triu(sample(rng, (K, N), phi=1))
-    (expected, reference), workspace = emulated(np, a, b), cupy.full(size, 0xFF, np.uint8)
+    expected, reference = emulated(np, a, b)
+    workspace = cupy.full(size, 0xFF, np.uint8)
     c, report = emulated(cupy, a, b, workspace=workspace)
     assert "magnitudes" in report.reason and report.int8_gemms == reference.int8_gemms
     np.testing.assert_array_equal(c, expected)
