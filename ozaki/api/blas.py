@@ -10,7 +10,7 @@ from ozaki.api.arguments import TYPES, as_matrix, flag, scalar
 from ozaki.api.call_plan import CallPlan, PlanStep, Signature
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.api.routines import Level3Routine
-from ozaki.arrays import adapters, numpy_arrays
+from ozaki.arrays import adapters, pandas_labels
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.layout import DType, Layout
 from ozaki.core.settings import Options, Settings, resolve
@@ -188,7 +188,7 @@ def _update(
 def _check_labels(routine: Level3Routine, values: dict[str, Any]) -> None:
     a, b = ("kj", "ik") if routine.side else ("ik", "kj")
     terms = a[:: -1 if routine.trans_a else 1], b[:: -1 if routine.trans_b else 1], "ij"
-    numpy_arrays.check_labels((values["a"], values.get("b", values["a"]), values.get("c")), terms)
+    pandas_labels.check_labels((values["a"], values.get("b", values["a"]), values.get("c")), terms)
 
 
 def _build_plan(signature: Signature, details: tuple[Level3Routine, DType, str, bool, bool]) -> CallPlan:

@@ -105,7 +105,9 @@ def _built_plan(
     kinds = {name: kind for name, kind in zip(named[::2], named[1::2], strict=True) if kind}
     layouts = {name: Layout(*kind[1:]) for name, kind in kinds.items()}
     # A prepared operand brings a specimen of the array that it was made from, which the result follows.
-    library, context = adapters.meet((x[0], x[4]) for name, x in kinds.items() if f"{name} like" not in kinds)
+    library, context = adapters.result_library_and_context(
+        (x[0], x[4]) for name, x in kinds.items() if f"{name} like" not in kinds
+    )
     return build_plan(Signature(layouts, library, context, Scalars(*scalars), settings), details)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ozaki.api import exact, unemulated
 from ozaki.api.call_plan import CallData, CallPlan, PlanStep, Signature, Term, axes_of, stack_of
 from ozaki.api.network import Network, grouped
-from ozaki.arrays import adapters
+from ozaki.arrays import outputs
 from ozaki.core.job import Factor, Target, precision
 from ozaki.core.layout import EMULATED, DType, Layout, real_type
 from ozaki.engine.problem import Problem, Scalars
@@ -41,7 +41,7 @@ def build_plan(signature: Signature, contraction: Contraction) -> CallPlan:
     network, (layouts, library, context, scalars, settings) = contraction.network, signature
     names, shape = [name for name in layouts if name != "out"], network.shape_of(network.output)
     if out := layouts.get("out"):
-        adapters.check_output(out, context.device, shape)
+        outputs.check_output(out, context.device, shape)
     own = np.result_type(*[layouts[name].dtype for name in names])
     dtype = arithmetic_type(own, out, contraction, scalars.adds)
     rounding = exact.rounding_type(dtype, out, settings)

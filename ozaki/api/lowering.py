@@ -9,7 +9,7 @@ from ozaki.api.contraction import Contraction, arithmetic_type
 from ozaki.api.frameworks.pair import Pair, letters
 from ozaki.api.network import Term
 from ozaki.api.prepared import Prepared
-from ozaki.arrays import adapters, numpy_arrays
+from ozaki.arrays import adapters, meta_tensors, numpy_arrays
 from ozaki.arrays.library import Framework
 from ozaki.core.job import Activation, precision
 from ozaki.core.layout import Device, DType, one_device, real_type
@@ -52,7 +52,7 @@ def matmul(
         raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
     # Where only derivatives are wanted, the product is made as without them: from prepared planes, say.
     constants = [x if isinstance(x, Prepared) else framework.constant_part(x) for x in factors]
-    has_values = all(x is not None for x in constants) and not adapters.is_meta(a)
+    has_values = all(x is not None for x in constants) and not meta_tensors.is_meta(a)
     is_known = dtype == own and has_values and not framework.is_recording()
     known = framework.adopt(directly(*constants), framework.device_of(a), False) if is_known else None
     kind = dtype if own.kind == "c" or dtype.kind != "c" else real_type(dtype)

@@ -14,7 +14,9 @@ from ozaki.api.contraction import Contraction
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.api.prepared import Prepared, Side, factor_stack, term_of, usable_now
-from ozaki.arrays import adapters, numpy_arrays
+from ozaki.arrays import adapters, meta_tensors, numpy_arrays, outputs, own_library, pandas_labels
+from ozaki.arrays.frameworks import transforming_framework
+from ozaki.arrays.unpatched import unpatched
 from ozaki.core.cache import cached
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation, Epilogue, Factor, Target
@@ -46,7 +48,7 @@ def matmul(
     settings = resolve(options)
     if activation is not None and activation not in ("relu", "gelu"):
         raise ValueError(f'activation must be None, "relu" or "gelu", not {activation!r}')
-    return _matmul(a, b, settings, out if out is None else adapters.as_output(out), bias, activation)
+    return _matmul(a, b, settings, out if out is None else outputs.as_output(out), bias, activation)
 
 
 @compilable
@@ -78,9 +80,9 @@ def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpac
             cached(result_shape, *(shapes := (adapters.shape_of(a), adapters.shape_of(b))), ())
         except ValueError as error:
             raise ValueError(f"pair {index}: {error}") from None
-        alone = isinstance(a, Prepared) or isinstance(b, Prepared) or adapters.transformer(a, b)
+        alone = isinstance(a, Prepared) or isinstance(b, Prepared) or transforming_framework(a, b)
         if len(shapes[0]) == len(shapes[1]) == 2 and not (
-            alone or adapters.own_library(settings, None, a, b)
+            alone or own_library.required_by(settings, None, a, b)
         ):
             posed = call_plan.prepare(_build_plan, (None, None, None), _operands(a, b, None)[0], settings)
             signature, (step, *others), _ = posed[0]
@@ -116,13 +118,13 @@ def _matmul(
         details = (*encoded, activation)
     if type(bias) in _PYTHON_NUMBERS:
         bias = np.asarray(
-            bias, np.result_type(adapters.type_of(values["a"]), adapters.type_of(values["b"]), bias)
+            bias, np.result_type(meta_tensors.type_of(values["a"]), meta_tensors.type_of(values["b"]), bias)
         )
     if bias is not None:
         values["bias"] = bias
     if out is not None:
         values["out"] = out
-        if not plain and (stand_ins := adapters.meta_stand_ins(values)):
+        if not plain and (stand_ins := meta_tensors.stand_ins(values)):
             call_plan.prepare(
                 _build_plan, details, stand_ins, settings
             )  # which raises whatever real values would
@@ -149,10 +151,10 @@ def _as_contraction(a: Sizes, b: Sizes) -> Contraction:
 def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, activation: Any) -> Any:
     """The result, if the operands' library must compute it, or is transforming it."""
     a, b = _admitted(a, "left"), _admitted(b, "right")
-    library = adapters.own_library(settings, out, a, b) or (
-        adapters.own_library(settings, out, bias) is np and np
+    library = own_library.required_by(settings, out, a, b) or (
+        own_library.required_by(settings, out, bias) is np and np
     )
-    framework = None if library or out is not None else adapters.transformer(a, b, bias)
+    framework = None if library or out is not None else transforming_framework(a, b, bias)
     if not (library or framework):
         return None
     shapes = adapters.shape_of(a), adapters.shape_of(b)
@@ -161,13 +163,13 @@ def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, act
         planned, directly = cached(_as_contraction, *shapes), partial(_matmul, settings=settings)
         return lowering.matmul(framework, planned, (a, b, bias), activation, settings, directly)
     assert library
-    *factors, bias = adapters.for_own_library(a, b, bias)
+    *factors, bias = own_library.operands(a, b, bias)
     result = library.matmul(*(x._snapshot() if isinstance(x, Prepared) else x for x in factors))
     result = result if bias is None else result + bias
     if activation and "complex" in str(result.dtype):
         raise ValueError(f"{activation} needs a real result, but this one is {result.dtype}")
     result = activated(library, result, activation)
-    return result if out is None else adapters.assign(out, result)
+    return result if out is None else outputs.assign(out, result)
 
 
 def _admitted(operand: Any, side: Side) -> Any:
@@ -181,7 +183,7 @@ def _operands(a: Any, b: Any, bias: Any) -> tuple[dict[str, Any], tuple[Any, Any
     """The factors' values by name, with the parts of prepared ones; and how those are encoded."""
     rows, columns, added = (len(getattr(x, "shape", (1, 1))) for x in (a, b, bias))
     terms = "mk"[-rows:], "kn", ("m" * (rows > 1) + "n" * (columns > 1))[-added:]
-    numpy_arrays.check_labels((a, b, bias), terms, strict=True)
+    pandas_labels.check_labels((a, b, bias), terms, strict=True)
     factors = {"a": _admitted(a, "left"), "b": _admitted(b, "right")}
     parts = {name: x._parts if isinstance(x, Prepared) else {"": x} for name, x in factors.items()}
     values = {name + end: part for name in parts for end, part in parts[name].items()}
@@ -221,7 +223,7 @@ def _build_plan(
         # As in NumPy, `out` may broadcast the batch further.
         fits = broadcast(shape, out.shape) == out.shape
         fits = fits and all(out.shape[~axis] == shape[~axis] for axis in range(len(matrix)))
-        adapters.check_output(out, device, out.shape if fits else shape)
+        outputs.check_output(out, device, out.shape if fits else shape)
         own = np.result_type(dtype, 0.5) if activation == "gelu" else dtype
         if not np.can_cast(own, out.dtype, "same_kind"):
             raise TypeError(f"cannot cast the {own} result to out's {out.dtype}")
@@ -250,4 +252,4 @@ def _build_plan(
 
 
 def _by_library(xp: Any, a: Any, b: Any, *bias: Any) -> Any:
-    return sum(bias, adapters.unpatched(xp, "matmul")(a, b))
+    return sum(bias, unpatched(xp, "matmul")(a, b))

@@ -9,8 +9,8 @@ import numpy as np
 from ozaki.api import call_plan
 from ozaki.api.call_plan import CallPlan, PlanStep, Signature
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.arrays import adapters, numpy_arrays
-from ozaki.arrays.library import Memory
+from ozaki.arrays import adapters, meta_tensors, numpy_arrays, own_library, pandas_labels
+from ozaki.arrays.library import Memory, split_key
 from ozaki.core.cache import cached
 from ozaki.core.context import HOST, Context, GpuUnavailable
 from ozaki.core.layout import EMULATED, Layout, on_gpu
@@ -44,7 +44,7 @@ class Prepared:
         self._parts, self._encoded, self._settings = parts, encoded, settings._replace(workspace=None)
         self.side, self.shape, self.dtype = side, tuple(parts[""].shape), parts[""].dtype
         self._host_values: Any = None  # These are kept too if ozaki chose to move a host array to the GPU.
-        self._prepared_labels = numpy_arrays.labels_of(x)
+        self._prepared_labels = pandas_labels.labels_of(x)
 
     def __repr__(self) -> str:
         return f"<prepared {self.side} operand, shape {self.shape}, {self.dtype}>"
@@ -88,10 +88,10 @@ def prepare(x: Any, side: Side, **options: Unpack[Options]) -> Prepared:
         raise ValueError("prepare takes a vector, a matrix or a stack of matrices, not a scalar")
     if settings.accuracy == "exact":
         numpy_arrays.check_unrounded(x)
-    if adapters.own_library(Settings(), None, x) not in (None, np) or adapters.is_meta(x):
+    if own_library.required_by(Settings(), None, x) not in (None, np) or meta_tensors.is_meta(x):
         return Prepared(x, side, settings, {"": x.clone() if adapters.is_tensor(x) else x.copy()})
-    (library, *fields), address, _owner = adapters.describe(x)
-    signature = Layout(*fields)
+    key, address, _owner = adapters.describe(x)
+    library, signature = split_key(key)
     shape, dtype = signature.shape, signature.dtype.newbyteorder("=")
     if dtype not in EMULATED:
         return Prepared(x, side, settings, {"": _copy_of({"a": x})})

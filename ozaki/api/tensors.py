@@ -11,9 +11,11 @@ from ozaki.api.contraction import Contraction
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.api.subscripts import from_interleaved, parse
-from ozaki.arrays import adapters, numpy_arrays
+from ozaki.arrays import adapters, meta_tensors, numpy_arrays, outputs, own_library, pandas_labels
 from ozaki.arrays.adapters import shape_of
+from ozaki.arrays.frameworks import transforming_framework
 from ozaki.arrays.numpy_arrays import NUMPY
+from ozaki.arrays.unpatched import unpatched
 from ozaki.core.cache import cached
 from ozaki.core.layout import Sizes
 from ozaki.core.settings import Options, Settings, resolve
@@ -43,7 +45,7 @@ def einsum(
         call_plan.as_number("alpha", alpha),
         call_plan.as_number("beta", beta),
     )
-    if (out := adapters.as_output(out)) is None and beta != 0:
+    if (out := outputs.as_output(out)) is None and beta != 0:
         raise ValueError("beta scales out, so a beta other than 0 needs an out")
     if order not in (None, "C", "F", "A", "K"):
         raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
@@ -78,13 +80,13 @@ def paired_axes(axes: Any) -> tuple[Sizes, ...]:
 @compilable
 def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
     """The sum of products over the last axis of `a` and the last but one of `b`, as `numpy.dot`."""
-    settings, shapes, out = resolve(options), (shape_of(a), shape_of(b)), adapters.as_output(out)
+    settings, shapes, out = resolve(options), (shape_of(a), shape_of(b)), outputs.as_output(out)
     if out is not None and not any(adapters.library_of(x).namespace for x in (a, b, out)):
         dtype = np.promote_types(adapters.describe(a)[0][3], adapters.describe(b)[0][3])
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
-    if not adapters.are_plain(type(a), type(b)) and adapters.own_library(settings, out, a, b) is np:
-        return np.dot(*adapters.for_own_library(a, b))
+    if not adapters.are_plain(type(a), type(b)) and own_library.required_by(settings, out, a, b) is np:
+        return np.dot(*own_library.operands(a, b))
     axes = ((-1,), (max(len(shapes[1]) - 2, 0),)) if all(shapes) else ((), ())
     result = _contract(cached(tensordot_plan, *shapes, *axes), (a, b), out, settings)
     return numpy_arrays.as_numpy_would(result, a, b) if out is None else result
@@ -109,7 +111,7 @@ def _einsum(subscripts: str, optimize: Any, keywords: Any, *shapes: Sizes) -> Co
 
     def by_library(library: Any, *operands: Any) -> Any:
         ordering = {"optimize": bool(optimize)} if library is np and len(operands) > 2 else {}
-        return adapters.unpatched(library, "einsum")(subscripts, *operands, **ordering)
+        return unpatched(library, "einsum")(subscripts, *operands, **ordering)
 
     return Contraction(network.plan(terms, output, shapes, optimize), by_library, *keywords)
 
@@ -127,7 +129,7 @@ def tensordot_plan(a: Sizes, b: Sizes, of_a: Sizes, of_b: Sizes) -> Contraction:
     right = tuple(left[of_a[of_b.index(axis)]] if axis in of_b else f"b{axis}" for axis in range(len(b)))
     output = tuple(label for label in left + right if (label in left) != (label in right))
     planned = network.plan((left, right), output, (a, b), False)
-    return Contraction(planned, lambda xp, x, y: adapters.unpatched(xp, "tensordot")(x, y, (of_a, of_b)))
+    return Contraction(planned, lambda xp, x, y: unpatched(xp, "tensordot")(x, y, (of_a, of_b)))
 
 
 def _contract(
@@ -140,20 +142,20 @@ def _contract(
         is_bare = out is None and len(values) == 2 and alpha == 1 and planned.dtype is planned.order is None
         if is_bare and (result := delegation.attempt(planned.network, values, settings)) is not None:
             return result
-        library = adapters.own_library(settings, out, *values)
+        library = own_library.required_by(settings, out, *values)
         is_view = len(named) == alpha == 1 and {*planned.network.labels[0]} == {*planned.network.output}
         if is_view and adapters.is_tensor(values[0]) and planned.dtype is planned.order is None:
             pytorch = adapters.adapter("torch_tensors")
             with pytorch.own_types():
                 return planned.by_library(pytorch.xp, values[0])
         if library and planned.dtype is None:
-            result = planned.by_library(library, *adapters.for_own_library(*values))
+            result = planned.by_library(library, *own_library.operands(*values))
             result = unemulated.scaled_sum(result, alpha, beta, out)
-            return result if out is None else adapters.assign(out, result)
-        numpy_arrays.check_labels(values, planned.network.labels)
-        if out is None and (framework := adapters.transformer(*values)):
+            return result if out is None else outputs.assign(out, result)
+        pandas_labels.check_labels(values, planned.network.labels)
+        if out is None and (framework := transforming_framework(*values)):
             return lowering.contract(framework, planned, values, settings, alpha)
-        if stand_ins := adapters.meta_stand_ins(named):
+        if stand_ins := meta_tensors.stand_ins(named):
             scalars = Scalars.kinds(alpha, beta, settings)
             call_plan.prepare(
                 contraction.build_plan, planned, stand_ins, settings, scalars

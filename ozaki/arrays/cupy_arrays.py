@@ -1,9 +1,13 @@
-"""CuPy arrays, and other objects with the CUDA array interface. Imported only once there is one."""
+"""The adapter for CuPy arrays, and for other objects with the CUDA array interface.
 
-from typing import Any
+It is imported only once a call has an array on a GPU.
+"""
+
+from collections.abc import Callable
+from typing import TypedDict, Unpack
 
 from ozaki.arrays.library import Description, Library
-from ozaki.core.layout import Device, Layout
+from ozaki.core.layout import Array, Device, Layout
 
 try:
     import cupy
@@ -13,18 +17,31 @@ except ImportError as error:
     raise ImportError("arrays on a GPU need CuPy: install ozaki[cuda12] or ozaki[cuda13]") from error
 
 
-class CuPy(Library):
-    def describe(self, value: Any) -> Description:
-        array = value if isinstance(value, cupy.ndarray) else cupy.asarray(value)
-        address, dtype = (memory := array.data).ptr, array.dtype
-        kind = self, array.shape, array.strides, dtype, memory.device_id, not address % dtype.itemsize
-        return kind, address, array
+class ContextOverrides(TypedDict, total=False):
+    """Lists the attributes of a `GpuContext` that another library can supply in place of CuPy's."""
 
-    def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
+    stream: Callable[[], int]
+    allocator: Callable[[int], tuple[int, object]]
+    blas_handle: Callable[[], int]
+    waits: bool
+
+
+class CuPy(Library):
+    """Adapts CuPy. The adapters of PyTorch and JAX also make their GPU contexts through it."""
+
+    def describe(self, value: Array) -> Description:
+        array = value if isinstance(value, cupy.ndarray) else cupy.asarray(value)
+        memory = array.data
+        address = memory.ptr
+        dtype = array.dtype
+        aligned = not address % dtype.itemsize
+        return (self, array.shape, array.strides, dtype, memory.device_id, aligned), address, array
+
+    def empty(self, layout: Layout, order: str) -> tuple[int, Array]:
         array = cupy.ndarray(layout.shape, layout.dtype, None, None, order)
         return array.data.ptr, array
 
-    def context(self, device: Device, **others: Any) -> GpuContext:
+    def context(self, device: Device, **others: Unpack[ContextOverrides]) -> GpuContext:
         return GpuContext(device, **others)
 
 

@@ -1,62 +1,73 @@
-"""JAX arrays, lent to NumPy or CuPy through DLPack. Imported only once there is one."""
+"""The adapter for JAX arrays, which it reads as NumPy or CuPy arrays through DLPack.
+
+It is imported only once a call has a JAX array.
+"""
 
 import importlib
 import sys
 import weakref
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
 import jax
 import numpy as np
 
 from ozaki.arrays import adapters
 from ozaki.arrays.jax_internals import Tracer
-from ozaki.arrays.library import Description, Framework, Placed
+from ozaki.arrays.library import Description, Framework, TypeAndDevice, split_key
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.context import Context
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
-from ozaki.core.layout import EMULATED, Device, DType, Layout
+from ozaki.core.layout import EMULATED, Array, Device, DType, Layout
 
-SCRATCH_SIZES = 16  # in each octave: JAX compiles the making of every new shape
-ONE_DEVICE = (
+# Scratch memory is rounded up to one of this many sizes between two powers of two, because JAX compiles a
+# program for each new shape that it allocates.
+SCRATCH_SIZES = 16
+_USER_DEFINED = 2  # NumPy's `dtype.isbuiltin` has this value for a type that another package added.
+NEEDS_ONE_DEVICE = (
     "ozaki does not support JAX arrays that are sharded or spread over several devices, "
     "nor shard_map and pmap; move the operands to one device"
 )
 
 
 class Jax(Framework):
-    namespace, xp = "jax.numpy", jax.numpy
+    """Adapts JAX."""
+
+    namespace = "jax.numpy"
+    xp = jax.numpy
     row_major = True
 
-    def describe(self, value: Any) -> Description:
+    def describe(self, value: jax.Array) -> Description:
         if self.is_transformed(value):
             raise TypeError(
                 "only matmul, einsum, tensordot and dot take traced JAX arrays, as operands: "
                 "make this call outside jax.jit, jax.grad and jax.vmap"
             )
         if len(value.devices()) > 1:
-            raise ValueError(ONE_DEVICE)
-        self.type_of(value)
+            raise ValueError(NEEDS_ONE_DEVICE)
+        self.type_of(value)  # This raises for a type that NumPy lacks.
         (device,) = value.devices()
         if device.platform == "cpu":
-            (_, *layout), address, lent = NUMPY.describe(np.from_dlpack(value))
+            key, address, view = NUMPY.describe(np.from_dlpack(value))
         else:
             cupy = adapters.adapter("cupy_arrays").context(device.local_hardware_id).xp
             with cupy.cuda.Device(device.local_hardware_id):
-                (_, *layout), address, lent = adapters.describe(cupy.from_dlpack(value))
-        return (self, *layout), address, lent
+                key, address, view = adapters.describe(cupy.from_dlpack(value))
+        _library, shape, strides, dtype, gpu, aligned = key
+        return (self, shape, strides, dtype, gpu, aligned), address, view
 
-    def empty(self, layout: Layout, order: str) -> tuple[int, Any]:
+    def empty(self, layout: Layout, order: str) -> tuple[int, Array]:
         check_type(layout.dtype)
         if layout.device is None:
             return NUMPY.empty(layout, order)
         with jax.ensure_compile_time_eval():
             array = jax.numpy.empty(layout.shape or (1,), layout.dtype, device=_device(layout.device))
-        return self.describe(array)[1], array  # nobody else has seen it, so it may still be written to
+        # JAX's arrays are immutable, but nobody else has seen this one, so it may still be written to.
+        _key, address, _view = self.describe(array)
+        return address, array
 
-    def deliver(self, array: Any, layout: Layout) -> Any:
+    def deliver(self, array: Array, layout: Layout) -> jax.Array:
         with jax.ensure_compile_time_eval():
             return jax.dlpack.from_dlpack(array) if layout.device is None else array.reshape(layout.shape)
 
@@ -68,52 +79,56 @@ class Jax(Framework):
             device, allocator=partial(_allocate, device), waits=True
         )
 
-    def operator(self) -> Callable[..., Any]:
-        if jax.__version_info__ < (0, 7, 2):  # the first that can trace again for each block of options
+    def operator(self) -> Callable[..., jax.Array]:
+        # Earlier versions cannot be made to trace a function again for each block of options.
+        if jax.__version_info__ < (0, 7, 2):
             raise RuntimeError(
                 f"under jax.jit, jax.grad, jax.vmap and other transformations, ozaki needs JAX 0.7.2 or "
                 f"later, but this is {jax.__version__}: upgrade JAX, or make this call outside them"
             )
         return importlib.import_module("ozaki.api.frameworks.jax_primitive").product
 
-    def refusal_to_write(self, value: Any) -> str | None:
+    def refusal_to_write(self, value: jax.Array) -> str | None:
         return "JAX arrays are immutable"
 
-    def is_transformed(self, value: Any) -> bool:
+    def is_transformed(self, value: jax.Array) -> bool:
         return isinstance(value, Tracer)
 
-    def type_of(self, value: Any) -> DType:
-        if getattr(value.dtype, "isbuiltin", 2) == 2:  # JAX's own, such as bfloat16 or a random key
+    def type_of(self, value: jax.Array) -> DType:
+        # JAX has types of its own, such as bfloat16 and those of random keys.
+        if getattr(value.dtype, "isbuiltin", _USER_DEFINED) == _USER_DEFINED:
             raise TypeError(f"a JAX array of type {value.dtype} cannot be used in this call: cast it")
         return value.dtype
 
-    def device_of(self, value: Any) -> Device:
-        return None  # JAX moves constants to where the program runs
+    def device_of(self, value: jax.Array) -> Device:
+        return None  # JAX itself moves constants to where the program runs.
 
-    def adopt(self, value: Any, device: Device, copy: bool = True) -> Any:
+    def adopt(self, value: Array, device: Device, copy: bool = True) -> jax.Array:
         if adapters.library_of(value) is self:
             return value
-        (*_, dtype, home, _), _, array = adapters.describe(value)
-        check_type(dtype := dtype.newbyteorder("="))
-        if home is None:
+        key, _address, array = adapters.describe(value)
+        _library, layout = split_key(key)
+        dtype = layout.dtype.newbyteorder("=")
+        check_type(dtype)
+        if layout.device is None:
             return jax.numpy.asarray(np.asarray(array).astype(dtype, copy=copy))
         with jax.ensure_compile_time_eval():
             return jax.dlpack.from_dlpack(array.clone() if adapters.is_tensor(array) else array.copy())
 
-    def cast(self, value: Any, dtype: DType) -> Any:
+    def cast(self, value: jax.Array, dtype: DType) -> jax.Array:
         check_type(dtype)
         return value.astype(dtype)
 
-    def activated(self, value: Any, activation: Activation) -> Any:
-        # The derivative of `maximum` is a half at zero.
+    def activated(self, value: jax.Array, activation: Activation) -> jax.Array:
+        # ReLU is not left to `maximum`, whose derivative at zero is a half.
         return jax.nn.relu(value) if activation == "relu" else activated(jax.numpy, value, activation)
 
-    def placed(self, a: Any, b: Any) -> Placed | None:
+    def placed(self, a: jax.Array, b: jax.Array) -> TypeAndDevice | None:
         if isinstance(a, Tracer) or isinstance(b, Tracer):
             return None
-        return _placed(a.dtype, b.dtype, a.sharding, b.sharding, jax.config.jax_enable_x64)
+        return _shared_type_and_device(a.dtype, b.dtype, a.sharding, b.sharding, jax.config.jax_enable_x64)
 
-    def product(self, left: str, right: str, out: str) -> Callable[[Any, Any], Any]:
+    def product(self, left: str, right: str, out: str) -> Callable[[jax.Array, jax.Array], jax.Array]:
         return jax.jit(partial(jax.numpy.einsum, f"{left},{right}->{out}", precision="highest"))
 
 
@@ -121,29 +136,44 @@ LIBRARY = Jax()
 
 
 @lru_cache
-def _placed(dtype: DType, other_type: DType, sharding: Any, other: Any, has_doubles: bool) -> Placed | None:
-    device, *others = sharding.device_set | other.device_set
-    if others or dtype != other_type or dtype not in EMULATED or not has_doubles:
+def _shared_type_and_device(
+    a_type: DType,
+    b_type: DType,
+    a_sharding: jax.sharding.Sharding,
+    b_sharding: jax.sharding.Sharding,
+    has_doubles: bool,
+) -> TypeAndDevice | None:
+    """Returns the emulated type and the one device that two arrays share, or None if they do not.
+
+    It also returns None unless double precision is enabled.
+    """
+    device, *others = a_sharding.device_set | b_sharding.device_set
+    if others or a_type != b_type or a_type not in EMULATED or not has_doubles:
         return None
-    return dtype, None if device.platform == "cpu" else device.local_hardware_id
+    return a_type, None if device.platform == "cpu" else device.local_hardware_id
 
 
 def check_type(dtype: DType) -> None:
+    """Raises if JAX would narrow this type, as it does 64-bit ones unless `jax_enable_x64` is set."""
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(f"this call has {dtype} values, which JAX would truncate; set jax_enable_x64")
 
 
-def _device(number: int) -> Any:
+def _device(number: int) -> jax.Device:
+    """Returns JAX's object for the GPU that has this CUDA number."""
     return next(each for each in jax.local_devices(backend="gpu") if each.local_hardware_id == number)
 
 
-def _allocate(device: int, size: int) -> tuple[int, Any]:
+def _allocate(device: int, size: int) -> tuple[int, Array]:
+    """Takes at least `size` bytes of scratch from JAX's pool. Returns their address and their owner."""
     step = max(2 ** size.bit_length() // (2 * SCRATCH_SIZES), 2**16)
     layout = Layout.packed((-(-size // step), step), np.dtype("B"), device)
     pool = _device(device).memory_stats()
     if pool and layout.size > pool["bytes_limit"] - pool["bytes_in_use"]:
-        raise MemoryError("JAX's pool is full")  # its allocator would wait ten seconds before it said so
-    _, address, lent = LIBRARY.describe(array := LIBRARY.empty(layout, "C")[1])
+        raise MemoryError("JAX's pool is full")  # JAX's allocator would wait ten seconds before it said so.
+    _address, array = LIBRARY.empty(layout, "C")
+    _key, address, view = LIBRARY.describe(array)
     stream = sys.modules["cupy"].cuda.get_current_stream()
-    weakref.finalize(lent, lambda _: stream.synchronize(), array)  # which keeps the array until then
-    return address, lent
+    # The finalizer holds the JAX array until the view is dropped and our stream has finished with it.
+    weakref.finalize(view, lambda _: stream.synchronize(), array)
+    return address, view

@@ -6,11 +6,11 @@ functions import the rest themselves.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 
-from ozaki.core.layout import DType, Sizes
+from ozaki.core.layout import Array, DType, Sizes
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -27,7 +27,7 @@ def bilinear_primitive(
     transpose: Callable[..., jax.Array],
     batch: Callable[..., tuple[jax.Array, int]],
     stage: Callable[..., jax.Array],
-    jet: Callable[..., Any],
+    jet: Callable[..., object],
 ) -> "Primitive":
     """Returns a new primitive that is linear in each of its two operands.
 
@@ -47,17 +47,22 @@ def bilinear_primitive(
     from jax.extend.core import Primitive
     from jax.interpreters import ad, batching, mlir
 
-    def abstract_result(a: Any, b: Any, **parameters: Any) -> Any:
+    def abstract_result(a: jax.core.ShapedArray, b: jax.core.ShapedArray, **parameters: object) -> object:
+        """Returns JAX's description of the result, given its descriptions of the operands."""
         return jax.core.ShapedArray(*describe_result(a, b, **parameters))
 
-    def cotangents(cotangent: Any, a: Any, b: Any, **parameters: Any) -> list[jax.Array | None]:
+    def cotangents(cotangent: Array, a: Array, b: Array, **parameters: object) -> list[jax.Array | None]:
+        """Returns the cotangent of the operand that JAX left undefined, and None for the other operand."""
         if type(cotangent) is ad.Zero:
             return [None, None]
         if ad.is_undefined_primal(b):
             return [None, transpose(1, cotangent, a, b.aval.shape, b.aval.dtype, **parameters)]
         return [transpose(0, cotangent, b, a.aval.shape, a.aval.dtype, **parameters), None]
 
-    def lower(platform: str, context: Any, a: Any, b: Any, **parameters: Any) -> Sequence[Any]:
+    def lower(
+        platform: str, context: "mlir.LoweringRuleContext", a: object, b: object, **parameters: object
+    ) -> Sequence[object]:
+        """Emits the MLIR for what `stage` computes, and returns the values that hold its result."""
         device_count = getattr(context.module_context.axis_context, "num_devices", None)
         staged = partial(stage, platform, device_count, **parameters)
         return mlir.lower_fun(staged, multiple_results=False)(context, a, b)
@@ -78,8 +83,13 @@ def bilinear_primitive(
     return primitive
 
 
-def buffer_callback(callback: Callable[..., None], results: Any, **keywords: Any) -> Callable[..., Any]:
-    """Returns a function for a program of XLA's, which calls `callback(context, results, *operands)`."""
+def buffer_callback(
+    callback: Callable[..., None], results: object, **keywords: object
+) -> Callable[..., Array]:
+    """Returns a function that makes an XLA program call `callback(context, results, *operands)`.
+
+    `results` gives the shape and type of each buffer that the callback fills.
+    """
     from jax.experimental import buffer_callback as module
 
     return module.buffer_callback(callback, results, **keywords)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import SymInt, Tensor
     from torch._dynamo.comptime import ComptimeContext
 
-COMPILER = "torch._dynamo"  # PyTorch imports this module only when it is about to compile or export
+COMPILER = "torch._dynamo"  # PyTorch imports this module only when it is about to compile or export.
 
 
 def break_graph(reason: str) -> None:
@@ -25,6 +25,7 @@ def break_graph_before_2_7(reason: str) -> None:
 
 
 def _break_for_local_reason(compiler: "ComptimeContext") -> None:
+    """Ends the graph, giving as the reason the variable `reason` of the function being compiled."""
     compiler.graph_break(compiler.get_local("reason").as_python_constant())
 
 
@@ -33,7 +34,7 @@ def is_tracing() -> bool:
     torch = modules["torch"]
     if torch._C._is_tracing():
         return True
-    if "torch.fx.experimental.proxy_tensor" not in modules:  # the rest takes a microsecond
+    if "torch.fx.experimental.proxy_tensor" not in modules:  # The checks below take a microsecond.
         return False
     key = torch._C._TorchDispatchModeKey.PROXY
     return (
@@ -60,6 +61,7 @@ def is_wrapped(tensor: "Tensor") -> bool:
 
 
 def is_wrapped_by_func(tensor: "Tensor") -> bool:
+    """Returns whether a transformation of `torch.func` has wrapped the tensor."""
     return modules["torch._C"]._functorch.is_functorch_wrapped_tensor(tensor)
 
 
@@ -71,9 +73,9 @@ def unwrapped(constant: "Tensor") -> "Tensor":
     return constant
 
 
-def is_stand_in(kind: type) -> bool:
+def is_stand_in(cls: type) -> bool:
     """Returns whether this is a class of the tensors without data that the compiler works on."""
-    return kind.__module__.startswith("torch._subclasses.")
+    return cls.__module__.startswith("torch._subclasses.")
 
 
 def is_implicit_zero(tensor: "Tensor") -> bool:
@@ -81,15 +83,16 @@ def is_implicit_zero(tensor: "Tensor") -> bool:
     return tensor._is_zerotensor()
 
 
-def opts_out_of_overrides(kind: type["Tensor"]) -> bool:
+def opts_out_of_overrides(cls: type["Tensor"]) -> bool:
     """Returns whether PyTorch treats this subclass as a plain tensor, as it does `Parameter`."""
-    return kind.__torch_function__ is modules["torch._C"]._disabled_torch_function_impl
+    return cls.__torch_function__ is modules["torch._C"]._disabled_torch_function_impl
 
 
 def has_tangent(tensor: "Tensor") -> bool:
     """Returns whether the tensor carries a forward-mode tangent that nothing has dealt with yet."""
-    forward_ad, core = modules["torch.autograd.forward_ad"], modules["torch._C"]
-    if forward_ad._current_level < 0:  # no tangent exists outside `dual_level`
+    forward_ad = modules["torch.autograd.forward_ad"]
+    core = modules["torch._C"]
+    if forward_ad._current_level < 0:  # No tangent exists outside `dual_level`.
         return False
     # Inside a dispatch mode, tangents have been dealt with, and asking for one fails.
     if core._dispatch_tls_is_dispatch_key_excluded(core.DispatchKey.ADInplaceOrView):

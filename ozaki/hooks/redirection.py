@@ -11,7 +11,7 @@ from typing import Any
 
 from scipy.linalg.blas import get_blas_funcs
 
-from ozaki.arrays.adapters import UNPATCHED
+from ozaki.arrays.unpatched import UNPATCHED
 from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Place, Route
 from ozaki.hooks.startup.ozaki_import_watch import ImportWatch
 

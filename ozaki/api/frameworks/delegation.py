@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ozaki.api.frameworks.pair import MOST_LABELS, Pair, letters, native_report
 from ozaki.api.network import Network
-from ozaki.arrays import adapters
-from ozaki.arrays.library import Framework, Placed
+from ozaki.arrays.frameworks import common_framework, transforming_framework
+from ozaki.arrays.library import Framework, TypeAndDevice
 from ozaki.core.cache import cached
 from ozaki.core.layout import Sizes
 from ozaki.core.settings import Settings
@@ -24,13 +24,13 @@ class _Delegated(NamedTuple):
 def attempt(plan: Network | Planner, operands: Sequence[Any], settings: Settings) -> Any:
     """The framework's own product of two operands, or None if we must make it."""
     a, b = operands
-    framework = adapters.framework_of(type(a), type(b))
+    framework = common_framework(type(a), type(b))
     if not (framework and settings.workspace is None and (placed := framework.placed(a, b))):
         return None
     if not (found := cached(_delegated, framework, plan, a.shape, b.shape, placed, settings)):
         return None
     if (is_recorded := reports_wanted()) or not found.with_derivatives:
-        if adapters.transformer(
+        if transforming_framework(
             a, b
         ):  # its derivatives and later runs would be the framework's too, and unreported
             return None
@@ -40,7 +40,12 @@ def attempt(plan: Network | Planner, operands: Sequence[Any], settings: Settings
 
 
 def _delegated(
-    framework: Framework, plan: Network | Planner, a: Sizes, b: Sizes, placed: Placed, settings: Settings
+    framework: Framework,
+    plan: Network | Planner,
+    a: Sizes,
+    b: Sizes,
+    placed: TypeAndDevice,
+    settings: Settings,
 ) -> _Delegated | None:
     if not (planned := plan(tuple(a), tuple(b)) if callable(plan) else plan):
         return None
@@ -60,7 +65,7 @@ def _delegated(
 def compute(framework: Framework, pair: Pair, a: Any, b: Any) -> Any:
     """What a framework's operator does with arrays that hold their data."""
     placed = framework.placed(a, b)
-    is_ordinary = placed and placed[0] == pair.dtype and not (pair.has_buffer or adapters.transformer(a, b))
+    is_ordinary = placed and placed[0] == pair.dtype and not (pair.has_buffer or transforming_framework(a, b))
     report = placed and is_ordinary and cached(native_report, pair, tuple(a.shape), tuple(b.shape), placed[1])
     with overheard():
         if not report:

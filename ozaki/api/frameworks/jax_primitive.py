@@ -14,7 +14,7 @@ import numpy as np
 from ozaki.api.frameworks import delegation, xla_callbacks
 from ozaki.api.frameworks.pair import Pair
 from ozaki.arrays import jax_internals
-from ozaki.arrays.jax_arrays import LIBRARY, ONE_DEVICE, check_type
+from ozaki.arrays.jax_arrays import LIBRARY, NEEDS_ONE_DEVICE, check_type
 from ozaki.core.layout import DType, Sizes
 from ozaki.report import reports_wanted
 
@@ -28,7 +28,7 @@ def product(a: Any, b: Any, pair: Pair) -> Any:
     check_type(pair.dtype)
     pair.check_storable()
     if jax.sharding.get_abstract_mesh().manual_axes or any(_mesh(x).size > 1 for x in (a, b)):
-        raise ValueError(ONE_DEVICE)
+        raise ValueError(NEEDS_ONE_DEVICE)
     # JAX remembers the derivatives of a jitted function. But XLA would turn a FallbackError into its own.
     return (_jitted if pair.settings.fallback == "native" else _primitive.bind)(a, b, pair=pair)
 
@@ -83,7 +83,7 @@ def _refuse_jet(*series: object, pair: Pair) -> NoReturn:
 def _stage(platform: str, device_count: int | None, a: jax.Array, b: jax.Array, *, pair: Pair) -> jax.Array:
     # XLA would gather sharded operands onto every device, and make the whole product on each.
     if device_count != 1:
-        raise ValueError(ONE_DEVICE)
+        raise ValueError(NEEDS_ONE_DEVICE)
     _devices.update(devices := jax.local_devices(backend=platform))
     device = None if platform == "cpu" else devices[0].local_hardware_id
     return xla_callbacks.staged(pair, device, reports_wanted(), a, b)
