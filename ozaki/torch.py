@@ -1,6 +1,6 @@
 """Importing this module registers ozaki's operator with PyTorch.
 
-A process needs that before it loads a program from `torch.export.save`. Any other use registers it unasked.
+A process needs that before it loads a program from `torch.export.save`. Other uses register it automatically.
 """
 
 import ozaki.api.frameworks.torch_operator  # noqa: F401

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ozaki.api import blas, matmul, routines
+from ozaki.api import blas, matmul_plan, routines
 from ozaki.api.call_plan import Signature
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.context import Context
@@ -51,7 +51,7 @@ def problem(a, b, scalars=None, **more):
         return (
             blas._build_plan(signature, (blas.Level3Routine(0, 2), a.dtype, "c", False, False)).steps[-1].work
         )
-    return matmul._build_plan(signature, (None, None, None)).steps[-1].work
+    return matmul_plan.build_plan(signature, (None, None, None)).steps[-1].work
 
 
 def structured(routine, a, b):

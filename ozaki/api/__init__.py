@@ -1,1 +1,1 @@
-"""What users call: thin fronts on the one product routine."""
+"""The public functions. Each checks its arguments, and turns them into problems for the engine to solve."""

@@ -1,183 +1,186 @@
-"""What all fronts share: a recipe is posed once for the operands' layouts, and followed by every call."""
+"""The plan of a call, which every public function builds once for its operands' layouts and then reuses.
 
-import cmath
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+A public function supplies a `build_plan(signature, details)`, where `details` holds its own flags. `prepare`
+describes the operands and finds their plan in the cache, and `execute` also runs the plan's steps.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ozaki.arrays import adapters
-from ozaki.arrays.library import Library
+from ozaki.arrays.library import ArrayKey, Library, split_key
 from ozaki.arrays.numpy_arrays import check_unrounded
 from ozaki.core.cache import cached
 from ozaki.core.context import HOST, Context
 from ozaki.core.layout import Array, Layout
 from ozaki.core.observers import observed
 from ozaki.core.settings import Settings
-from ozaki.core.stack import Stack
 from ozaki.engine import product
 from ozaki.engine.problem import Problem, Scalars
 from ozaki.report import publish, reports_wanted
 
-Term: TypeAlias = Sequence[Any]  # a label for each axis; None for one of size 1 that is ignored
-
 
 class Signature(NamedTuple):
-    """A call without its data."""
+    """Holds all that is known of a call without reading its data."""
 
+    # These are the operands' layouts, by name. Building a plan adds those of the arrays that it allocates.
     layouts: dict[str, Layout]
-    library: Library  # of the result
+    library: Library  # This library makes the result.
     context: Context
     scalars: Scalars
     settings: Settings
 
 
 class CallData(NamedTuple):
-    """A call's data, for the steps that NumPy or CuPy computes. They run inside `context.operations()`."""
+    """Holds one call's arrays and scalars, for a step that NumPy or CuPy computes.
+
+    Such a step runs inside `context.operations()`.
+    """
 
     signature: Signature
     addresses: dict[str, int]
-    arrays: dict[str, Any]  # what keeps each operand, result and intermediate
+    arrays: dict[str, Array]  # These keep the memory of the operands, intermediates and result alive.
     alpha: complex
     beta: complex
 
     def view(self, name: str, layout: Layout | None = None) -> Array:
-        """The array where it lies, through its own layout or another."""
+        """Returns a NumPy or CuPy view of the named array, through its own layout or the one given."""
         if layout is None and type(self.arrays[name]).__module__ in ("numpy", "cupy"):
             return self.arrays[name]
         layout = layout or self.signature.layouts[name]
-        return (HOST if layout.device is None else self.signature.context).array(layout, self.addresses[name])
+        context = HOST if layout.device is None else self.signature.context
+        return context.array(layout, self.addresses[name])
 
     def read(self, name: str, layout: Layout | None = None) -> Array:
+        """Returns what `view` does, or a copy of it if the call's device cannot read it where it lies."""
         return self.signature.context.readable(self.view(name, layout))
 
-    def write(self, name: str, values: Any) -> None:
-        """To the array of that name; or if there is none yet, as a new one."""
-        (_, library, context, *_), values = self.signature, self.signature.context.xp.asarray(values)
+    def write(self, name: str, values: Array) -> None:
+        """Writes values to the named array. If the call has no such array yet, they become it."""
+        library = self.signature.library
+        context = self.signature.context
+        values = context.xp.asarray(values)
         if name in self.arrays:
             context.assign(self.view(name), values)
         elif name != "out" or library.namespace is None:
-            _, self.addresses[name], self.arrays[name] = adapters.describe(values)
-        else:
+            _key, self.addresses[name], self.arrays[name] = adapters.describe(values)
+        else:  # The result must be an array of PyTorch or JAX, so the values are copied into one.
             layout = Layout.packed(values.shape, values.dtype, context.device)
             address, array = library.empty(layout, "C")
             context.assign(context.array(layout, address), values)
             self.arrays["delivered"] = library.deliver(array, layout)
 
 
+# A step's work is a product for the engine, or a function that computes with NumPy or CuPy.
+Work: TypeAlias = Problem | Callable[[CallData], None]
+
+
 class PlanStep(NamedTuple):
-    work: Any  # a Problem, or a function of the Call
-    makes: str | None = None  # an array to allocate first, which has its layout in `Signature.layouts`
+    """Holds one step of a plan: its work, and the arrays to allocate before it and to free after it."""
+
+    work: Work
+    allocates: str | None = None  # The layout of this array must be in `Signature.layouts`.
     frees: tuple[str, ...] = ()
-    scaled: bool = True  # whether alpha and beta are its own
+    takes_scalars: bool = True  # If it is False, the step gets 1 and 0 for the call's alpha and beta.
 
 
 class CallPlan(NamedTuple):
+    """Lists the steps that carry out every call with this signature."""
+
     signature: Signature
     steps: tuple[PlanStep, ...]
-    order: str = "C"
+    order: str = "C"  # A new result is allocated in this order, "C" or "F".
 
 
 Built = TypeVar("Built")
-PlanBuilder: TypeAlias = Callable[[Signature, Any], CallPlan]
+Details = TypeVar("Details", bound=Hashable)
+PlanBuilder: TypeAlias = Callable[[Signature, Details], CallPlan]
 
 
 def prepare(
-    build_plan: Callable[[Signature, Any], Built],
-    details: Hashable,
-    values: dict[str, Any],
+    build_plan: Callable[[Signature, Details], Built],
+    details: Details,
+    values: dict[str, Array],
     settings: Settings,
     scalars: tuple[bool, ...] = (),
-) -> tuple[Built, dict[str, int], dict[str, Any]]:
-    """Describes each value once. Returns `pose(given, details)`, the values' addresses and their owners."""
-    kinds: list[Any] = []
-    addresses, arrays = {}, {}
+) -> tuple[Built, dict[str, int], dict[str, Array]]:
+    """Describes each value. Returns `build_plan(signature, details)`, and the values' addresses and owners.
+
+    The plan is cached, so `build_plan` runs only for a new signature or new details. `scalars` holds the
+    fields of a `Scalars`, and may be empty if alpha is 1 and beta is 0. The addresses are valid for as long
+    as the owners are kept.
+    """
+    named_keys = []
+    addresses = {}
+    owners = {}
     for name, value in values.items():
         if type(value) in (list, tuple) and settings.accuracy == "exact":
             check_unrounded(value)
-        kind, addresses[name], arrays[name] = adapters.describer(type(value))(value)
-        kinds += name, kind
-    settings = settings if settings.workspace is None else settings.without_address()
-    return cached(_built_plan, build_plan, details, settings, scalars, *kinds), addresses, arrays
+        key, addresses[name], owners[name] = adapters.describer(type(value))(value)
+        named_keys.append((name, key))
+    if settings.workspace is not None:
+        settings = settings.without_address()
+    return cached(_build_from_keys, build_plan, details, settings, scalars, *named_keys), addresses, owners
 
 
-def _built_plan(
-    build_plan: PlanBuilder, details: Any, settings: Settings, scalars: Any, *named: Any
-) -> CallPlan:
-    kinds = {name: kind for name, kind in zip(named[::2], named[1::2], strict=True) if kind}
-    layouts = {name: Layout(*kind[1:]) for name, kind in kinds.items()}
-    # A prepared operand brings a specimen of the array that it was made from, which the result follows.
+def _build_from_keys(
+    build_plan: Callable[[Signature, Details], Built],
+    details: Details,
+    settings: Settings,
+    scalars: tuple[bool, ...],
+    *named_keys: tuple[str, ArrayKey | tuple[()]],
+) -> Built:
+    """Makes a call's signature from the names and keys of its values, and builds the plan for it."""
+    arrays = {name: split_key(key) for name, key in named_keys if key}  # A `Memory` has an empty key.
+    layouts = {name: layout for name, (_library, layout) in arrays.items()}
+    # A prepared operand "a" brings "a like", a specimen of the array that it was made from. That specimen
+    # decides the result's library and device in its place.
     library, context = adapters.result_library_and_context(
-        (x[0], x[4]) for name, x in kinds.items() if f"{name} like" not in kinds
+        (library, layout.device) for name, (library, layout) in arrays.items() if f"{name} like" not in arrays
     )
     return build_plan(Signature(layouts, library, context, Scalars(*scalars), settings), details)
 
 
 def execute(
-    build_plan: PlanBuilder,
-    details: Hashable,
-    values: dict[str, Any],
+    build_plan: PlanBuilder[Details],
+    details: Details,
+    values: dict[str, Array],
     settings: Settings,
-    alpha: Any = 1,
-    beta: Any = 0,
-) -> Any:
-    """Returns the new result; None if it was written to one of the values."""
+    alpha: complex = 1,
+    beta: complex = 0,
+) -> Array:
+    """Runs the steps of a call's plan on its values, after finding or building the plan as `prepare` does.
+
+    Returns the result if it is a new array, and None if it was written to one of the values.
+    """
     scalars = () if alpha == 1 and beta == 0 else Scalars.kinds(alpha, beta, settings)
-    (signature, steps, order), addresses, arrays = prepare(build_plan, details, values, settings, scalars)
-    (layouts, library, context, _, _), workspace = signature, settings.workspace
-    before = context.enter()
+    plan, addresses, arrays = prepare(build_plan, details, values, settings, scalars)
+    signature = plan.signature
+    library = signature.library
+    context = signature.context
+    before = context.enter()  # `with context.entered()` would do the same, but more slowly.
     try:
-        for work, makes, frees, scaled in steps:
-            if makes:
-                make = library.empty if makes == "out" else context.empty
-                addresses[makes], arrays[makes] = make(layouts[makes], order if makes == "out" else "C")
-            factors = (alpha, beta) if scaled else (1, 0)
-            if type(work) is not Problem:
-                with context.operations():
-                    work(CallData(signature, addresses, arrays, *factors))
-            else:
+        for work, allocates, frees, takes_scalars in plan.steps:
+            if allocates == "out":
+                addresses["out"], arrays["out"] = library.empty(signature.layouts["out"], plan.order)
+            elif allocates:
+                addresses[allocates], arrays[allocates] = context.empty(signature.layouts[allocates], "C")
+            alpha_and_beta = (alpha, beta) if takes_scalars else (1, 0)
+            if isinstance(work, Problem):
                 with observed(work, context, settings):
-                    if made := product.multiply(
-                        work, context, addresses, workspace, factors, reports_wanted()
-                    ):
-                        publish(made)
+                    report = product.multiply(
+                        work, context, addresses, settings.workspace, alpha_and_beta, reports_wanted()
+                    )
+                    if report:
+                        publish(report)
+            else:
+                with context.operations():
+                    work(CallData(signature, addresses, arrays, *alpha_and_beta))
             for name in frees:
                 del arrays[name]
     finally:
         if before is not None:
             context.leave(before)
     if "out" in values or "out" not in arrays:
-        return arrays.get("delivered")
-    return library.deliver(arrays["out"], layouts["out"]) if library.namespace else arrays["out"]
-
-
-def axes_of(layout: Layout, term: Term) -> dict[Any, tuple[int, int]]:
-    """The size and stride of each label. One that is repeated walks a diagonal."""
-    axes: dict[Any, tuple[int, int]] = {}
-    for label, (size, stride) in zip(term, layout.axes, strict=True):
-        if label is not None:
-            axes[label] = size, axes.get(label, (1, 0))[1] + stride
-    return axes
-
-
-def stack_of(
-    name: str, layout: Layout, term: Term, groups: Sequence[Term], sizes: Mapping[Any, int] | None = None
-) -> Stack:
-    """An operand with these labels of batch, rows and columns, broadcast to any `sizes` that are given."""
-    axes = axes_of(layout, term)
-    axes |= {label: (size, 0) for label, size in (sizes or {}).items() if axes.get(label, (1, 0))[0] != size}
-    batch, rows, columns = (tuple(axes.get(label, (1, 0)) for label in group) for group in groups)
-    return Stack.of(name, layout, batch, rows, columns)
-
-
-def as_number(name: str, value: Any) -> complex:
-    """A Python number, complex only if it has an imaginary part."""
-    if type(value) is float or (type(value) is int and abs(value) < 2**53):
-        return value
-    try:
-        # Describing it refuses text, a mask, a unit or a gradient.
-        wide = value.float() if str(getattr(value, "dtype", "")).startswith("torch.bfloat") else value
-        held = value if type(value) is complex else adapters.describe(wide)[2].item()
-        if (number := complex(held)) != held and (not number or cmath.isinf(number)):
-            raise OverflowError("it is outside the range of float64")
-    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
-        raise TypeError(f"{name} must be one number, not {value!r}: {error}") from None
-    return held if isinstance(held, int) else number if number.imag else number.real
+        return arrays.get("delivered")  # It is there only if `CallData.write` made a framework's array.
+    return library.deliver(arrays["out"], signature.layouts["out"]) if library.namespace else arrays["out"]

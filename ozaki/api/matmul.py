@@ -1,46 +1,45 @@
-"""`matmul`, `grouped_matmul` and `explain`: NumPy's rules for `@`, turned into problems."""
+"""The public functions `matmul`, `grouped_matmul` and `explain`. matmul_plan.py builds their plans."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Unpack, cast
+from typing import NamedTuple, Unpack, cast
 
 import numpy as np
 
-from ozaki.api import call_plan, exact, lowering, network, unemulated
-from ozaki.api.call_plan import CallPlan, PlanStep, Signature
+from ozaki.api import call_plan, lowering, matmul_plan, network, unemulated
+from ozaki.api.call_plan import Signature
 from ozaki.api.contraction import Contraction
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.api.prepared import Prepared, Side, factor_stack, term_of, usable_now
+from ozaki.api.matmul_plan import MatmulDetails, build_plan, matrix_labels, result_shape
+from ozaki.api.prepared import Prepared, Side, term_of, usable_now
 from ozaki.arrays import adapters, meta_tensors, numpy_arrays, outputs, own_library, pandas_labels
 from ozaki.arrays.frameworks import transforming_framework
-from ozaki.arrays.unpatched import unpatched
 from ozaki.core.cache import cached
 from ozaki.core.epilogue import activated
-from ozaki.core.job import Activation, Epilogue, Factor, Target
-from ozaki.core.layout import EMULATED, Layout, Sizes, broadcast
+from ozaki.core.job import Activation
+from ozaki.core.layout import Array, Sizes
 from ozaki.core.settings import Options, Settings, resolve
 from ozaki.engine import group, product
-from ozaki.engine.prepared import Encoded
 from ozaki.engine.problem import Problem
 from ozaki.report import Report
 
-_PYTHON_NUMBERS = bool, int, float, complex  # such a bias takes the product's type instead of widening it
+# A bias of one of these types takes the product's type instead of widening it.
+_PYTHON_NUMBERS = bool, int, float, complex
 
 
 @compilable
 def matmul(
-    a: Any,
-    b: Any,
-    out: Any = None,
+    a: Array,
+    b: Array,
+    out: Array = None,
     *,
-    bias: Any = None,
+    bias: Array = None,
     activation: Activation | None = None,
     **options: Unpack[Options],
-) -> Any:
-    """`activation(a @ b + bias)`, with the broadcasting, vectors and type promotion of `numpy.matmul`.
+) -> Array:
+    """Return `activation(a @ b + bias)`, with the broadcasting, vectors and type promotion of `numpy.matmul`.
 
     `bias` broadcasts to the product's shape. `activation` is "relu" or "gelu" (the erf form).
     Either operand may come from `prepare`. PyTorch and JAX can differentiate, map and compile the call.
@@ -48,208 +47,224 @@ def matmul(
     settings = resolve(options)
     if activation is not None and activation not in ("relu", "gelu"):
         raise ValueError(f'activation must be None, "relu" or "gelu", not {activation!r}')
-    return _matmul(a, b, settings, out if out is None else outputs.as_output(out), bias, activation)
+    if out is not None:
+        out = outputs.as_output(out)
+    return _matmul(a, b, settings, out, bias, activation)
 
 
 @compilable
-def explain(a: Any, b: Any, **options: Unpack[Options]) -> Report:
-    """The `Report` that `matmul(a, b)` would give. It measures the operands but does not multiply them."""
+def explain(a: Array, b: Array, **options: Unpack[Options]) -> Report:
+    """Return the `Report` that `matmul(a, b)` would give. The operands are measured, but not multiplied."""
     settings = resolve(options)
     a, b = usable_now(*(x.detach() if adapters.is_tensor(x) else x for x in (a, b)))
-    values, encoded = _operands(a, b, None)
-    (signature, steps, _), addresses, _arrays = call_plan.prepare(
-        _build_plan, (*encoded, None), values, settings
-    )
-    if isinstance(work := steps[-1].work, unemulated.Whole):
-        return work.reports(signature)[0]
-    with signature.context.entered():
-        made = product.multiply(work, signature.context, addresses | {"out": 0}, settings.workspace, dry=True)
-    return cast(Report, made)
+    plan, addresses, _owners = call_plan.prepare(build_plan, _details(a, b), _factor_values(a, b), settings)
+    work = plan.steps[-1].work
+    if isinstance(work, unemulated.LibraryCall):
+        (report,) = work.reports(plan.signature)
+        return report
+    assert isinstance(work, Problem)
+    context = plan.signature.context
+    with context.entered():
+        return cast(
+            Report, product.multiply(work, context, addresses | {"out": 0}, settings.workspace, dry=True)
+        )
 
 
 @compilable
-def grouped_matmul(lefts: Iterable[Any], rights: Iterable[Any], **options: Unpack[Options]) -> list[Any]:
-    """`[a @ b for a, b in zip(lefts, rights)]` in few launches. The shapes and types may all differ."""
-    settings, lefts, rights = resolve(options), list(lefts), list(rights)
+def grouped_matmul(
+    lefts: Iterable[Array], rights: Iterable[Array], **options: Unpack[Options]
+) -> list[Array]:
+    """Return `[a @ b for a, b in zip(lefts, rights)]`, in few launches. The shapes and types may differ."""
+    settings = resolve(options)
+    lefts, rights = list(lefts), list(rights)
     if len(lefts) != len(rights):
         raise ValueError(f"there are {len(lefts)} left operands but {len(rights)} right ones")
-    pairs, results = dict(enumerate(zip(lefts, rights, strict=True))), {}
-    groups: dict[object, dict[int, Any]] = defaultdict(dict)
-    for index, (a, b) in pairs.items():
+    pairs = list(zip(lefts, rights, strict=True))
+
+    # Products form a group if their operands have the same classes and they run on the same GPU.
+    groups: dict[object, dict[int, _GroupMember]] = defaultdict(dict)
+    for index, (a, b) in enumerate(pairs):
         try:
-            cached(result_shape, *(shapes := (adapters.shape_of(a), adapters.shape_of(b))), ())
+            a_shape, b_shape = adapters.shape_of(a), adapters.shape_of(b)
+            cached(result_shape, a_shape, b_shape, ())
         except ValueError as error:
             raise ValueError(f"pair {index}: {error}") from None
-        alone = isinstance(a, Prepared) or isinstance(b, Prepared) or transforming_framework(a, b)
-        if len(shapes[0]) == len(shapes[1]) == 2 and not (
-            alone or own_library.required_by(settings, None, a, b)
-        ):
-            posed = call_plan.prepare(_build_plan, (None, None, None), _operands(a, b, None)[0], settings)
-            signature, (step, *others), _ = posed[0]
-            if signature.context.device is not None and isinstance(step.work, Problem) and not others:
-                groups[type(a), type(b), signature.context.device][index] = posed
+        if len(a_shape) == len(b_shape) == 2 and (member := _group_member(a, b, settings)):
+            groups[type(a), type(b), member.signature.context.device][index] = member
+
+    results: dict[int, Array] = {}
     for members in groups.values():
-        _, library, context, _, _ = next(iter(members.values()))[0].signature
-        with context.entered():
-            for posed, addresses, arrays in members.values():
-                addresses["out"], arrays["out"] = library.empty(posed.signature.layouts["out"], "C")
-            group.multiply(
-                [(x.steps[0].work, at) for x, at, _ in members.values()], context, settings.workspace
-            )
-        for index, (posed, _, arrays) in members.items():
-            results[index] = library.deliver(arrays["out"], posed.signature.layouts["out"])
-    return [results[index] if index in results else _matmul(*pair, settings) for index, pair in pairs.items()]
+        results.update(zip(members, _multiply_group(list(members.values()), settings), strict=True))
+    return [results[i] if i in results else _matmul(a, b, settings) for i, (a, b) in enumerate(pairs)]
+
+
+class _GroupMember(NamedTuple):
+    """Holds a product of two matrices that is planned, and waits to be launched with others."""
+
+    signature: Signature
+    problem: Problem
+    addresses: dict[str, int]
+    arrays: dict[str, Array]
+
+
+def _group_member(a: Array, b: Array, settings: Settings) -> _GroupMember | None:
+    """Plans the product of two matrices for a group, or returns None if it must be made alone.
+
+    Only a product on a GPU, whose plan is a single problem, can join a group.
+    """
+    if isinstance(a, Prepared) or isinstance(b, Prepared):
+        return None
+    if transforming_framework(a, b) or own_library.required_by(settings, None, a, b):
+        return None
+    plan, addresses, arrays = call_plan.prepare(
+        build_plan, (None, None, None), _factor_values(a, b), settings
+    )
+    work = plan.steps[0].work
+    if plan.signature.context.device is None or len(plan.steps) > 1 or not isinstance(work, Problem):
+        return None
+    return _GroupMember(plan.signature, work, addresses, arrays)
+
+
+def _multiply_group(members: Sequence[_GroupMember], settings: Settings) -> list[Array]:
+    """Makes the products of one group together, and returns their results."""
+    library = members[0].signature.library
+    context = members[0].signature.context
+    with context.entered():
+        for member in members:
+            layout = member.signature.layouts["out"]
+            member.addresses["out"], member.arrays["out"] = library.empty(layout, "C")
+        group.multiply(
+            [(member.problem, member.addresses) for member in members], context, settings.workspace
+        )
+    return [library.deliver(member.arrays["out"], member.signature.layouts["out"]) for member in members]
 
 
 def _matmul(
-    a: Any, b: Any, settings: Settings, out: Any = None, bias: Any = None, activation: Any = None
-) -> Any:
-    if plain := adapters.are_plain(type(a), type(b), type(out), type(bias)):
-        values, details = {"a": a, "b": b}, (None, None, activation)
+    a: Array,
+    b: Array,
+    settings: Settings,
+    out: Array = None,
+    bias: Array = None,
+    activation: Activation | None = None,
+) -> Array:
+    """Does the work of `matmul`, once its options, its `out` and its activation have been checked."""
+    are_plain = adapters.are_plain(type(a), type(b), type(out), type(bias))
+    if are_plain:
+        values = {"a": a, "b": b}
+        details: MatmulDetails = None, None, activation
     else:
-        is_bare = out is None and bias is None and activation is None
-        if is_bare and (result := delegation.attempt(_unless_broadcast, (a, b), settings)) is not None:
+        if out is None and bias is None and activation is None:
+            result = delegation.attempt(_network_unless_broadcast, a, b, settings)
+            if result is not None:
+                return result
+        values = _factor_values(a, b, bias)
+        details = _details(a, b, activation)
+        usable_a, usable_b, _out, _bias = usable_now(a, b, out, bias)
+        if usable_a is not a or usable_b is not b:
+            return _matmul(usable_a, usable_b, settings, out, bias, activation)
+        result = _by_operands_library(a, b, settings, out, bias, activation)
+        if result is not None:
             return result
-        values, encoded = _operands(a, b, bias)
-        if (usable := usable_now(a, b, out, bias))[0] is not a or usable[1] is not b:
-            return _matmul(usable[0], usable[1], settings, out, bias, activation)
-        if (result := _by_own_library(a, b, settings, out, bias, activation)) is not None:
-            return result
-        details = (*encoded, activation)
+
     if type(bias) in _PYTHON_NUMBERS:
-        bias = np.asarray(
-            bias, np.result_type(meta_tensors.type_of(values["a"]), meta_tensors.type_of(values["b"]), bias)
-        )
+        factor_types = meta_tensors.type_of(values["a"]), meta_tensors.type_of(values["b"])
+        bias = np.asarray(bias, np.result_type(*factor_types, bias))
     if bias is not None:
         values["bias"] = bias
-    if out is not None:
-        values["out"] = out
-        if not plain and (stand_ins := meta_tensors.stand_ins(values)):
-            call_plan.prepare(
-                _build_plan, details, stand_ins, settings
-            )  # which raises whatever real values would
-        else:
-            call_plan.execute(_build_plan, details, values, settings)
-        return adapters.library_of(out).written(out)
-    result = call_plan.execute(_build_plan, details, values, settings)
-    return result if plain and result.shape else numpy_arrays.as_numpy_would(result, a, b, bias)
+    if out is None:
+        result = call_plan.execute(build_plan, details, values, settings)
+        return result if are_plain and result.shape else numpy_arrays.as_numpy_would(result, a, b, bias)
+
+    values["out"] = out
+    if not are_plain and (stand_ins := meta_tensors.stand_ins(values)):
+        # There is nothing to compute, but building the plan raises whatever real values would.
+        call_plan.prepare(build_plan, details, stand_ins, settings)
+    else:
+        call_plan.execute(build_plan, details, values, settings)
+    return adapters.library_of(out).written(out)
 
 
-def _unless_broadcast(a: Sizes, b: Sizes) -> network.Network | None:
-    """A contraction takes a broadcast batch for more rows, and so would plan and report otherwise."""
+def _network_unless_broadcast(a: Sizes, b: Sizes) -> network.Network | None:
+    """Returns the network of `a @ b` for operands of these shapes, or None if their batches differ.
+
+    A contraction treats a broadcast batch as more rows, so its plan and report would not be `matmul`'s.
+    """
     return _as_contraction(a, b).network if a[:-2] == b[:-2] else None
 
 
 def _as_contraction(a: Sizes, b: Sizes) -> Contraction:
-    matrix = "m" * (len(a) > 1) + "n" * (len(b) > 1)
-    output = term_of(len(result_shape(a, b, ())), matrix)
-    terms = term_of(len(a), "mk"[-len(a) :]), term_of(len(b), "kn"[: len(b)]), output
-    left, right, out = (tuple(map(str, term)) for term in terms)
-    return Contraction(network.plan((left, right), out, (a, b), False), _by_library)
+    """Returns the contraction that equals `a @ b` for operands of these shapes."""
+
+    def labels(ndim: int, last_labels: str) -> tuple[str, ...]:
+        return tuple(map(str, term_of(ndim, last_labels)))
+
+    output = labels(len(result_shape(a, b, ())), matrix_labels(len(a), len(b)))
+    left = labels(len(a), "mk" if len(a) > 1 else "k")
+    right = labels(len(b), "kn" if len(b) > 1 else "k")
+    return Contraction(network.plan((left, right), output, (a, b), optimize=False), matmul_plan.by_library)
 
 
-def _by_own_library(a: Any, b: Any, settings: Settings, out: Any, bias: Any, activation: Any) -> Any:
-    """The result, if the operands' library must compute it, or is transforming it."""
-    a, b = _admitted(a, "left"), _admitted(b, "right")
-    library = own_library.required_by(settings, out, a, b) or (
-        own_library.required_by(settings, out, bias) is np and np
-    )
-    framework = None if library or out is not None else transforming_framework(a, b, bias)
-    if not (library or framework):
+def _by_operands_library(
+    a: Array, b: Array, settings: Settings, out: Array, bias: Array, activation: Activation | None
+) -> Array | None:
+    """Returns the result if the operands' own library must compute it or is transforming it, or else None."""
+    a, b = _as_factor(a, "left"), _as_factor(b, "right")
+    library = own_library.required_by(settings, out, a, b)
+    if library is None and own_library.required_by(settings, out, bias) is np:
+        library = np
+    framework = transforming_framework(a, b, bias) if library is None and out is None else None
+    if library is None and framework is None:
         return None
-    shapes = adapters.shape_of(a), adapters.shape_of(b)
-    cached(result_shape, *shapes, () if bias is None else adapters.shape_of(bias))
+
+    a_shape, b_shape = adapters.shape_of(a), adapters.shape_of(b)
+    # This raises ozaki's own error if the shapes do not fit.
+    cached(result_shape, a_shape, b_shape, () if bias is None else adapters.shape_of(bias))
     if framework:
-        planned, directly = cached(_as_contraction, *shapes), partial(_matmul, settings=settings)
-        return lowering.matmul(framework, planned, (a, b, bias), activation, settings, directly)
+        contraction = cached(_as_contraction, a_shape, b_shape)
+        multiply_constants = partial(_matmul, settings=settings)
+        return lowering.matmul(framework, contraction, a, b, bias, activation, settings, multiply_constants)
+
     assert library
-    *factors, bias = own_library.operands(a, b, bias)
-    result = library.matmul(*(x._snapshot() if isinstance(x, Prepared) else x for x in factors))
-    result = result if bias is None else result + bias
+    a, b, bias = own_library.operands(a, b, bias)
+    result = library.matmul(*(x._snapshot() if isinstance(x, Prepared) else x for x in (a, b)))
+    if bias is not None:
+        result = result + bias
     if activation and "complex" in str(result.dtype):
         raise ValueError(f"{activation} needs a real result, but this one is {result.dtype}")
     result = activated(library, result, activation)
     return result if out is None else outputs.assign(out, result)
 
 
-def _admitted(operand: Any, side: Side) -> Any:
-    """The operand; or for a `Prepared` of a type that is not emulated, its values."""
-    if isinstance(operand, Prepared) and operand.side != side:
+def _as_factor(operand: Array, side: Side) -> Array:
+    """Returns the operand, or its values if it was prepared from an array of a type that is not emulated.
+
+    Raises if it was prepared for the other side.
+    """
+    if not isinstance(operand, Prepared):
+        return operand
+    if operand.side != side:
         raise ValueError(f"the {side} operand was prepared for the {operand.side} side")
-    return operand._snapshot() if isinstance(operand, Prepared) and len(operand._parts) == 1 else operand
+    return operand._snapshot() if len(operand._parts) == 1 else operand
 
 
-def _operands(a: Any, b: Any, bias: Any) -> tuple[dict[str, Any], tuple[Any, Any]]:
-    """The factors' values by name, with the parts of prepared ones; and how those are encoded."""
-    rows, columns, added = (len(getattr(x, "shape", (1, 1))) for x in (a, b, bias))
-    terms = "mk"[-rows:], "kn", ("m" * (rows > 1) + "n" * (columns > 1))[-added:]
-    pandas_labels.check_labels((a, b, bias), terms, strict=True)
-    factors = {"a": _admitted(a, "left"), "b": _admitted(b, "right")}
-    parts = {name: x._parts if isinstance(x, Prepared) else {"": x} for name, x in factors.items()}
-    values = {name + end: part for name in parts for end, part in parts[name].items()}
-    return values, (getattr(a, "_encoded", None), getattr(b, "_encoded", None))
+def _factor_values(a: Array, b: Array, bias: Array = None) -> dict[str, Array]:
+    """Returns the two factors by name, with each part of a prepared one under a name of its own.
+
+    Raises if the factors or the bias have pandas labels that are not aligned.
+    """
+    # A value without a shape, such as a list, has no labels either, so any number of axes will do for it.
+    a_ndim, b_ndim, bias_ndim = (len(getattr(x, "shape", (1, 1))) for x in (a, b, bias))
+    axis_names = "mk"[-a_ndim:], "kn", matrix_labels(a_ndim, b_ndim)[-bias_ndim:]
+    pandas_labels.check_labels((a, b, bias), axis_names, strict=True)
+    values = {}
+    for name, factor in ("a", _as_factor(a, "left")), ("b", _as_factor(b, "right")):
+        if isinstance(factor, Prepared):
+            values.update({name + suffix: part for suffix, part in factor._parts.items()})
+        else:
+            values[name] = factor
+    return values
 
 
-def result_shape(a: Sizes, b: Sizes, bias: Sizes) -> Sizes:
-    mismatch = f"cannot multiply shapes {a} and {b}"
-    if not a or not b:
-        raise ValueError(f"{mismatch}: matmul takes no scalars")
-    if a[-1] != (k := b[-2:][0]):
-        raise ValueError(f"{mismatch}: the inner sizes {a[-1]} and {k} differ")
-    if (batch := broadcast(a[:-2], b[:-2])) is None:
-        raise ValueError(f"{mismatch}: the batches differ, and their leading axes do not broadcast")
-    shape = batch + a[-2:-1] + b[-2:][1:]
-    if broadcast(bias, shape) != shape:
-        raise ValueError(f"a bias of shape {bias} does not broadcast to the product's {shape}")
-    return shape
-
-
-def _build_plan(
-    signature: Signature, details: tuple[Encoded | None, Encoded | None, Activation | None]
-) -> CallPlan:
-    layouts, device, encoded, activation = (
-        signature.layouts,
-        signature.context.device,
-        details[:2],
-        details[2],
-    )
-    a, b, bias, out = layouts["a"], layouts["b"], layouts.get("bias"), layouts.get("out")
-    shape = result_shape(a.shape, b.shape, bias.shape if bias else ())
-    matrix, dtype = "m" * (len(a.shape) > 1) + "n" * (len(b.shape) > 1), np.promote_types(a.dtype, b.dtype)
-    factor_type, dtype = dtype, np.promote_types(dtype, bias.dtype) if bias else dtype
-    if activation is not None and dtype.kind == "c":
-        raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
-    if out:
-        # As in NumPy, `out` may broadcast the batch further.
-        fits = broadcast(shape, out.shape) == out.shape
-        fits = fits and all(out.shape[~axis] == shape[~axis] for axis in range(len(matrix)))
-        outputs.check_output(out, device, out.shape if fits else shape)
-        own = np.result_type(dtype, 0.5) if activation == "gelu" else dtype
-        if not np.can_cast(own, out.dtype, "same_kind"):
-            raise TypeError(f"cannot cast the {own} result to out's {out.dtype}")
-    rounding = exact.rounding_type(dtype, None if bias else out, signature.settings)
-    checks, sizes = (
-        exact.checks(signature, rounding),
-        dict(zip(term_of(len(shape), matrix), shape, strict=True)),
-    )
-    written = layouts["out"] = out or Layout.packed(shape, rounding, device)
-    if not EMULATED.issuperset((factor_type, dtype, rounding)):
-        m, n = sizes.pop("m", 1), sizes.pop("n", 1)
-        made = math.prod(sizes.values()), m, n, a.shape[-1]
-        names, terms = ["a", "b"] + ["bias"] * bool(bias), math.prod(made) * (factor_type.kind in "fc")
-        whole = unemulated.Whole(_by_library, names, rounding, [made], terms, activation)
-        return CallPlan(signature, (*checks, PlanStep(whole)))
-
-    term = term_of(len(written.shape), matrix)
-    batch = [x for x, size in zip(term, written.shape, strict=True) if size != 1 and type(x) is int]
-    groups, epilogue = (batch, "m", "n"), Epilogue(activation=activation)
-    added = bias and call_plan.stack_of("bias", bias, term[len(term) - len(bias.shape) :], groups, sizes)
-    stacks = factor_stack("a", a, "left", batch), factor_stack("b", b, "right", batch)
-    left, right = (how.factor(x) if how else Factor(x) for how, x in zip(encoded, stacks, strict=True))
-    target = Target(call_plan.stack_of("out", written, term, groups), None, added, epilogue)
-    problem = Problem(left, right, target, rounding, signature.settings, widest=dtype, is_new=not out)
-    return CallPlan(signature, (*checks, PlanStep(problem, None if out else "out")))
-
-
-def _by_library(xp: Any, a: Any, b: Any, *bias: Any) -> Any:
-    return sum(bias, unpatched(xp, "matmul")(a, b))
+def _details(a: Array, b: Array, activation: Activation | None = None) -> MatmulDetails:
+    """Returns the details that a call's plan depends on, for factors that may have been prepared."""
+    return getattr(a, "_encoded", None), getattr(b, "_encoded", None), activation

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from ozaki.api import call_plan
+from ozaki.api import call_plan, labelled_axes
 from ozaki.api.call_plan import CallPlan, PlanStep, Signature
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.arrays import adapters, meta_tensors, numpy_arrays, own_library, pandas_labels
@@ -163,4 +163,6 @@ def term_of(ndim: int, matrix: str) -> list[Any]:
 
 def factor_stack(name: str, layout: Layout, side: Side, batch: Sequence[int]) -> Stack:
     ndim, (matrix, rows) = len(layout.shape), ("mk", "m") if side == "left" else ("kn", "n")
-    return call_plan.stack_of(name, layout, term_of(ndim, matrix if ndim > 1 else "k"), (batch, rows, "k"))
+    return labelled_axes.stack_of(
+        name, layout, term_of(ndim, matrix if ndim > 1 else "k"), (batch, rows, "k")
+    )

@@ -1,11 +1,14 @@
-"""Every Level 3 routine as one product: what its flags mean, and the steps that follow from them."""
+"""Expresses every Level 3 routine as one product: what its flags mean, and the steps that follow from them.
+
+blas.py and level3.py both build their plans from these steps.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ozaki.api import call_plan
+from ozaki.api import labelled_axes
 from ozaki.api.call_plan import CallData, PlanStep, Signature
 from ozaki.core.job import Activation, Factor, Target
 from ozaki.core.layout import DType, Layout
@@ -14,113 +17,169 @@ from ozaki.engine.problem import Problem
 
 
 class Level3Routine(NamedTuple):
-    """c = alpha·op(a)·op(b) + beta·c, where b is a if the call has no b."""
+    """Describes a routine as c = alpha·op(a)·op(b) + beta·c, where b is a if the call has no b."""
 
-    trans_a: int  # 0, 1, or 2 for the conjugate transpose
+    trans_a: int  # It is 0 for a itself, 1 for its transpose, and 2 for its conjugate transpose.
     trans_b: int
-    triangle: Triangle | None = None  # all that is written of c
+    triangle: Triangle | None = None  # Only this triangle of c is written.
     activation: Activation | None = None
-    hermitian: bool = False  # c's diagonal is made real
-    keeps_c: bool = False  # beta is 1: with nothing to add, the BLAS then leaves even an imaginary diagonal
-    folded: bool = False  # the first term's transpose is added too, or its adjoint if Hermitian
-    structure: Structure | None = None  # of a
-    side: int = 0  # 1 for op(b)·op(a)
+    hermitian: bool = False  # The diagonal of c is made real.
+    # It is True for a Hermitian update with beta = 1. If there is then no product to add, the BLAS leaves c
+    # alone, even if its diagonal is not real.
+    keeps_c: bool = False
+    folded: bool = False  # The product's transpose is added too, or its adjoint if the update is Hermitian.
+    structure: Structure | None = None  # It says that a is symmetric, Hermitian or triangular.
+    side: int = 0  # With 1, the product is op(b)·op(a).
 
 
-def of_rank(trans: int, lower: int, hermitian: bool, folded: bool, beta: complex) -> Level3Routine:
-    flags = (1 + hermitian, 0) if trans else (0, 1 + hermitian)
-    return Level3Routine(*flags, _triangle(lower), None, hermitian, hermitian and beta == 1, folded)
-
-
-def symmetric(side: int, lower: int, hermitian: bool) -> Level3Routine:
-    structure = Structure("hermitian" if hermitian else "symmetric", _triangle(lower))
-    return Level3Routine(0, 0, structure=structure, side=side)
-
-
-def triangular(side: int, lower: int, trans: int, unit: int) -> Level3Routine:
+def rank_update(trans: int, lower: int, hermitian: bool, folded: bool, beta: complex) -> Level3Routine:
+    """Returns the routine for `syrk` or `herk`, or with `folded` for `syr2k` or `her2k`."""
+    transposition = 2 if hermitian else 1
     return Level3Routine(
-        trans, 0, structure=Structure("unit" if unit else "triangular", _triangle(lower)), side=side
+        trans_a=transposition if trans else 0,
+        trans_b=0 if trans else transposition,
+        triangle=_triangle(lower),
+        hermitian=hermitian,
+        keeps_c=hermitian and beta == 1,
+        folded=folded,
     )
 
 
+def symmetric(side: int, lower: int, hermitian: bool) -> Level3Routine:
+    """Returns the routine for `symm` or `hemm`."""
+    structure = Structure("hermitian" if hermitian else "symmetric", _triangle(lower))
+    return Level3Routine(trans_a=0, trans_b=0, structure=structure, side=side)
+
+
+def triangular(side: int, lower: int, trans: int, unit: int) -> Level3Routine:
+    """Returns the routine for `trmm`."""
+    structure = Structure("unit" if unit else "triangular", _triangle(lower))
+    return Level3Routine(trans_a=trans, trans_b=0, structure=structure, side=side)
+
+
 def _triangle(lower: int) -> Triangle:
+    """Returns the triangle that the flag `lower` selects."""
     return "lower" if lower else "upper"
 
 
 def factors(
-    layouts: dict[str, Layout], routine: Level3Routine, names: tuple[str, str] = ("a", "b")
-) -> list[Stack]:
-    """The left and the right one, with their columns along k; or an error that names the shapes."""
-    (trans_a, trans_b), names = routine[:2], names if names[1] in layouts else names[:1] * 2
-    a, b = stack_of(names[0], layouts, trans_a), stack_of(names[1], layouts, trans_b)
-    a, shapes = a._replace(structure=routine.structure), (a.whole.shape[1:], b.whole.shape[1:])
-    left, right = a.transposed() if trans_a else a, b if trans_b else b.transposed()
-    left, right = (right.transposed(), left.transposed()) if routine.side else (left, right)
+    layouts: dict[str, Layout], routine: Level3Routine, a_name: str = "a", b_name: str = "b"
+) -> tuple[Stack, Stack]:
+    """Returns the left and the right factor of the routine's product, both with their columns along k.
+
+    Raises if the shapes of a, b and c do not fit.
+    """
+    a = operand_stack(a_name, layouts, routine.trans_a)._replace(structure=routine.structure)
+    b = operand_stack(b_name if b_name in layouts else a_name, layouts, routine.trans_b)
+    left = a.transposed() if routine.trans_a else a
+    right = b if routine.trans_b else b.transposed()
+    if routine.side:
+        left, right = right.transposed(), left.transposed()
+
+    a_shape = a.rows, a.columns
+    b_shape = b.rows, b.columns
     if routine.structure and not a.rows == a.columns == left.columns == right.columns:
         raise ValueError(
-            f"with side={routine.side} and b of shape {shapes[1]}, a must be square of order "
-            f"{shapes[1][routine.side]}, but has shape {shapes[0]}"
+            f"with side={routine.side} and b of shape {b_shape}, a must be square of order "
+            f"{b.columns if routine.side else b.rows}, but has shape {a_shape}"
         )
-    if routine.folded and shapes[0] != shapes[1]:
-        raise ValueError(f"a and b must have the same shape, not {shapes[0]} and {shapes[1]}")
+    if routine.folded and a_shape != b_shape:
+        raise ValueError(f"a and b must have the same shape, not {a_shape} and {b_shape}")
     if left.columns != right.columns:
         raise ValueError(
-            f"cannot multiply shapes {shapes[0]} and {shapes[1]} with trans_a={trans_a} and "
-            f"trans_b={trans_b}: the inner sizes {left.columns} and {right.columns} differ"
+            f"cannot multiply shapes {a_shape} and {b_shape} with trans_a={routine.trans_a} and "
+            f"trans_b={routine.trans_b}: the inner sizes {left.columns} and {right.columns} differ"
         )
-    shape = left.rows, right.rows
-    if "c" in layouts and stack_of("c", layouts).whole.shape[1:] != shape:
-        raise ValueError(f"c has shape {layouts['c'].shape}, but the product has shape {shape}")
-    return [left, right]
+    if "c" in layouts:
+        c = operand_stack("c", layouts)
+        shape = left.rows, right.rows
+        if (c.rows, c.columns) != shape:
+            raise ValueError(f"c has shape {layouts['c'].shape}, but the product has shape {shape}")
+    return left, right
 
 
 def steps(
-    signature: Signature, routine: Level3Routine, dtype: DType, written: str, makes: str | None = None
+    signature: Signature, routine: Level3Routine, dtype: DType, written: str, allocates: str | None = None
 ) -> Iterator[PlanStep]:
-    """The result goes to the array named `written`. If that is "out", a new one, a triangle's holds c."""
-    layouts, _, _, scalars, settings = signature
-    (left, right), out, triangle = factors(layouts, routine), stack_of(written, layouts), routine.triangle
-    multiplies, folded = scalars.multiplies and left.layout.size > 0, routine.folded
+    """Yields the steps that compute the routine into the array named `written`.
+
+    That name is "out" for a new array, which the last step allocates if `allocates` names it too. If only a
+    triangle is computed, the array must hold c already.
+    """
+    layouts = signature.layouts
+    scalars = signature.scalars
+    left, right = factors(layouts, routine)
+    out = operand_stack(written, layouts)
+    multiplies = scalars.multiplies and left.layout.size > 0
     hermitian = routine.hermitian and dtype.kind == "c" and (multiplies or not routine.keeps_c)
-    if folded and multiplies and settings.accuracy == "exact" and (scalars.fused or not hermitian):
-        # One product of inner size 2k, so that the sum of the two is rounded once.
-        yield from (_joined(signature, names, 0 if routine.trans_a else 1) for names in ("ab", "ba"))
-        (left, right), folded = factors(layouts, routine, ("ab", "ba")), False
 
-    def spread(name: str) -> Stack:
-        term, sizes = "bmn"[3 - len(layouts[name].shape) :], dict(zip("bmn", out.whole.shape, strict=True))
-        return call_plan.stack_of(name, layouts[name], term, ("b" * len(out.batch_axes), "m", "n"), sizes)
+    folded = routine.folded
+    if folded and multiplies and signature.settings.accuracy == "exact" and (scalars.fused or not hermitian):
+        # The sum a·bᵀ + b·aᵀ becomes the one product [a b]·[b a]ᵀ, so that it is rounded only once.
+        inner_axis = 0 if routine.trans_a else 1
+        yield _concatenation(signature, "a", "b", inner_axis)
+        yield _concatenation(signature, "b", "a", inner_axis)
+        left, right = factors(layouts, routine, "ab", "ba")
+        folded = False
 
-    addend = None
-    if scalars.adds:
-        addend = spread("addend") if "addend" in layouts else out if triangle else stack_of("c", layouts)
+    if not scalars.adds:
+        addend = None
+    elif "addend" in layouts:
+        addend = _broadcast_to(out, "addend", layouts["addend"])
+    else:
+        addend = out if routine.triangle else operand_stack("c", layouts)
+    bias = _broadcast_to(out, "bias", layouts["bias"]) if "bias" in layouts else None
     epilogue = scalars.epilogue(hermitian)._replace(activation=routine.activation)
-    stacks = (
+    problem = Problem(
         Factor(left),
         Factor(right),
-        Target(out, addend, spread("bias") if "bias" in layouts else None, epilogue),
+        Target(out, addend, bias, epilogue),
+        dtype,
+        signature.settings,
+        multiplies=multiplies,
+        triangle=routine.triangle,
+        column_major=not routine.triangle,
+        is_new=written == "out",
+        folded=folded,
     )
-    how = multiplies, triangle, not triangle
-    yield PlanStep(Problem(*stacks, dtype, settings, *how, is_new=written == "out", folded=folded), makes)
+    yield PlanStep(problem, allocates)
 
 
-def _joined(signature: Signature, names: str, axis: int) -> PlanStep:
-    """Makes an array of both operands, one after the other along this axis."""
-    shape = stack_of("a", signature.layouts).whole.shape[1:]
-    dtype = np.result_type(*(signature.layouts[name].dtype for name in names))
-    doubled = tuple(size << (number == axis) for number, size in enumerate(shape))
-    signature.layouts[names] = Layout.packed(doubled, dtype, signature.context.device, "C")
-
-    def join(call: CallData) -> None:
-        for name, half in zip(names, signature.context.xp.split(call.view(names), 2, axis), strict=True):
-            signature.context.assign(half, call.read(name, signature.layouts[name]).reshape(shape))
-
-    return PlanStep(join, names)
+def _broadcast_to(out: Stack, name: str, layout: Layout) -> Stack:
+    """Returns the named array, of up to three axes, as a stack that is broadcast to the shape of `out`."""
+    labels = "bmn"[3 - len(layout.shape) :]
+    groups = "b" * len(out.batch_axes), "m", "n"
+    sizes = {"b": out.count, "m": out.rows, "n": out.columns}
+    return labelled_axes.stack_of(name, layout, labels, groups, sizes)
 
 
-def stack_of(name: str, layouts: dict[str, Layout], trans: int = 0) -> Stack:
-    """A scalar is 1×1 and a vector is a column. Beside a stack, a matrix stands for each of its members."""
-    axes = (layout := layouts[name]).axes
-    batch = axes[:-2] or ((1, 0),) * any(len(each.shape) > 2 for each in layouts.values())
-    stack = Stack.of(name, layout, batch, axes[-2:][:1], axes[-2:][1:])
+def _concatenation(signature: Signature, first: str, second: str, axis: int) -> PlanStep:
+    """Returns a step that joins two operands along an axis, into a new array whose name joins theirs."""
+    layouts = signature.layouts
+    context = signature.context
+    joined = first + second
+    half = operand_stack("a", layouts)
+    shape = (2 * half.rows, half.columns) if axis == 0 else (half.rows, 2 * half.columns)
+    dtype = np.result_type(layouts[first].dtype, layouts[second].dtype)
+    layouts[joined] = Layout.packed(shape, dtype, context.device, "C")
+
+    def concatenate(call: CallData) -> None:
+        halves = context.xp.split(call.view(joined), 2, axis)
+        for name, target in zip((first, second), halves, strict=True):
+            context.assign(target, call.read(name, layouts[name]).reshape((half.rows, half.columns)))
+
+    return PlanStep(concatenate, allocates=joined)
+
+
+def operand_stack(name: str, layouts: dict[str, Layout], trans: int = 0) -> Stack:
+    """Returns the named operand as a stack of matrices, which is conjugated if `trans` is 2.
+
+    A scalar is a 1×1 matrix, and a vector is a column. If another operand is a stack, a single matrix is
+    broadcast to all its members. Any transposition is left to the caller.
+    """
+    layout = layouts[name]
+    batch_axes, matrix_axes = layout.axes[:-2], layout.axes[-2:]
+    if not batch_axes and any(len(other.shape) > 2 for other in layouts.values()):
+        batch_axes = (labelled_axes.MISSING_AXIS,)
+    stack = Stack.of(name, layout, batch_axes, matrix_axes[:1], matrix_axes[1:])
     return stack._replace(conjugate=trans == 2 and layout.dtype.kind == "c")

@@ -1,13 +1,16 @@
-"""`einsum`, `tensordot`, `dot` and `transpose`, as NumPy has them."""
+"""The public functions `einsum`, `tensordot`, `dot` and `transpose`, which follow NumPy's."""
 
 import operator
-from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from collections.abc import Hashable, Sequence
+from types import ModuleType
+from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ozaki.api import call_plan, contraction, lowering, network, unemulated
-from ozaki.api.contraction import Contraction
+from ozaki.api import call_plan, lowering, network, unemulated
+from ozaki.api.arguments import as_number
+from ozaki.api.contraction import Casting, Contraction, build_plan
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.api.subscripts import from_interleaved, parse
@@ -17,149 +20,201 @@ from ozaki.arrays.frameworks import transforming_framework
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.arrays.unpatched import unpatched
 from ozaki.core.cache import cached
-from ozaki.core.layout import Sizes
+from ozaki.core.layout import Array, DType, Sizes
 from ozaki.core.settings import Options, Settings, resolve
 from ozaki.engine.problem import Scalars
+
+# The `axes` of `tensordot` are a count, or a pair that holds one axis or several for each operand.
+TensordotAxes: TypeAlias = int | Sequence[int | Sequence[int]] | Array
 
 
 @compilable
 def einsum(
-    subscripts: Any,
-    *operands: Any,
-    out: Any = None,
+    subscripts: str | Array,
+    *operands: Array,
+    out: Array = None,
     alpha: complex = 1,
     beta: complex = 0,
-    optimize: Any = True,
-    dtype: Any = None,
+    optimize: object = True,
+    dtype: DTypeLike | None = None,
     order: Literal["C", "F", "A", "K"] | None = None,
-    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "safe",
+    casting: Casting = "safe",
     **options: Unpack[Options],
-) -> Any:
-    """`alpha·numpy.einsum(subscripts, *operands) + beta·out`, written to `out` if that is given.
+) -> Array:
+    """Return `alpha·numpy.einsum(subscripts, *operands) + beta·out`, written to `out` if that is given.
 
     Operands and `out` may be any strided views. Three or more operands are contracted in pairs, in the
     order that opt_einsum finds under `optimize`; the accuracy is promised for each pairwise product.
     """
-    settings, alpha, beta = (
-        resolve(options),
-        call_plan.as_number("alpha", alpha),
-        call_plan.as_number("beta", beta),
-    )
-    if (out := outputs.as_output(out)) is None and beta != 0:
+    settings = resolve(options)
+    alpha = as_number("alpha", alpha)
+    beta = as_number("beta", beta)
+    out = outputs.as_output(out)
+    if out is None and beta != 0:
         raise ValueError("beta scales out, so a beta other than 0 needs an out")
     if order not in (None, "C", "F", "A", "K"):
         raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
     if not isinstance(subscripts, str):
         subscripts, operands = from_interleaved((subscripts, *operands))
-    scaling = None if alpha in (0, 1) and beta in (0, 1) else type(alpha + beta)
-    keywords = scaling, None if dtype is None else np.dtype(dtype), order, casting
-    planned = cached(_einsum, subscripts, network.hashable(optimize), keywords, *map(shape_of, operands))
-    result = _contract(planned, operands, out, settings, alpha, beta)
+    scalar_type = None if alpha in (0, 1) and beta in (0, 1) else type(alpha + beta)
+    dtype = None if dtype is None else np.dtype(dtype)
+    optimize = network.hashable(optimize)
+    shapes = map(shape_of, operands)
+    contraction = cached(
+        _einsum_contraction, subscripts, optimize, scalar_type, dtype, order, casting, *shapes
+    )
+    result = _contract(contraction, operands, out, settings, alpha, beta)
     return numpy_arrays.as_numpy_would(result) if out is None else result
 
 
 @compilable
-def tensordot(a: Any, b: Any, axes: Any = 2, **options: Unpack[Options]) -> Any:
-    """The sum of products over `axes`, as `numpy.tensordot`: a count, or the axes of `a` and those of `b`."""
-    settings, planned = resolve(options), cached(tensordot_plan, shape_of(a), shape_of(b), *paired_axes(axes))
-    return _contract(planned, (a, b), None, settings)
+def tensordot(a: Array, b: Array, axes: TensordotAxes = 2, **options: Unpack[Options]) -> Array:
+    """Return the sum of products over `axes`, as `numpy.tensordot` does.
+
+    `axes` is a count, or a pair that holds the axes of `a` and those of `b`.
+    """
+    settings = resolve(options)
+    contraction = cached(tensordot_contraction, shape_of(a), shape_of(b), *paired_axes(axes))
+    return _contract(contraction, (a, b), None, settings)
 
 
-def paired_axes(axes: Any) -> tuple[Sizes, ...]:
+def paired_axes(axes: Any) -> tuple[Sizes, Sizes]:
+    """Returns the axes of a and those of b that the `axes` argument of `tensordot` means."""
     try:
         count = operator.index(axes)
     except TypeError:
         if not hasattr(axes, "__len__") or len(axes) != 2:
             raise ValueError(f"axes must be a count or a pair of lists of axes, not {axes!r}") from None
-        return tuple(tuple(map(operator.index, x if np.iterable(x) else [x])) for x in axes)
+        a_axes, b_axes = (tuple(map(operator.index, x if np.iterable(x) else [x])) for x in axes)
+        return a_axes, b_axes
     if count < 0:
         raise ValueError(f"axes must not be a negative count, but is {count}")
     return tuple(range(-count, 0)), tuple(range(count))
 
 
 @compilable
-def dot(a: Any, b: Any, out: Any = None, **options: Unpack[Options]) -> Any:
-    """The sum of products over the last axis of `a` and the last but one of `b`, as `numpy.dot`."""
-    settings, shapes, out = resolve(options), (shape_of(a), shape_of(b)), outputs.as_output(out)
+def dot(a: Array, b: Array, out: Array = None, **options: Unpack[Options]) -> Array:
+    """Return the sum of products over the last axis of `a` and the last but one of `b`, like `numpy.dot`."""
+    settings = resolve(options)
+    a_shape, b_shape = shape_of(a), shape_of(b)
+    out = outputs.as_output(out)
     if out is not None and not any(adapters.library_of(x).namespace for x in (a, b, out)):
-        dtype = np.promote_types(adapters.describe(a)[0][3], adapters.describe(b)[0][3])
+        dtype = np.promote_types(adapters.layout_of(a).dtype, adapters.layout_of(b).dtype)
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
     if not adapters.are_plain(type(a), type(b)) and own_library.required_by(settings, out, a, b) is np:
         return np.dot(*own_library.operands(a, b))
-    axes = ((-1,), (max(len(shapes[1]) - 2, 0),)) if all(shapes) else ((), ())
-    result = _contract(cached(tensordot_plan, *shapes, *axes), (a, b), out, settings)
+    a_axes: Sizes = ()  # Nothing is summed if an operand is a scalar.
+    b_axes: Sizes = ()
+    if a_shape and b_shape:
+        a_axes = (-1,)
+        b_axes = (max(len(b_shape) - 2, 0),)
+    contraction = cached(tensordot_contraction, a_shape, b_shape, a_axes, b_axes)
+    result = _contract(contraction, (a, b), out, settings)
     return numpy_arrays.as_numpy_would(result, a, b) if out is None else result
 
 
 @compilable
-def transpose(a: Any, axes: Sequence[int] | None = None, **options: Unpack[Options]) -> Any:
-    """A view of `a` with its axes permuted, as `numpy.transpose`. An opt_einsum backend needs one."""
-    resolve(options)
+def transpose(a: Array, axes: Sequence[int] | None = None, **options: Unpack[Options]) -> Array:
+    """Return a view of `a` with its axes permuted, as `numpy.transpose` does.
+
+    It is here because opt_einsum needs it from a backend.
+    """
+    resolve(options)  # The options have no effect, but bad ones are refused.
     if adapters.is_tensor(a):
-        return a.permute(tuple(range(a.ndim)[::-1] if axes is None else axes))
-    keeps_more = isinstance(a, np.ndarray) or NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
-    return np.transpose(
-        a if keeps_more or adapters.library_of(a).namespace else adapters.describe(a)[2], axes
-    )
+        return a.permute(tuple(reversed(range(a.ndim)) if axes is None else axes))
+    keeps_its_class = isinstance(a, np.ndarray) or NUMPY.has_own_arithmetic(a) or numpy_arrays.is_sparse(a)
+    if not keeps_its_class and not adapters.library_of(a).namespace:
+        a = adapters.array_of(a)
+    return np.transpose(a, axes)
 
 
-def _einsum(subscripts: str, optimize: Any, keywords: Any, *shapes: Sizes) -> Contraction:
-    terms, output = parse(subscripts, shapes)
-    if "." not in subscripts.split("->")[-1]:  # NumPy and CuPy will not sum over an ellipsis
-        subscripts = f"{','.join(map(''.join, terms))}->{''.join(output)}".replace(".", "")
+def _einsum_contraction(
+    subscripts: str,
+    optimize: Hashable,
+    scalar_type: type | None,
+    dtype: DType | None,
+    order: str | None,
+    casting: Casting,
+    *shapes: Sizes,
+) -> Contraction:
+    """Returns the contraction that `einsum` makes of operands with these shapes."""
+    labels, output = parse(subscripts, shapes)
+    # NumPy and CuPy will not sum over an ellipsis, so they are given letters in its place.
+    if "." not in subscripts.split("->")[-1]:
+        subscripts = f"{','.join(map(''.join, labels))}->{''.join(output)}".replace(".", "")
 
-    def by_library(library: Any, *operands: Any) -> Any:
-        ordering = {"optimize": bool(optimize)} if library is np and len(operands) > 2 else {}
-        return unpatched(library, "einsum")(subscripts, *operands, **ordering)
+    def by_library(xp: ModuleType, *operands: Array) -> Array:
+        ordering = {"optimize": bool(optimize)} if xp is np and len(operands) > 2 else {}
+        return unpatched(xp, "einsum")(subscripts, *operands, **ordering)
 
-    return Contraction(network.plan(terms, output, shapes, optimize), by_library, *keywords)
+    planned = network.plan(labels, output, shapes, optimize)
+    return Contraction(planned, by_library, scalar_type, dtype, order, casting)
 
 
-def tensordot_plan(a: Sizes, b: Sizes, of_a: Sizes, of_b: Sizes) -> Contraction:
-    mismatch = f"cannot contract shapes {a} and {b} over axes {of_a} and {of_b}"
+def tensordot_contraction(a: Sizes, b: Sizes, a_axes: Sizes, b_axes: Sizes) -> Contraction:
+    """Returns the contraction that sums operands of shapes `a` and `b` over these pairs of axes."""
+    mismatch = f"cannot contract shapes {a} and {b} over axes {a_axes} and {b_axes}"
     try:
-        of_a = np.lib.array_utils.normalize_axis_tuple(of_a, len(a))
-        of_b = np.lib.array_utils.normalize_axis_tuple(of_b, len(b))
+        a_axes = np.lib.array_utils.normalize_axis_tuple(a_axes, len(a))
+        b_axes = np.lib.array_utils.normalize_axis_tuple(b_axes, len(b))
     except ValueError as error:
         raise type(error)(f"{mismatch}: {error}") from None
-    if [a[axis] for axis in of_a] != [b[axis] for axis in of_b]:
+    if [a[axis] for axis in a_axes] != [b[axis] for axis in b_axes]:
         raise ValueError(f"{mismatch}: their sizes differ")
+    partner_in_a = dict(zip(b_axes, a_axes, strict=True))
     left = tuple(f"a{axis}" for axis in range(len(a)))
-    right = tuple(left[of_a[of_b.index(axis)]] if axis in of_b else f"b{axis}" for axis in range(len(b)))
+    right = tuple(left[partner_in_a[axis]] if axis in b_axes else f"b{axis}" for axis in range(len(b)))
     output = tuple(label for label in left + right if (label in left) != (label in right))
-    planned = network.plan((left, right), output, (a, b), False)
-    return Contraction(planned, lambda xp, x, y: unpatched(xp, "tensordot")(x, y, (of_a, of_b)))
+
+    def by_library(xp: ModuleType, x: Array, y: Array) -> Array:
+        return unpatched(xp, "tensordot")(x, y, (a_axes, b_axes))
+
+    return Contraction(network.plan((left, right), output, (a, b), optimize=False), by_library)
 
 
 def _contract(
-    planned: Contraction, values: Sequence[Any], out: Any, settings: Settings, alpha: Any = 1, beta: Any = 0
-) -> Any:
-    named = {str(number): value for number, value in enumerate(values)}
+    contraction: Contraction,
+    operands: Sequence[Array],
+    out: Array,
+    settings: Settings,
+    alpha: complex = 1,
+    beta: complex = 0,
+) -> Array:
+    """Returns alpha·contraction(operands) + beta·out, written to `out` unless that is None."""
+    values = {str(number): operand for number, operand in enumerate(operands)}
     if out is not None:
-        named["out"] = out
-    if not adapters.are_plain(*map(type, named.values())):
-        is_bare = out is None and len(values) == 2 and alpha == 1 and planned.dtype is planned.order is None
-        if is_bare and (result := delegation.attempt(planned.network, values, settings)) is not None:
-            return result
-        library = own_library.required_by(settings, out, *values)
-        is_view = len(named) == alpha == 1 and {*planned.network.labels[0]} == {*planned.network.output}
-        if is_view and adapters.is_tensor(values[0]) and planned.dtype is planned.order is None:
+        values["out"] = out
+    if not adapters.are_plain(*map(type, values.values())):
+        planned = contraction.network
+        has_no_keywords = (
+            out is None and alpha == 1 and contraction.dtype is None and contraction.order is None
+        )
+        if has_no_keywords and len(operands) == 2:
+            a, b = operands
+            result = delegation.attempt(planned, a, b, settings)
+            if result is not None:
+                return result
+
+        library = own_library.required_by(settings, out, *operands)
+        is_view = has_no_keywords and len(operands) == 1 and set(planned.labels[0]) == set(planned.output)
+        if is_view and adapters.is_tensor(operands[0]):
             pytorch = adapters.adapter("torch_tensors")
             with pytorch.own_types():
-                return planned.by_library(pytorch.xp, values[0])
-        if library and planned.dtype is None:
-            result = planned.by_library(library, *own_library.operands(*values))
+                return contraction.by_library(pytorch.xp, *operands)
+        if library and contraction.dtype is None:
+            result = contraction.by_library(library, *own_library.operands(*operands))
             result = unemulated.scaled_sum(result, alpha, beta, out)
             return result if out is None else outputs.assign(out, result)
-        pandas_labels.check_labels(values, planned.network.labels)
-        if out is None and (framework := transforming_framework(*values)):
-            return lowering.contract(framework, planned, values, settings, alpha)
-        if stand_ins := meta_tensors.stand_ins(named):
-            scalars = Scalars.kinds(alpha, beta, settings)
+
+        pandas_labels.check_labels(operands, planned.labels)
+        if out is None and (framework := transforming_framework(*operands)):
+            return lowering.contract(framework, contraction, operands, settings, alpha)
+        if stand_ins := meta_tensors.stand_ins(values):
+            # There is nothing to compute, but building the plan raises whatever real values would.
             call_plan.prepare(
-                contraction.build_plan, planned, stand_ins, settings, scalars
-            )  # only for its errors
+                build_plan, contraction, stand_ins, settings, Scalars.kinds(alpha, beta, settings)
+            )
             return adapters.library_of(out).written(out)
-    result = call_plan.execute(contraction.build_plan, planned, named, settings, alpha, beta)
+    result = call_plan.execute(build_plan, contraction, values, settings, alpha, beta)
     return result if out is None else adapters.library_of(out).written(out)

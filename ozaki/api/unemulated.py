@@ -1,53 +1,75 @@
-"""The parts of a call that an array library computes itself: NumPy, CuPy, PyTorch or JAX."""
+"""The step for a result that NumPy or CuPy computes, because it is no product of an emulated type."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
 
 from ozaki.api import exact
 from ozaki.api.call_plan import CallData, Signature
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
-from ozaki.core.layout import DType, Sizes
+from ozaki.core.layout import Array, DType, Sizes
 from ozaki.report import Report, publish, reports_wanted
 
 
-class Whole(NamedTuple):
-    """A step that makes the whole result: activation(alpha · function(xp, *operands) + beta · out)."""
+@dataclass(frozen=True, eq=False)
+class LibraryCall:
+    """Computes a call's whole result, activation(alpha·function(xp, *operands) + beta·out), as one step."""
 
-    function: Callable[..., Any]
-    operands: Sequence[str]
+    function: Callable[..., Array]
+    operand_names: Sequence[str]
     dtype: DType
-    products: Sequence[Sizes]  # the batch, m, n and k of each
-    terms: int  # that are summed or scaled in floating point
+    product_sizes: Sequence[Sizes]  # These are the batch, m, n and k of each product, for the reports.
+    term_count: int  # So many terms are summed or scaled in floating point.
     activation: Activation | None = None
 
     def __call__(self, call: CallData) -> None:
-        def evaluate(xp: ModuleType, *arrays: Any) -> Any:
-            result = self.function(xp, *arrays[: len(self.operands)])
+        def evaluate(xp: ModuleType, *arrays: Array) -> Array:
+            """Returns the result before its activation. The old `out` follows the operands if it is read."""
+            result = self.function(xp, *arrays[: len(self.operand_names)])
             return scaled_sum(result, call.alpha, call.beta, arrays[-1])
 
-        xp, names = call.signature.context.xp, (*self.operands, *["out"] * bool(call.beta))
-        arrays = list(map(call.read, names))
-        if call.signature.settings.accuracy == "exact" and self.dtype.kind in "fc" and self.terms:
-            result = exact.by_rationals(evaluate, arrays, self.dtype, self.terms)
+        xp = call.signature.context.xp
+        arrays = [call.read(name) for name in self.operand_names]
+        if call.beta:
+            arrays.append(call.read("out"))
+        if call.signature.settings.accuracy == "exact" and self.dtype.kind in "fc" and self.term_count:
+            result = exact.by_rationals(evaluate, arrays, self.dtype, self.term_count)
         else:
             result = evaluate(xp, *arrays)
-        kind = object if self.dtype.hasobject else None  # or a Python number would become NumPy's
-        call.write("out", xp.asarray(activated(xp, xp.asarray(result, kind), self.activation), kind))
-        for made in self.reports(call.signature) if reports_wanted() else ():
-            publish(made)
+        # Without this type, a result that is one Python number would become one of NumPy's.
+        forced_type = object if self.dtype.hasobject else None
+        result = activated(xp, xp.asarray(result, forced_type), self.activation)
+        call.write("out", xp.asarray(result, forced_type))
+        if reports_wanted():
+            for report in self.reports(call.signature):
+                publish(report)
 
     def reports(self, signature: Signature) -> list[Report]:
-        where, accuracy = "cpu" if signature.context.device is None else "cuda", signature.settings.accuracy
-        dtype, why = self.dtype, f"{self.dtype} is not emulated"
+        """Returns a report for each product, which says that it is native because of its type."""
         return [
-            Report("native", where, (m, n, k), count, dtype, accuracy, 0, None, None, count * m * n, 0, why)
-            for count, m, n, k in self.products
+            Report(
+                method="native",
+                device="cpu" if signature.context.device is None else "cuda",
+                shape=(m, n, k),
+                batch=batch,
+                dtype=self.dtype,
+                accuracy=signature.settings.accuracy,
+                int8_gemms=0,
+                bits=None,
+                bound=None,
+                native_entries=batch * m * n,
+                workspace=0,
+                reason=f"{self.dtype} is not emulated",
+            )
+            for batch, m, n, k in self.product_sizes
         ]
 
 
-def scaled_sum(result: Any, alpha: complex, beta: complex, out: Any) -> Any:
-    """alpha·result + beta·out. A factor of 1 multiplies nothing."""
-    result = result if alpha == 1 else alpha * result
-    return result if beta == 0 else result + (out if beta == 1 else beta * out)
+def scaled_sum(result: Array, alpha: complex, beta: complex, out: Array) -> Array:
+    """Returns alpha·result + beta·out. Nothing is multiplied by 1, and `out` is not read if beta is 0."""
+    if alpha != 1:
+        result = alpha * result
+    if beta == 0:
+        return result
+    return result + (out if beta == 1 else beta * out)

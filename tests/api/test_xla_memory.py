@@ -6,7 +6,8 @@ from api_helpers import integers
 from gpu_programs import card, layout
 
 import ozaki
-from ozaki.api.frameworks.pair import Pair, scratch_bytes
+from ozaki.api.frameworks.forecast import scratch_bytes
+from ozaki.api.frameworks.pair import Pair
 from ozaki.core.settings import Settings
 from ozaki.cuda import availability
 
@@ -51,7 +52,7 @@ def test_jitted_products_keep_to_xlas_stream_and_memory(options, from_xla, monke
         return block
 
     def chain(matmul, x, w):
-        for _ in range(3):  # each operand is still being written by XLA when we are called
+        for _ in range(3):  # XLA is still writing each operand when it calls ozaki.
             x = matmul(x % 5, w)
         return x
 

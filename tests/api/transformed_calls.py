@@ -11,7 +11,7 @@ from api_helpers import integers
 
 import ozaki
 from ozaki import linalg
-from ozaki.api.frameworks import pair
+from ozaki.api.frameworks import forecast
 
 
 class Case(NamedTuple):
@@ -21,7 +21,7 @@ class Case(NamedTuple):
     types: str
 
     def operands(self, seed=0):
-        """Whole numbers, so that every derivative has one right value."""
+        """Returns whole numbers, so that every derivative has one right value."""
         return [integers(seed + i, *each) for i, each in enumerate(zip(self.shapes, self.types, strict=True))]
 
     def expected(self, xp, *operands):
@@ -95,10 +95,19 @@ def jax_doubles():
 
 
 def delegate_on_the_cpu_too(monkeypatch):
-    """Returns a list that gains each product that ozaki computes itself."""
+    """Lets frameworks make small products on the CPU too.
+
+    Returns a list that gains each product that ozaki computes itself.
+    """
     from ozaki.engine import product
 
-    monkeypatch.setattr(pair, "has_plain_blas", lambda device: True)
-    multiply, made = product.multiply, []
-    monkeypatch.setattr(product, "multiply", lambda *given: made.append(given[0]) or multiply(*given))
+    monkeypatch.setattr(forecast, "has_plain_blas", lambda device: True)
+    multiply = product.multiply
+    made = []
+
+    def watched(problem, *others):
+        made.append(problem)
+        return multiply(problem, *others)
+
+    monkeypatch.setattr(product, "multiply", watched)
     return made

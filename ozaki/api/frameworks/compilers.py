@@ -1,11 +1,14 @@
-"""How `torch.compile` and `jax.jit` come to see our functions, and the blocks that they are called in."""
+"""Makes the public functions, and the `options` and `record` blocks, work with `torch.compile` and `jax.jit`.
+
+Importing this module imports neither framework.
+"""
 
 import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, TypeVar, Unpack, cast
+from typing import ParamSpec, TypeVar, Unpack
 
 import numpy as np
 
@@ -15,33 +18,42 @@ from ozaki.core import settings
 from ozaki.core.settings import Options
 from ozaki.report import Report
 
-Front = TypeVar("Front", bound=Callable[..., Any])
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
-_PRIMITIVE = "ozaki.api.frameworks.jax_primitive"
+_PRIMITIVE = "ozaki.api.frameworks.jax_primitive"  # It is imported once JAX has traced a call of ozaki.
 _ARRAY = np.zeros(1)
 
 
 def _dynamo_is_reading() -> bool:
+    """Returns whether Dynamo, the first stage of `torch.compile`, is reading this code to make a graph."""
     return COMPILER in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
 
 
-def _dynamo_would_read(array: Any) -> bool:
-    """It passes over a function that holds no array, but reads those called from there that do."""
+def _dynamo_would_read(array: np.ndarray) -> bool:
+    """Returns whether Dynamo would read a function that is called from here with an array.
+
+    Dynamo passes over a function that holds no array, but still reads those called from there that do.
+    """
     return _dynamo_is_reading()
 
 
-def compilable(front: Front) -> Front:
-    """Keeps `torch.compile` out of a public function: the call is one node, or runs between two graphs."""
+def compilable(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Decorates a public function, so that `torch.compile` does not read its body.
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    A call of it becomes one node of the graph, or else runs between two graphs.
+    """
+
+    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         if COMPILER in sys.modules and (_dynamo_is_reading() or _dynamo_would_read(_ARRAY)):
             from ozaki.api.frameworks.dynamo import in_place_of
 
-            return in_place_of(front, arguments, keywords)
-        return front(*arguments, **keywords)
+            return in_place_of(function, arguments, keywords)
+        return function(*arguments, **keywords)
 
-    call.__code__ = call.__code__.replace(co_name=front.__name__)  # compilations are counted by code object
-    return cast(Front, functools.wraps(front)(call))
+    # PyTorch limits the compilations of each code object, so each public function gets one of its own.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return functools.wraps(function)(call)
 
 
 def options(**options: Unpack[Options]) -> contextlib.AbstractContextManager[None]:
@@ -59,6 +71,7 @@ def options(**options: Unpack[Options]) -> contextlib.AbstractContextManager[Non
 
 @contextlib.contextmanager
 def _options_block(options: Options) -> Iterator[None]:
+    """Puts the options in force for a block, or passes them to its calls if Dynamo is reading it."""
     if _dynamo_is_reading():
         from ozaki.api.frameworks import dynamo
 
@@ -88,26 +101,35 @@ def record() -> Iterator[list[Report]]:
 
 @contextlib.contextmanager
 def traced_apart() -> Iterator[None]:
-    """A block that shares JAX's traces only with others of the same options and listeners."""
-    loaded = sys.modules  # a block never left ends at shutdown, when globals are gone
-    if (name := _PRIMITIVE) in loaded:
+    """Opens a block in which JAX reuses only traces made under the same options and the same recording."""
+    # A block that is never left ends at shutdown, when globals are gone, so these two are kept as locals.
+    loaded = sys.modules
+    name = _PRIMITIVE
+    if name in loaded:
         with import_module(name).cache_key((settings.fingerprint(), report.reports_wanted())):
             yield
         return
     try:
         yield
     finally:
-        if name in loaded:  # the first trace was made in this block, and JAX knows nothing of that
+        # If the first trace was made in this block, JAX has cached it without the block's key.
+        if name in loaded:
             loaded["jax"].clear_caches()
 
 
 def forget_traces() -> None:
-    """For options that hold on every thread, since `traced_apart` reaches only its own."""
+    """Makes JAX trace every function again.
+
+    Options that hold on every thread need this, because `traced_apart` reaches only its own thread.
+    """
     if _PRIMITIVE in sys.modules:
         sys.modules["jax"].clear_caches()
 
 
 def _wait_for_jax() -> None:
+    """Waits until any products that JAX has queued have run and been reported."""
     if _PRIMITIVE in sys.modules:
-        wait = import_module(_PRIMITIVE).wait  # torch.compile would try to read JAX
-        (sys.modules["torch.compiler"].disable(wait) if COMPILER in sys.modules else wait)()
+        wait = import_module(_PRIMITIVE).wait
+        if COMPILER in sys.modules:
+            wait = sys.modules["torch.compiler"].disable(wait)  # Otherwise Dynamo would try to read JAX.
+        wait()

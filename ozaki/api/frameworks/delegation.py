@@ -1,75 +1,97 @@
-"""Small products on a GPU are left to PyTorch or JAX, which start cuBLAS sooner than Python can."""
+"""Leaves small native products on a GPU to PyTorch or JAX, which start cuBLAS sooner than ozaki can."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-from ozaki.api.frameworks.pair import MOST_LABELS, Pair, letters, native_report
+from ozaki.api.frameworks.forecast import native_report
+from ozaki.api.frameworks.pair import MOST_LABELS, Pair, assign_letters, spelled
 from ozaki.api.network import Network
 from ozaki.arrays.frameworks import common_framework, transforming_framework
 from ozaki.arrays.library import Framework, TypeAndDevice
 from ozaki.core.cache import cached
-from ozaki.core.layout import Sizes
+from ozaki.core.layout import Array, Sizes
 from ozaki.core.settings import Settings
 from ozaki.report import Report, overheard, publish, reports_wanted
 
-Planner: TypeAlias = Callable[[Sizes, Sizes], Network | None]
+# Such a function returns the network for operands of two shapes, or None if it must not be delegated.
+NetworkForShapes: TypeAlias = Callable[[Sizes, Sizes], Network | None]
 
 
-class _Delegated(NamedTuple):
-    product: Callable[[Any, Any], Any]
+class _Delegation(NamedTuple):
+    """Holds the framework's own function for a product, and the report to publish when it is used."""
+
+    product: Callable[[Array, Array], Array]
     report: Report
-    with_derivatives: bool  # whether their products would be native too
+    has_native_derivatives: bool  # The two products that give its gradients would be native too.
 
 
-def attempt(plan: Network | Planner, operands: Sequence[Any], settings: Settings) -> Any:
-    """The framework's own product of two operands, or None if we must make it."""
-    a, b = operands
+def attempt(network: Network | NetworkForShapes, a: Array, b: Array, settings: Settings) -> Array | None:
+    """Returns the framework's own product of two operands, or None if ozaki must make the product."""
     framework = common_framework(type(a), type(b))
-    if not (framework and settings.workspace is None and (placed := framework.placed(a, b))):
+    if not framework or settings.workspace is not None:
         return None
-    if not (found := cached(_delegated, framework, plan, a.shape, b.shape, placed, settings)):
+    type_and_device = framework.placed(a, b)
+    if not type_and_device:
         return None
-    if (is_recorded := reports_wanted()) or not found.with_derivatives:
-        if transforming_framework(
-            a, b
-        ):  # its derivatives and later runs would be the framework's too, and unreported
-            return None
-        if is_recorded:
-            publish(found.report)
-    return found.product(a, b)
+    delegation = cached(_plan_delegation, framework, network, a.shape, b.shape, type_and_device, settings)
+    if not delegation:
+        return None
+    is_recorded = reports_wanted()
+    # Under a transformation, the framework would also make the derivatives and any later runs. Those would
+    # all be native, and would go unreported.
+    if (is_recorded or not delegation.has_native_derivatives) and transforming_framework(a, b):
+        return None
+    if is_recorded:
+        publish(delegation.report)
+    return delegation.product(a, b)
 
 
-def _delegated(
+def _plan_delegation(
     framework: Framework,
-    plan: Network | Planner,
+    network: Network | NetworkForShapes,
     a: Sizes,
     b: Sizes,
-    placed: TypeAndDevice,
+    type_and_device: TypeAndDevice,
     settings: Settings,
-) -> _Delegated | None:
-    if not (planned := plan(tuple(a), tuple(b)) if callable(plan) else plan):
+) -> _Delegation | None:
+    """Returns how the framework makes the product of operands with these shapes, or None if it may not."""
+    a, b = tuple(a), tuple(b)  # PyTorch's shapes are a subclass of tuple.
+    planned = network(a, b) if callable(network) else network
+    if not planned or len(planned.sizes) > MOST_LABELS:
         return None
-    (dtype, device), terms = placed, planned.terms
-    if any(None in term or len({*term}) < len(term) for term in terms) or len(planned.sizes) > MOST_LABELS:
+    # A `Pair` cannot express an ignored axis or a diagonal.
+    if any(None in term or len(set(term)) < len(term) for term in planned.terms):
         return None
-    letter = letters(planned.sizes)
-    left, right, out = ("".join(letter[label] for label in term) for term in (*terms, planned.output))
-    pair, a, b = Pair(left, right, out, dtype, 1, settings), tuple(a), tuple(b)
-    if not (report := native_report(pair, a, b, device)):
+    dtype, device = type_and_device
+    letters = assign_letters(planned.sizes)
+    left, right, out = (spelled(labels, letters) for labels in (*planned.labels, planned.output))
+    pair = Pair(left, right, out, dtype, alpha=1, settings=settings)
+    report = native_report(pair, a, b, device)
+    if not report:
         return None
-    (of_a, _), (of_b, _), result = pair.transposed(0), pair.transposed(1), pair.shape(a, b)
-    derivatives = native_report(of_a, result, b, device), native_report(of_b, a, result, device)
-    return _Delegated(cached(framework.product, left, right, out), report, all(derivatives))
+    result = pair.result_shape(a, b)
+    a_gradient, _index = pair.transposed(0)
+    b_gradient, _index = pair.transposed(1)
+    gradient_reports = (
+        native_report(a_gradient, result, b, device),
+        native_report(b_gradient, a, result, device),
+    )
+    return _Delegation(cached(framework.product, left, right, out), report, all(gradient_reports))
 
 
-def compute(framework: Framework, pair: Pair, a: Any, b: Any) -> Any:
-    """What a framework's operator does with arrays that hold their data."""
-    placed = framework.placed(a, b)
-    is_ordinary = placed and placed[0] == pair.dtype and not (pair.has_buffer or transforming_framework(a, b))
-    report = placed and is_ordinary and cached(native_report, pair, tuple(a.shape), tuple(b.shape), placed[1])
+def compute(framework: Framework, pair: Pair, a: Array, b: Array) -> Array:
+    """Returns the value of ozaki's operator for arrays that hold their data.
+
+    The framework makes the product if it is sure to be native, and ozaki makes it otherwise.
+    """
+    report = None
+    if type_and_device := framework.placed(a, b):
+        dtype, device = type_and_device
+        if dtype == pair.dtype and not pair.has_buffer and not transforming_framework(a, b):
+            report = cached(native_report, pair, tuple(a.shape), tuple(b.shape), device)
     with overheard():
         if not report:
             return pair.run(a, b)
         if reports_wanted():
             publish(report)
-    return cached(framework.product, *pair[:3])(a, b)
+    return cached(framework.product, pair.left, pair.right, pair.out)(a, b)

@@ -1,9 +1,9 @@
-"""A contraction of two operands: what the PyTorch operator and the JAX primitive stand for."""
+"""A contraction of two operands, which is what the PyTorch operator and the JAX primitive compute."""
 
-import os
 import string
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from ozaki.api import call_plan, contraction, network
 from ozaki.api.call_plan import Signature
@@ -11,20 +11,18 @@ from ozaki.api.contraction import Contraction
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
 from ozaki.core.context import Context
-from ozaki.core.layout import Device, DType, Layout, Sizes
+from ozaki.core.layout import Array, DType, Layout, Sizes
 from ozaki.core.settings import Settings
-from ozaki.engine import build, outcomes
-from ozaki.engine.build import Setup
-from ozaki.engine.placement import method_for, place
 from ozaki.engine.problem import Problem, Scalars
-from ozaki.engine.program import Program
-from ozaki.report import Report
 
-MOST_LABELS = 40  # of the 52 letters that both frameworks' einsum takes; each vmap needs one more
+MOST_LABELS = 40  # Both frameworks' `einsum` takes 52 letters, and each `vmap` needs one more of them.
 
 
 class Pair(NamedTuple):
-    """alpha · einsum(f"{left},{right}->{out}"). No term repeats a letter, and no axis broadcasts."""
+    """Stands for alpha·einsum(f"{left},{right}->{out}", a, b), with a result of type `dtype`.
+
+    No operand repeats a letter, and no axis broadcasts.
+    """
 
     left: str
     right: str
@@ -35,33 +33,45 @@ class Pair(NamedTuple):
 
     @property
     def subscripts(self) -> str:
+        """Returns the product in the notation of `einsum`."""
         return f"{self.left},{self.right}->{self.out}"
 
     @property
     def has_buffer(self) -> bool:
+        """Returns whether the workspace is a buffer of the caller's, and not a number of bytes or None."""
         return not isinstance(self.settings.workspace, int | None)
 
     def check_storable(self) -> None:
+        """Raises if the product has a workspace buffer, which a traced or compiled program cannot keep."""
         if self.has_buffer:
             raise ValueError("a traced or compiled product cannot keep a workspace buffer: give its size")
 
-    def shape(self, a: Sizes, b: Sizes) -> Sizes:
+    def result_shape(self, a: Sizes, b: Sizes) -> Sizes:
+        """Returns the shape of the result, for operands of these shapes."""
         sizes = dict(zip(self.left + self.right, (*a, *b), strict=True))
         return tuple(sizes[letter] for letter in self.out)
 
     def batched(self, left_axis: int | None, right_axis: int | None) -> "Pair":
-        """For operands that have one more axis there, which becomes the result's first."""
-        new = next(letter for letter in string.ascii_letters if letter not in self.left + self.right)
-        left, right = (
-            term if axis is None else term[:axis] + new + term[axis:]
-            for term, axis in ((self.left, left_axis), (self.right, right_axis))
+        """Returns the product for operands that have a batch axis at these positions, as under `vmap`.
+
+        An operand with None has no such axis. The batch becomes the result's first axis.
+        """
+        batch = next(letter for letter in string.ascii_letters if letter not in self.left + self.right)
+
+        def with_batch(letters: str, axis: int | None) -> str:
+            return letters if axis is None else letters[:axis] + batch + letters[axis:]
+
+        return self._replace(
+            left=with_batch(self.left, left_axis),
+            right=with_batch(self.right, right_axis),
+            out=batch + self.out,
         )
-        return self._replace(left=left, right=right, out=new + self.out)
 
     def transposed(self, side: int) -> tuple["Pair", tuple[slice | None, ...]]:
-        """The product that gives one operand's cotangent, with the result's in that operand's place.
+        """Returns the product that gives the cotangent of operand `side` (0 or 1), and an index for it.
 
-        It lacks the axes that were summed in that operand alone. The index puts them back, of size 1.
+        That product takes the result's cotangent in the operand's place. It lacks the axes that were summed
+        in that operand alone, and the index puts them back with size 1.
         """
         own, other = (self.right, self.left) if side else (self.left, self.right)
         kept = "".join(letter for letter in own if letter in other + self.out)
@@ -69,72 +79,45 @@ class Pair(NamedTuple):
         index = tuple(slice(None) if letter in kept else None for letter in own)
         return self._replace(left=left, right=right, out=kept), index
 
-    def run(self, a: Any, b: Any, out: Any = None) -> Any:
-        """On arrays that nothing transforms."""
-        planned = cached(_planned, *self[:4], tuple(a.shape), tuple(b.shape))
-        values = {"0": a, "1": b} | ({} if out is None else {"out": out})
+    def run(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """Computes the product of arrays that nothing transforms. Returns it, or None if `out` is given."""
+        planned = cached(
+            _contraction, self.left, self.right, self.out, self.dtype, tuple(a.shape), tuple(b.shape)
+        )
+        values = {"0": a, "1": b}
+        if out is not None:
+            values["out"] = out
         return call_plan.execute(contraction.build_plan, planned, values, self.settings, self.alpha)
 
     def problems(self, a: Layout, b: Layout) -> list[Problem]:
-        (context := Context()).device = a.device
+        """Returns the problems that `run` would give the engine for operands with these layouts."""
+        context = Context()  # Nothing will run, so the context need only name the device.
+        context.device = a.device
         scalars = Scalars() if self.alpha == 1 else Scalars(*Scalars.kinds(self.alpha, 0, self.settings))
         signature = Signature({"0": a, "1": b}, NUMPY, context, scalars, self.settings)
-        steps = contraction.build_plan(signature, _planned(*self[:4], a.shape, b.shape)).steps
+        planned = _contraction(self.left, self.right, self.out, self.dtype, a.shape, b.shape)
+        steps = contraction.build_plan(signature, planned).steps
         return [step.work for step in steps if isinstance(step.work, Problem)]
 
 
-def letters(labels: Iterable[Any]) -> dict[Any, str]:
-    if len(labels := dict.fromkeys(labels)) > MOST_LABELS:
+def assign_letters(labels: Iterable[str]) -> dict[str, str]:
+    """Returns a letter of `einsum` for each distinct label, in order. Raises if there are too many labels."""
+    distinct = dict.fromkeys(labels)
+    if len(distinct) > MOST_LABELS:
         raise ValueError(f"under a transformation, a product may have at most {MOST_LABELS} indices")
-    return dict(zip(labels, string.ascii_letters, strict=False))
+    return dict(zip(distinct, string.ascii_letters, strict=False))
 
 
-def _planned(left: str, right: str, out: str, dtype: DType, *shapes: Sizes) -> Contraction:
-    planned = network.plan((tuple(left), tuple(right)), tuple(out), shapes, False)
+def spelled(labels: Iterable[str], letters: dict[str, str]) -> str:
+    """Returns a tensor's subscripts, given its labels and the letters that `assign_letters` chose."""
+    return "".join(letters[label] for label in labels)
 
-    def by_library(xp: Any, a: Any, b: Any) -> Any:
-        return xp.einsum(f"{left},{right}->{out}", a, b)
+
+def _contraction(left: str, right: str, out: str, dtype: DType, a: Sizes, b: Sizes) -> Contraction:
+    """Returns the contraction with these subscripts and this type, for operands of shapes `a` and `b`."""
+    planned = network.plan((tuple(left), tuple(right)), tuple(out), (a, b), optimize=False)
+
+    def by_library(xp: ModuleType, x: Array, y: Array) -> Array:
+        return xp.einsum(f"{left},{right}->{out}", x, y)
 
     return Contraction(planned, by_library, dtype=dtype, casting="unsafe")
-
-
-def _first_program(problem: Problem) -> Program[Setup]:
-    placement, cap = place(problem), problem.settings.workspace
-    workspace_limit = cap if isinstance(cap, int) else placement.workspace_limit
-    return cached(build.first, problem, placement, (), False, True, False, workspace_limit)
-
-
-def native_report(pair: Pair, a: Sizes, b: Sizes, device: Device) -> Report | None:
-    """The report, if the framework may make the product itself, because shapes alone send it native.
-
-    Both operands have the result's type. Only in double precision is a framework's product sure to keep
-    its type's accuracy.
-    """
-    if pair.alpha != 1 or pair.dtype.char not in "dD" or not has_plain_blas(device):
-        return None
-    problems = pair.problems(*(Layout.packed(shape, pair.dtype, device) for shape in (a, b)))
-    if not problems or problems[0].must_emulate or method_for(problems[0], place(problems[0]))[0] != "native":
-        return None
-    setup = _first_program(problems[0]).outcome
-    return setup.native and outcomes.report_of(setup, setup.native, 0)
-
-
-def has_plain_blas(device: Device) -> bool:
-    """Not on a CPU, where XLA flushes subnormal numbers, nor where cuBLAS emulates or is sent here."""
-    emulates = os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0"
-    return device is not None and not emulates and "libozaki" not in os.environ.get("LD_PRELOAD", "")
-
-
-def scratch_bytes(pair: Pair, a: Layout, b: Layout) -> int:
-    """Enough for any budget that the first selection can name. Harder data may need more."""
-    programs: list[Program[Any]] = []
-    for problem in pair.problems(a, b):
-        programs.append(first := _first_program(problem))
-        setup, cap = first.outcome, problem.settings.workspace
-        workspace_limit = cap if isinstance(cap, int) else setup.usual_limit
-        for budget in setup.candidates.budgets if setup.candidates else ():
-            programs.append(build.emulated(setup, setup.job, budget, False, None, False, workspace_limit))
-    sizes = [
-        (region.lasting, size) for each in programs for region, size in each.memory if not region.on_host
-    ]
-    return sum(size for lasting, size in sizes if lasting) + max((size for _, size in sizes), default=0)
