@@ -17,7 +17,7 @@ def normal(seed, shape, dtype="float64"):
 
 
 def integers(seed, shape, dtype="float64"):
-    """Small whole numbers, none zero, whose products every method must get exactly."""
+    """Returns small whole numbers, none zero, whose products every method must get exactly."""
     rng = np.random.default_rng(seed)
     real, imaginary = rng.integers(1, 9, (2, *shape)) * rng.choice([-1, 1], (2, *shape))
     return np.asarray(real + 1j * imaginary if np.dtype(dtype).kind == "c" else real, dtype)
@@ -40,7 +40,10 @@ def assert_equal(result, expected):
 
 
 def assert_close(result, expected, scale=None):
-    """Same shape and type, and within 50 roundings of `scale`, by default the largest entry."""
+    """Checks the shape and the type, and that the error is within 50 roundings of `scale`.
+
+    By default, `scale` is the largest entry.
+    """
     result, expected = host(result), np.asarray(expected)
     assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
     scale = np.abs(expected).max() if scale is None else scale

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
 A, B = integers(0, (2, 2)), integers(1, (2, 2))
 LEFT_OR_RIGHT = pytest.mark.parametrize("order", [1, -1], ids=["left", "right"])
 
-# The places of a matrix besides the two factors of a product.
+# Each passes a matrix as some argument other than the two factors of a product.
 OTHER_PLACES = {
     "explain": lambda x: ozaki.explain(x, B),
     "bias": lambda x: ozaki.matmul(A, B, bias=x),
@@ -30,7 +30,7 @@ class Plain(np.ndarray):
 
 
 class Metres(np.ndarray):
-    """Its products count their factors' powers of the metre."""
+    """Tracks a unit: its products count their factors' powers of the metre."""
 
     power = 1
 
@@ -42,7 +42,7 @@ class Metres(np.ndarray):
 
 
 class Wrapper:
-    """No ndarray at all, but NumPy hands it every operation."""
+    """Wraps an array. It is no ndarray, but NumPy hands it every operation."""
 
     shape, ndim = (2, 2), 2
 
@@ -53,7 +53,7 @@ class Wrapper:
         return "its own result"
 
     def __array_function__(self, function, types, arguments, keywords):
-        return getattr(self, function.__name__, "its own result")  # numpy.shape asks too
+        return getattr(self, function.__name__, "its own result")  # numpy.shape comes here too.
 
 
 def masked(dtype=float):

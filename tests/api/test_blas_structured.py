@@ -1,4 +1,4 @@
-"""symm, hemm, syr2k, her2k and trmm."""
+"""Tests of symm, hemm, syr2k, her2k and trmm."""
 
 import itertools
 
@@ -29,7 +29,7 @@ def each_flags(name):
 
 
 def arguments(name, flags, m, n, values=integers):
-    """With NaN in all that must not be read."""
+    """Returns the routine's arguments by name, with NaN in every entry that must not be read."""
     dtype, kind = TYPES[name[0]], name[1:]
     alpha = 2 - 3j if name[0] in "cz" and kind != "herk" else 3
     if kind.endswith("k"):
@@ -115,7 +115,7 @@ def test_a_native_call_is_the_routine_of_its_name_and_copies_nothing(name, devic
 
 
 def whole(a, name, flags):
-    """op(a), from its one triangle."""
+    """Returns the whole matrix op(a), built from its one triangle."""
     strict = np.tril(a, -1) if flags["lower"] else np.triu(a, 1)
     if "tr" not in name:
         return strict + (
@@ -232,7 +232,7 @@ def test_what_a_zero_scalar_multiplies_is_not_read(name, method, device, xp):
         given = arguments(name, flags, 4, 3)
         given |= {key: value for key, value in zeros.items() if key in given}
         expected = scipys(name, given, flags)
-        if zeros.get("beta") == 1 and "c" in given:  # the reference BLAS returns at once
+        if zeros.get("beta") == 1 and "c" in given:  # The reference BLAS returns at once.
             expected = given["c"]
         if not given["alpha"]:
             given["a"][...] = given["b"][...] = np.nan
@@ -249,7 +249,7 @@ def test_sizes_of_zero_and_one(name, sizes, device, xp):
         result = host(ours(name, given, flags, xp.asarray, method=method, device=device))
         if all(sizes):
             assert_equal(result, scipys(name, given, flags))
-        elif result.size:  # k is 0
+        elif result.size:  # The inner size k is 0.
             given["a"] = given["b"] = np.zeros((3, 3))
             assert_equal(result, scipys(name, given, flags))
         else:

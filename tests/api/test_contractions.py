@@ -10,7 +10,7 @@ import ozaki
 
 SIZES = dict(zip("ijklmnpabcdAB", [2, 3, 4, 5, 3, 2, 5, 4, 3, 2, 5, 2, 3], strict=True))
 
-# Which axis of the matrix and of the tensor is summed, and the order of the output: 2 × 3 × 6.
+# These vary the summed axis of the matrix and of the tensor, and the order of the output: 2 × 3 × 6 cases.
 SINGLE_INDEX = [
     f"{matrix},{tensor}->{''.join(output)}"
     for matrix in ("mk", "km")
@@ -143,7 +143,7 @@ def test_exact_rounds_an_elementwise_residual_once(xp):
     ("optimize", "first"),
     [
         (True, (30, 2, 20)),
-        ("greedy", (40, 20, 30)),  # frees the most memory, though it costs more
+        ("greedy", (40, 20, 30)),  # This order frees the most memory, though it costs more.
         (("optimal", 10**6), (30, 2, 20)),
         (["einsum_path", (1, 2), (0, 1)], (30, 2, 20)),
         ([(0, 2), (0, 1)], (40 * 30, 20 * 2, 1)),

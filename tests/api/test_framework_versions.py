@@ -17,7 +17,7 @@ A += A.T
 
 @pytest.fixture(params=["torch", "jax"])
 def convert(request):
-    """A function that makes a framework's array, on the CPU, from a NumPy array."""
+    """Returns a function that makes a framework's array, on the CPU, from a NumPy array."""
     framework = pytest.importorskip(request.param)
     if request.param == "torch":
         yield framework.tensor

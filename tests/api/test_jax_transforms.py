@@ -130,7 +130,7 @@ import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 square, x = jax.jit(lambda x: ozaki.matmul(x, x, method="ozaki2")), np.eye(2, dtype="f") * 1025
-with ozaki.options(accuracy=8):  # the very first trace must not outlive its block either
+with ozaki.options(accuracy=8):  # The very first trace must not outlive its block either.
     assert square(x)[0, 0] != 1025**2
 assert square(x)[0, 0] == 1025**2
 

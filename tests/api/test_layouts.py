@@ -1,4 +1,4 @@
-"""Random layouts through every front: no shape, stride, alignment or overlap may change a result.
+"""Random layouts in every public function: no shape, stride, alignment or overlap may change a result.
 
 All the arrays of a case are views of one buffer of bytes, so a stray write shows. The values are small
 integers, so every method must give what NumPy gives for contiguous copies.
@@ -16,9 +16,9 @@ import ozaki
 
 SEEDS = range(150)
 MOST_AXES = 12
-VALUES = (-3, -2, -1, -1, 1, 1, 2, 3, 9, -17)  # so that rows differ in scale
+VALUES = (-3, -2, -1, -1, 1, 1, 2, 3, 9, -17)  # The two large ones make rows differ in scale.
 GUARD = 64
-POISON = 0xFF  # a NaN in every floating-point type
+POISON = 0xFF  # These bytes make a NaN in every floating-point type.
 
 
 class View(NamedTuple):
@@ -44,7 +44,7 @@ class Case:
         self.dtype = np.dtype(self.pick("ddddDDDfF"))
         self.method = self.pick(["ozaki2"] * 8 + ["native"] * 4 + ["auto"] * 2 + ["ozaki1"])
         self.capped = self.chance(0.45)
-        self.roughness = self.pick([0, 0.2, 0.6])  # the chance of each misalignment
+        self.roughness = self.pick([0, 0.2, 0.6])  # This is the chance of each misalignment.
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -53,9 +53,9 @@ class Case:
         return choices[self.rng.integers(len(choices))]
 
     def sizes(self, count, long):
-        """Mostly 2 or 3. The last few may be `long`: past one tile, so that a cap cuts the product."""
+        """Returns sizes, mostly 2 or 3. The last `long` may pass one tile, so that a cap cuts them."""
         sizes = [self.pick([1, 2, 2, 2, 3, 3, 5] if count > 4 else [1, 2, 3, 7, 17]) for _ in range(count)]
-        most = 600 if self.capped else 20_000  # the least workspace makes a block of every matrix
+        most = 600 if self.capped else 20_000  # The least workspace makes a block of every matrix.
         while math.prod(sizes) > most:
             sizes[np.argmax(sizes)] -= 1
         for axis in range(count - long, count):
@@ -69,7 +69,7 @@ class Case:
         return self.pick([1, 1, 1, 0, -1, 3, 2 - 1j if dtype.kind == "c" else 0.5])
 
     def view(self, shape, dtype, broadcasts=False, over=None, fortran=False):
-        """A view in new bytes of the buffer, or one that starts in the view `over`."""
+        """Returns a view in new bytes of the buffer, or one that starts in the view `over`."""
         dtype, strides = np.dtype(dtype), [0] * len(shape)
         axes, packed = range(len(shape)), fortran or self.chance(0.25)
         step = dtype.itemsize
@@ -93,7 +93,7 @@ class Case:
         return View(tuple(shape), dtype, offset, tuple(strides))
 
     def input(self, shape, dtype=None):
-        """Of the case's type, or now and then of a narrower one."""
+        """Returns a view for an input, of the case's type or now and then of a narrower one."""
         narrower = [each for each in "dfFeib" if np.can_cast(each, self.dtype)]
         dtype = dtype or (self.pick(narrower) if self.chance(0.25) else self.dtype)
         self.inputs.append(self.view(shape, dtype, broadcasts=True))
@@ -104,7 +104,7 @@ class Case:
         return self.view(shape, dtype, over=over, fortran=fortran)
 
     def fill(self, old=None):
-        """Gives the inputs values, and before them `old`. Tells whether they left `old` usable."""
+        """Fills the view `old` and then the inputs. Returns whether `old` still holds usable values."""
         self.before = np.full(self.end, POISON, np.uint8)
         for view in [old] * bool(old) + self.inputs:
             real, imaginary = self.rng.choice(VALUES, (2, *view.shape))
@@ -123,7 +123,7 @@ class Case:
         return self.buffer if self.xp is np else self.buffer.get()
 
     def run(self, function, emulates=True):
-        """`function(**options)`; under a cap, with the least workspace that it takes."""
+        """Returns `function(**options)`. A capped case gives it the least workspace that it accepts."""
         options = {"method": self.method, "device": self.device, "workspace": 0 if self.capped else None}
         for _ in range(12):
             try:
@@ -207,7 +207,8 @@ def prepare(case):
 
 
 def einsum(case):
-    # Which of the two operands and the result have each label. One kind may have more than a kernel takes.
+    # A label's role says which of the two operands and the result have it. One role may have more labels
+    # than a kernel takes.
     crowded = case.pick(["abo", "ao", "bo", "ab"])
     roles = [crowded] * case.pick([0, 0, 2, 7, 8]) + ["ab"]
     roles += [case.pick(["abo", "ao", "ao", "bo", "bo", "ab", "a", "b"]) for _ in range(case.pick([1, 2, 3]))]
@@ -218,7 +219,7 @@ def einsum(case):
         for name in "abo"
     )
     if len(left) < MOST_AXES and sizes[left[0]] < 6 and case.chance(0.15):
-        left += left[0]  # a diagonal
+        left += left[0]  # A repeated label takes a diagonal.
     a = case.input([sizes[x] for x in left])
     b = case.input([1 if x in left and case.chance(0.05) else sizes[x] for x in right], case.dtype)
     terms, operands = [left, right], [a, b]
@@ -230,7 +231,7 @@ def einsum(case):
         out = case.output([sizes[x] for x in output], wider if case.chance(0.25) else case.dtype)
     beta = case.scalar(case.dtype) if case.fill(out if case.chance(0.6) else None) else 0
     exact = np.zeros([sizes[x] for x in output], complex)
-    if exact.size:  # NumPy's einsum can write past an empty result
+    if exact.size:  # NumPy's einsum can write past an empty result.
         exact += np.einsum(subscripts, *(case.values(view).astype(complex) for view in operands))
     expected = alpha * exact + (beta * case.values(out) if beta else 0)
     expected = expected if (out or case).dtype.kind == "c" else expected.real
@@ -244,7 +245,7 @@ def einsum(case):
 
 
 def blas(case, name, operands, product, flags, triangle=True):
-    """What the BLAS routines share. `product` takes the operands' values."""
+    """Runs and checks the named BLAS routine. `product` gives the expected product of the operands."""
     shape = product(*(np.zeros(view.shape) for view in operands)).shape
     in_place, c = case.chance(0.5), None
     if in_place:
@@ -311,20 +312,20 @@ def grouped_matmul(case):
         case.check(result, case.values(a) @ case.values(b))
 
 
-FRONTS = [matmul, einsum, gemm, matmul, einsum, rank_k, prepare, matmul, einsum, grouped_matmul]
+SCENARIOS = [matmul, einsum, gemm, matmul, einsum, rank_k, prepare, matmul, einsum, grouped_matmul]
 cases = pytest.mark.parametrize(
-    ("front", "seed"),
-    [(FRONTS[seed % len(FRONTS)], seed) for seed in SEEDS],
+    ("scenario", "seed"),
+    [(SCENARIOS[seed % len(SCENARIOS)], seed) for seed in SEEDS],
     ids=lambda x: getattr(x, "__name__", x),
 )
 
 
 @cases
-def test_views_of_the_devices_own_memory(front, seed, xp, device):
-    front(Case(seed, xp, device))
+def test_views_of_the_devices_own_memory(scenario, seed, xp, device):
+    scenario(Case(seed, xp, device))
 
 
 @pytest.mark.gpu
 @cases
-def test_views_of_host_memory_multiplied_on_the_gpu(front, seed):
-    front(Case(seed, np, "cuda"))
+def test_views_of_host_memory_multiplied_on_the_gpu(scenario, seed):
+    scenario(Case(seed, np, "cuda"))

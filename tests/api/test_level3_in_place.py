@@ -1,4 +1,4 @@
-"""The layer under the solvers and the preloaded library."""
+"""Tests of the in-place Level 3 routines, which the solvers and the preloaded library call."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,10 @@ from oracle import host
 import ozaki
 from ozaki.api import level3
 from ozaki.arrays import adapters
+from ozaki.arrays.library import split_key
 from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.context import address_of
-from ozaki.core.layout import Layout, Overlap
+from ozaki.core.layout import Overlap
 from ozaki.core.settings import resolve
 from ozaki.core.steps import Copy
 
@@ -18,8 +19,9 @@ each_method = pytest.mark.parametrize("method", ["ozaki2", "native"])
 
 
 def raw(array):
-    (library, *layout), address, _ = adapters.describe(array)
-    return Raw(address, Layout(*layout), library)
+    key, address, _owner = adapters.describe(array)
+    library, layout = split_key(key)
+    return Raw(address, layout, library)
 
 
 @each_method

@@ -276,7 +276,8 @@ def test_a_subclass_keeps_its_class_when_a_gradient_is_taken(call, side, tensor,
 def test_a_subclass_keeps_its_class_when_compiled(call, tensor, device):
     torch.compiler.reset()
     a, b = tensor(A, Plain), tensor(B)
-    with emulating(device):  # with its other backends, PyTorch 2.13 fails even on torch.matmul of a subclass
+    # With its other backends, PyTorch 2.13 fails even on torch.matmul of a subclass.
+    with emulating(device):
         result = torch.compile(lambda a, b: call(a, b), backend="eager")(a, b)
     assert_same(result, a @ b)
 
@@ -335,7 +336,7 @@ def test_autocast_is_ignored(call, method, tensor, device):
     def results():
         with ozaki.options(method=method), ozaki.record() as log:
             found = [call(x)]
-            if call(x).dtype == x.dtype:  # which leaves out dgemm, as it has no gradient
+            if call(x).dtype == x.dtype:  # This leaves out dgemm, which has no gradient.
                 found.append(result := call(leaf := x.clone().requires_grad_()))
                 found += torch.autograd.grad(result.sum(), leaf)
         return found, [(report.method, report.dtype) for report in log]

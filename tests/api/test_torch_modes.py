@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 A, B = torch.tensor(integers(0, (2, 2))), torch.tensor(integers(1, (2, 2)))
 
-# Every place that a tensor can have.
+# Each passes a tensor as a different argument.
 PLACES = {
     **{f"a of {name}": lambda x, call=call: call(x, B) for name, call in PRODUCTS.items()},
     **{f"b of {name}": lambda x, call=call: call(A, x) for name, call in PRODUCTS.items()},
@@ -38,7 +38,7 @@ FOLLOWED += ["bias", "beside a gradient", "lone operand"]
 def test_a_tangent_and_a_trace_follow_the_operand(call):
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    with forward_ad.dual_level():  # each call is affine
+    with forward_ad.dual_level():  # Each call is affine.
         tangent = forward_ad.unpack_dual(call(forward_ad.make_dual(A.clone(), B))).tangent
     assert tangent.tolist() == (call(A + B) - call(A)).tolist()
     for traced in torch.jit.trace(call, A.clone(), check_trace=False), make_fx(lambda x: call(x))(A.clone()):

@@ -146,7 +146,7 @@ def test_work_is_ordered_on_pytorchs_current_stream():
         pytest.skip("needs PyTorch built for CUDA")
     a = torch.zeros((64, 64), dtype=torch.float64, device="cuda")
     with emulated("cuda", 2):
-        ozaki.matmul(a + 1, a + 1)  # compiling would hide the race
+        ozaki.matmul(a + 1, a + 1)  # Compiling the kernels in the next call would hide the race.
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(200_000_000)

@@ -257,7 +257,7 @@ def tangent_of(function, x):
 
 def test_a_compiled_function_never_drops_a_tangent(compiled):
     x, function = torch.tensor(integers(0, (2, 2))), compiled(lambda x: ozaki.matmul(x, x) + x)
-    for _ in range(2):  # from 2.14, PyTorch refuses it before we can
+    for _ in range(2):  # From 2.14, PyTorch refuses it before ozaki can.
         with pytest.raises(Exception, match=r"forward-mode tangent|dual tensor"):
             tangent_of(function, x)
 
@@ -290,7 +290,7 @@ def test_a_small_product_is_left_to_pytorch_and_still_reported(tensor, compiled,
             assert_same(with_gradients(call, [a, b]), expected)
         assert log[0] == explained and [sorted(x.shape) for x in log] == [[2, 3, 4]] * 3
         made.clear()
-    ozaki.matmul(a.float(), b.T.float())  # which PyTorch might make in TF32
+    ozaki.matmul(a.float(), b.T.float())  # PyTorch might make this product in TF32.
     ozaki.matmul(a, b.T, accuracy="exact")
     assert len(made) == 2
 
@@ -309,7 +309,7 @@ def test_a_workspace_buffer_serves_gradients_but_no_compiled_graph(tensor, devic
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_compiler_leaves_an_emulated_product_out_of_its_cuda_graphs(tensor, device, compiled):
     function = compiled(lambda x: ozaki.matmul(x, x), backend="inductor", mode="reduce-overhead")
-    for seed in range(4):  # the third call would be the first replay
+    for seed in range(4):  # The third call would be the first replay.
         x = tensor(integers(seed, (8, 8)))
         with emulating(device):
             assert_same(function(x), x @ x)

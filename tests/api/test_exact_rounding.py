@@ -1,4 +1,4 @@
-"""accuracy="exact" through every front: nothing is rounded on the way in, and only once on the way out."""
+"""With accuracy="exact", every public function rounds no input, and rounds its result only once."""
 
 from fractions import Fraction
 
@@ -26,7 +26,7 @@ SUMS = {
 
 
 def just_past_a_tie(dtype):
-    """Terms whose sum float64 rounds to a tie of `dtype`, and what `dtype` should hold."""
+    """Returns terms whose sum float64 rounds to a tie of `dtype`, and the sum that `dtype` should hold."""
     eps = float(np.finfo(dtype).eps)
     return np.array([[1, eps / 2, 2.0**-60]]), np.full((1, 1), 1 + eps, dtype)
 
