@@ -210,6 +210,7 @@ class _StepBuilder:
         summed_axes = tuple(axis for axis, label in enumerate(labels) if label not in kept)
 
         def sum_axes(call: CallData) -> None:
+            """Writes the sum of the factor over its lone labels to the intermediate."""
             call.write(total.name, call.read(factor.name, layout).sum(summed_axes, total.layout.dtype))
 
         self._add_step(sum_axes, total, factor)
@@ -259,6 +260,7 @@ def _elementwise_product(left: _Tensor, right: _Tensor, result: _Tensor, dtype: 
     right_layout = right.layout_along(result.labels)
 
     def multiply(call: CallData) -> None:
+        """Writes alpha·left·right + beta·result to the result."""
         values = call.signature.context.xp.multiply(
             call.read(left.name, left_layout),
             call.read(right.name, right_layout),

@@ -39,6 +39,7 @@ def checks(signature: Signature, dtype: DType) -> tuple[PlanStep, ...]:
     has_single_scalars = dtype.char in "fF" and not signature.scalars.fused
 
     def check_inputs(call: CallData) -> None:
+        """Raises if one of the call's arrays or scalars would be rounded."""
         if dtype.hasobject:
             for name in inputs:
                 _refuse_floats(call.read(name))

@@ -196,6 +196,7 @@ def _as_contraction(a: Sizes, b: Sizes) -> Contraction:
     """Returns the contraction that equals `a @ b` for operands of these shapes."""
 
     def labels(ndim: int, last_labels: str) -> tuple[str, ...]:
+        """Returns the labels of an array with so many axes, of which the leading ones are a batch."""
         return tuple(map(str, term_of(ndim, last_labels)))
 
     output = labels(len(result_shape(a, b, ())), matrix_labels(len(a), len(b)))

@@ -95,6 +95,7 @@ def plan(
     uses = Counter(label for tensor in (*labels, output) for label in set(tensor))
 
     def unless_ignored(label: str, size: int) -> str | None:
+        """Returns the label of an axis of this size, or None if the axis can be ignored."""
         return None if size == 1 and (sizes[label] != 1 or uses[label] == 1) else label
 
     terms = tuple(tuple(map(unless_ignored, own, shape)) for own, shape in zip(labels, shapes, strict=True))

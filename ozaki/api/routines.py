@@ -164,6 +164,7 @@ def _concatenation(signature: Signature, first: str, second: str, axis: int) -> 
     layouts[joined] = Layout.packed(shape, dtype, context.device, "C")
 
     def concatenate(call: CallData) -> None:
+        """Copies each of the two operands into its half of the new array."""
         halves = context.xp.split(call.view(joined), 2, axis)
         for name, target in zip((first, second), halves, strict=True):
             context.assign(target, call.read(name, layouts[name]).reshape((half.rows, half.columns)))

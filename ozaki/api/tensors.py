@@ -99,7 +99,7 @@ def dot(a: Array, b: Array, out: Array = None, **options: Unpack[Options]) -> Ar
     a_shape, b_shape = shape_of(a), shape_of(b)
     out = outputs.as_output(out)
     if out is not None and not any(adapters.library_of(x).namespace for x in (a, b, out)):
-        dtype = np.promote_types(adapters.layout_of(a).dtype, adapters.layout_of(b).dtype)
+        dtype = np.promote_types(adapters.dtype_of(a), adapters.dtype_of(b))
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's type, {dtype}, not {out.dtype}")
     if not adapters.are_plain(type(a), type(b)) and own_library.required_by(settings, out, a, b) is np:
@@ -145,6 +145,7 @@ def _einsum_contraction(
         subscripts = f"{','.join(map(''.join, labels))}->{''.join(output)}".replace(".", "")
 
     def by_library(xp: ModuleType, *operands: Array) -> Array:
+        """Has the array library `xp` do the contraction itself."""
         ordering = {"optimize": bool(optimize)} if xp is np and len(operands) > 2 else {}
         return unpatched(xp, "einsum")(subscripts, *operands, **ordering)
 
@@ -168,6 +169,7 @@ def tensordot_contraction(a: Sizes, b: Sizes, a_axes: Sizes, b_axes: Sizes) -> C
     output = tuple(label for label in left + right if (label in left) != (label in right))
 
     def by_library(xp: ModuleType, x: Array, y: Array) -> Array:
+        """Has the array library `xp` do the contraction itself."""
         return unpatched(xp, "tensordot")(x, y, (a_axes, b_axes))
 
     return Contraction(network.plan((left, right), output, (a, b), optimize=False), by_library)

@@ -24,6 +24,8 @@ class LibraryCall:
     activation: Activation | None = None
 
     def __call__(self, call: CallData) -> None:
+        """Computes the result, writes it to the call's `out`, and publishes the reports."""
+
         def evaluate(xp: ModuleType, *arrays: Array) -> Array:
             """Returns the result before its activation. The old `out` follows the operands if it is read."""
             result = self.function(xp, *arrays[: len(self.operand_names)])

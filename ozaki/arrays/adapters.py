@@ -12,7 +12,7 @@ from ozaki.arrays import raw_pointers
 from ozaki.arrays.library import ArrayKey, Description, Library, Memory, split_key
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.context import Context
-from ozaki.core.layout import Array, Device, Layout, Sizes, one_device
+from ozaki.core.layout import Array, Device, DType, Layout, Sizes, one_device
 
 if TYPE_CHECKING:
     from ozaki.arrays.cupy_arrays import CuPy
@@ -95,6 +95,13 @@ def layout_of(value: Array) -> Layout:
     key, _address, _owner = describe(value)
     _library, layout = split_key(key)
     return layout
+
+
+def dtype_of(value: Array) -> DType:
+    """Returns `layout_of(value).dtype`, without the cost of making a layout."""
+    key, _address, _owner = describe(value)
+    _library, _shape, _strides, dtype, _device, _aligned = key
+    return dtype
 
 
 def array_of(value: Array) -> Array:

@@ -30,6 +30,7 @@ class CuPy(Library):
     """Adapts CuPy. The adapters of PyTorch and JAX also make their GPU contexts through it."""
 
     def describe(self, value: Array) -> Description:
+        """Returns the key, the address and the owner of the value, read as a CuPy array."""
         array = value if isinstance(value, cupy.ndarray) else cupy.asarray(value)
         memory = array.data
         address = memory.ptr
@@ -38,10 +39,12 @@ class CuPy(Library):
         return (self, array.shape, array.strides, dtype, memory.device_id, aligned), address, array
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Array]:
+        """Allocates a CuPy array on the current GPU. Returns its address and the array."""
         array = cupy.ndarray(layout.shape, layout.dtype, None, None, order)
         return array.data.ptr, array
 
     def context(self, device: Device, **others: Unpack[ContextOverrides]) -> GpuContext:
+        """Returns a new context on the GPU, which uses CuPy's stream and allocator unless given others."""
         return GpuContext(device, **others)
 
 

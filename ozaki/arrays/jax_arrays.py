@@ -39,6 +39,7 @@ class Jax(Framework):
     row_major = True
 
     def describe(self, value: jax.Array) -> Description:
+        """Returns the key and the address of a JAX array, and a NumPy or CuPy view that keeps it alive."""
         if self.is_transformed(value):
             raise TypeError(
                 "only matmul, einsum, tensordot and dot take traced JAX arrays, as operands: "
@@ -58,6 +59,7 @@ class Jax(Framework):
         return (self, shape, strides, dtype, gpu, aligned), address, view
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Array]:
+        """Allocates a NumPy array on the host, or a JAX array on a GPU. Returns its address and the array."""
         check_type(layout.dtype)
         if layout.device is None:
             return NUMPY.empty(layout, order)
@@ -68,10 +70,12 @@ class Jax(Framework):
         return address, array
 
     def deliver(self, array: Array, layout: Layout) -> jax.Array:
+        """Returns an array from `empty` as a JAX array of the layout's shape."""
         with jax.ensure_compile_time_eval():
             return jax.dlpack.from_dlpack(array) if layout.device is None else array.reshape(layout.shape)
 
     def context(self, device: Device) -> Context:
+        """Returns a new context. On a GPU it takes scratch from JAX's pool, and waits for its work."""
         if device is None:
             return Context()
         # JAX knows nothing of our stream, and may reuse an operand's memory as soon as we return.
@@ -80,6 +84,7 @@ class Jax(Framework):
         )
 
     def operator(self) -> Callable[..., jax.Array]:
+        """Returns the function that applies ozaki's primitive, or raises if JAX is too old for it."""
         # Earlier versions cannot be made to trace a function again for each block of options.
         if jax.__version_info__ < (0, 7, 2):
             raise RuntimeError(
@@ -89,21 +94,26 @@ class Jax(Framework):
         return importlib.import_module("ozaki.api.frameworks.jax_primitive").product
 
     def refusal_to_write(self, value: jax.Array) -> str | None:
+        """Returns why the array cannot be written to, which holds for every JAX array."""
         return "JAX arrays are immutable"
 
     def is_transformed(self, value: jax.Array) -> bool:
+        """Returns whether the value is a tracer of `jit`, `grad`, `vmap` or another transformation."""
         return isinstance(value, Tracer)
 
     def type_of(self, value: jax.Array) -> DType:
+        """Returns the array's NumPy dtype, or raises if its type is one that only JAX has."""
         # JAX has types of its own, such as bfloat16 and those of random keys.
         if getattr(value.dtype, "isbuiltin", _USER_DEFINED) == _USER_DEFINED:
             raise TypeError(f"a JAX array of type {value.dtype} cannot be used in this call: cast it")
         return value.dtype
 
     def device_of(self, value: jax.Array) -> Device:
+        """Returns None, since the device of a traced array is not settled yet."""
         return None  # JAX itself moves constants to where the program runs.
 
     def adopt(self, value: Array, device: Device, copy: bool = True) -> jax.Array:
+        """Converts any library's array to a JAX array. Only one on the host can be spared the copy."""
         if adapters.library_of(value) is self:
             return value
         key, _address, array = adapters.describe(value)
@@ -116,19 +126,23 @@ class Jax(Framework):
             return jax.dlpack.from_dlpack(array.clone() if adapters.is_tensor(array) else array.copy())
 
     def cast(self, value: jax.Array, dtype: DType) -> jax.Array:
+        """Returns the array converted to this type, or raises if JAX would narrow the type."""
         check_type(dtype)
         return value.astype(dtype)
 
     def activated(self, value: jax.Array, activation: Activation) -> jax.Array:
+        """Returns the result of applying ReLU or GELU to the array, in JAX's operations."""
         # ReLU is not left to `maximum`, whose derivative at zero is a half.
         return jax.nn.relu(value) if activation == "relu" else activated(jax.numpy, value, activation)
 
     def placed(self, a: jax.Array, b: jax.Array) -> TypeAndDevice | None:
+        """Returns the type and the one device that two untraced arrays share, or else None."""
         if isinstance(a, Tracer) or isinstance(b, Tracer):
             return None
         return _shared_type_and_device(a.dtype, b.dtype, a.sharding, b.sharding, jax.config.jax_enable_x64)
 
     def product(self, left: str, right: str, out: str) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        """Returns a jitted `jax.numpy.einsum` for these subscripts, at the highest precision."""
         return jax.jit(partial(jax.numpy.einsum, f"{left},{right}->{out}", precision="highest"))
 
 

@@ -19,7 +19,7 @@ def type_of(value: Array) -> DType:
     """Returns the NumPy dtype of any array, even of a meta tensor, which `adapters.describe` refuses."""
     if is_meta(value):
         return adapters.adapter("torch_tensors").type_of(value)
-    return adapters.layout_of(value).dtype
+    return adapters.dtype_of(value)
 
 
 def stand_ins(values: dict[str, Array]) -> dict[str, Raw] | None:

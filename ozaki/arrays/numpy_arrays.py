@@ -17,6 +17,7 @@ class NumPy(Library):
     """Adapts NumPy arrays, and also numbers, lists, pandas objects and Dask arrays, by converting them."""
 
     def describe(self, value: Array) -> Description:
+        """Returns the key, the address and the owner of the value, read as a NumPy array."""
         array = value if type(value) is np.ndarray else _as_array(value)
         if array.dtype.kind not in "fciubOm" and not np.can_cast(array.dtype, float):
             raise TypeError(f"an operand must hold numbers, not {array.dtype}")
@@ -26,9 +27,11 @@ class NumPy(Library):
     empty = staticmethod(HOST.empty)
 
     def refusal_to_write(self, value: Array) -> str | None:
+        """Returns why the array cannot be written to, or None if it can."""
         return None if np.asarray(value).flags.writeable else "it is read-only"
 
     def has_own_arithmetic(self, value: Array) -> bool:
+        """Returns whether the value's class overrides NumPy's functions, as one with units does."""
         if type(value) is np.ndarray:
             return False
         overrides = any(

@@ -53,6 +53,7 @@ class Torch(Framework):
         self.result_class = result_class
 
     def describe(self, value: torch.Tensor) -> Description:
+        """Returns the key, the address and the owner of a tensor. Raises if it is transformed or meta."""
         device = self.device_of(value)
         dtype = self.type_of(value)
         _refuse_transformed(value)
@@ -78,6 +79,7 @@ class Torch(Framework):
         return Layout(tuple(value.shape), strides, dtype, device)
 
     def empty(self, layout: Layout, order: str) -> tuple[int, torch.Tensor]:
+        """Allocates a tensor with the layout's strides. Returns its address and the tensor."""
         strides = [stride // layout.dtype.itemsize for stride in layout.strides]
         device = "cpu" if layout.device is None else layout.device
         tensor = torch.empty_strided(layout.shape, strides, dtype=torch_type(layout.dtype), device=device)
@@ -85,6 +87,7 @@ class Torch(Framework):
         return tensor.data_ptr(), tensor
 
     def deliver(self, array: torch.Tensor, layout: Layout) -> torch.Tensor:
+        """Returns a tensor from `empty` as an instance of `result_class`."""
         return array if self.result_class is torch.Tensor else array.as_subclass(self.result_class)
 
     def outranks(self, other: Library) -> bool:
@@ -101,9 +104,11 @@ class Torch(Framework):
         return not issubclass(theirs, mine)
 
     def operator(self) -> Callable[..., torch.Tensor]:
+        """Returns the function that applies ozaki's operator. The first call registers the operator."""
         return importlib.import_module("ozaki.api.frameworks.torch_operator").product
 
     def context(self, device: Device) -> Context:
+        """Returns a new context. On a GPU it uses PyTorch's current stream, allocator and cuBLAS handle."""
         if device is None:
             return Context()
         return adapters.adapter("cupy_arrays").context(
@@ -114,12 +119,15 @@ class Torch(Framework):
         )
 
     def has_own_arithmetic(self, value: torch.Tensor) -> bool:
+        """Returns whether the tensor's class overrides PyTorch's operations."""
         return type(value) is not torch.Tensor and _overrides_operations(type(value))
 
     def refusal_to_write(self, value: torch.Tensor) -> str | None:
+        """Returns why the tensor cannot be written to, or None if it can."""
         return "it is a lazily conjugated or negated view" if value.is_conj() or value.is_neg() else None
 
     def written(self, value: torch.Tensor) -> torch.Tensor:
+        """Tells autograd that the tensor has changed, and returns it."""
         torch.autograd.graph.increment_version(value)  # Otherwise a backward pass would use the new values.
         return value
 
@@ -131,6 +139,7 @@ class Torch(Framework):
         return tuple([size if type(size) is int else _concrete_size(size) for size in value.shape])
 
     def is_recording(self) -> bool:
+        """Returns whether the call is inside `torch.func`, a trace or a compiled graph."""
         return is_in_func_transform() or is_tracing() or in_graph.get()
 
     def is_traced(self, value: torch.Tensor) -> bool:
@@ -138,14 +147,17 @@ class Torch(Framework):
         return self.is_recording() or is_wrapped(value) or value.is_meta or is_stand_in(type(value))
 
     def is_transformed(self, value: torch.Tensor) -> bool:
+        """Returns whether the tensor is traced, needs a gradient, or carries a tangent."""
         if self.is_traced(value):
             return True
         return (value.requires_grad and torch.is_grad_enabled()) or has_tangent(value)
 
     def constant_part(self, value: Array) -> torch.Tensor | None:
+        """Returns the tensor detached from its derivatives, or None if it is traced or is no tensor."""
         return value.detach() if isinstance(value, torch.Tensor) and not self.is_traced(value) else None
 
     def type_of(self, value: torch.Tensor) -> DType:
+        """Returns the tensor's type as a NumPy dtype, or raises if NumPy has no such type."""
         if (dtype := _TO_NUMPY.get(value.dtype)) is None:
             raise TypeError(f"a tensor of type {value.dtype} cannot be used in this call: cast it")
         return dtype
@@ -166,6 +178,7 @@ class Torch(Framework):
         return device.index if device.type == "cuda" else None
 
     def adopt(self, value: Array, device: Device, copy: bool = True) -> torch.Tensor:
+        """Converts any library's array to a tensor on the device. A meta tensor stays where it is."""
         if not isinstance(value, torch.Tensor):
             array = adapters.array_of(value)
             if not isinstance(array, np.ndarray):
@@ -177,9 +190,11 @@ class Torch(Framework):
         return value if is_there else value.to("cpu" if device is None else device)
 
     def side_by_side(self, arrays: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the tensors, all moved to the meta device if any of them is there."""
         return [x.to("meta") for x in arrays] if any(x.is_meta for x in arrays) else list(arrays)
 
     def own_types(self) -> AbstractContextManager[object]:
+        """Returns a block in which autocast is off, on the CPU and on GPUs."""
         blocks = ExitStack()
         for device in "cpu", "cuda":
             if torch.is_autocast_enabled(device):
@@ -187,13 +202,16 @@ class Torch(Framework):
         return blocks
 
     def cast(self, value: torch.Tensor, dtype: DType) -> torch.Tensor:
+        """Returns the tensor converted to PyTorch's equivalent of a NumPy dtype."""
         wanted = torch_type(dtype)
         return value if value.dtype is wanted else value.to(wanted)
 
     def activated(self, value: torch.Tensor, activation: Activation) -> torch.Tensor:
+        """Returns the result of applying ReLU or GELU to the tensor, in PyTorch's operations."""
         return activated(torch, value, activation)
 
     def placed(self, a: torch.Tensor, b: torch.Tensor) -> TypeAndDevice | None:
+        """Returns the type and the device that two ordinary tensors share, or else None."""
         # A small product may be one of a large batch, which `vmap` hides.
         if a.dtype is not b.dtype or is_in_func_transform() or torch.jit.is_tracing():
             return None
@@ -207,6 +225,7 @@ class Torch(Framework):
     def product(
         self, left: str, right: str, out: str
     ) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+        """Returns a function that computes this `einsum` of two tensors, with a result in C order."""
         # `matmul` starts sooner than `einsum`, so it is used for a batch of matrices, transposed or not.
         inner = "".join((set(left) & set(right)) - set(out))
         if len(out) > 1 and len(inner) == 1:
@@ -236,6 +255,7 @@ def _overrides_operations(cls: type[torch.Tensor]) -> bool:
     """Returns whether a subclass of `Tensor` changes what PyTorch's operations do with it."""
 
     def overrides(hook: str) -> bool:
+        """Returns whether the class replaces the `Tensor` method of this name."""
         return inspect.getattr_static(cls, hook) is not inspect.getattr_static(torch.Tensor, hook)
 
     has_own_functions = overrides("__torch_function__") and not opts_out_of_overrides(cls)

@@ -59,6 +59,7 @@ class Pair(NamedTuple):
         batch = next(letter for letter in string.ascii_letters if letter not in self.left + self.right)
 
         def with_batch(letters: str, axis: int | None) -> str:
+            """Returns an operand's letters with the batch's letter inserted at this axis, if it has one."""
             return letters if axis is None else letters[:axis] + batch + letters[axis:]
 
         return self._replace(
@@ -118,6 +119,7 @@ def _contraction(left: str, right: str, out: str, dtype: DType, a: Sizes, b: Siz
     planned = network.plan((tuple(left), tuple(right)), tuple(out), (a, b), optimize=False)
 
     def by_library(xp: ModuleType, x: Array, y: Array) -> Array:
+        """Has the array library `xp` do the contraction itself."""
         return xp.einsum(f"{left},{right}->{out}", x, y)
 
     return Contraction(planned, by_library, dtype=dtype, casting="unsafe")

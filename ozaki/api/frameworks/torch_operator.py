@@ -117,6 +117,7 @@ class _Product(torch.autograd.Function):
         a, b = ctx.saved_tensors
 
         def gradient_of(side: int) -> torch.Tensor | None:
+            """Returns the gradient of operand 0 or 1, or None if it needs none."""
             if gradient is None or not ctx.needs_input_grad[side]:
                 return None
             pair, index = ctx.pair.transposed(side)
