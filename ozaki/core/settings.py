@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack
 
 from ozaki.core import cards
 from ozaki.core.layout import Array, on_gpu
-from ozaki.core.profile import Profile
+from ozaki.core.profile import Profile, from_fields
 
 Accuracy: TypeAlias = Literal["entrywise", "normwise", "exact"] | int
 Method: TypeAlias = Literal["auto", "ozaki2", "ozaki1", "native"]
@@ -221,6 +221,8 @@ def _checked_value(name: str, value: object) -> object:
         return buffer
     elif name == "profile" and isinstance(value, str | os.PathLike | Profile):
         return value if isinstance(value, Profile) else cards.named(value)
+    elif name == "profile" and isinstance(value, dict):  # A pickled `Prepared` holds its profile so.
+        return from_fields(value)
 
     is_array = getattr(value, "ndim", 0)
     given = f"this {type(value).__module__}.{type(value).__name__}" if is_array else repr(value)

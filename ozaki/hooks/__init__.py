@@ -1,4 +1,7 @@
-"""Send the matrix products of SciPy, PySCF and CuPy to ozaki, with no change to the calling code."""
+"""Sends the matrix products of other libraries to ozaki, with no change to the calling code.
+
+`patch` does so by replacing Python functions, and `preload/` by catching calls to compiled libraries.
+"""
 
 import os
 import sys
@@ -10,7 +13,7 @@ from typing import Unpack
 from ozaki.api.frameworks.compilers import forget_traces, traced_apart
 from ozaki.core.settings import Options, process_wide
 from ozaki.hooks.redirection import redirected
-from ozaki.report import threads_hearing_all
+from ozaki.report import patching_threads
 
 if "libozaki" in os.environ.get("LD_PRELOAD", ""):  # This is so under `ozaki run`, and after `ozaki env`.
     from ozaki.hooks import meter
@@ -20,7 +23,7 @@ if "libozaki" in os.environ.get("LD_PRELOAD", ""):  # This is so under `ozaki ru
 
 @contextmanager
 def patch(**options: Unpack[Options]) -> Iterator[None]:
-    """Send SciPy's, PySCF's and CuPy's matrix products, and NumPy's large solves, here for a block.
+    """Sends SciPy's, PySCF's and CuPy's matrix products, and NumPy's large solves, to ozaki for a block.
 
     The patch is process-wide, since PySCF multiplies in background threads: its options, and the records
     open on the thread that entered it, cover every thread. Blocks nest. PySCF and CuPy are not imported,
@@ -29,8 +32,10 @@ def patch(**options: Unpack[Options]) -> Iterator[None]:
     >>> with ozaki.patch(accuracy="normwise"):
     ...     pyscf.cc.CCSD(mean_field).run()
     """
-    shutting_down, hearing = sys.is_finalizing, threads_hearing_all
-    hearing.append(thread := threading.get_ident())
+    # A patch that is never left ends at shutdown, when globals are gone. So the clean-up uses local names.
+    is_shutting_down, threads = sys.is_finalizing, patching_threads
+    thread = threading.get_ident()
+    threads.append(thread)
     try:
         with ExitStack() as after, process_wide(options), redirected(), traced_apart():
             if options:
@@ -38,7 +43,7 @@ def patch(**options: Unpack[Options]) -> Iterator[None]:
                 after.callback(forget_traces)
             yield
     except Exception:
-        if not shutting_down():  # a patch never left ends then, when what it would restore is gone
+        if not is_shutting_down():  # At shutdown, what the patch would restore may be gone.
             raise
     finally:
-        hearing.remove(thread)
+        threads.remove(thread)

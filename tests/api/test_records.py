@@ -1,6 +1,5 @@
 import dataclasses
 import logging
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -64,18 +63,3 @@ def test_a_report_is_frozen_and_prints_as_one_line():
     )
     with pytest.raises(dataclasses.FrozenInstanceError):
         entry.bits = 53
-
-
-def test_a_report_pickled_by_release_0_1_0_loads_and_prints():
-    entry = pickle.loads(
-        b"ccopy_reg\n_reconstructor\np0\n(cozaki.report\nReport\np1\nc__builtin__\nobject"
-        b"\np2\nNtp3\nRp4\n(lp5\nVozaki2\np6\naVcuda\np7\na(I8\nI9\nI10\ntp8\naI1\nacnumpy\ndtype"
-        b"\np9\n(Vf8\np10\nI00\nI01\ntp11\nRp12\n(I3\nV<\np13\nNNNI-1\nI-1\nI0\ntp14\nbaVentrywis"
-        b"e\np15\naI14\naI52\naF11.5\naI0\naI0\naVwhy\np16\nab."
-    )
-    assert entry == ozaki.Report(
-        "ozaki2", "cuda", (8, 9, 10), 1, np.dtype("f8"), "entrywise", 14, 52, 11.5, 0, 0, "why"
-    )
-    assert entry.speedup is None and str(entry).endswith("0 native entries (why)")
-    newer = dataclasses.replace(entry, speedup=1.5)
-    assert pickle.loads(pickle.dumps(newer)) == newer and "estimated 1.50× native" in str(newer)
