@@ -1,6 +1,5 @@
 """Reads a molecule from an XYZ file or from the S22 set."""
 
-import codecs
 import difflib
 import math
 import re
@@ -19,6 +18,7 @@ ELEMENT = re.compile(r"([a-z]{1,2})\d*|0*([1-9]\d*)(?:\.0*)?", re.IGNORECASE)
 PROPERTIES = re.compile(r"""=\s*"(?:\\.|[^"\\])*"|\bproperties"?\s*=\s*["'{]?\s*(\w+:[^\s"'},;]*)""", re.I)
 POSITION_NAMES = ("POS", "POSITION", "POSITIONS", "COORDS", "COORDINATES", "XYZ")
 HEAVIEST_ELEMENT = 118
+DOS_END_OF_FILE = "\x1a"
 
 Line = tuple[int, list[str]]  # its number, and its fields
 
@@ -43,8 +43,13 @@ def load_molecule(name: str) -> list[Atom]:
     """`name` is the path of an XYZ file or, failing that, the name of an S22 dimer."""
     path = Path(name)
     if path.exists():
+        import webencodings
+
+        # A byte-order mark overrides UTF-8. Only the comment has a use for more than ASCII, so bytes of any
+        # other encoding may be replaced.
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="replace")
         try:
-            return parse_xyz(_decode(path.read_bytes()))
+            return parse_xyz(text)
         except AppError as error:
             raise AppError(f"{name}: {error}") from error
     if path.suffix or path.name != name:
@@ -53,7 +58,8 @@ def load_molecule(name: str) -> list[Atom]:
 
 
 def parse_xyz(text: str) -> list[Atom]:
-    numbered = enumerate(re.split(r"\r\n|\r|\n", text.replace("\N{MINUS SIGN}", "-")), start=1)
+    text = text.rstrip(DOS_END_OF_FILE).replace("\N{MINUS SIGN}", "-")
+    numbered = enumerate(re.split(r"\r\n|\r|\n", text), start=1)
     lines = [(number, line.split()) for number, line in numbered if line.strip()]
     if not lines:
         raise AppError("the file is empty")
@@ -124,12 +130,6 @@ def _without_qm9_footer(body: list[Line]) -> list[Line]:
         if all(map(NUMBER.fullmatch, frequencies)) and (len(frequencies) == 1 or "." in frequencies[0]):
             return body[:-3]
     return body
-
-
-def _decode(data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Only the comment has a use for more than ASCII, so its encoding does not matter. \x1a ends DOS files.
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").rstrip("\x1a")
 
 
 def _looks_like_atom(fields: list[str]) -> bool:

@@ -49,6 +49,9 @@ SAVED = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
     "Latin-1 comment": f"2\nin Ångström\n{BODY}".encode("latin-1"),
+    "big-endian UTF-16": f"\ufeff{CLEAN}".encode("utf-16-be"),
+    "cp1252 comment": f"2\n“Å” – 3 € …\n{BODY}".encode("cp1252"),
+    "DOS end of file": CLEAN.rstrip().encode() + b"\x1a\x1a",
     "tabs": CLEAN.replace(" ", "\t").encode(),
     "lower case": CLEAN.lower().encode(),
     "upper case": CLEAN.upper().encode(),
@@ -141,6 +144,14 @@ def test_wrong_files_are_refused(tmp_path, capsys, mistake):
     assert main([str(path)]) == 1
     output, errors = capsys.readouterr()
     assert message in errors and not output
+
+
+@pytest.mark.parametrize("content", [CLEAN.encode("utf-32"), CLEAN.encode("utf-16-le"), b"\x89PNG\r\n\xff"])
+def test_a_file_that_is_not_text_in_a_known_encoding_is_refused(tmp_path, capsys, content):
+    path = tmp_path / "molecule.xyz"
+    path.write_bytes(content)
+    assert main([str(path)]) == 1
+    assert "molecule.xyz: line 1 should give the number of atoms" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
