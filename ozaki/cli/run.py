@@ -1,4 +1,4 @@
-"""`ozaki run` and `ozaki env`: a program with its products sent to ozaki."""
+"""Implements `ozaki run` and `ozaki env`, which send an unchanged program's products to ozaki."""
 
 import contextlib
 import os
@@ -19,28 +19,32 @@ from ozaki.cuda.compiler import cache_directory
 from ozaki.hooks.preload import ledger, library
 from ozaki.hooks.preload.ledger import Account
 
-_ELF, _INTERPRETER_SEGMENT = "\x7fELF", 3
+_ELF = "\x7fELF"
+_INTERPRETER_SEGMENT = 3  # This is PT_INTERP, the type of the segment that names the dynamic loader.
 _UNCAUGHT = "the program's calls cannot be caught"
 
 
 def run(
     argv: list[str], variables: dict[str, str], settings: Settings, dry: bool, summary_path: str | None
 ) -> int:
-    """`argv` starts with a script, a program, or "-m"; and `variables` hold the options."""
+    """Runs a program with the library preloaded, prints the closing table, and ends as the program did.
+
+    `argv` starts with a script, a program or "-m". `variables` hold the options as OZAKI_* variables.
+    """
     try:
-        command = _command(argv)
+        command = _command_for(argv)
         summary_file = None if summary_path is None else summary.start(summary_path)
     except OSError as error:
         return _say(f"cannot open {error.filename!r}: {error.strerror}", 2)
 
     with contextlib.ExitStack() as stack:
         try:
-            preloaded = _library(stack)
-            counts, variables[ledger.VARIABLE] = ledger.create()
-            variables |= library.python_variables() | {"OZAKI_DRY_RUN": "1" * dry}
-            variables |= library.in_front(library.loader_variables(preloaded), os.environ)
+            preloaded = _built_library(stack)
+            ledger_file, variables[ledger.VARIABLE] = ledger.create()
+            variables |= library.python_variables() | {"OZAKI_DRY_RUN": "1" if dry else ""}
+            variables |= library.prepended(library.loader_variables(preloaded), os.environ)
         except (library.Unavailable, OSError) as cause:
-            counts = None
+            ledger_file = None
             _say(f"{_UNCAUGHT}: {cause}")
         began = time.monotonic()
         try:
@@ -48,19 +52,19 @@ def run(
         except OSError as error:
             return _say(f"cannot run {argv[0]!r}: {error.strerror}", 2)
         try:
-            tally = Tally(
-                Account([], 0, 0) if counts is None else ledger.read(counts), time.monotonic() - began
-            )
-            if counts is not None:
+            account = Account([], processes=0, seconds=0) if ledger_file is None else ledger.read(ledger_file)
+            tally = Tally(account, time.monotonic() - began)
+            if ledger_file is not None:
                 _say(tally.forecast(settings) if dry else str(tally), before="\n")
             if summary_file:
                 summary.finish(summary_file, tally)
-        except OSError as error:  # which must not take the place of the program's status
+        except OSError as error:  # This must not take the place of the program's exit status.
             _say(f"the run's counts are lost: {error}")
     return child.end_like(status)
 
 
 def env(variables: dict[str, str]) -> int:
+    """Prints the `export` lines that preload the library and set `variables`. Returns the exit status."""
     try:
         loader = library.loader_variables(library.built(cache_directory()))
     except (library.Unavailable, OSError, RuntimeError) as cause:
@@ -74,19 +78,22 @@ def env(variables: dict[str, str]) -> int:
     return 0
 
 
-def _library(stack: contextlib.ExitStack) -> Path:
+def _built_library(stack: contextlib.ExitStack) -> Path:
     """Returns the library from the cache, or if that cannot be written, from a folder for this run."""
     try:
         return library.built(cache_directory())
-    except (OSError, RuntimeError):  # RuntimeError: there is no home directory
+    except (OSError, RuntimeError):  # The second means that there is no home directory.
         return library.built(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ozaki-"))))
 
 
-def _command(argv: list[str]) -> list[str]:
-    """A file is a Python script, unless it is machine code or names another interpreter."""
+def _command_for(argv: list[str]) -> list[str]:
+    """Returns the command line that starts the program, with this Python in front if it is a script.
+
+    A file is taken for a Python script, unless it is machine code or names another interpreter.
+    """
     python = [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
     path = Path(argv[0])
-    is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # which can be read only once
+    is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # A pipe can be read only once.
     if argv[0] == "-m" or is_pipe or (path / "__main__.py").exists():
         return python + argv
     found = None if path.is_file() else shutil.which(argv[0])
@@ -95,25 +102,32 @@ def _command(argv: list[str]) -> list[str]:
         if first_line.startswith(_ELF) and _is_static(file):
             _say(f"{path} is linked statically, so its calls cannot be caught; link it to shared libraries")
     # A command that pip installed names the Python of its own environment.
-    is_other = "python" not in first_line or first_line[2:].startswith(f"{path.resolve().parent}/python")
-    is_program = first_line.startswith(_ELF) or (first_line.startswith("#!") and is_other)
+    names_other_interpreter = first_line.startswith("#!") and (
+        "python" not in first_line or first_line.startswith(f"#!{path.resolve().parent}/python")
+    )
+    is_program = first_line.startswith(_ELF) or names_other_interpreter
     if found or (is_program and path.suffix != ".py"):
-        return [argv[0] if found or os.sep in argv[0] else os.path.join(os.curdir, argv[0]), *argv[1:]]
+        name, *arguments = argv
+        return [name if found or os.sep in name else os.path.join(os.curdir, name), *arguments]
     return python + argv
 
 
 def _is_static(file: BinaryIO) -> bool:
-    """Whether a 64-bit ELF file names no dynamic loader."""
+    """Returns whether a 64-bit ELF file is linked statically, which shows in its naming no dynamic loader."""
     with contextlib.suppress(struct.error, OSError, OverflowError):
-        start, size, count = struct.unpack_from("32xQ14xHH", os.pread(file.fileno(), 64, 0))
-        kinds = (
-            struct.unpack("I", os.pread(file.fileno(), 4, start + size * each))[0] for each in range(count)
-        )
-        return _INTERPRETER_SEGMENT not in kinds
+        header = os.pread(file.fileno(), 64, 0)
+        table_offset, entry_size, entry_count = struct.unpack_from("32xQ14xHH", header)
+        for index in range(entry_count):
+            entry = os.pread(file.fileno(), 4, table_offset + entry_size * index)
+            (segment_type,) = struct.unpack("I", entry)
+            if segment_type == _INTERPRETER_SEGMENT:
+                return False
+        return True
     return False
 
 
 def _say(text: str, status: int = 0, before: str = "") -> int:
-    with contextlib.suppress(OSError):  # a closed standard error must not change the exit status
+    """Writes a message to standard error, and returns `status` for the caller to exit with."""
+    with contextlib.suppress(OSError):  # A closed standard error must not change the exit status.
         os.write(2, f"{before}ozaki: {text}\n".encode(errors="backslashreplace"))
     return status

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ozaki.cli.check import mismatch
+from ozaki.cli.check import describe_mismatch
 from ozaki.core import profile
 from ozaki.core.cards import PROFILES
 from ozaki.core.stack import Shape
@@ -18,8 +18,8 @@ calibrate = importlib.import_module("ozaki.cli.calibrate")
 def an_h20(monkeypatch):
     card = dispatch.Card(0, "NVIDIA H100", (9, 0), H100.memory, H100, "multiply_hopper")
     monkeypatch.setattr(availability, "card", lambda number: card)
-    monkeypatch.setattr(calibrate, "description", lambda card: card.name)
-    monkeypatch.setattr(calibrate, "measured", lambda *_: PROFILES["H20"])
+    monkeypatch.setattr(calibrate, "describe_card", lambda card: card.name)
+    monkeypatch.setattr(calibrate, "measure_profile", lambda *_: PROFILES["H20"])
 
 
 def test_the_profile_goes_to_the_file_or_else_is_the_whole_output(an_h20, tmp_path, capsys):
@@ -54,7 +54,7 @@ def test_a_rate_is_recovered_from_the_time_that_it_gives(name):
 @pytest.mark.parametrize(("factor", "differs"), [(1.4, False), (0.7, False), (1.6, True), (0.6, True)])
 def test_check_says_when_a_card_and_its_profile_differ(factor, differs):
     for found in H100._replace(fp64=factor * H100.fp64), H100.with_stages(wgmma=factor * H100.int8):
-        assert ("ozaki calibrate" in mismatch(found, H100)) == differs
+        assert ("ozaki calibrate" in describe_mismatch(found, H100)) == differs
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""Compiles the library on first use, and gives the variables that make a program load it."""
+"""Compiles the preloaded library on first use, and gives the variables that make a program load it."""
 
 import hashlib
 import os
@@ -20,55 +20,68 @@ STARTUP = Path(__file__).parents[1] / "startup"
 FLAGS = (
     *("-std=gnu11", "-fPIC", "-fvisibility=hidden", "-ftls-model=initial-exec"),
     "-Werror=implicit-function-declaration",  # An older C library must fail now, and not in mid-run.
-    "-fno-stack-protector",  # The canary is a thread's, and keeper.c runs on none.
+    "-fno-stack-protector",  # The canary belongs to a thread, and keeper.c has code that runs on none.
 )
 _DIGEST_SIZE = hashlib.sha256().digest_size
-_OURS = re.compile(r"libozaki-\w+\.so$")
+_OUR_LIBRARY = re.compile(r"libozaki-\w+\.so$")
 
 
 class Unavailable(Exception):
-    """Says why, and how to mend that."""
+    """The library cannot be built or loaded. The message says why, and how to mend that."""
 
 
 def built(folder: Path) -> Path:
-    """The library in this folder. It is compiled unless it is there, and whole."""
+    """Returns the path of the library in this folder, after compiling it if it is missing or damaged."""
     if sys.platform != "linux":
         raise Unavailable("that needs Linux")
-    if re.search("[:;$]", str(folder := folder.absolute())):
+    folder = folder.absolute()
+    if re.search("[:;$]", str(folder)):
         raise Unavailable(f"the loader cannot take the path {str(folder)!r}; set OZAKI_CACHE_DIR to another")
     sources = [
         path.read_bytes() for path in (*sorted(SOURCES.glob("*.[ch]")), *sorted(SOURCES.parent.glob("*.py")))
     ]
     key = repr((sources, FLAGS, platform.machine(), platform.libc_ver()))
     path = folder / f"libozaki-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
-    stored = path.read_bytes() if path.exists() else b""
-    if hashlib.sha256(stored[:-_DIGEST_SIZE]).digest() != stored[-_DIGEST_SIZE:]:
+    if not _is_whole(path):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            compile_to(fresh := Path(scratch, path.name))
-            fresh.write_bytes((binary := fresh.read_bytes()) + hashlib.sha256(binary).digest())
-            fresh.replace(path)  # at a stroke, since other ranks of a job may be loading it
+            fresh = Path(scratch, path.name)
+            compile_to(fresh)
+            binary = fresh.read_bytes()
+            fresh.write_bytes(binary + hashlib.sha256(binary).digest())
+            fresh.replace(path)  # This is atomic, since other ranks of a job may be loading the library.
     return path
+
+
+def _is_whole(path: Path) -> bool:
+    """Returns whether the file exists and ends with the digest of the rest, as `built` wrote it."""
+    stored = path.read_bytes() if path.exists() else b""
+    return hashlib.sha256(stored[:-_DIGEST_SIZE]).digest() == stored[-_DIGEST_SIZE:]
 
 
 def compile_to(path: Path) -> None:
     """Compiles the library, with the generated sources and the objects in the same folder."""
-    (path.parent / "table.h").write_text(generator.header())
-    (entry_points := path.parent / "entry_points.c").write_text(generator.source())
-    start = *FLAGS, "-iquote", str(SOURCES), "-iquote", str(path.parent)
-    # The copies' scans need vectorizing, which would take long on the hundreds of entry points.
-    parts = {"entry_points.o": ("-O1", str(entry_points))}
-    parts |= {f"{source.stem}.o": ("-O3", str(source)) for source in sorted(SOURCES.glob("*.c"))}
+    folder = path.parent
+    entry_points = folder / "entry_points.c"
+    (folder / "table.h").write_text(generator.header())
+    entry_points.write_text(generator.source())
+
+    def compile_object(source: Path) -> str:
+        # The scans in operands.c need vectorizing, which would take long on the hundreds of entry points.
+        optimization = "-O1" if source == entry_points else "-O3"
+        includes = "-iquote", str(SOURCES), "-iquote", str(folder)
+        target = str(folder / f"{source.stem}.o")
+        _run_compiler(*FLAGS, *includes, optimization, str(source), "-c", "-o", target)
+        return target
+
     with ThreadPoolExecutor() as pool:
-        list(
-            pool.map(lambda name: _compile(*start, *parts[name], "-c", "-o", str(path.parent / name)), parts)
-        )
-    # The two libraries are part of libc from glibc 2.34.
-    objects = (str(path.parent / name) for name in parts)
-    _compile("-shared", "-Wl,-z,now", *objects, "-pthread", "-ldl", "-o", str(path))
+        objects = list(pool.map(compile_object, [entry_points, *sorted(SOURCES.glob("*.c"))]))
+    # Only a glibc before 2.34 needs -pthread and -ldl. Later ones have both in libc.
+    _run_compiler("-shared", "-Wl,-z,now", *objects, "-pthread", "-ldl", "-o", str(path))
 
 
-def _compile(*arguments: str) -> None:
+def _run_compiler(*arguments: str) -> None:
+    """Runs the C compiler, and raises `Unavailable` if there is none or it fails."""
     compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     try:
         done = subprocess.run([*compiler, *arguments], stdin=subprocess.DEVNULL, capture_output=True)
@@ -81,16 +94,19 @@ def _compile(*arguments: str) -> None:
 
 
 def libpython() -> Path | None:
-    """This Python as a shared library, which a program with no Python needs for calls on a GPU."""
+    """Returns this Python's shared library, if it has one. A program with no Python needs it on a GPU."""
     name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
     folders = sysconfig.get_config_var("LIBDIR"), Path(sys.base_prefix, "lib")
-    return next((path for folder in folders if folder and (path := Path(folder, name)).exists()), None)
+    candidates = [Path(folder, name) for folder in folders if folder]
+    return next((path for path in candidates if path.exists()), None)
 
 
 def python_variables() -> dict[str, str]:
-    """How a program finds this Python and this ozaki."""
+    """Returns the environment variables by which the preloaded library finds this Python and this ozaki."""
     home = str(Path(__file__).parents[3])
-    folders = [os.path.abspath(folder) for folder in sys.path[not sys.flags.safe_path :]]
+    # Without `safe_path`, the first entry is only the folder of the script, or the current folder.
+    search_path = sys.path if sys.flags.safe_path else sys.path[1:]
+    folders = [os.path.abspath(folder) for folder in search_path]
     return {
         "OZAKI_PYTHON": sys.executable,
         "OZAKI_LIBPYTHON": str(libpython() or ""),
@@ -99,18 +115,22 @@ def python_variables() -> dict[str, str]:
 
 
 def loader_variables(library: Path) -> dict[str, str]:
-    """Each goes in front of what the variable holds already."""
+    """Returns what must go in front of each environment variable to load the library and the hook."""
     # AddressSanitizer stops a program in which another library comes before its own.
     variables = {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
     variables["PYTHONPATH"] = str(STARTUP)
-    if re.search(r"\s", str(library)):  # which LD_PRELOAD cannot hold
+    if re.search(r"\s", str(library)):  # LD_PRELOAD cannot hold a path with white space.
         variables |= {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
     return variables
 
 
-def in_front(variables: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
-    """An outer `ozaki run`'s library gives way to this one."""
+def prepended(variables: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables, each with its value in front of what it holds in the environment.
+
+    The library of an outer `ozaki run` is dropped from LD_PRELOAD, so that only this one is loaded.
+    """
     kept = {name: environment.get(name, "") for name in variables}
     if "LD_PRELOAD" in kept:
-        kept["LD_PRELOAD"] = ":".join(x for x in re.split("[ :]", kept["LD_PRELOAD"]) if not _OURS.search(x))
+        preloaded = re.split("[ :]", kept["LD_PRELOAD"])
+        kept["LD_PRELOAD"] = ":".join(path for path in preloaded if not _OUR_LIBRARY.search(path))
     return {name: f"{value}:{kept[name]}" if kept[name] else value for name, value in variables.items()}

@@ -1,18 +1,18 @@
-"""The structs and enumerations that C and Python share. generator.py declares them in C."""
+"""Defines the structs and enumerations that C and Python share. generator.py declares them in C."""
 
 import ctypes
 import enum
-from typing import Any
 
 from ozaki.hooks.preload.routines import FLAGS, ROUTINES, SIZES, TYPES
 
 WHY_BYTES = 144
-LANES, SHAPES = 16, 8192
+LANES = 16  # The rows for calls of any shape come in so many copies, among which the threads spread.
+SHAPES = 8192  # The ledger has so many rows for calls of one shape.
 MOST_OPERANDS = max(len(routine.operands) for routine in ROUTINES.values())
 
 
 class Outcome(enum.IntEnum):
-    """What became of a call. With those before NATIVE, it was passed on to the original routine."""
+    """Says what became of a call. Values before NATIVE mean that it went on to the original routine."""
 
     SMALL = 0
     EMPTY = enum.auto()
@@ -27,29 +27,30 @@ class Outcome(enum.IntEnum):
 
 
 class Scope(enum.IntEnum):
-    """Which calls a refusal holds for."""
+    """Says for which calls a refusal holds, so that the C side need not ask again."""
 
     THIS_CALL, THIS_SHAPE, EVERY_CALL = range(3)
 
 
 class Phase(enum.IntEnum):
-    """The messages of one call to the helper. It answers the first two."""
+    """Names the three messages that the helper gets for one call. It answers the first two."""
 
     ASK, RUN, DONE = range(3)
 
 
 class Element(enum.IntEnum):
-    """What an operand holds: the routine's type, its real part's, pivots, or LAPACK's `info`."""
+    """Says what an operand holds: numbers of the routine's type, real numbers, pivots, or LAPACK's `info`."""
 
     SCALAR, REAL, INTEGER, STATUS = range(4)
 
 
-def _fields(kind: Any, *names: str) -> list[tuple[str, Any]]:
+def _fields(kind: type, *names: str) -> list[tuple[str, type]]:
+    """Returns ctypes fields of one type. Each string may hold several names, with spaces between them."""
     return [(name, kind) for name in " ".join(names).split()]
 
 
 class Operand(ctypes.Structure):
-    """An array of a call. Its leading dimension and its stride count entries.
+    """Describes one array of a call. Its leading dimension and its stride count entries.
 
     `type` is CUDA's code for the entries, or cuBLASLt's description of the layout.
     """
@@ -62,7 +63,7 @@ class Operand(ctypes.Structure):
 
 
 class Request(ctypes.Structure):
-    """The part of a call that Python sees, with room for its answer.
+    """Holds the part of a caught call that Python sees, and the fields for Python's answer.
 
     An entry point stores its arguments here as they came, and arguments.c replaces them by their values.
     """
@@ -84,7 +85,7 @@ class Request(ctypes.Structure):
 
 
 class Row(ctypes.Structure):
-    """The counts of one routine, shape and outcome. A row for calls of any shape has sizes of 0."""
+    """Holds the counts of one routine, shape and outcome. A row for calls of any shape has sizes of 0."""
 
     _fields_ = (
         *_fields(ctypes.c_int64, "key calls nanoseconds"),
@@ -98,15 +99,17 @@ class Row(ctypes.Structure):
 
     @property
     def multiply_adds(self) -> int:
+        """Returns the calls' real multiply-adds, which may overflow one 64-bit word."""
         return self.work + (self.work_carries << 64)
 
     @property
-    def kind(self) -> tuple[object, ...]:
-        """This is equal for rows that the closing table shows as one."""
+    def table_key(self) -> tuple[object, ...]:
+        """Returns a key that is equal for the rows that the closing table shows as one line."""
         method, shape = max(self.outcome, Outcome.NATIVE), (self.m, self.n, self.k, self.batch)
         return self.routine, method, self.ran_on_gpu, self.rounded, shape
 
     def add(self, other: "Row") -> None:
+        """Adds another row's counts to this one."""
         self.work_carries, self.work = divmod(self.multiply_adds + other.multiply_adds, 2**64)
         self.calls += other.calls
         self.nanoseconds += other.nanoseconds
@@ -115,7 +118,10 @@ class Row(ctypes.Structure):
 
 
 class Ledger(ctypes.Structure):
-    """The counts of a whole run. `lifetimes` sums the processes' ends less their starts, in microseconds."""
+    """Holds the counts of a whole run.
+
+    `started` and `ended` count processes. `lifetimes` sums their ends less their starts, in microseconds.
+    """
 
     _fields_ = (
         *_fields(ctypes.c_int64, "shapes started ended lifetimes"),
@@ -127,5 +133,5 @@ class Ledger(ctypes.Structure):
 
 
 def fitted(why: str) -> bytes:
-    """Returns as much of a reason as a struct has room for."""
+    """Returns a reason as bytes, cut to fit the `why` field of a request or a row."""
     return why.encode(errors="replace")[: WHY_BYTES - 1]
