@@ -1,4 +1,7 @@
-"""Put the routes in place of other libraries' functions while any patch is open, and put those back after."""
+"""Replaces other libraries' functions while any `patch` is open, and puts them back when the last one ends.
+
+routes.py lists the functions, and has the route that takes each one's calls to ozaki.
+"""
 
 import functools
 import os
@@ -7,7 +10,6 @@ import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from scipy.linalg.blas import get_blas_funcs
 
@@ -15,7 +17,7 @@ from ozaki.arrays.unpatched import UNPATCHED
 from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Place, Route
 from ozaki.hooks.startup.ozaki_import_watch import ImportWatch
 
-# Guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
+# This lock guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
 patch_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -30,7 +32,7 @@ _undo = ExitStack()
 
 @contextmanager
 def redirected() -> Iterator[None]:
-    """Keep the routes in place for a block. Blocks may overlap, on any threads."""
+    """Keeps the libraries' functions replaced for a block. Blocks may overlap, on any threads."""
     global _open_patches
     with patch_lock:
         _open_patches += 1
@@ -50,44 +52,46 @@ def redirected() -> Iterator[None]:
 
 
 def _patch_library(library: str) -> None:
+    """Replaces the functions of one imported library, unless that is done already or no patch is open."""
     # Names are resolved outside the lock, because that imports, and an import can be waiting for the lock.
-    routes = [(place, pkgutil.resolve_name(place[0]), route) for place, route in ROUTES[library].items()]
-    switches = [(pkgutil.resolve_name(owner), name) for owner, name in SWITCHED_OFF.get(library, ())]
+    routes, switches = ROUTES[library], SWITCHED_OFF.get(library, [])
+    owners = {place: pkgutil.resolve_name(place.owner) for place in (*routes, *switches)}
     with patch_lock:
         if not _open_patches or library in _patched_libraries:
             return
         _patched_libraries.add(library)
-        for place, owner, route in routes:
-            original = getattr(owner, place[1], None)
-            if original is not None:  # releases of a library differ in their private names
+        for place, route in routes.items():
+            original = getattr(owners[place], place.name, None)
+            if original is not None:  # Releases of a library differ in their private names.
                 UNPATCHED[place] = original
                 _undo.callback(UNPATCHED.pop, place)
-                _replace(owner, place[1], _Routed(original, route, place))
-        for owner, name in switches:
-            _replace(owner, name, None)
+                _set_until_undone(owners[place], place.name, _RoutedFunction(original, route, place))
+        for place in switches:
+            _set_until_undone(owners[place], place.name, None)
         _forget_blas_lookups()
 
 
 _watch = ImportWatch(ROUTES, _patch_library)
 
 
-def _replace(owner: Any, name: str, value: object) -> None:
+def _set_until_undone(owner: object, name: str, value: object) -> None:
+    """Sets an attribute of a module or a class, and arranges to restore it when the last patch ends."""
     if name in vars(owner):
         _undo.callback(setattr, owner, name, vars(owner)[name])
-    else:  # inherited, as the methods of CuPy's arrays are
+    else:  # The attribute is missing or inherited, as the methods of CuPy's arrays are.
         _undo.callback(delattr, owner, name)
     setattr(owner, name, value)
 
 
-class _Routed:
-    """Stands in for a library's function. Like that, it becomes a method only if the original would."""
+class _RoutedFunction:
+    """Stands in for a library's function. Each call goes to a route, or failing that to the original."""
 
-    def __init__(self, original: Callable[..., Any], route: Route, place: Place) -> None:
+    def __init__(self, original: Callable[..., object], route: Route, place: Place) -> None:
         self._original, self._route = original, route
         functools.update_wrapper(self, original, updated=())
-        self.__module__, self.__qualname__ = place
+        self.__module__, self.__qualname__ = place.owner, place.name  # Pickle looks for the function there.
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         # A reference taken inside the block outlives it, and from then on must act as the original.
         if _open_patches and not getattr(_thread, "inside_route", False):
             try:
@@ -99,18 +103,20 @@ class _Routed:
                 return result
         return self._original(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., object]:
+        """Makes the function a method only if the original would become one."""
         binds = instance is not None and hasattr(type(self._original), "__get__")
         return types.MethodType(self, instance) if binds else self
 
-    def __getattr__(self, name: str) -> Any:
-        """Gives the original's attributes, such as the `_cpointer` by which compiled code calls SciPy."""
+    def __getattr__(self, name: str) -> object:
+        """Returns the original's attributes, such as the `_cpointer` by which compiled code calls SciPy."""
         return getattr(self._original, name)
 
     def __reduce__(self) -> str:
+        """Pickles the function by its name, as the original is."""
         return self.__qualname__
 
 
 def _forget_blas_lookups() -> None:
-    """`get_blas_funcs` remembers the functions that it has handed out."""
+    """Empties the cache of SciPy's `get_blas_funcs`, which would go on handing out the earlier functions."""
     getattr(get_blas_funcs, "memo", {}).clear()

@@ -1,13 +1,13 @@
-"""Which functions of NumPy, SciPy, PySCF and CuPy are replaced, and what each becomes in ozaki's terms.
+"""Lists the functions of NumPy, SciPy, PySCF and CuPy that `patch` replaces, and has a route for each.
 
-A route takes the arguments of the function that it replaces. It returns `NotImplemented` to leave a call
-to that function.
+A route takes the arguments of the function that it replaces, and makes the same call to ozaki. It returns
+`NotImplemented` to leave a call to the original function.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,18 +22,28 @@ from ozaki.core.settings import resolve
 from ozaki.linalg.gesv import NumPySolve
 from ozaki.linalg.task import gains, run
 
-Route: TypeAlias = Callable[..., Any]
-Place: TypeAlias = tuple[str, str]  # a module or class, and the name of an attribute
+Route: TypeAlias = Callable[..., Array]
 
 BLAS_FUNCTIONS = ("dgemm", "zgemm", "sgemm", "cgemm", "dsyrk", "zsyrk", "zherk", "ssyrk", "csyrk", "cherk")
-_GEMM = ("alpha", "a", "b", "beta", "c", "trans_a", "trans_b", "overwrite_c")
-_RANK_K = ("alpha", "a", "beta", "c", "trans", "lower", "overwrite_c")
+_GEMM_PARAMETERS = ("alpha", "a", "b", "beta", "c", "trans_a", "trans_b", "overwrite_c")
+_RANK_K_PARAMETERS = ("alpha", "a", "beta", "c", "trans", "lower", "overwrite_c")
+_NUMERIC_PARAMETERS = ("alpha", "a", "b", "beta", "c")
 _EMULATED_TYPES = "fdFD"
-LEAST_SOLVED = 512  # the order from which NumPy's copies miss the cache
+LEAST_SOLVED = 512  # From this order, NumPy's copies miss the cache.
+
+
+class Place(NamedTuple):
+    """Names an attribute that `patch` replaces."""
+
+    owner: str  # This is a module or a class, in the notation of `pkgutil.resolve_name`.
+    name: str
 
 
 def _numpy_solve(a: Array, b: Array, signature: str = "") -> Array:
-    """NumPy copies to LAPACK's order and back a column at a time, which takes longer than a GPU's solve."""
+    """Solves a large system in place of the ufunc behind `numpy.linalg.solve`.
+
+    NumPy copies to LAPACK's order and back a column at a time, which takes longer than a GPU's solve.
+    """
     if not (b.size and b.ndim in (1, 2) and a.shape == (len(b),) * 2 and len(a) >= LEAST_SOLVED):
         return NotImplemented
     if not a.dtype == b.dtype == (np.complex128 if "D" in signature else np.float64):
@@ -51,23 +61,30 @@ def _numpy_solve(a: Array, b: Array, signature: str = "") -> Array:
     return NotImplemented
 
 
-def _scipy_blas(name: str, /, *args: Any, **kwargs: Any) -> Array:
-    """SciPy reads only an operand's values, whatever its mask, unit, labels or library."""
-    given = dict(zip(_GEMM if name.endswith("gemm") else _RANK_K, args, strict=False), **kwargs)
-    if len(given) != len(args) + len(kwargs):
+def _scipy_blas(name: str, /, *args: Array, **kwargs: Array) -> Array:
+    """Calls ozaki's BLAS routine of this name in place of SciPy's.
+
+    SciPy reads only an operand's values, whatever its mask, unit, labels or library, so this does the same.
+    """
+    parameters = _GEMM_PARAMETERS if name.endswith("gemm") else _RANK_K_PARAMETERS
+    arguments = dict(zip(parameters, args, strict=False), **kwargs)
+    if len(arguments) != len(args) + len(kwargs):  # SciPy should report the surplus or repeated argument.
         return NotImplemented
-    c = given.get("c")
-    for key in given.keys() & _GEMM[:5]:
-        if isinstance(given[key], int | float | complex) or (given[key] is None and key in ("beta", "c")):
+    original_c = arguments.get("c")
+    for key in arguments.keys() & _NUMERIC_PARAMETERS:
+        value = arguments[key]
+        if isinstance(value, int | float | complex) or (value is None and key in ("beta", "c")):
             continue
-        with suppress(TypeError):  # an array on a GPU, which ozaki takes though SciPy does not
-            given[key] = np.asarray(given[key])
-            if given[key].dtype.kind not in "biufc":
+        with suppress(TypeError):  # An array on a GPU raises this. ozaki takes one, though SciPy does not.
+            arguments[key] = np.asarray(value)
+            if arguments[key].dtype.kind not in "biufc":
                 return NotImplemented
-    if given.get("overwrite_c") and given.get("c") is not c and not given["c"].flags.writeable:
+    is_c_converted = arguments.get("c") is not original_c
+    if arguments.get("overwrite_c") and is_c_converted and not arguments["c"].flags.writeable:
         return NotImplemented
-    result = getattr(blas, name)(**given)
-    return c if result is given.get("c") and isinstance(c, np.ndarray) else result
+    result = getattr(blas, name)(**arguments)
+    # If `c` was overwritten, SciPy returns that very object, even if it is of a subclass of ndarray.
+    return original_c if result is arguments.get("c") and isinstance(original_c, np.ndarray) else result
 
 
 def _pyscf_gemm(
@@ -87,15 +104,17 @@ def _pyscf_gemm(
     offsetb: int = 0,
     offsetc: int = 0,
 ) -> Array:
-    """PySCF's in-place GEMM on blocks of row-major arrays."""
+    """Computes PySCF's `_dgemm` or `_zgemm`, which updates a block of the row-major array `c` in place."""
     if 0 in (m, n, k) or not all(x.size and x.dtype == dtype and x.flags.c_contiguous for x in (a, b, c)):
         return NotImplemented
-    left, right = _factor(a, trans_a, (m, k), offseta), _factor(b, trans_b, (k, n), offsetb)
+    left = _pyscf_factor(a, trans_a, (m, k), offseta)
+    right = _pyscf_factor(b, trans_b, (k, n), offsetb)
     einsum("mk,kn->mn", left, right, out=_block(c, (m, n), offsetc), alpha=alpha, beta=beta)
     return c
 
 
-def _factor(array: Array, trans: str, shape: tuple[int, int], offset: int) -> Array:
+def _pyscf_factor(array: Array, trans: str, shape: tuple[int, int], offset: int) -> Array:
+    """Returns a block of an array, transposed or conjugated as `trans` says, which then has `shape`."""
     if trans in "Nn":
         return _block(array, shape, offset)
     transposed = _block(array, shape[::-1], offset).T
@@ -103,78 +122,97 @@ def _factor(array: Array, trans: str, shape: tuple[int, int], offset: int) -> Ar
 
 
 def _block(array: Array, shape: tuple[int, int], offset: int) -> Array:
-    """The block of a row-major array that starts `offset` entries in."""
+    """Returns a view of the block of a row-major array that starts `offset` entries in."""
     size = array.itemsize
     return np.ndarray(shape, array.dtype, array, offset * size, (array.shape[1] * size, size))
 
 
 def _pyscf_einsum(
-    subscripts: str, *tensors: Any, alpha: complex = 1, beta: complex = 0, out: Any = None, **others: Any
+    subscripts: str,
+    *tensors: Array,
+    alpha: complex = 1,
+    beta: complex = 0,
+    out: Array = None,
+    **others: object,
 ) -> Array:
-    """The contractions that `lib.einsum` leaves to NumPy: small ones, and those that are not one GEMM."""
+    """Computes the contractions that PySCF's `lib.einsum` leaves to NumPy, being small or not one GEMM."""
     # NumPy's einsum ignores a subclass, unless it optimizes or the subclass takes the call over.
     hooks = {getattr(type(x), "__array_function__", None) for x in tensors}
     if not others.get("optimize") and hooks == {np.ndarray.__array_function__}:
         tensors = tuple(map(np.asarray, tensors))
     plain = all(type(x) is np.ndarray for x in (tensors if out is None else (*tensors, out)))
-    if len(tensors) < 2 or not plain or not _emulated(tensors, out) or others.keys() - {"optimize"}:
+    if len(tensors) < 2 or not plain or not _has_emulated_types(tensors, out) or others.keys() - {"optimize"}:
         return NotImplemented
     if np.ndim(alpha) or np.ndim(beta) or np.result_type(*tensors, alpha, beta) != np.result_type(*tensors):
         return NotImplemented
     return einsum(subscripts, *tensors, out=out, alpha=alpha, beta=0 if out is None else beta)
 
 
-def _cupy_product(product: Route, /, a: Any = None, b: Any = None, out: Any = None, **others: Any) -> Array:
-    if others or not _emulated_on_gpu((a, b), out):
+def _cupy_product(
+    product: Route, /, a: Array = None, b: Array = None, out: Array = None, **others: object
+) -> Array:
+    """Calls `product`, which is ozaki's `matmul` or `dot`, in place of CuPy's function or method."""
+    if others or not _can_emulate_on_gpu((a, b), out):
         return NotImplemented
     return product(a, b, out)
 
 
-def _cupy_tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
-    return tensordot(a, b, axes) if _emulated_on_gpu((a, b)) else NotImplemented
+def _cupy_tensordot(a: Array, b: Array, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
+    """Calls `ozaki.tensordot` in place of CuPy's."""
+    return tensordot(a, b, axes) if _can_emulate_on_gpu((a, b)) else NotImplemented
 
 
-def _cupy_einsum(*arguments: Any, optimize: Any = False, **others: Any) -> Array:
-    # What is left to CuPy still has its pairwise products caught, as calls of `cupy.matmul`.
-    if len(arguments) < 3 or not isinstance(arguments[0], str) or others or not isinstance(optimize, bool):
+def _cupy_einsum(
+    subscripts: object = None, /, *operands: Array, optimize: object = False, **others: object
+) -> Array:
+    """Calls `ozaki.einsum` in place of CuPy's, for a plain contraction of two or more operands.
+
+    What is left to CuPy still has its pairwise products caught, as calls of `cupy.matmul`.
+    """
+    if len(operands) < 2 or not isinstance(subscripts, str) or others or not isinstance(optimize, bool):
         return NotImplemented
-    return einsum(*arguments) if _emulated_on_gpu(arguments[1:]) else NotImplemented
+    return einsum(subscripts, *operands) if _can_emulate_on_gpu(operands) else NotImplemented
 
 
-def _emulated(operands: tuple[Array, ...], out: Array | None) -> bool:
-    """Whether the types are ones that ozaki emulates, with no cast into `out`."""
+def _has_emulated_types(operands: tuple[Array, ...], out: Array | None) -> bool:
+    """Returns whether the operands have types that ozaki emulates, with no cast needed into `out`."""
     if not all(x.dtype.char in _EMULATED_TYPES for x in operands):
         return False
     return out is None or out.dtype == np.result_type(*(x.dtype for x in operands))
 
 
-def _emulated_on_gpu(operands: tuple[Any, ...], out: Any = None) -> bool:
-    return all(map(on_gpu, operands)) and (out is None or on_gpu(out)) and _emulated(operands, out)
+def _can_emulate_on_gpu(operands: tuple[Array, ...], out: Array | None = None) -> bool:
+    """Returns whether the operands and any `out` are CuPy arrays, of types that ozaki emulates."""
+    are_on_gpu = all(map(on_gpu, operands)) and (out is None or on_gpu(out))
+    return are_on_gpu and _has_emulated_types(operands, out)
 
 
-# Keyed by the module whose import makes the places exist. The places lie as deep as they can, so that
+# Each key is the module whose import makes its places exist. The places lie as deep as they can, so that
 # names bound before the patch (`einsum = lib.einsum` heads many of PySCF's modules) still lead here.
 ROUTES: dict[str, Mapping[Place, Route]] = {
-    "numpy.linalg": {("numpy.linalg._umath_linalg", name): _numpy_solve for name in ("solve", "solve1")},
+    "numpy.linalg": {Place("numpy.linalg._umath_linalg", name): _numpy_solve for name in ("solve", "solve1")},
     "scipy.linalg": {
-        (module, name): functools.partial(_scipy_blas, name)
-        for module in ("scipy.linalg.blas", "scipy.linalg._fblas")  # `get_blas_funcs` reads the second
+        Place(module, name): functools.partial(_scipy_blas, name)
+        for module in ("scipy.linalg.blas", "scipy.linalg._fblas")  # `get_blas_funcs` reads the second.
         for name in BLAS_FUNCTIONS
     },
     "pyscf.lib": {
-        ("pyscf.lib.numpy_helper", "_dgemm"): functools.partial(_pyscf_gemm, np.float64),
-        ("pyscf.lib.numpy_helper", "_zgemm"): functools.partial(_pyscf_gemm, np.complex128),
-        ("pyscf.lib.numpy_helper", "_numpy_einsum"): _pyscf_einsum,
+        Place("pyscf.lib.numpy_helper", "_dgemm"): functools.partial(_pyscf_gemm, np.float64),
+        Place("pyscf.lib.numpy_helper", "_zgemm"): functools.partial(_pyscf_gemm, np.complex128),
+        Place("pyscf.lib.numpy_helper", "_numpy_einsum"): _pyscf_einsum,
     },
     "cupy": {
-        ("cupy", "matmul"): functools.partial(_cupy_product, matmul),
-        ("cupy", "dot"): functools.partial(_cupy_product, dot),
-        ("cupy", "tensordot"): _cupy_tensordot,
-        ("cupy", "einsum"): _cupy_einsum,
-        ("cupy:ndarray", "__matmul__"): functools.partial(_cupy_product, matmul),
-        ("cupy:ndarray", "dot"): functools.partial(_cupy_product, dot),
+        Place("cupy", "matmul"): functools.partial(_cupy_product, matmul),
+        Place("cupy", "dot"): functools.partial(_cupy_product, dot),
+        Place("cupy", "tensordot"): _cupy_tensordot,
+        Place("cupy", "einsum"): _cupy_einsum,
+        Place("cupy:ndarray", "__matmul__"): functools.partial(_cupy_product, matmul),
+        Place("cupy:ndarray", "dot"): functools.partial(_cupy_product, dot),
     },
 }
 
-# With TBLIS as its backend, `lib.einsum` would reach none of the places above. 2.12 renamed the switch.
-SWITCHED_OFF = {"pyscf.lib": [("pyscf.lib.numpy_helper", name) for name in ("FOUND_TBLIS", "EINSUM_BACKEND")]}
+# A patch sets these attributes to None. With TBLIS as its backend, `lib.einsum` would reach none of the
+# places above. The switch has two names because PySCF 2.12 renamed it.
+SWITCHED_OFF = {
+    "pyscf.lib": [Place("pyscf.lib.numpy_helper", name) for name in ("FOUND_TBLIS", "EINSUM_BACKEND")]
+}

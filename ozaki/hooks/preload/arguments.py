@@ -1,4 +1,4 @@
-"""A caught call's sizes, flags and pointers, as the arguments of ozaki's own routine for it."""
+"""Turns a caught call's sizes, flags and pointers into the arguments of ozaki's own routine for it."""
 
 import ctypes
 import functools
@@ -20,7 +20,10 @@ _ROUTINES = tuple(ROUTINES.values())
 
 
 class Arguments:
-    """Reads a request. Its addresses count from `base`, and `library` gives the stream and the allocator."""
+    """Reads the flags, scalars and arrays of a caught call from its request.
+
+    The request's addresses count from `base`, and `library` gives the stream and the allocator.
+    """
 
     def __init__(self, request: Request, library: Library, base: int = 0) -> None:
         self.request, self.library, self.base = request, library, base
@@ -35,74 +38,94 @@ class Arguments:
         }
 
     def flags(self) -> dict[str, int]:
+        """Returns the call's flags, such as `lower` and `trans_a`, numbered as in SciPy's wrappers."""
         return {name: getattr(self.request, name) for name in self.names if name in FLAGS}
 
     @functools.cached_property
     def scalars(self) -> dict[str, complex]:
-        """Alpha and beta, as far as the routine has them. Reading them waits for any that are on the GPU."""
-        return {name: self._scalar(name) for name in ("alpha", "beta") if name in self.names}
+        """Returns alpha and beta, if the routine has them. Reading them waits for any that are on the GPU."""
+        return {name: self._read_scalar(name) for name in ("alpha", "beta") if name in self.names}
 
     def stand_in_scalars(self) -> dict[str, complex]:
         """Returns an alpha and a beta with which to plan the call before its own can be read."""
         return {name: int(name == "alpha") for name in ("alpha", "beta") if name in self.names}
 
-    def _scalar(self, name: str) -> complex:
+    def _read_scalar(self, name: str) -> complex:
+        """Returns alpha or beta from the caller's memory, as a float unless it has an imaginary part."""
         address = self.base + getattr(self.request, name)
         dtype = real_type(self.dtype) if name in self.routine.real_scalars else self.dtype
         if self.request.scalars_on_device:
-            number = self._read(address, dtype, 1).item()
+            number = self._download(address, dtype, 1).item()
         else:
             number = np.frombuffer(ctypes.string_at(address, dtype.itemsize), dtype).item()
         return number if number.imag else number.real
 
-    def _read(self, address: int, dtype: DType, count: int) -> NDArray[np.generic]:
+    def _download(self, address: int, dtype: DType, count: int) -> NDArray[np.generic]:
+        """Returns a copy of `count` numbers from the memory of the call's device."""
         with self.context.entered():
             return self.context.download(address, dtype, (count,))
 
     @functools.cached_property
     def arrays(self) -> dict[str, Raw]:
-        """The operands, but for any that is its own default. Of listed ones, only the shapes are true."""
-        arrays = {name: self._array(operand) for name, operand in self.operands.items()}
+        """Returns the operands by name. An optional one is left out if it is the array that it defaults to.
+
+        If the call gives lists of addresses, only the shapes here are true, and `batches` has the rest.
+        """
+        arrays = {name: self._array_of(operand) for name, operand in self.operands.items()}
         return {
             name: raw
             for name, raw in arrays.items()
             if raw != arrays.get(self.routine.operands[name].default)
         }
 
-    def _array(self, operand: Operand) -> Raw:
-        request, address, dtype = self.request, self.base + operand.address, self._type_of(operand)
+    def _array_of(self, operand: Operand) -> Raw:
+        """Returns an operand's address and layout, with a batch axis unless the whole batch shares it."""
+        request = self.request
+        address = self.base + operand.address
+        dtype = self._type_of(operand)
         size = dtype.itemsize
+        leading_bytes = operand.leading * size
         shape: tuple[int, ...] = operand.rows, operand.columns
-        strides: tuple[int, ...] = (operand.leading * size, size)[:: 1 if operand.row_major else -1]
+        strides: tuple[int, ...] = (leading_bytes, size) if operand.row_major else (size, leading_bytes)
         if request.batch > 1 and (operand.stride or request.listed or operand.is_written):
             stride = operand.leading * max(shape) if request.listed else operand.stride
             shape, strides = (request.batch, *shape), (stride * size, *strides)
-        return Raw(address, Layout(shape, strides, dtype, self.device, not address % size), self.library)
+        layout = Layout(shape, strides, dtype, self.device, aligned=address % size == 0)
+        return Raw(address, layout, self.library)
 
     def _type_of(self, operand: Operand) -> DType:
-        """cuSOLVER's `info` has 32 bits even where its pivots have 64."""
-        if operand.element in (Element.SCALAR, Element.REAL):
-            return self.dtype if operand.element == Element.SCALAR else real_type(self.dtype)
-        is_narrow = operand.element == Element.STATUS and self.device is not None
-        return np.dtype(f"i{4 if is_narrow else self.request.width}")
+        """Returns the type of an operand's entries."""
+        if operand.element == Element.SCALAR:
+            return self.dtype
+        if operand.element == Element.REAL:
+            return real_type(self.dtype)
+        if operand.element == Element.STATUS and self.device is not None:
+            return np.dtype(np.int32)  # cuSOLVER's `info` has 32 bits even where its pivots have 64.
+        return np.dtype(f"i{self.request.width}")
 
     def batches(self) -> list[dict[str, Raw]]:
-        """Returns the arrays for each call of the handler. There is one, unless listed ones lie unevenly."""
+        """Returns the arrays for each call that ozaki must make to its own routine.
+
+        One call does it all, unless the caller gave lists of addresses that are not evenly spaced.
+        """
         return list(self._listed_batches()) if self.request.listed else [self.arrays]
 
     def _listed_batches(self) -> Iterator[dict[str, Raw]]:
+        """Reads the lists of addresses. Yields one strided batch if they allow that, or else each member."""
         count, size, arrays = self.request.batch, self.dtype.itemsize, self.arrays
-        lists = {name: self._read(raw.address, np.dtype(np.int64), count) for name, raw in arrays.items()}
+        lists = {name: self._download(raw.address, np.dtype(np.int64), count) for name, raw in arrays.items()}
+        # These are the distinct distances in bytes from one member of an operand to the next.
         steps = {name: np.unique(np.diff(addresses)).tolist() or [0] for name, addresses in lists.items()}
-        is_even = steps["c"][0] > 0 and all(
-            len(x) == 1 and x[0] >= 0 and not x[0] % size for x in steps.values()
+        is_evenly_spaced = steps["c"][0] > 0 and all(
+            len(x) == 1 and x[0] >= 0 and x[0] % size == 0 for x in steps.values()
         )
-        for member in range(1 if is_even else count):
+        for member in range(1 if is_evenly_spaced else count):
             batch = {}
             for name, raw in arrays.items():
-                address, step = int(lists[name][member]), steps[name][0] * is_even
-                axes = ((count, step),) * bool(step) + raw.layout.axes[-2:]
-                batch[name] = Raw(
-                    address, Layout.of(axes, self.dtype, self.device, not address % size), self.library
-                )
+                address = int(lists[name][member])
+                step = steps[name][0] if is_evenly_spaced else 0
+                matrix_axes = raw.layout.axes[-2:]
+                axes = ((count, step), *matrix_axes) if step else matrix_axes
+                layout = Layout.of(axes, self.dtype, self.device, aligned=address % size == 0)
+                batch[name] = Raw(address, layout, self.library)
             yield batch

@@ -1,8 +1,8 @@
-"""Writes the C that follows from the table: shared declarations, readers of arguments and entry points."""
+"""Generates C from the table in routines.py: shared declarations, readers of arguments, and entry points."""
 
 import ctypes
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ozaki.hooks.preload import structs
@@ -18,10 +18,18 @@ _C_TYPES: dict[type, str] = {
     ctypes.c_bool: "bool",
     ctypes.c_char: "char",
 }
+# An argument's name is a prefix and an operand's name. The prefix says which field of the operand it gives.
+_OPERAND_FIELDS = {
+    "": "address",
+    "ld": "leading",
+    "type_": "type",
+    "stride_": "stride",
+    "order_": "row_major",
+}
 
 
 def header() -> str:
-    """Returns table.h."""
+    """Returns the text of table.h, which declares the enumerations and structs that C shares with Python."""
     lines = ["#pragma once", _enumeration("routine", [*map(str.upper, ROUTINES), "ROUTINES"])]
     for name, routine in ROUTINES.items():
         lines.append(_enumeration("", (f"{name}_{operand}".upper() for operand in routine.operands)))
@@ -38,21 +46,25 @@ def header() -> str:
 
 
 def _enumeration(name: str, members: Iterable[str]) -> str:
+    """Returns the C declaration of an enumeration."""
     return f"enum {name} {{ {', '.join(members)} }};"
 
 
-def _members(struct: Any, atomic: bool = False) -> str:
+def _members(struct: type[ctypes.Structure], atomic: bool = False) -> str:
+    """Returns the C declarations of a struct's members. With `atomic`, its 64-bit integers are `_Atomic`."""
+
     def member(name: str, kind: Any) -> str:
         if issubclass(kind, ctypes.Array):
             return member(f"{name}[{kind._length_}]", kind._type_)
         c_type = _C_TYPES.get(kind) or f"struct {kind.__name__.lower()}"
-        return "_Atomic " * (atomic and c_type in ("word", "uint64_t")) + f"{c_type} {name};"
+        qualifier = "_Atomic " if atomic and c_type in ("word", "uint64_t") else ""
+        return f"{qualifier}{c_type} {name};"
 
-    return " ".join(member(*field) for field in struct._fields_)
+    return " ".join(member(name, kind) for name, kind, *_ in struct._fields_)
 
 
 def source() -> str:
-    """Returns entry_points.c."""
+    """Returns the text of entry_points.c, with a reader for each routine and a function for each symbol."""
     readers = (_reader(name, routine) for name, routine in ROUTINES.items())
     return "\n".join(
         ['#include "arguments.h"', '#include "catch.h"', *readers, *map(_entry_point, symbols()), ""]
@@ -60,18 +72,19 @@ def source() -> str:
 
 
 def _reader(name: str, routine: CaughtRoutine) -> str:
-    """Returns the function that decodes a routine's arguments, and says whether they are legal."""
+    """Returns the C function that decodes a routine's arguments and says whether they are legal."""
     body = "\n    ".join(_reader_lines(name, routine))
     return f"\nstatic enum reading read_{name}(struct call *call) {{\n    {body}\n}}"
 
 
 def _reader_lines(name: str, routine: CaughtRoutine) -> Iterator[str]:
+    """Yields the statements of the C function that decodes a routine's arguments."""
     arguments = (routine.arguments or routine.offered).split()
     yield "UNUSED const bool is_complex = call->type >= TYPE_C;"
     for each in arguments:
         if flag := FLAGS.get(each):
-            how = f'"{flag.letters}", {flag.first_in_cblas}, {int(flag.is_reversed_in_cuda)}'
-            yield f"UNUSED const word {each} = call->{each} = flag_value(call, call->{each}, {how});"
+            spelling = f'"{flag.letters}", {flag.first_in_cblas}, {int(flag.is_reversed_in_cuda)}'
+            yield f"UNUSED const word {each} = call->{each} = flag_value(call, call->{each}, {spelling});"
         elif each in SIZES:
             yield f"const word {each} = call->{each} = integer_value(call, call->{each});"
     yield f"if ({routine.query}) return NOT_OURS;"
@@ -81,10 +94,11 @@ def _reader_lines(name: str, routine: CaughtRoutine) -> Iterator[str]:
         is_real = str(scalar in routine.real_scalars).lower()
         yield f"call->{scalar}_bytes = scalar_bytes(call, {is_real});"
         yield f"const bool has_{scalar} = may_be_nonzero(call, call->{scalar}, call->{scalar}_bytes);"
-    for operand, (shape, read, written, transposed, part, element, default) in routine.operands.items():
-        has_leading = str(f"ld{operand}" in arguments or bool(default)).lower()
-        how = f"{shape}, {transposed}, {has_leading}, {part}, {element}, {read}, {written}"
-        yield f"if (!describe_operand(call, {name.upper()}_{operand.upper()}, {how})) return ILLEGAL;"
+    for operand, rule in routine.operands.items():
+        has_leading = str(f"ld{operand}" in arguments or bool(rule.default)).lower()
+        layout = f"{rule.shape}, {rule.transposed}, {has_leading}, {rule.part}, {rule.element}"
+        index = f"{name}_{operand}".upper()
+        yield f"if (!describe_operand(call, {index}, {layout}, {rule.read}, {rule.written})) return ILLEGAL;"
     yield f"if (set_sizes(call, {routine.sizes})) {{"
     yield "    const wide rows = (wide)call->m, columns = (wide)call->n, depth = (wide)call->k;"
     sizes = {"m": "rows", "n": "columns", "k": "depth"}
@@ -94,49 +108,60 @@ def _reader_lines(name: str, routine: CaughtRoutine) -> Iterator[str]:
 
 
 def _entry_point(symbol: Symbol) -> str:
+    """Returns the exported C function that catches calls of a symbol. c/call.h explains what it does."""
     names = [f"unread{number}" if x == "_" else x for number, x in enumerate(symbol.arguments.split())]
     types = {name: _c_type(symbol, name) for name in names}
-    values = {
-        _field(symbol, x): x if types[x] == "word" else f"(word)&{x}" for x in names if x[:6] != "unread"
-    }
-    given = {field.replace(".address", ".is_given"): "true" for field in values if field.endswith(".address")}
-    fields = ", ".join(f"{field} = {value}" for field, value in (values | given).items())
-    # Fortran passes the lengths of strings last.
-    lengths = sum(name in FLAGS for name in names) * (symbol.convention == "FORTRAN")
-    fixed = {
-        "name": f'"{symbol.name}"',
-        "read": f"read_{symbol.routine}",
-        "routine": symbol.routine.upper(),
-        "type": f"TYPE_{symbol.type.upper() or 'UNKNOWN'}",
-        "convention": symbol.convention,
-        "width": symbol.width,
-        "listed": int(symbol.listed),
-        "batched": int("batch" in names),
-    }
     parameters = ", ".join(f"{kind} {name}" for name, kind in types.items())
-    original, arguments = (
-        f"int (*original)({', '.join([*types.values(), *['word'] * lengths])})",
-        ", ".join(names + ["1"] * lengths),
-    )
+
+    # Fortran passes the length of each string after the other arguments, and every flag is one letter long.
+    length_count = sum(name in FLAGS for name in names) if symbol.convention == "FORTRAN" else 0
+    original = f"int (*original)({', '.join([*types.values(), *['word'] * length_count])})"
+    arguments = ", ".join(names + ["1"] * length_count)
+
+    type_constant = f"TYPE_{symbol.type.upper() or 'UNKNOWN'}"
+    symbol_fields = {
+        ".name": f'"{symbol.name}"',
+        ".read": f"read_{symbol.routine}",
+        ".routine": symbol.routine.upper(),
+        ".type": type_constant,
+        ".convention": symbol.convention,
+        ".width": symbol.width,
+        ".listed": int(symbol.listed),
+        ".batched": int("batch" in names),
+    }
+    # A scalar that comes by value is stored by its address, as the other conventions give it.
+    call_fields = {
+        _designator(symbol, name): name if types[name] == "word" else f"(word)&{name}"
+        for name in names
+        if not name.startswith("unread")
+    }
+    operands = [field.removesuffix(".address") for field in call_fields if field.endswith(".address")]
+    call_fields |= {f"{operand}.is_given": "true" for operand in operands}
+
     short_cut = ""
     if symbol.routine == "gemm" and symbol.convention in ("FORTRAN", "CBLAS"):
         by_reference = int(symbol.convention == "FORTRAN")
         short_cut = f"""{{
-        {original} = short_cut(&symbol, {fixed["type"]}, {by_reference}, CALLER, m, n, k);
+        {original} = short_cut(&symbol, {type_constant}, {by_reference}, CALLER, m, n, k);
         if (original) return original({arguments}), inside = false;
     }}"""
     return f"""
 EXPORTED int {symbol.name}({parameters}) {{
-    static struct symbol symbol = {{{", ".join(f".{field} = {value}" for field, value in fixed.items())}}};
+    static struct symbol symbol = {{{_initializers(symbol_fields)}}};
     {short_cut}
-    struct call call = {{.symbol = &symbol, {fields}}};
+    struct call call = {{.symbol = &symbol, {_initializers(call_fields)}}};
     {original} = begin(&call, CALLER);
     return end(&call, original ? original({arguments}) : call.status);
 }}"""
 
 
+def _initializers(fields: Mapping[str, object]) -> str:
+    """Returns C's designated initializers for these fields, as in ".m = m, .n = n"."""
+    return ", ".join(f"{designator} = {value}" for designator, value in fields.items())
+
+
 def _c_type(symbol: Symbol, name: str) -> str:
-    """Returns an argument's type. Integers and pointers are passed on as whole registers, so none is cut."""
+    """Returns an argument's C type. Integers and pointers go on as whole registers, so none is cut."""
     if name not in ("alpha", "beta") or symbol.convention not in ("CBLAS", "LEGACY_CUBLAS"):
         return "word"
     is_real = name in ROUTINES[symbol.routine].real_scalars
@@ -144,11 +169,11 @@ def _c_type(symbol: Symbol, name: str) -> str:
     return "word" if symbol.convention == "CBLAS" and letter in "cz" else _SCALARS[letter]
 
 
-def _field(symbol: Symbol, name: str) -> str:
-    """Returns the designator of the field that an argument is stored in."""
-    parts = {None: "address", "ld": "leading", "type_": "type", "stride_": "stride", "order_": "row_major"}
-    if found := re.fullmatch(
-        f"(ld|type_|stride_|order_)?({'|'.join(ROUTINES[symbol.routine].operands)})", name
-    ):
-        return f".operands[{symbol.routine.upper()}_{found[2].upper()}].{parts[found[1]]}"
-    return f".{name}"
+def _designator(symbol: Symbol, name: str) -> str:
+    """Returns the field of `struct call` that stores an argument, as ".operands[GEMM_A].leading" does lda."""
+    operands = "|".join(ROUTINES[symbol.routine].operands)
+    found = re.fullmatch(f"(?P<prefix>{'|'.join(_OPERAND_FIELDS)})(?P<operand>{operands})", name)
+    if not found:
+        return f".{name}"
+    index = f"{symbol.routine}_{found['operand']}".upper()
+    return f".operands[{index}].{_OPERAND_FIELDS[found['prefix']]}"

@@ -1,6 +1,7 @@
-"""The helper process, which computes a program's caught calls on host arrays. c/helper.h has the protocol.
+"""Runs the helper process, which computes a program's caught calls on host arrays.
 
-The program's side starts it with a socket as its standard input, and ends it by closing that.
+c/helper.h has the protocol. The program's side starts the helper with a socket as its standard input, and
+ends it by closing that.
 """
 
 import contextlib
@@ -25,14 +26,20 @@ from ozaki.hooks.preload.shared_memory import SharedMemory, available_bytes
 from ozaki.hooks.preload.structs import Element, Outcome, Phase, Request, Scope
 from ozaki.planning.dispatch import Card
 
-IDLE_SECONDS = 1.5
+IDLE_SECONDS = 1.5  # After so long without a call, the helper gives its memory back.
 CUDA_BYTES = 2**31  # Starting CUDA and its libraries takes less host memory than this.
 _COMPUTE_MODE, _SHARED_MODE = 20, 0  # These are cudaDevAttrComputeMode and cudaComputeModeDefault.
 
 
 class Helper:
+    """Serves the calls of one program, which sends them over a socket."""
+
     def __init__(self, program: socket.socket, settings: Settings) -> None:
-        self.program, self.run_settings, self.settings = program, settings, settings
+        self.program = program
+        self.run_settings = settings
+        self.settings = (
+            settings  # These are for the call in hand, and name the device that was chosen for it.
+        )
         self.memory = SharedMemory()
         self.has_used_gpu = False
         self.warned: set[str] = set()
@@ -48,32 +55,30 @@ class Helper:
             request = Request.from_buffer_copy(message)
             if request.phase != Phase.DONE:
                 self._answer(request)
-            is_between_calls = request.phase == Phase.DONE or (
-                request.phase == Phase.ASK and request.outcome < Outcome.NATIVE
-            )
+            is_declined = request.phase == Phase.ASK and request.outcome < Outcome.NATIVE
+            is_between_calls = request.phase == Phase.DONE or is_declined
 
     def _answer(self, request: Request) -> None:
+        """Does what an ASK or a RUN message says, and replies with the outcome and any warning."""
         work = self._consider if request.phase == Phase.ASK else self._run
-        with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as heard:
+        with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
             remark = handling.answer(request, lambda: work(request))
-        for warning in heard:  # Each is told once, as Python would.
+        for warning in caught:  # Each warning is passed on only once, as Python would show it.
             text = f"{warning.category.__name__}: {warning.message}"
             if issubclass(warning.category, RuntimeWarning) and not remark and text not in self.warned:
-                self.warned.add(remark := text)
-        needs_file = (
-            request.phase == Phase.ASK
-            and request.outcome >= Outcome.NATIVE
-            and request.mapped < request.bytes
-        )
+                remark = text
+                self.warned.add(text)
+        is_accepted = request.phase == Phase.ASK and request.outcome >= Outcome.NATIVE
         reply = bytes(request) + remark.encode(errors="replace")
-        if needs_file:
+        if is_accepted and request.mapped < request.bytes:  # The program must map more of the shared memory.
             socket.send_fds(self.program, [reply], [self.memory.file])
         else:
             self.program.send(reply)
 
     def _consider(self, request: Request) -> None:
-        """Accepts a request by making room for it, or raises `Declined`."""
-        arguments, self.settings = Arguments(request, NUMPY), self.run_settings
+        """Accepts a request by reserving shared memory for its operands, or raises `Declined`."""
+        arguments = Arguments(request, NUMPY)
+        self.settings = self.run_settings
         try:
             card = self._card_for(arguments)
         except Declined:
@@ -94,14 +99,15 @@ class Helper:
             if why := availability.found_missing():
                 raise Declined(why, Scope.EVERY_CALL) from None
             raise
-        if card and ":" not in self.settings.device:  # It follows a program that has chosen a GPU.
+        if card and ":" not in self.settings.device:  # The helper uses any GPU that the program has chosen.
             card = availability.card(max(arguments.request.current_gpu, 0)).planned_as(self.settings.profile)
             self.settings = self.settings._replace(device=f"cuda:{card.number}")
         if card:
-            self._open(card.number)
+            self._open_gpu(card.number)
         return card
 
-    def _open(self, device: int) -> None:
+    def _open_gpu(self, device: int) -> None:
+        """Starts CUDA on a GPU, or raises `Declined` if the GPU is exclusive, unusable or nearly full."""
         from cupy.cuda import runtime
 
         from ozaki.cuda.visit import visit
@@ -120,6 +126,7 @@ class Helper:
             raise Declined(str(error) or "the GPU has too little memory free", Scope.THIS_CALL) from None
 
     def _run(self, request: Request) -> None:
+        """Computes an accepted call, in place in the shared memory."""
         arguments = Arguments(request, NUMPY, self.memory.address)
         for name, raw in arguments.arrays.items():  # An empty call has no step that would clear its `info`.
             if arguments.operands[name].element == Element.STATUS:
@@ -127,12 +134,14 @@ class Helper:
         handling.carry_out(arguments, self.settings, handling.prepare(arguments, self.settings))
 
     def _give_back(self) -> None:
+        """Frees the shared memory, and the GPU memory that lies idle in CuPy's pool."""
         self.memory.give_back()
         if self.has_used_gpu:
             sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
 
 
 def main() -> None:
+    """Sets up the helper process, and serves the program until it hangs up. c/keeper.c starts this."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     with contextlib.suppress(OSError):  # If memory runs out, the kernel should end us and not the program.
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -1,6 +1,7 @@
-"""The memory in which the processes of a run count their calls, so that no way of ending loses a count.
+"""Creates and reads the ledger, which is the memory in which the processes of a run count their calls.
 
-It is an anonymous file, which they open among `ozaki run`'s descriptors. So it cannot outlive them.
+It is shared, so that no way of ending loses a count. It is an anonymous file, which they open among
+`ozaki run`'s descriptors, so it cannot outlive them.
 """
 
 import ctypes
@@ -15,6 +16,8 @@ VARIABLE = "OZAKI_LEDGER"
 
 
 class Account(NamedTuple):
+    """Holds what a ledger says when the run is over."""
+
     rows: list[Row]
     processes: int
     seconds: float  # This is for how long the processes lived, summed.
@@ -22,13 +25,15 @@ class Account(NamedTuple):
 
 def create() -> tuple[int, str]:
     """Returns a new ledger's descriptor, and the value of `VARIABLE` by which c/ledger.c finds it."""
-    file = os.memfd_create(name := f"ozaki-{secrets.token_hex(8)}")
+    name = f"ozaki-{secrets.token_hex(8)}"
+    file = os.memfd_create(name)
     os.fchmod(file, 0o600)
     os.posix_fallocate(file, 0, ctypes.sizeof(Ledger))
     return file, f"{name}/proc/{os.getpid()}/fd/{file}"
 
 
 def read(file: int) -> Account:
+    """Returns the counts in the ledger that has this descriptor."""
     ledger = Ledger.from_buffer_copy(os.pread(file, ctypes.sizeof(Ledger), 0))
     # A process that was killed, or left by _exit, counts as alive until now.
     seconds = ledger.lifetimes / 1e6 + (ledger.started - ledger.ended) * time.monotonic()

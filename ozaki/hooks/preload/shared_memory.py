@@ -1,4 +1,4 @@
-"""The memory in which a program and its helper exchange operands. It has no name in any file system."""
+"""Manages the memory in which a program and its helper exchange operands."""
 
 import contextlib
 import ctypes
@@ -8,17 +8,23 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-SPARE_BYTES = 2**28
-LEAST_PINNED = 2**25
+SPARE_BYTES = 2**28  # A call is refused unless it leaves the job so much memory.
+LEAST_PINNED = 2**25  # Fewer bytes than this are never pinned.
 
 
 class SharedMemory:
-    """It grows to the largest call, and takes up no memory after `give_back`."""
+    """Holds an anonymous file, which the helper and the program both map and no file system names.
+
+    It grows to the size of the largest call, and takes up no memory after `give_back`.
+    """
 
     def __init__(self) -> None:
         self.file = os.memfd_create("ozaki-operands")
         os.fchmod(self.file, 0o600)
-        self.address = self._size = self._filled = self._pinned = 0
+        self.address = 0
+        self._mapped_bytes = 0
+        self._allocated_bytes = 0  # So much of the mapping has pages behind it.
+        self._pinned_bytes = 0
         self._map: mmap.mmap | None = None
 
     def reserve(self, size: int, for_gpu: bool) -> None:
@@ -27,68 +33,77 @@ class SharedMemory:
         Memory that is used a second time is pinned, so that the GPU copies it with no help from the CPU. For
         a single call, pinning would take longer than it saves.
         """
-        if size > self._filled:
+        if size > self._allocated_bytes:
             # The program may yet have to find as much again, for a result that it has not touched.
-            if 2 * size - self._filled + SPARE_BYTES > available_bytes():
+            if 2 * size - self._allocated_bytes + SPARE_BYTES > available_bytes():
                 raise MemoryError
             self._grow(size)
-        elif for_gpu and size > self._pinned and self._filled >= LEAST_PINNED:
+        elif for_gpu and size > self._pinned_bytes and self._allocated_bytes >= LEAST_PINNED:
             from cupy.cuda import runtime
 
             self._unpin()
             with contextlib.suppress(runtime.CUDARuntimeError):  # Pageable memory is only slower.
-                runtime.hostRegister(self.address, self._filled, 1)
-                self._pinned = self._filled
+                runtime.hostRegister(self.address, self._allocated_bytes, 1)
+                self._pinned_bytes = self._allocated_bytes
 
     def _grow(self, size: int) -> None:
+        """Allocates pages for `size` bytes, and maps the file anew if the mapping is too short."""
         try:
             os.posix_fallocate(self.file, 0, size)  # A page that is missing later would be a bus error.
-            if size > self._size:
+            if size > self._mapped_bytes:
                 self._unpin()
-                self._map, self._size = mmap.mmap(self.file, size), size
+                self._map, self._mapped_bytes = mmap.mmap(self.file, size), size
                 self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
         except OSError as error:
             raise MemoryError from error
         self._unpin()
-        self._filled = size
+        self._allocated_bytes = size
 
     def _unpin(self) -> None:
-        if self._pinned:
+        """Makes the memory pageable again, if CUDA has pinned it."""
+        if self._pinned_bytes:
             from cupy.cuda import runtime
 
-            self._pinned = 0
+            self._pinned_bytes = 0
             runtime.hostUnregister(self.address)
 
     def give_back(self) -> None:
+        """Returns every page to the system, and keeps the mapping for the next call."""
         self._unpin()
         if self._map:
             self._map.madvise(mmap.MADV_REMOVE)
-        self._filled = 0
+        self._allocated_bytes = 0
 
 
 def available_bytes() -> int:
     """Returns how much more memory the job may take before the kernel would end a process for it."""
-    free = 1024 * _numbers(Path("/proc/meminfo"))["MemAvailable"]
-    return min([free, *_room_in_control_groups()])
+    free = 1024 * _read_counters(Path("/proc/meminfo"))["MemAvailable"]
+    return min([free, *_bytes_left_in_control_groups()])
 
 
-def _room_in_control_groups() -> Iterator[int]:
-    """Yields what is left under the limit of each of the job's groups. Cached files can be dropped."""
+def _bytes_left_in_control_groups() -> Iterator[int]:
+    """Yields the memory left under the limit of each control group that the job is in, or is nested in.
+
+    Cached files count as free memory, since the kernel can drop them.
+    """
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controller, group = line.split(":", 2)
-        limit, used = (
-            ("memory.limit_in_bytes", "memory.usage_in_bytes")
-            if controller
-            else ("memory.max", "memory.current")
-        )
-        for folder in (own := Path("/sys/fs/cgroup", controller, group[1:]), *own.parents):
+        if controller:  # Only version 1 of control groups names the controller.
+            limit_file, usage_file = "memory.limit_in_bytes", "memory.usage_in_bytes"
+        else:
+            limit_file, usage_file = "memory.max", "memory.current"
+        own_folder = Path("/sys/fs/cgroup", controller, group.removeprefix("/"))
+        for folder in own_folder, *own_folder.parents:
             with contextlib.suppress(OSError, ValueError):  # Most groups have no limit.
-                most, counts = int((folder / limit).read_text()), _numbers(folder / "memory.stat")
-                cached = (
-                    counts.get(f"total_{x}_file", counts.get(f"{x}_file", 0)) for x in ("active", "inactive")
+                limit = int((folder / limit_file).read_text())
+                counters = _read_counters(folder / "memory.stat")
+                cached = sum(
+                    counters.get(f"total_{name}", counters.get(name, 0))
+                    for name in ("active_file", "inactive_file")
                 )
-                yield most - int((folder / used).read_text()) + sum(cached)
+                yield limit - int((folder / usage_file).read_text()) + cached
 
 
-def _numbers(path: Path) -> dict[str, int]:
+def _read_counters(path: Path) -> dict[str, int]:
+    """Returns the numbers in a kernel file that has a name and a number on each line."""
     return {name: int(number) for name, number in re.findall(r"(\w+):? +(\d+)", path.read_text())}

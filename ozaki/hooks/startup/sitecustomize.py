@@ -10,5 +10,5 @@ if __name__ == "sitecustomize":
         del sys.modules["ozaki_offers"], sys.modules["ozaki_import_watch"]
     sys.path[:] = [each for each in sys.path if each != folder]
     sys.path_importer_cache.pop(folder, None)
-    ours = sys.modules.pop("sitecustomize")
+    ours = sys.modules.pop("sitecustomize")  # Otherwise the import below would find this module again.
     __import__("sitecustomize")  # If there is none, Python ignores the error as it would have without us.

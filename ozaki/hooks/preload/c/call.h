@@ -1,4 +1,4 @@
-// A caught call. generator.py writes table.h, and an entry point for each symbol that does this:
+// Describes a caught call. generator.py writes table.h, and an entry point for each symbol that does this:
 //
 //   (A tiny product on the host first tries a short cut, in catch.h, which only counts it.)
 //   begin   finds the original routine (originals.c) and reads the arguments (arguments.c, handles.c). A large call

@@ -1,4 +1,4 @@
-// The CUDA driver's functions, if the program has loaded it. The numbers are those of cuda.h.
+// Gives access to the CUDA driver's functions, if the program has loaded it. The numbers are those of cuda.h.
 //
 // CUDA leaves any use of a destroyed context undefined. So our events live only in the GPUs' primary contexts, about
 // which one may always ask, and are touched only while such a context is known to be the one that they were made in.
@@ -27,7 +27,7 @@ enum { RELAXED_CAPTURE = 2, NO_TIMING = 2, NO_CONTEXT = 201, NOT_READY = 600 };
 #define DECLARE(name, ...) extern int (*_Atomic name)(__VA_ARGS__);
 DRIVER(DECLARE)
 
-// One life of a GPU's primary context. A reset ends it, and the next life has another number.
+// Names one life of a GPU's primary context. A reset ends it, and the next life has another number.
 struct context { int device; uint64_t number; };
 
 // This is what `enter_context` has changed on a thread.

@@ -4,7 +4,7 @@
 
 void start_gpu_clock(struct call *call);
 
-// Later puts the GPU's time in place of the host's nanoseconds that were `added` to a total.
+// Arranges for the GPU's time, once it is known, to replace the host's nanoseconds that were `added` to a total.
 void stop_gpu_clock(const struct call *call, _Atomic word *total, word added);
 
 // Returns for how many of a thread's calls this one's time stands. The first all count, and then one in seventeen,

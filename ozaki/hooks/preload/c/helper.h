@@ -1,4 +1,4 @@
-// The program's side of a call on host arrays, which the helper process computes. helper.py is the other side.
+// Sends a call on host arrays to the helper process, which computes it. helper.py is the other side.
 //
 //   ASK    The helper says whether it wants the call, and makes room in the shared memory.
 //   RUN    The operands are there. The helper computes the result in their place, and answers when it is whole.

@@ -5,7 +5,7 @@
 #pragma once
 #include "call.h"
 
-// A loaded program or library. Its number is its place in the order of loading.
+// Describes a loaded program or library. Its number is its place in the order of loading.
 struct object {
     uintptr_t map, base, dynamic, next;  // `map` is the address of the loader's record, and `next` of the next one.
     int number;

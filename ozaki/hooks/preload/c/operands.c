@@ -22,13 +22,13 @@ static size_t operand_bytes(const struct call *call, const struct operand *opera
 }
 
 // Returns an earlier operand that is the very same input, as in a product of a matrix with itself, or else -1.
-static int twin_of(const struct call *call, int index) {
+static int earlier_same_input(const struct call *call, int index) {
     const struct operand *own = &call->operands[index];
     for (int other = 0; other < index && !own->is_written; other++) {
-        const struct operand *twin = &call->operands[other];
-        if (twin->address == own->address && twin->leading == own->leading && twin->rows == own->rows &&
-            twin->columns == own->columns && twin->row_major == own->row_major && twin->part == own->part &&
-            !twin->is_written)
+        const struct operand *earlier = &call->operands[other];
+        if (earlier->address == own->address && earlier->leading == own->leading && earlier->rows == own->rows &&
+            earlier->columns == own->columns && earlier->row_major == own->row_major && earlier->part == own->part &&
+            !earlier->is_written)
             return other;
     }
     return -1;
@@ -40,10 +40,10 @@ void pack_operands(const struct call *call, struct call *packed) {
     for (int index = 0; index < MOST_OPERANDS; index++) {
         struct operand *operand = &packed->operands[index];
         const word run = operand->row_major ? operand->columns : operand->rows;
-        const int twin = twin_of(call, index);
+        const int same = earlier_same_input(call, index);
         operand->leading = run > 1 ? run : 1;
-        operand->address = twin < 0 ? (word)end : packed->operands[twin].address;
-        if (twin < 0) end += (operand_bytes(call, operand) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        operand->address = same < 0 ? (word)end : packed->operands[same].address;
+        if (same < 0) end += (operand_bytes(call, operand) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     }
     packed->bytes = (word)end;
 }
@@ -70,7 +70,7 @@ static unsigned specials_in(const struct call *call, const char *bytes, size_t s
     return real_bytes(call) == 8 ? scan_doubles(bytes, size) : scan_singles(bytes, size);
 }
 
-// One pass over one operand, whose pieces the threads share among themselves.
+// Describes one pass over one operand, whose pieces the threads share among themselves.
 struct job {
     const struct call *call;
     const struct operand *operand;
@@ -147,7 +147,7 @@ static unsigned run_passes(enum pass pass, const struct call *call, const struct
         const bool is_wanted[] = {[COPY_IN] = operand->is_read, [COPY_OUT] = operand->is_written,
                                   [SCAN] = operand->is_read && !operand->is_written,
                                   [POPULATE] = operand->is_written && !operand->is_read};
-        if (is_wanted[pass] && operand_bytes(call, operand) && twin_of(call, index) < 0)
+        if (is_wanted[pass] && operand_bytes(call, operand) && earlier_same_input(call, index) < 0)
             seen |= run_pass(pass, call, index, shared + packed->operands[index].address);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
