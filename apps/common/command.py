@@ -17,7 +17,7 @@ from apps.common.comparison import Json, Setting, compared_settings
 from apps.common.device import Device, select_device
 from apps.common.errors import AppError
 
-APPS_EXTRA = {"pyscf", "ase", "matplotlib"}
+APPS_EXTRA = {"pyscf", "ase", "matplotlib", "webencodings"}
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ def build_plan(signature: Signature, details: MatmulDetails) -> CallPlan:
     dtype = np.promote_types(factor_type, bias.dtype) if bias else factor_type
     if activation is not None and dtype.kind == "c":
         raise ValueError(f"{activation} needs a real result, but this one is {dtype}")
+    if activation == "gelu" and dtype.hasobject:
+        raise TypeError(
+            "gelu needs a floating-point result, but this one holds Python objects: cast the operands"
+        )
     if out:
         activated_type = np.result_type(dtype, 0.5) if activation == "gelu" else dtype
         _check_out(out, device, shape, len(matrix), activated_type)

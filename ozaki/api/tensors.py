@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from types import ModuleType
 from typing import Any, Literal, TypeAlias, Unpack
 
@@ -13,6 +14,7 @@ from ozaki.api.arguments import as_number
 from ozaki.api.contraction import Casting, Contraction, build_plan
 from ozaki.api.frameworks import delegation
 from ozaki.api.frameworks.compilers import compilable
+from ozaki.api.network import Labels
 from ozaki.api.subscripts import from_interleaved, parse
 from ozaki.arrays import adapters, meta_tensors, numpy_arrays, outputs, own_library, pandas_labels
 from ozaki.arrays.adapters import shape_of
@@ -147,10 +149,26 @@ def _einsum_contraction(
     def by_library(xp: ModuleType, *operands: Array) -> Array:
         """Has the array library `xp` do the contraction itself."""
         ordering = {"optimize": bool(optimize)} if xp is np and len(operands) > 2 else {}
+        if ordering and any(each.dtype.hasobject for each in operands):
+            return _einsum_of_objects(labels, output, operands, bool(optimize))
         return unpatched(xp, "einsum")(subscripts, *operands, **ordering)
 
     planned = network.plan(labels, output, shapes, optimize)
     return Contraction(planned, by_library, scalar_type, dtype, order, casting)
+
+
+def _einsum_of_objects(
+    labels: Sequence[Labels], output: Labels, operands: Sequence[Array], optimize: bool
+) -> Array:
+    """Returns NumPy's einsum of arrays that hold Python objects.
+
+    NumPy fails on an intermediate that is one bare object, so every array gets a further axis of size 1.
+    """
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(chain(*labels)), start=1)}
+    arguments = []
+    for operand, own in zip(operands, labels, strict=True):
+        arguments += [operand[None], [0, *map(numbers.get, own)]]
+    return unpatched(np, "einsum")(*arguments, [0, *map(numbers.get, output)], optimize=optimize)[0]
 
 
 def tensordot_contraction(a: Sizes, b: Sizes, a_axes: Sizes, b_axes: Sizes) -> Contraction:

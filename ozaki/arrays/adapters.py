@@ -13,6 +13,7 @@ from ozaki.arrays.library import ArrayKey, Description, Library, Memory, split_k
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.context import Context
 from ozaki.core.layout import Array, Device, DType, Layout, Sizes, one_device
+from ozaki.core.raw import Raw
 
 if TYPE_CHECKING:
     from ozaki.arrays.cupy_arrays import CuPy
@@ -43,7 +44,7 @@ def adapter(module: str) -> Library:
 @cache_by_type
 def library_of_type(cls: type) -> Library | None:
     """Returns the adapter for the arrays of a class, or None if it is not a known class of arrays."""
-    if cls is raw_pointers.Raw:
+    if cls is Raw:
         return raw_pointers.LIBRARY
     # Classes are recognized by name, so that no library is imported only to be compared with.
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__}
@@ -73,7 +74,7 @@ def is_tensor(value: object) -> bool:
 def are_plain(*classes: type) -> bool:
     """Returns whether no value of these classes can have a gradient, labels, a mask or its own arithmetic."""
     cupy_array = getattr(sys.modules.get("cupy"), "ndarray", None)
-    return {*classes} <= {type(None), int, float, complex, list, np.ndarray, cupy_array, raw_pointers.Raw}
+    return {*classes} <= {type(None), int, float, complex, list, np.ndarray, cupy_array, Raw}
 
 
 def describe(value: Array) -> Description:

@@ -6,8 +6,8 @@ Importing this module does not import PyTorch.
 from ozaki.arrays import adapters
 from ozaki.arrays.library import Memory
 from ozaki.arrays.numpy_arrays import NUMPY
-from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.layout import Array, DType
+from ozaki.core.raw import Raw
 
 
 def is_meta(value: object) -> bool:

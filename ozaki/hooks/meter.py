@@ -11,7 +11,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ozaki.core import observers
 from ozaki.core.context import Context
@@ -23,6 +23,9 @@ from ozaki.hooks.preload.routines import ROUTINES
 from ozaki.hooks.preload.structs import Request
 from ozaki.linalg.task import Task
 from ozaki.report import Report, record
+
+if TYPE_CHECKING:
+    import cupy
 
 _MOST_IN_FLIGHT = 1024
 _library = ctypes.PyDLL(None)
@@ -40,8 +43,8 @@ class _InFlight(NamedTuple):
 
     entries: list[_Entry]
     nanoseconds: int
-    start: Any
-    end: Any
+    start: "cupy.cuda.Event"
+    end: "cupy.cuda.Event"
 
 
 _in_flight: deque[_InFlight] = deque()
@@ -83,7 +86,8 @@ def _measured(work: object, context: Context, settings: Settings) -> Iterator[No
         _collect(leaving=_MOST_IN_FLIGHT)
 
 
-def _event(context: Context) -> Any:
+def _event(context: Context) -> "cupy.cuda.Event":
+    """Returns a new event, recorded on the context's stream."""
     cuda = sys.modules["cupy"].cuda
     cuda.runtime.eventRecord((event := cuda.Event()).ptr, context.stream())
     return event
@@ -100,19 +104,21 @@ def _routine(problem: Problem) -> str:
 
 
 def _request(routine: str, dtype: DType, m: int, n: int, k: int, batch: int) -> Request:
+    """Returns the request that a caught call of this routine and these sizes would have made."""
     kind = {"routine": list(ROUTINES).index(routine), "type": "fdFD".index(dtype.char)}
     return Request(**kind, m=m, n=n, k=k, batch=batch, device=-1)
 
 
 def _product_entry(routine: str, report: Report, context: Context, settings: Settings) -> _Entry:
+    """Returns the ledger's entry for a reported product."""
     request = _request(routine, report.dtype, *report.shape, report.batch)
     estimates.note_outcome(request, [report], settings, context.device is not None)
-    return _Entry(
-        request, -(-estimates.multiply_adds(report) // (2 if routine in estimates.HALF_PRODUCTS else 1))
-    )
+    work = estimates.multiply_adds(report)
+    return _Entry(request, (work + 1) // 2 if routine in estimates.HALF_PRODUCTS else work)
 
 
 def _solver_entry(task: Task, reports: list[Report], context: Context, settings: Settings) -> _Entry:
+    """Returns the ledger's entry for a solver's task, given the reports of its updates."""
     request = _request(task.name, task.dtype, task.m, task.n, task.order, task.members)
     estimates.note_outcome(request, reports, settings, context.device is not None)
     return _Entry(request, round(task.members * task.multiply_adds * (4 if task.dtype.kind == "c" else 1)))

@@ -225,3 +225,17 @@ def test_integers_stay_whole_beside_single_precision_and_among_themselves(device
     assert_equal(
         ozaki.matmul(xp.asarray(np.array([[2**53 + 1, -(2**53)]])), xp.ones(2, int), **EXACT), np.array([1])
     )
+
+
+@pytest.mark.parametrize("kind", [np.float16, Fraction])
+@pytest.mark.parametrize("subscripts", ["i,j,k->k", "i,i,k", "...,j,j", "i,j,k->"])
+def test_a_network_whose_intermediate_is_one_number(kind, subscripts):
+    x = np.array([kind(1), kind(2), kind(4)])
+    expected = np.einsum(subscripts, *[x.astype(float)] * 3)
+    assert np.array_equal(ozaki.einsum(subscripts, x, x, x, **EXACT), expected)
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 2)])
+def test_gelu_of_python_objects_is_refused_by_name(shape):
+    with pytest.raises(TypeError, match="gelu needs a floating-point result"):
+        ozaki.matmul(np.ones(shape, object), np.ones(shape), activation="gelu")

@@ -9,9 +9,9 @@ import ozaki
 from ozaki.api import level3
 from ozaki.arrays import adapters
 from ozaki.arrays.library import split_key
-from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.context import address_of
 from ozaki.core.layout import Overlap
+from ozaki.core.raw import Raw
 from ozaki.core.settings import resolve
 from ozaki.core.steps import Copy
 

@@ -10,9 +10,10 @@ from linalg_helpers import assert_close, definite, dominant, forced, triangle_on
 from oracle import host, sample
 
 from ozaki.arrays import adapters
-from ozaki.arrays.raw_pointers import Raw, raw_of
+from ozaki.arrays.raw_pointers import raw_of
 from ozaki.core.backend import Backend
 from ozaki.core.layout import Layout
+from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, resolve
 from ozaki.linalg import task
 from ozaki.linalg.gesv import Gesv

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.arrays.library import Library
-from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.cache import cached
 from ozaki.core.context import Context
 from ozaki.core.layout import Device, DType, Layout, real_type
+from ozaki.core.raw import Raw
 from ozaki.hooks.preload.routines import FLAGS, ROUTINES
 from ozaki.hooks.preload.structs import Element, Operand, Request
 

@@ -22,7 +22,7 @@ class StreamBlocked(BaseException):
 
 
 class _Turn(threading.local):
-    """This is the call that a thread has in hand."""
+    """The state of the call that a thread has in hand."""
 
     stream = pool = 0
     has_begun = False  # Until it has, nothing is queued on the stream but allocations.
@@ -43,6 +43,8 @@ def _stream() -> int:
 
 
 class Caller(RawPointers):
+    """The adapter for a caught call's operands, which gives the caller's stream and our own pool."""
+
     def context(self, device: Device) -> GpuContext:
         allocator = functools.partial(_allocate, cast(int, device))
         return GpuContext(device, stream=_stream, allocator=allocator, blas_handle=_no_handle)
@@ -64,7 +66,8 @@ class _Allocation:
 
 
 def _allocate(device: int, size: int) -> tuple[int, _Allocation]:
-    return (allocation := _Allocation(device, size)).address, allocation
+    allocation = _Allocation(device, size)
+    return allocation.address, allocation
 
 
 @functools.cache
@@ -81,4 +84,5 @@ def _pool(device: int) -> int:
 
 
 def _no_handle() -> int:
+    """Raises in place of lending a cuBLAS handle, since the caller's own must not be touched."""
     raise OutOfMemory("the GPU has too little memory free for a second cuBLAS handle")

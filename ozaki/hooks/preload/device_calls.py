@@ -6,9 +6,9 @@ import sys
 import traceback
 from collections.abc import Iterator, Sized
 
-from ozaki.arrays.raw_pointers import Raw
 from ozaki.arrays.torch_internals import COMPILER
 from ozaki.core.context import OutOfMemory
+from ozaki.core.raw import Raw
 from ozaki.cuda import availability
 from ozaki.hooks.preload import handling
 from ozaki.hooks.preload.arguments import Arguments
@@ -29,6 +29,7 @@ def take(address: int) -> bytes:
 
 
 def _serve(request: Request) -> None:
+    """Carries out a call on the caller's stream, unless it would not gain or the stream stays blocked."""
     if why := availability.unusable():
         raise RuntimeError(why)
     from ozaki.hooks.preload.caller import CALLER, StreamBlocked, turn
@@ -67,12 +68,8 @@ def _guarding_inputs(arguments: Arguments, steps: Sized) -> Iterator[None]:
     Otherwise the call returns the library's error status. cuBLAS's first interface has none, so for that the
     inputs that are overwritten are copied first.
     """
-    request, context, count, inputs = (
-        arguments.request,
-        arguments.context,
-        len(steps),
-        _overwritten_inputs(arguments),
-    )
+    request, context, count = arguments.request, arguments.context, len(steps)
+    inputs = _overwritten_inputs(arguments)
     backups = []
     for raw in inputs if request.has_no_status else ():
         with context.entered(), context.operations():
@@ -94,9 +91,8 @@ def _guarding_inputs(arguments: Arguments, steps: Sized) -> Iterator[None]:
 def _overwritten_inputs(arguments: Arguments) -> list[Raw]:
     """Returns the operands that the call both reads and writes."""
     arrays, operands = arguments.arrays, arguments.routine.operands
-    is_replaced = {
-        operands[name].default for name in arrays
-    }  # Such an operand is only read, or only written.
+    # An operand whose other role has gone to an operand of its own is only read, or only written.
+    is_replaced = {operands[name].default for name in arrays}
     is_unread = {"c"} if arguments.scalars.get("beta") == 0 else set()
     names = (name for name, each in arguments.operands.items() if each.is_read and each.is_written)
     return [arrays[name] for name in names if name in arrays.keys() - is_replaced - is_unread]

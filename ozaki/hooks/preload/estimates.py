@@ -1,4 +1,4 @@
-"""What the cost model expects a run's calls to gain, if their data is well scaled."""
+"""Estimates what a run's calls would gain, if their data is well scaled."""
 
 import math
 from collections.abc import Iterator
@@ -21,10 +21,11 @@ from ozaki.report import Report
 TYPES = dict(zip("sdcz", map(np.dtype, "fdFD"), strict=True))
 HALF_PRODUCTS = "syrk", "herk", "trmm"
 NO_UPDATE = "it has no update large enough to emulate"
-LEAST_ORDER = 128  # of a solver's update that is worth pricing
+LEAST_ORDER = 128  # A solver's updates are priced down to this order.
 
 
 def multiply_adds(report: Report) -> int:
+    """Returns the real multiply-adds of a reported product."""
     return (4 if report.dtype.kind == "c" else 1) * report.batch * math.prod(report.shape)
 
 
@@ -41,12 +42,11 @@ def note_outcome(entry: Request, reports: list[Report], settings: Settings, on_g
 
 
 def _normwise_saving(report: Report, settings: Settings) -> int:
-    """The nanoseconds that this product would have saved."""
-    if (report.accuracy, report.device, settings.method) != (
-        "entrywise",
-        "cuda",
-        "auto",
-    ) or 0 in report.shape:
+    """Returns the nanoseconds that `accuracy="normwise"` would have saved on this product."""
+    is_default_on_gpu = (
+        report.accuracy == "entrywise" and report.device == "cuda" and settings.method == "auto"
+    )
+    if not is_default_on_gpu or 0 in report.shape:
         return 0
     work = _work(report.dtype, *report.shape, report.batch)
     native, normwise = cached(_seconds, availability.profile_for(settings), work, "normwise")
@@ -54,48 +54,56 @@ def _normwise_saving(report: Report, settings: Settings) -> int:
 
 
 def on_card(row: Row, profile: Profile, accuracy: Accuracy) -> tuple[float, float]:
-    """The seconds of the row's products, natively and with ozaki, for operands that are on the card."""
-    times = [(row.calls * count, *_seconds(profile, work, accuracy)) for count, work in _products(row)]
-    return sum(count * native for count, native, _ in times), sum(count * ours for count, _, ours in times)
+    """Returns the seconds of a ledger row's products on the card: natively, and with ozaki."""
+    native_total = our_total = 0.0
+    for count, work in _products(row):
+        native, ours = _seconds(profile, work, accuracy)
+        native_total += row.calls * count * native
+        our_total += row.calls * count * ours
+    return native_total, our_total
 
 
 def saving(row: Row, profile: Profile, accuracy: Accuracy) -> float:
-    """Of the seconds that the row took. Host operands pay for their crossing."""
-    seconds, (native, ours) = row.nanoseconds / 1e9, on_card(row, profile, accuracy)
+    """Returns the seconds that ozaki should save on a ledger row. Host operands pay for their copies."""
+    seconds = row.nanoseconds / 1e9
+    native, ours = on_card(row, profile, accuracy)
     if row.ran_on_gpu or not native:
         return native and min(seconds / native, 1) * (native - ours)
     whole = _work(TYPES[row.routine.decode()[0]], row.m, row.n, row.k, row.batch)
     if not dispatch.worth_a_gpu(profile, whole, emulated=False):
         return 0
-    return max(
-        seconds - ours - row.calls * (dispatch.HOST_CALL_SECONDS + whole.bytes / dispatch.HOST_LINK), 0
-    )
+    copying = row.calls * (dispatch.HOST_CALL_SECONDS + whole.bytes / dispatch.HOST_LINK)
+    return max(seconds - ours - copying, 0)
 
 
 def _seconds(profile: Profile, work: Work, accuracy: Accuracy) -> tuple[float, float]:
+    """Returns a product's estimated seconds: natively, and by the fastest method."""
     estimates = dispatch.estimates(profile, work, accuracy, True)
     return estimates["native"], min(estimates.values())
 
 
 def _work(dtype: DType, m: int, n: int, k: int, batch: int = 1, share: float = 1) -> Work:
+    """Returns a product of these sizes as the cost model takes it. Only a `share` of it is computed."""
     shape = Shape(m, n, k, (batch,), ((batch,), (batch,)))
     return Work(shape, (dtype.kind == "c",) * 2, precision(dtype), share)
 
 
 def _products(row: Row) -> Iterator[tuple[float, Work]]:
-    """How many there are of each in one call. A solver halves its matrix again and again."""
-    dtype, routine, (m, n, k) = (
-        TYPES[row.routine.decode()[0]],
-        row.routine.decode()[1:],
-        (row.m, row.n, row.k),
-    )
+    """Yields the products in one of a ledger row's calls, each after its count.
+
+    A solver halves its matrix again and again.
+    """
+    name = row.routine.decode()
+    dtype, routine = TYPES[name[0]], name[1:]
+    m, n, k = row.m, row.n, row.k
     if not m * n * k * row.batch:
         return
     if not ROUTINES[routine].is_solver:
         yield 1, _work(dtype, m, n, k, row.batch, 0.5 if routine in HALF_PRODUCTS else 1)
         return
     # The updates of order k/2, k/4, ... each have this share of the work that the larger ones leave.
-    share, left, length = 1 / 2 if routine == "trsm" else 3 / 4, row.multiply_adds / row.calls, m * n // k
+    share = 1 / 2 if routine == "trsm" else 3 / 4
+    left, length = row.multiply_adds / row.calls, m * n // k
     while (k := k // 2) >= LEAST_ORDER:
         work = _work(dtype, length if routine == "trsm" else k, k, k)
         yield share * left / (work.flops / 2), work

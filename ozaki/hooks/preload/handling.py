@@ -3,12 +3,11 @@
 import functools
 import pkgutil
 from collections.abc import Callable
-from typing import Any
 
 from ozaki.api import level3
-from ozaki.arrays.raw_pointers import Raw
 from ozaki.core.cache import cached
 from ozaki.core.layout import Layout
+from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, from_environment
 from ozaki.engine.placement import Placement, method_for, place
 from ozaki.engine.problem import Problem
@@ -53,15 +52,10 @@ def answer(request: Request, work: Callable[[], object]) -> str:
 
 def task_of(arguments: Arguments) -> Task:
     """Returns the solver's task for a request whose routine is a solver."""
-    kind, (m, n, k) = (
-        _handler(arguments.routine.handler),
-        (getattr(arguments.request, size) for size in "mnk"),
-    )
-    return (
-        kind(k, max(m * n // max(k, 1), 1), arguments.dtype)
-        if kind.has_sides
-        else kind(m, n, arguments.dtype)
-    )
+    kind, request = _handler(arguments.routine.handler), arguments.request
+    if kind.has_sides:
+        return kind(request.k, max(request.m * request.n // max(request.k, 1), 1), arguments.dtype)
+    return kind(request.m, request.n, arguments.dtype)
 
 
 def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] | None = None) -> Card | None:
@@ -71,19 +65,17 @@ def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] 
     """
     request = arguments.request
     if arguments.routine.is_solver:
-        if not (
-            tasks.gains(task := task_of(arguments), arguments.device, settings) or request.has_no_original
-        ):
+        task = task_of(arguments)
+        if not (tasks.gains(task, arguments.device, settings) or request.has_no_original):
             raise Declined(estimates.NO_UPDATE)
         return tasks.card_for(task, arguments.device, settings)
     card, scalars = None, arguments.stand_in_scalars()
-    for problem in _product(
-        arguments, settings, scalars, arrays or arguments.arrays, execute=level3.problems
-    ):
-        card = (placement := problem.placement or place(problem)).card
-        if not (request.forced or request.has_no_original) and (
-            why := cached(_why_native, problem, placement)
-        ):
+    may_decline = not (request.forced or request.has_no_original)
+    problems = _product(arguments, settings, scalars, arrays or arguments.arrays, execute=level3.problems)
+    for problem in problems or ():
+        placement = problem.placement or place(problem)
+        card = placement.card
+        if may_decline and (why := cached(_why_native, problem, placement)):
             raise Declined(why, Scope.THIS_CALL if arrays else Scope.THIS_SHAPE)
     return card
 
@@ -100,7 +92,8 @@ def _product(
     scalars: dict[str, complex],
     arrays: dict[str, Raw],
     **how: object,
-) -> Any:
+) -> list[Problem] | None:
+    """Calls the function of api/level3.py that a request's routine names."""
     routine = arguments.routine
     return _handler(routine.handler)(
         **scalars, **arrays, **arguments.flags(), **routine.constants, settings=settings, **how
@@ -112,11 +105,9 @@ def prepare(arguments: Arguments, settings: Settings) -> list[Callable[[], objec
     scalars, batches = arguments.scalars, arguments.batches()
     if arguments.routine.is_solver:
         task = task_of(arguments)
-        named: dict[str, Any] = {**scalars, **batches[0], **arguments.flags()}
-        solve = functools.partial(task.in_place, **named)
-        return [
-            functools.partial(tasks.run, task, arguments.library, arguments.context, settings, solve)
-        ] * bool(task.order)
+        solve = functools.partial(task.in_place, **scalars, **batches[0], **arguments.flags())
+        step = functools.partial(tasks.run, task, arguments.library, arguments.context, settings, solve)
+        return [step] if task.order else []
     if len(batches) > 1:
         check_gain(arguments, settings, batches[0])
     written = (raw for name, raw in batches[0].items() if arguments.operands[name].is_written)

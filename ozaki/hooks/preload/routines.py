@@ -43,6 +43,8 @@ class OperandRule(NamedTuple):
 
 
 class CaughtRoutine(NamedTuple):
+    """One row of the table."""
+
     arguments: str  # These are in the Fortran order.
     operands: Mapping[str, OperandRule]
     sizes: str  # These are m, n and k of the product that the routine amounts to.
@@ -75,6 +77,7 @@ _INFO = OperandRule("1, 1", "false", "true", element="STATUS")
 
 
 def _symmetric(hermitian: bool) -> CaughtRoutine:
+    """Returns the row of symm or hemm."""
     operands = {"a": _SQUARE, "b": OperandRule("m, n", "has_alpha"), "c": _RESULT}
     start = f"side lower m n {_PRODUCT}", operands, f"m, n, {_ORDER}", "m * n * k", "ozaki.api.level3:symm"
     return CaughtRoutine(*start, types="cz" if hermitian else TYPES, constants={"hermitian": hermitian})
