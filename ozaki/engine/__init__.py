@@ -1,1 +1,1 @@
-"""From a problem to a program, and from a program to a result and its report."""
+"""The engine builds a program for each problem, runs it, and reports how the product was computed."""

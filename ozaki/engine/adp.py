@@ -1,8 +1,9 @@
-"""ADP, for data that the selection does not settle: gathers ever costlier evidence, until no more can pay.
+"""Automatic dynamic precision (ADP), for data that the selection does not settle.
 
-In order of cost, the proofs are: maxima over rows; each entry against the rows' moments; the maxima again
-after balancing; each entry against a product of magnitudes; and where FP64 is weak, against one of their
-roots. What the best budget leaves is repaired, unless multiplying everything natively is cheaper.
+It gathers ever costlier evidence, until no more can pay. In order of cost, the proofs are: maxima over rows;
+each entry against the rows' moments; the maxima again after balancing; each entry against a product of
+magnitudes; and where FP64 is weak, against a product of their roots. What the best budget leaves is repaired,
+unless multiplying everything natively is cheaper.
 """
 
 import contextlib
@@ -23,127 +24,182 @@ from ozaki.planning.search import Floor, Search
 from ozaki.planning.selection import MOMENTS_REACH, Selection
 from ozaki.schemes.scheme import MAGNITUDES
 
-SURE_WORKSPACE = 2**26  # the smallest block of any scheme fits in this
+SURE_WORKSPACE = 2**26  # The smallest block of any scheme fits in this many bytes.
 TOO_EXPENSIVE = Native(
     "native should be faster than the further proof that this data needs", is_expensive=True
 )
 
 
 class Evidence:
-    """A measured job. What is on the device is brought to the host when it is first asked for."""
+    """A measured job, on which further proofs can be run. The memory that they take is named after `name`.
+
+    What measuring left on the device is brought to the host when it is first asked for.
+    """
 
     def __init__(self, run: Run, goal: Goal, job: Job, name: str, selection: Selection) -> None:
-        self.run, self.goal, self.job, self.name, self.selection = run, goal, job, name, selection
-
-    def measured(self, name: str, left: Factor, right: Factor) -> Job:
-        """With other views of the same factors."""
-        job = self.job._replace(left=left, right=right)
-        return self.run.execute(build.measurement, self.run.card, job, f"{name} tables")
+        self.run = run
+        self.goal = goal
+        self.job = job
+        self.name = name
+        self.selection = selection
 
     @functools.cached_property
     def rows(self) -> list[NDArray[np.void]]:
-        return _rows(self.run, self.job)
+        """Returns the measured records of each factor's rows, shaped batch × rows."""
+        return _download_rows(self.run, self.job)
 
     @functools.cached_property
     def search(self) -> Search:
-        job, summaries, nonfinite = self.job, self.selection.summaries, 0
-        if summaries[0].nonfinite or summaries[1].nonfinite:
-            nonfinite = job.entries - job.entries_among(*(side["nonfinite"] == 0 for side in self.rows))
-        return Search(self.goal, job, summaries, nonfinite, self.selection.fill)
+        """Returns the search for this job's cheapest plan, with its non-finite entries counted."""
+        summaries = self.selection.summaries
+        nonfinite = 0
+        if any(summary.nonfinite for summary in summaries):
+            finite_rows, finite_columns = (records["nonfinite"] == 0 for records in self.rows)
+            nonfinite = self.job.entries - self.job.entries_among(finite_rows, finite_columns)
+        return Search(self.goal, self.job, summaries, nonfinite, self.selection.fill)
 
     def balanced(self) -> "Evidence | None":
-        """The job balanced along k; None if that would not make its norms smaller."""
-        run, job, mark = self.run, self.job, self.run.mark()
-        if job.gram:
-            return None  # the factors are the same matrix
-        left, right = job.left.stack, job.right.stack
-        columns = self.measured("columns'", Factor(left.transposed()), Factor(right.transposed()))
-        shifts = balance.shifts(_rows(run, columns))
-        run.release(*mark)
+        """Balances the factors along k and measures them again.
+
+        Returns the evidence for the balanced job, or None if balancing does not make its norms smaller.
+        """
+        if self.job.gram:
+            return None  # The factors are the same matrix, so neither is graded against the other.
+        run = self.run
+        mark = run.mark()
+        left, right = self.job.left.stack, self.job.right.stack
+        columns = self._measure("columns'", Factor(left.transposed()), Factor(right.transposed()))
+        shifts = balance.shifts(_download_rows(run, columns))
+        run.release(mark)
         if shifts is None:
             return None
-        up, down = run.upload("left shifts", shifts), run.upload("right shifts", -shifts)
-        other = self.measured("balanced", Factor(left, shifts=up), Factor(right, shifts=down))
-        if balance.is_worth_keeping(self.rows, _rows(run, other)):
-            summaries = summary(run, other.left), summary(run, other.right)
-            return Evidence(run, self.goal, other, "balanced", self.selection._replace(summaries=summaries))
-        run.release(*mark)
+        left_shifts = run.upload("left shifts", shifts)
+        right_shifts = run.upload("right shifts", -shifts)
+        job = self._measure("balanced", Factor(left, shifts=left_shifts), Factor(right, shifts=right_shifts))
+        if balance.is_worth_keeping(self.rows, _download_rows(run, job)):
+            summaries = download_summary(run, job.left), download_summary(run, job.right)
+            return Evidence(run, self.goal, job, "balanced", self.selection._replace(summaries=summaries))
+        run.release(mark)
         return None
 
-    def by_entries(self, floor: Floor) -> Plan | None:
-        run, job, shape = self.run, self.job, self.job.shape
+    def prove_each_entry(self, floor: Floor) -> Plan | None:
+        """Proves each entry against this lower bound on |A||B|, and returns the cheapest plan found.
+
+        Returns None, and runs nothing, if no budget is worth trying.
+        """
         if not self.search.ladder(floor):
             return None
-        name, trial = f"{self.name} {floor.name.lower()}", self.search.trial(floor)
-        tallies, levels = run.upload(f"{name} tallies", np.zeros(proof.TALLIES, np.int64)), None
-        if 4 * (size := shape.count * shape.m * shape.n) + SURE_WORKSPACE <= run.spare:
+        run, shape = self.run, self.job.shape
+        name = f"{self.name} {floor.name.lower()}"
+        trial = self.search.trial(floor)
+        tallies = run.upload(f"{name} tallies", np.zeros(proof.TALLIES, np.int64))
+        # The entries' levels are kept if memory is plentiful. Otherwise the product finds them again.
+        levels = None
+        size = shape.count * shape.m * shape.n
+        if 4 * size + SURE_WORKSPACE <= run.spare:
             with contextlib.suppress(OutOfMemory):
                 whole = Window(0, shape.batch, range(shape.m), range(shape.n))
                 levels = Levels(run.take(f"{name} levels", size), whole)
-        run.execute(build.proving, run.card, job, Repairs(trial, 0, levels), tallies)
+        run.execute(build.proving, run.card, self.job, Repairs(trial, 0, levels), tallies)
         return self.search.by_entries(floor, run.download(tallies, "q", proof.TALLIES), levels)
 
+    def _measure(self, name: str, left: Factor, right: Factor) -> Job:
+        """Measures other views of the same two factors, and returns the job that has them."""
+        job = self.job._replace(left=left, right=right)
+        return self.run.execute(build.measurement, self.run.card, job, f"{name} tables")
 
-def _rows(run: Run, job: Job) -> list[NDArray[np.void]]:
-    """Each factor's, shaped batch × rows."""
-    return [run.download(x.rows, ROW, (*x.stack.batch_shape, x.stack.rows)) for x in job[:2]]
+
+def _download_rows(run: Run, job: Job) -> list[NDArray[np.void]]:
+    """Returns the measured records of each factor's rows, shaped batch × rows."""
+    tables = []
+    for factor in job.left, job.right:
+        assert factor.rows
+        tables.append(run.download(factor.rows, ROW, (*factor.stack.batch_shape, factor.stack.rows)))
+    return tables
 
 
-def summary(run: Run, factor: Factor) -> Summary:
+def download_summary(run: Run, factor: Factor) -> Summary:
+    """Returns the maxima over a measured factor's rows."""
+    assert factor.summary
     return Summary._make(run.download(factor.summary, float, (FIGURES,)).tolist())
 
 
 @np.errstate(all="ignore")
 def plan(evidence: Evidence) -> Plan | Native:
-    goal, job, found = evidence.goal, evidence.job, evidence.search
+    """Returns the cheapest plan that the proofs worth making allow, or else why the product is native."""
+    goal, job, search = evidence.goal, evidence.job, evidence.search
     if goal.promise.accuracy == "exact":
-        best = found.exact()
-        if best.budget.scheme.gemms > 1.5 * found.ordinary.gemms and (balanced := evidence.balanced()):
-            return found.best(best, balanced.search.exact()) or best  # smaller norms may come with wider rows
+        best = search.exact()
+        if best.budget.scheme.gemms > 1.5 * search.ordinary.gemms and (balanced := evidence.balanced()):
+            # Smaller norms may come with wider rows, so the balanced plan is not always the cheaper one.
+            return search.best(best, balanced.search.exact()) or best
         return best
     if goal.is_fixed_point:
-        return found.fixed_point()
+        return search.fixed_point()
     # The BLAS may spread an Inf or NaN through the zeros of a triangular factor, which repairs never do.
-    if found.nonfinite == job.entries and not job.triangular:
+    if search.nonfinite == job.entries and not job.triangular:
         return Native("every entry meets an Inf or NaN", unproved=True)
     if goal.promise.accuracy == "entrywise":
-        return _entrywise(evidence)
-    return found.against_native(found.by_maxima())
+        return _plan_entrywise(evidence)
+    return search.against_native(search.by_maxima())
 
 
 def plan_without_repairs(goal: Goal, job: Job, summaries: Summaries) -> Plan | Native:
-    """For a group: the plan for data so well-behaved that maxima over rows settle everything."""
-    found, best = Search(goal, job, summaries), None
-    if not any(side.nonfinite for side in summaries):
-        if goal.promise.accuracy == "exact" or goal.is_fixed_point:
-            return found.fixed_point() if goal.is_fixed_point else found.exact()
-        best = found.by_maxima()
-    return best if best and found.settles(best) else Native("its members need proofs of their own")
+    """Returns the plan for a group of products if the maxima over rows settle all of them.
+
+    A group cannot be repaired as a whole, so otherwise the result is `Native`, and its members go one by one.
+    """
+    search = Search(goal, job, summaries)
+    if not any(summary.nonfinite for summary in summaries):
+        if goal.is_fixed_point:
+            return search.fixed_point()
+        if goal.promise.accuracy == "exact":
+            return search.exact()
+        best = search.by_maxima()
+        if best and search.settles(best):
+            return best
+    return Native("its members need proofs of their own")
 
 
-def _entrywise(evidence: Evidence) -> Plan | Native:
-    found, break_even, (*_, spread, graded) = evidence.search, evidence.search.break_even, evidence.selection
-    best = found.by_maxima()
-    if found.settles(best) and (break_even or not found.is_near_miss(best)):
-        return found.against_native(best)
-    if spread < MOMENTS_REACH and found.has_time(best, break_even.by_moments if break_even else 0):
-        best = found.best(best, evidence.by_entries(Floor.MOMENTS))
-    if found.settles(best):
-        return found.against_native(best)
+def _plan_entrywise(evidence: Evidence) -> Plan | Native:
+    """Does the work of `plan` for the default accuracy, by trying each proof in order of cost."""
+    search = evidence.search
+    break_even = search.break_even
+    graded = evidence.selection.graded
 
-    may_balance = not break_even or (graded and found.has_time(best, break_even.balancing))
+    best = search.by_maxima()
+    if search.settles(best) and (break_even or not search.is_near_miss(best)):
+        return search.against_native(best)
+
+    seconds = break_even.by_moments if break_even else 0
+    if evidence.selection.spread < MOMENTS_REACH and search.has_time(best, seconds):
+        best = search.best(best, evidence.prove_each_entry(Floor.MOMENTS))
+    if search.settles(best):
+        return search.against_native(best)
+
+    # `further` is the best plan from the proofs that follow, which use the balanced job if there is one.
+    may_balance = not break_even or (graded and search.has_time(best, break_even.balancing))
     balanced = evidence.balanced() if may_balance else None
-    further, gemms = balanced.search.by_maxima() if balanced else None, 0
-    if not found.settles(further) and found.has_time(best, break_even.by_magnitudes if break_even else 0):
-        further = found.best(further, (closer := balanced or evidence).by_entries(Floor.MAGNITUDES))
-        gemms = MAGNITUDES.scheme.gemms
-        if closer.search.may_gain_from_roots(found.best(best, further)):
-            further, gemms = found.best(further, closer.by_entries(Floor.ROOTS)), 2 * gemms
+    further = balanced.search.by_maxima() if balanced else None
+
+    proof_gemms = 0
+    seconds = break_even.by_magnitudes if break_even else 0
+    if not search.settles(further) and search.has_time(best, seconds):
+        latest = balanced or evidence
+        further = search.best(further, latest.prove_each_entry(Floor.MAGNITUDES))
+        proof_gemms += MAGNITUDES.scheme.gemms
+        if latest.search.may_gain_from_roots(search.best(best, further)):
+            further = search.best(further, latest.prove_each_entry(Floor.ROOTS))
+            proof_gemms += MAGNITUDES.scheme.gemms
     if further and balanced:
         further = further._replace(reason=f"{further.reason}, after balancing along k")
-    best = found.best(best, further)
-    if break_even and not gemms and (best is None or break_even.is_lost(best.budget.scheme, best.repaired)):
+    best = search.best(best, further)
+
+    if break_even and not proof_gemms and (not best or break_even.is_lost(best.budget.scheme, best.repaired)):
         return TOO_EXPENSIVE
-    outcome = found.against_native(best, gemms)
-    skipped_balancing = graded and not may_balance  # so it is not known to be unprovable
-    return outcome._replace(unproved=False) if skipped_balancing and isinstance(outcome, Native) else outcome
+    outcome = search.against_native(best, proof_gemms)
+    skipped_balancing = graded and not may_balance
+    if skipped_balancing and isinstance(outcome, Native):
+        # Balancing might have proved the product, so this is a choice for speed and not a fallback.
+        return outcome._replace(unproved=False)
+    return outcome

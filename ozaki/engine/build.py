@@ -1,4 +1,8 @@
-"""The programs. Each builder is pure, and takes as its last argument the room that it may use."""
+"""The functions that build each kind of program.
+
+They are pure, so their programs are cached. The last argument of each is the workspace limit: the number of
+bytes that the program may use.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,10 +18,10 @@ from ozaki.engine.emulation import Emulation
 from ozaki.engine.measuring import Measuring
 from ozaki.engine.native import native_steps
 from ozaki.engine.placement import Placement, method_for
-from ozaki.engine.problem import Problem
+from ozaki.engine.problem import Problem, target_stacks
 from ozaki.engine.program import SCRATCH, Program, ProgramBuilder, Region
-from ozaki.engine.run import too_small
-from ozaki.engine.staging import TABLES, Arrival, Names, table
+from ozaki.engine.run import workspace_too_small
+from ozaki.engine.staging import TABLES, Staging, table_of
 from ozaki.planning import budgets, selection, tiling
 from ozaki.planning.break_even import BreakEven
 from ozaki.planning.dispatch import Card
@@ -26,110 +30,159 @@ from ozaki.planning.proof import Promise
 from ozaki.planning.screening import NO_SCREENING, Screening, screening
 from ozaki.schemes.scheme import MAGNITUDES, Budget
 
-MOST_INDICES = 2**31 - 2**10  # the kernels index rows and columns, padding included, with 32 bits
-MOST_GATED_BYTES = (
-    3 * 2**29
-)  # a product that needs more is so long that it may as well wait for the selection
-MOST_OVERSTEPPED = 2**20  # past a cap, by the tables that are needed to tell how much would do
+MOST_INDICES = 2**31 - 2**10  # The kernels index rows and columns, padding included, with 32 bits.
+# A product that needs more scratch than this takes so long that it may as well wait for the selection.
+MOST_GATED_BYTES = 3 * 2**29
+# Under too small a cap, measuring may still take this many bytes, to find out how large a cap would do.
+MOST_BYTES_PAST_CAP = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """What the first program leaves for any later ones."""
+    """The outcome of a call's first program: what it decided, and what any later programs need to know."""
 
     problem: Problem
     card: Card | None
-    profile: Profile | None  # None on the CPU, unless the reference acts as a card
-    usual_limit: int
-    job: Job
+    profile: Profile | None  # It is None on the CPU, unless the reference acts as a card.
+    usual_limit: int  # This is the workspace limit when there is no cap and memory is not short.
+    job: Job  # This and the target name the staged copies, where any were made.
     target: Target
-    departure: tuple[Step, ...]  # once the target is complete
-    reason: str
-    captured: bool
-    native: Native | None = None  # if no data is needed to choose native
+    copy_back: tuple[Step, ...]  # Once a staged result is complete, these steps copy it to the caller's.
+    reason: str  # This says why the method was chosen.
+    captured: bool  # The call is being captured in a CUDA graph.
+    native: Native | None = None  # It is set if native was chosen without looking at the data.
     goal: Goal | None = None
-    plan: Plan | None = None  # if the host cannot wait to hear of the data
+    plan: Plan | None = None  # It is set if the host may not wait to learn about the data.
     screening: Screening = NO_SCREENING
-    candidates: selection.Candidates | None = None  # if the program ends with a selection
-    gated: int = -1  # the level for which it then makes the product too
+    candidates: selection.Candidates | None = None  # It is set if the host will read a selection.
+    gated_level: int | None = None  # If the selection is this level, the program computes the product too.
 
 
 def first(
     problem: Problem,
-    place: Placement,
-    overlaps: Names,
+    placement: Placement,
+    overlapping: tuple[str, ...],
     captured: bool,
-    waits: bool,
+    may_wait: bool,
     dry: bool,
     workspace_limit: int,
 ) -> Program[Setup]:
-    """Every call starts with this program, and most end with it."""
-    card, settings, builder = place.card, problem.settings, ProgramBuilder(place.card, workspace_limit)
-    method, reason = method_for(problem, place)
+    """Builds the program with which every call starts, and most end.
+
+    It stages the operands, of which those named in `overlapping` share memory with the result. Then it either
+    multiplies natively, or measures the factors and queues the product for the likeliest selection. Unless
+    the host `may_wait` for the selection, it only measures, and the plan is one that holds for any data.
+    """
+    card = placement.card
+    settings = problem.settings
+    method, reason = method_for(problem, placement)
     if method != "native":
         check_size(problem.job.shape)
-    arrival = Arrival(problem, builder, overlaps, captured, native=method == "native")
-    job, target = arrival.job, arrival.target
+    builder = ProgramBuilder(card, workspace_limit)
+    staging = Staging(problem, builder, overlapping, captured, native=method == "native")
     setup = Setup(
-        problem, card, place.profile, place.workspace_limit, job, target, arrival.departure, reason, captured
+        problem=problem,
+        card=card,
+        profile=placement.profile,
+        usual_limit=placement.workspace_limit,
+        job=staging.job,
+        target=staging.target,
+        copy_back=staging.copy_back,
+        reason=reason,
+        captured=captured,
     )
     if method == "native":
-        # The caller may want to hear first that a scheme will not run. A group is never native as one.
-        later = problem.is_group or (problem.multiplies and settings.method not in ("auto", "native"))
-        setup = replace(setup, native=Native(reason, unproved=later))
-        if later:
-            return builder.program("arrival", setup, lambda: arrival.steps)
-        product = partial(native_steps, builder, job, target, problem.multiplies, captured)
-        return builder.program("native product", setup, lambda: chain(arrival.steps, product()), final=True)
+        return _first_if_native(builder, staging, setup)
 
-    bits, may_lose = problem.work.precision, not (problem.must_emulate or problem.is_group)
-    promise = Promise(method, settings.accuracy, bits, job.kinds, job.shape.k, problem.least_k)
-    break_even = cached(BreakEven, place.profile, problem.work) if place.profile and may_lose else None
-    repair = tile_repair(place.profile or settings.profile)
-    goal = Goal(promise, settings.max_bits, settings.fallback != "native", repair, break_even)
-    measuring = Measuring(builder, job, TABLES)
-    job, setup = measuring.job, replace(setup, job=measuring.job, goal=goal)
-    if settings.workspace is not None and builder.least > max(workspace_limit, MOST_OVERSTEPPED):
-        usual = emulation.footprint(job, MAGNITUDES._replace(scheme=budgets.ordinary(promise)), card)
-        raise too_small(
-            workspace_limit, builder.sizes[TABLES] + sum(tiling.smallest(job.shape).buffers(usual))
-        )
-    if not waits:
+    goal = _goal(problem, placement, method, staging.job)
+    promise = goal.promise
+    measuring = Measuring(builder, staging.job, TABLES)
+    job = measuring.job
+    setup = replace(setup, job=job, goal=goal)
+    if settings.workspace is not None and builder.least_limit > max(workspace_limit, MOST_BYTES_PAST_CAP):
+        # The factors are not measured, so the error names the memory that well-scaled data would need.
+        ordinary = emulation.footprint(job, MAGNITUDES._replace(scheme=budgets.ordinary(promise)), card)
+        least = builder.sizes[TABLES] + sum(tiling.smallest(job.shape).buffers(ordinary))
+        raise workspace_too_small(workspace_limit, least)
+
+    if not may_wait:
+        # A selection among this one budget lets the GPU skip the product of magnitudes on easy data.
         plan = goal.blind_plan(job, Gate(measuring.selection, UNSETTLED))
-        setup, ladder = replace(setup, plan=plan), plan.repairs and selection.only(promise, plan.budget)
+        ladder = selection.only(promise, plan.budget) if plan.repairs else None
+        measure = partial(measuring.unroll, ladder, awaited=False)
         return builder.program(
-            "measurement", setup, lambda: chain(arrival.steps, measuring.unroll(ladder, False))
+            "measurement", replace(setup, plan=plan), lambda: chain(staging.steps, measure())
         )
 
     # Host arrays take so long to arrive that a proof made in vain hardly counts.
-    may_sample = not (problem.crosses and card) and tiling.fits_axes(job.shape, job.shape.batch)
-    screen, candidates = screening(goal, may_sample), selection.candidates(goal, job)
-    gated = _gated(builder, job, target, candidates, measuring.selection)
-    level, title = (candidates.likeliest, "emulated product") if gated else (-1, "measurement")
-    setup = replace(setup, screening=screen, candidates=candidates, gated=level)
-    measure = partial(measuring.unroll, candidates.ladder, True, screen.sampling)
-    return builder.program(title, setup, lambda: chain(arrival.steps, measure(), [] if dry else gated))
+    may_sample = not (problem.has_host_stacks and card) and tiling.fits_axes(job.shape, job.shape.batch)
+    screen = screening(goal, may_sample)
+    candidates = selection.candidates(goal, job)
+    gated = _gated_product(builder, job, staging.target, candidates, measuring.selection)
+    gated_level = candidates.likeliest if gated else None
+    setup = replace(setup, screening=screen, candidates=candidates, gated_level=gated_level)
+    measure = partial(measuring.unroll, candidates.ladder, awaited=True, sampling=screen.sampling)
+    title = "emulated product" if gated else "measurement"
+    return builder.program(title, setup, lambda: chain(staging.steps, measure(), [] if dry else gated))
 
 
-def _gated(
-    builder: ProgramBuilder, job: Job, target: Target, found: selection.Candidates, at: Address
+def _first_if_native(builder: ProgramBuilder, staging: Staging, setup: Setup) -> Program[Setup]:
+    """Builds the first program of a product for which native was chosen without looking at the data."""
+    problem = setup.problem
+    # If the caller named a scheme, a warning or an error may have to come before the product. A group is not
+    # multiplied natively as a whole. In both cases this program only stages the operands.
+    deferred = problem.is_group or (problem.multiplies and problem.settings.method not in ("auto", "native"))
+    setup = replace(setup, native=Native(setup.reason, unproved=deferred))
+    if deferred:
+        return builder.program("arrival", setup, lambda: staging.steps)
+    product = partial(native_steps, builder, setup.job, setup.target, problem.multiplies, setup.captured)
+    return builder.program(
+        "native product", setup, lambda: chain(staging.steps, product()), writes_result=True
+    )
+
+
+def _goal(problem: Problem, placement: Placement, method: str, job: Job) -> Goal:
+    """Returns what the search for a budget must prove, and what it knows of the costs."""
+    settings = problem.settings
+    promise = Promise(
+        method, settings.accuracy, problem.work.precision, job.kinds, job.shape.k, problem.least_k
+    )
+    break_even = None
+    if placement.profile and not (problem.must_emulate or problem.is_group):
+        break_even = cached(BreakEven, placement.profile, problem.work)
+    avoid_repairs = settings.fallback != "native"
+    repair_cost = tile_repair(placement.profile or settings.profile)
+    return Goal(promise, settings.max_bits, avoid_repairs, repair_cost, break_even)
+
+
+def _gated_product(
+    builder: ProgramBuilder, job: Job, target: Target, candidates: selection.Candidates, selection_at: Address
 ) -> list[Step]:
-    """The product for the likeliest selection, queued behind it so that the GPU need not wait for the host."""
-    if found.likeliest < 0 or any(x and x.slots for x in (job.left.stack, job.right.stack, *target[:3])):
+    """Returns the product's steps for the likeliest budget, which do nothing if another one is selected.
+
+    They are queued behind the selection, so that the GPU need not wait for the host. The list is empty if a
+    stack is streamed, or if the product is too large to be computed in one block.
+    """
+    stacks = job.left.stack, job.right.stack, *target_stacks(target)
+    if candidates.likeliest < 0 or any(stack.slots for stack in stacks):
         return []
     builder.reuse(SCRATCH)
-    product = Emulation(builder, job, target, found.budgets[found.likeliest], repair=False, repairs=None)
-    cost, workspace_limit = product.cost, min(builder.workspace_limit - builder.held, MOST_GATED_BYTES)
-    if sum(tiling.uncut(job.shape).buffers(cost)) > workspace_limit:
+    budget = candidates.budgets[candidates.likeliest]
+    product = Emulation(builder, job, target, budget, repair=False, repairs=None)
+    workspace_limit = min(builder.workspace_limit - builder.held, MOST_GATED_BYTES)
+    uncut = tiling.uncut(job.shape)
+    if sum(uncut.buffers(product.footprint)) > workspace_limit:
         return []
-    chosen = tiling.fitting(job.shape, cost, workspace_limit, job.triangle is not None)
-    is_whole = chosen[:5] == tiling.uncut(job.shape)[:5]
-    return list(product.unroll(chosen, Gate(at, found.likeliest))) if is_whole else []
+    chosen = tiling.fitting(job.shape, product.footprint, workspace_limit, job.triangle is not None)
+    if chosen._replace(strassen=False) != uncut:
+        return []
+    return list(product.unroll(chosen, Gate(selection_at, candidates.likeliest)))
 
 
 def check_size(shape: Shape) -> None:
-    left, right = shape.factor_counts
-    if max(left * shape.m, right * shape.n, shape.k, shape.count) > MOST_INDICES:
+    """Raises a `ValueError` if a product has more rows or columns than the kernels can index."""
+    left_count, right_count = shape.factor_counts
+    if max(left_count * shape.m, right_count * shape.n, shape.k, shape.count) > MOST_INDICES:
         raise ValueError(
             f"a product of {shape.count} × {shape.m} × {shape.n} × {shape.k} is too long: "
             f"a factor may have {MOST_INDICES} rows in all, and as many columns"
@@ -145,52 +198,68 @@ def emulated(
     sparse: bool,
     workspace_limit: int,
 ) -> Program[Native | None]:
-    """The product under a plan; or native, with the reason as outcome, if that is faster in this room."""
-    builder, break_even = ProgramBuilder(setup.card, workspace_limit), setup.goal and setup.goal.break_even
+    """Builds the program that emulates a measured product with this budget. Its outcome is None.
+
+    `Emulation` explains `repair` and `repairs`, and a `sparse` product has many blocks of zeros. If the limit
+    forces blocks so small that native is faster, the program is native instead, and its outcome says why.
+    """
+    builder = ProgramBuilder(setup.card, workspace_limit)
     product = Emulation(builder, job, setup.target, budget, repair, repairs)
-    # Strassen's sums of quadrants would fill the blocks of zeros.
-    costs = [each._replace(may_strassen=False) if sparse else each for each in product.uses.values()]
-    chosen = emulation.cut(builder, job, costs)
-    lead = (
-        max(break_even.speedup(budget.scheme), 1)
-        if break_even and workspace_limit < setup.usual_limit
-        else None
-    )
-    if lead and chosen.slowdown(product.cost) > lead:
-        is_capped = setup.problem.settings.workspace is not None
-        where = "this workspace" if is_capped else "the little memory that the GPU has free"
-        return native(setup, Native(f"native should be faster than emulation in {where}"), workspace_limit)
-    return builder.program("emulated product", None, lambda: product.unroll(chosen), final=True)
+    footprints = list(product.footprints.values())
+    if sparse:  # Strassen's sums of quadrants would fill the blocks of zeros.
+        footprints = [each._replace(may_strassen=False) for each in footprints]
+    chosen = emulation.choose_tiling(builder, job, footprints)
+
+    break_even = setup.goal.break_even if setup.goal else None
+    if break_even and workspace_limit < setup.usual_limit:
+        speedup = max(break_even.speedup(budget.scheme), 1)
+        if chosen.slowdown(product.footprint) > speedup:
+            is_capped = setup.problem.settings.workspace is not None
+            where = "this workspace" if is_capped else "the little memory that the GPU has free"
+            outcome = Native(f"native should be faster than emulation in {where}")
+            return native(setup, outcome, workspace_limit)
+    return builder.program("emulated product", None, lambda: product.unroll(chosen), writes_result=True)
 
 
 def native(setup: Setup, outcome: Native | None, workspace_limit: int) -> Program[Native | None]:
+    """Builds the program that multiplies the staged operands natively, and gives it this outcome."""
     builder = ProgramBuilder(setup.card, workspace_limit)
     steps = partial(native_steps, builder, setup.job, setup.target, captured=setup.captured)
-    return builder.program("native product", outcome, steps, final=True)
+    return builder.program("native product", outcome, steps, writes_result=True)
 
 
-def departure(setup: Setup, workspace_limit: int) -> Program[None]:
-    return ProgramBuilder(setup.card, workspace_limit).program(
-        "departure", None, lambda: setup.departure, final=True
-    )
+def copy_back(setup: Setup, workspace_limit: int) -> Program[None]:
+    """Builds the program that copies a staged result to the caller's array."""
+    builder = ProgramBuilder(setup.card, workspace_limit)
+    return builder.program("departure", None, lambda: setup.copy_back, writes_result=True)
 
 
 def measurement(card: Card | None, job: Job, name: str, workspace_limit: int) -> Program[Job]:
-    measuring = Measuring(builder := ProgramBuilder(card, workspace_limit), job, Region(name, lasting=True))
+    """Builds the program that measures a job's factors into a lasting region of this name.
+
+    Its outcome is the job with the addresses of its factors' tables.
+    """
+    builder = ProgramBuilder(card, workspace_limit)
+    measuring = Measuring(builder, job, Region(name, lasting=True))
     return builder.program("measurement", measuring.job, measuring.unroll)
 
 
 def proving(
     card: Card | None, job: Job, repairs: Repairs, tallies: Address, workspace_limit: int
 ) -> Program[None]:
-    steps = emulation.proving(
-        builder := ProgramBuilder(card, workspace_limit), job, repairs.trial, repairs.levels, tallies
-    )
+    """Builds the program that tries the budgets of `repairs.trial` on every entry.
+
+    It counts in `tallies` what each budget would leave to repair, and fills in `repairs.levels` if given.
+    """
+    builder = ProgramBuilder(card, workspace_limit)
+    steps = emulation.proof_steps(builder, job, repairs.trial, repairs.levels, tallies)
     return builder.program("proof", None, steps)
 
 
 def encoding(card: Card | None, factor: Factor, workspace_limit: int) -> Program[None]:
+    """Builds the program that writes all the planes of a prepared factor, which has been measured."""
     assert factor.planes
-    panel = Panel(View(factor.stack, whole := factor.stack.whole), table(factor, whole), None)
+    whole = factor.stack.whole
+    panel = Panel(View(factor.stack, whole), table_of(factor, whole), shifts=None)
     step = Encode(((panel, factor.planes),), complete=True)
     return ProgramBuilder(card, workspace_limit).program("encoding", None, lambda: [step])

@@ -1,33 +1,45 @@
-"""The steps of an emulated product, block by block. The same ones drive the reference and the GPU.
+"""The steps of an emulated product, block by block. The same steps drive the reference and the GPU.
 
-After those of measuring.py: (prove) → encode → multiply → decode → repair
+They follow those of measuring.py. Each block is encoded, multiplied and decoded, and if need be it is proved
+first and repaired afterwards.
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple
 
 from ozaki.core import steps
 from ozaki.core.job import OPEN, Gate, Job, Levels, Planes, Repairs, Target, Trial
 from ozaki.core.settings import ALIGNMENT
 from ozaki.core.stack import OTHER, Address, Block, View
 from ozaki.core.steps import Result, Step
+from ozaki.engine.problem import target_stacks
 from ozaki.engine.program import SCRATCH, ProgramBuilder, Unroll
-from ozaki.engine.staging import Ferry, Steps, table
+from ozaki.engine.staging import Steps, Streamer, table_of
 from ozaki.planning import tiling
 from ozaki.planning.dispatch import Card
 from ozaki.planning.tiling import Footprint, Tiling
 from ozaki.schemes import strassen
-from ozaki.schemes.scheme import MAGNITUDES, Budget, Encoding, Scaling, Scheme
+from ozaki.schemes.scheme import Budget, Encoding, Scaling, Scheme
 
-Buffers: TypeAlias = Sequence[Address]  # the left planes, the right planes and the sums
+LEVELS_FOOTPRINT = Footprint(left=0, right=0, out=1)  # An entry's level takes one byte.
 
-ONE_BYTE_EACH = Footprint(left=0, right=0, out=1)
+
+class Buffers(NamedTuple):
+    """The scratch memory for one block's planes and sums. All blocks of a product use it in turn."""
+
+    left_planes: Address
+    right_planes: Address
+    sums: Address
 
 
 class Emulation:
-    """`repair` says whether any entry may be left to repair, and `repairs` which, besides the non-finite."""
+    """Makes the steps that emulate a measured product with one budget.
+
+    `repair` says whether any entry may be left for the repair stage. Those that meet an Inf or NaN always
+    are, and `repairs` says which others.
+    """
 
     def __init__(
         self,
@@ -38,95 +50,138 @@ class Emulation:
         repair: bool,
         repairs: Repairs | None,
     ) -> None:
-        self.builder, self.job, self.target, self.budget = builder, job, target, budget
-        self.repair, self.repairs = repair, repairs
-        self.retrial = repairs.trial if repairs and not repairs.levels else None  # made again block by block
-        main = footprint(job, budget, builder.card)
-        capacity = min(stack.capacity for stack in target[:3] if stack)
-        self.cost = main._replace(limits=(*main.limits[:2], capacity))
-        self.uses = {"product": self.cost}
-        if self.retrial:
-            self.uses["levels"] = ONE_BYTE_EACH
-        if self.retrial and self.retrial.magnitudes:
-            self.uses["proof"] = footprint(job, self.retrial.budget, builder.card)
+        self.builder = builder
+        self.job = job
+        self.target = target
+        self.budget = budget
+        self.repair = repair
+        self.repairs = repairs
+        # If the entries' levels have not been kept, each block finds its own by this trial.
+        self.block_trial = repairs.trial if repairs and not repairs.levels else None
+
+        product = footprint(job, budget, builder.card)
+        left_capacity, right_capacity, _ = product.limits
+        out_capacity = min(stack.capacity for stack in target_stacks(target))
+        self.footprint = product._replace(limits=(left_capacity, right_capacity, out_capacity))
+        self.footprints = {"product": self.footprint}  # A block needs one set of buffers for each of these.
+        if self.block_trial:
+            self.footprints["levels"] = LEVELS_FOOTPRINT
+        if self.block_trial and self.block_trial.magnitudes:
+            self.footprints["proof"] = footprint(job, self.block_trial.budget, builder.card)
 
     def unroll(self, chosen: Tiling, gate: Gate = OPEN) -> Iterator[Step]:
-        job, (out, addend, bias, epilogue), ferry = self.job, self.target, Ferry(self.builder.device)
-        card = self.builder.card
-        buffers = {use: take_buffers(self.builder, chosen, use, each) for use, each in self.uses.items()}
-        multiply = multiplier(ferry, card, job, self.budget, chosen, buffers["product"], gate)
-        proof, proof_gate = buffers.get("proof", ()), self.retrial and self.retrial.magnitudes
-        proof_budget = self.retrial.budget if self.retrial else MAGNITUDES
-        magnitudes = multiplier(ferry, card, job, proof_budget, chosen, proof, proof_gate or OPEN)
-        _, level, levels = self.repairs or (None, 0, None)
-        factors = job.left.stack, job.right.stack
+        """Yields the steps of every block of a tiling. The product's own do nothing if `gate` is shut."""
+        job, target, trial, card = self.job, self.target, self.block_trial, self.builder.card
+        streamer = Streamer(self.builder.device)
+        buffers = {use: _take_buffers(self.builder, chosen, use, x) for use, x in self.footprints.items()}
+        multiply = _multiplier(streamer, card, job, self.budget, chosen, buffers["product"], gate)
+        multiply_magnitudes = None
+        if trial and trial.magnitudes:
+            multiply_magnitudes = _multiplier(
+                streamer, card, job, trial.budget, chosen, buffers["proof"], trial.magnitudes
+            )
 
         def compute(block: Block) -> Steps[Result]:
-            """Where the entries go is yet to be filled in."""
-            found = levels
-            if self.retrial:
-                found = Levels(buffers["levels"][2], block.out)
-                yield from magnitudes(block) if proof else ()
-                yield prove(job, self.retrial, block, proof, found, None)
+            """Yields the steps that leave a block's sums. Returns its `Result`, but for the views."""
+            levels = self.repairs.levels if self.repairs else None
+            if trial:
+                levels = Levels(buffers["levels"].sums, block.out)
+                if multiply_magnitudes:
+                    yield from multiply_magnitudes(block)
+                yield _prove_step(job, trial, block, buffers.get("proof"), levels, tallies=None)
             yield from multiply(block)
-            view = View(out, block.out)
-            return Result(block, view, None, None, epilogue, job.written, *_tables(job, block), found, level)
+            left_rows, right_rows = _tables(job, block)
+            return Result(
+                block=block,
+                out=View(target.out, block.out),
+                addend=None,
+                bias=None,
+                epilogue=target.epilogue,
+                triangle=job.written,
+                left_rows=left_rows,
+                right_rows=right_rows,
+                levels=levels,
+                level=self.repairs.level if self.repairs else 0,
+            )
 
         def write(result: Result) -> Iterator[Step]:
-            yield steps.Decode(self.budget, buffers["product"][2], result, gate)
+            """Yields the steps that decode a block's sums, and repair the entries that decoding leaves."""
+            yield steps.Decode(self.budget, buffers["product"].sums, result, gate)
             if self.repair:
-                left = yield from ferry.incoming(factors[0], result.block.left)
-                right = yield from ferry.incoming(factors[1], result.block.right)
-                yield steps.Repair(left, right, result, tuple(each.nonzero_triangle for each in factors))
+                left = yield from streamer.view_to_read(job.left.stack, result.block.left)
+                right = yield from streamer.view_to_read(job.right.stack, result.block.right)
+                triangles = job.left.stack.nonzero_triangle, job.right.stack.nonzero_triangle
+                yield steps.Repair(left, right, result, triangles)
 
         for block in chosen.blocks(job.written):
             result = yield from compute(block)
-            added = addend and (yield from ferry.incoming(addend, block.out))
-            biases = bias and (yield from ferry.incoming(bias, block.out))
-            view = ferry.outgoing(out, block.out)
-            yield from write(result._replace(out=view, addend=added, bias=biases))
-            if job.fold:  # the same entries gain those across the diagonal
-                result = (yield from compute(block.mirrored())) if block.lead else result
-                view, mirrored = view.transposed(), epilogue._replace(mirrored=True)
+            addend = bias = None
+            if target.addend:
+                addend = yield from streamer.view_to_read(target.addend, block.out)
+            if target.bias:
+                bias = yield from streamer.view_to_read(target.bias, block.out)
+            out = streamer.view_to_write(target.out, block.out)
+            yield from write(result._replace(out=out, addend=addend, bias=bias))
+            if job.fold:
+                # The same entries gain those across the diagonal. A block on the diagonal has them already.
+                if block.lead:
+                    result = yield from compute(block.mirrored())
+                out = out.transposed()
+                epilogue = target.epilogue._replace(mirrored=True)
                 yield from write(
-                    result._replace(out=view, addend=view, epilogue=mirrored, triangle=OTHER[job.fold])
+                    result._replace(out=out, addend=out, epilogue=epilogue, triangle=OTHER[job.fold])
                 )
-            yield from ferry.deliver(out, job.written)
-        yield from ferry.leaving
+            yield from streamer.finish_block(target.out, job.written)
+        yield from streamer.pending_fetches
 
 
-def proving(
+def proof_steps(
     builder: ProgramBuilder, job: Job, trial: Trial, levels: Levels | None, tallies: Address
 ) -> Unroll:
-    """The steps that try every entry, and count what each level would leave."""
+    """Returns a function that yields the steps of a proof entry by entry.
+
+    The steps count in `tallies` what each level would leave to repair, and fill in any `levels`.
+    """
+    buffers = None
     if trial.magnitudes:
-        chosen = cut(builder, job, [cost := footprint(job, trial.budget, builder.card)])
-    else:
-        chosen = tiling.fitting(job.shape, ONE_BYTE_EACH, 2**32, job.triangle is not None)
-    buffers = take_buffers(builder, chosen, "proof", cost) if trial.magnitudes else []
+        magnitudes = footprint(job, trial.budget, builder.card)
+        chosen = choose_tiling(builder, job, [magnitudes])
+        buffers = _take_buffers(builder, chosen, "proof", magnitudes)
+    else:  # Nothing is allocated, so this only bounds the number of entries in a launch.
+        chosen = tiling.fitting(job.shape, LEVELS_FOOTPRINT, 2**32, job.triangle is not None)
 
     def unroll() -> Iterator[Step]:
-        multiply = multiplier(Ferry(builder.device), builder.card, job, trial.budget, chosen, buffers)
+        multiply = None
+        if buffers:
+            multiply = _multiplier(Streamer(builder.device), builder.card, job, trial.budget, chosen, buffers)
         for block in chosen.blocks(job.triangle):
-            yield from multiply(block) if buffers else ()
-            yield prove(job, trial, block, buffers, levels, tallies)
+            if multiply:
+                yield from multiply(block)
+            yield _prove_step(job, trial, block, buffers, levels, tallies)
 
     return unroll
 
 
-def prove(
-    job: Job, trial: Trial, block: Block, buffers: Buffers, levels: Levels | None, tallies: Address | None
+def _prove_step(
+    job: Job,
+    trial: Trial,
+    block: Block,
+    buffers: Buffers | None,
+    levels: Levels | None,
+    tallies: Address | None,
 ) -> Step:
-    magnitudes = buffers[2] if buffers else None
+    """Returns the `Prove` step of a block. `buffers` hold its product of magnitudes, if the trial has one."""
+    magnitudes = buffers.sums if buffers else None
     return steps.Prove(trial, block, job.triangle, *_tables(job, block), magnitudes, levels, tallies)
 
 
 def _tables(job: Job, block: Block) -> tuple[steps.Table, steps.Table]:
-    return table(job.left, block.left), table(job.right, block.right)
+    """Returns the measured records of a block's rows in the left factor and in the right."""
+    return table_of(job.left, block.left), table_of(job.right, block.right)
 
 
-def multiplier(
-    ferry: Ferry,
+def _multiplier(
+    streamer: Streamer,
     card: Card | None,
     job: Job,
     budget: Budget,
@@ -134,82 +189,116 @@ def multiplier(
     buffers: Buffers,
     gate: Gate = OPEN,
 ) -> Callable[[Block], Iterator[Step]]:
-    """Encodes and multiplies one block at a time, in buffers that all blocks share."""
-    sides = (
-        (job.left, budget.scheme.left, budget.left, strassen.LEFT * chosen.strassen),
-        (job.right, budget.scheme.right, budget.right, strassen.RIGHT * chosen.strassen),
-    )
-    plain, prepared = is_plain(card, budget.scheme), _prepared(job, budget, card)
-    latest = list(prepared)
+    """Returns a function that yields the `Encode` and `Multiply` steps of a block.
+
+    It remembers what the buffers hold, so a window that consecutive blocks share is encoded only once.
+    """
+    scheme = budget.scheme
+    plain = has_plain_planes(card, scheme)
+    left_links, right_links = (strassen.LEFT, strassen.RIGHT) if chosen.strassen else ((), ())
+    factors = job.left, job.right
+    prepared = _prepared_planes(job, budget, card)
+    encoded = list(prepared)  # These are the planes that each factor has at present.
 
     def unroll(block: Block) -> Iterator[Step]:
         triangle = job.triangle if block.lead == 0 else None
         shared = _shared_scheme(job, budget) if triangle else None
         for depth in tiling.pieces(job.shape.k, chosen.depth):
             part = Block(block.left._replace(columns=depth), block.right._replace(columns=depth), block.out)
-            fresh = []
-            for side, (factor, encoding, scaling, links) in enumerate(sides[: 1 if shared else 2]):
-                planes = Planes(buffers[side], part[side], encoding, scaling, links, plain)
-                if latest[side] != planes and not prepared[side]:
-                    latest[side] = planes
-                    fresh.append(((yield from ferry.panel(factor, part[side])), planes))
-            if fresh:
-                yield steps.Encode(tuple(fresh), gate)
-            left, right = latest[0], latest[0 if shared else 1]
+            wanted = [Planes(buffers.left_planes, part.left, scheme.left, budget.left, left_links, plain)]
+            if not shared:
+                wanted.append(
+                    Planes(buffers.right_planes, part.right, scheme.right, budget.right, right_links, plain)
+                )
+            to_encode = []
+            for side, planes in enumerate(wanted):
+                if encoded[side] != planes and not prepared[side]:
+                    encoded[side] = planes
+                    panel = yield from streamer.panel(factors[side], planes.window)
+                    to_encode.append((panel, planes))
+            if to_encode:
+                yield steps.Encode(tuple(to_encode), gate)
+            left, right = encoded
+            if shared:
+                right = left
             assert left and right
-            scheme = shared or budget.scheme
-            yield steps.Multiply(scheme, left, right, part, triangle, buffers[2], _tables(job, block), gate)
+            tables = _tables(job, block)
+            yield steps.Multiply(shared or scheme, left, right, part, triangle, buffers.sums, tables, gate)
 
     return unroll
 
 
-def cut(builder: ProgramBuilder, job: Job, footprints: Sequence[Footprint]) -> Tiling:
-    """One tiling for several uses at once, within the builder's room."""
+def choose_tiling(builder: ProgramBuilder, job: Job, footprints: Sequence[Footprint]) -> Tiling:
+    """Returns the quickest tiling in which the buffers of all these footprints fit the workspace limit."""
     together = functools.reduce(Footprint.plus, footprints)
-    padding = (len(footprints) - 1) * (2 * tiling.OVERREAD + ALIGNMENT)
-    workspace_limit = builder.limit_for(sum(tiling.smallest(job.shape).buffers(together)) + padding) - padding
+    padding = (len(footprints) - 1) * (2 * tiling.OVERREAD + ALIGNMENT)  # `together` counts it only once.
+    least = sum(tiling.smallest(job.shape).buffers(together)) + padding
+    workspace_limit = builder.limit_for(least) - padding
     return tiling.fitting(job.shape, together, workspace_limit, job.written is not None)
 
 
-def take_buffers(builder: ProgramBuilder, chosen: Tiling, use: str, cost: Footprint) -> Buffers:
-    parts = zip(("left planes", "right planes", "sums"), chosen.buffers(cost), strict=True)
-    return [builder.take(SCRATCH, f"{part} of the {use}", size) for part, size in parts]
+def _take_buffers(builder: ProgramBuilder, chosen: Tiling, use: str, needs: Footprint) -> Buffers:
+    """Sets aside the scratch memory that one block of a tiling needs for one use."""
+    left_bytes, right_bytes, sum_bytes = chosen.buffers(needs)
+    return Buffers(
+        builder.take(SCRATCH, f"left planes of the {use}", left_bytes),
+        builder.take(SCRATCH, f"right planes of the {use}", right_bytes),
+        builder.take(SCRATCH, f"sums of the {use}", sum_bytes),
+    )
 
 
 def footprint(job: Job, budget: Budget, card: Card | None) -> Footprint:
-    scheme, prepared = budget.scheme, _prepared(job, budget, card)
+    """Returns the bytes that each entry of a block takes under this budget, and what limits the blocks."""
+    scheme = budget.scheme
+    left_prepared, right_prepared = _prepared_planes(job, budget, card)
     # Only Hopper's kernel takes Strassen's operands, and each sum must be one product, reduced by a modulus.
-    on_hopper, single = card and card.gemm == "multiply_hopper", scheme.gemms == len(scheme.sums)
+    on_hopper = card is not None and card.gemm == "multiply_hopper"
+    suits_strassen = scheme.gemms == len(scheme.sums) and not scheme.wide
     return Footprint(
-        left=0 if prepared[0] else scheme.left.planes,
-        right=0 if prepared[1] else scheme.right.planes,
+        left=0 if left_prepared else scheme.left.planes,
+        right=0 if right_prepared else scheme.right.planes,
         out=scheme.planes * scheme.sum_bytes,
         longest_k=scheme.longest_k,
         limits=(job.left.stack.capacity, job.right.stack.capacity, math.inf),
         shared=_shared_scheme(job, budget) is not None,
-        may_strassen=bool(on_hopper and single) and not (scheme.wide or job.triangle or any(prepared)),
-        accumulators=tiling.ACCUMULATOR_BYTES * is_plain(card, scheme),
+        may_strassen=on_hopper and suits_strassen and not (job.triangle or left_prepared or right_prepared),
+        accumulators=tiling.ACCUMULATOR_BYTES if has_plain_planes(card, scheme) else 0,
     )
 
 
-def is_plain(card: Card | None, scheme: Scheme) -> bool:
-    """Whether cuBLAS multiplies the planes. Never the proof's, whose margin rests on how they are summed."""
+def has_plain_planes(card: Card | None, scheme: Scheme) -> bool:
+    """Returns whether the scheme's planes are stored row by row, because cuBLAS multiplies them on this card.
+
+    The proof's planes never are, since its margin rests on how they are summed.
+    """
     return card is not None and card.gemm == "cublas" and not scheme.floating
 
 
-def _prepared(job: Job, budget: Budget, card: Card | None) -> list[Planes | None]:
-    """Each factor's own planes, if they serve."""
+def _prepared_planes(job: Job, budget: Budget, card: Card | None) -> tuple[Planes | None, Planes | None]:
+    """Returns each factor's prepared planes, or None if it has none that serve this budget on this card."""
+    scheme = budget.scheme
+    plain = has_plain_planes(card, scheme)
 
-    def serving(planes: Planes | None, encoding: Encoding, scaling: Scaling) -> Planes | None:
-        fits = planes and (planes.scaling, planes.plain) == (scaling, is_plain(card, budget.scheme))
-        return planes if planes and fits and planes.encoding.covers(encoding) else None
+    def if_usable(planes: Planes | None, encoding: Encoding, scaling: Scaling) -> Planes | None:
+        if (
+            planes
+            and planes.scaling == scaling
+            and planes.plain == plain
+            and planes.encoding.covers(encoding)
+        ):
+            return planes
+        return None
 
-    scheme, left, right = budget
-    return [serving(job.left.planes, scheme.left, left), serving(job.right.planes, scheme.right, right)]
+    left = if_usable(job.left.planes, scheme.left, budget.left)
+    right = if_usable(job.right.planes, scheme.right, budget.right)
+    return left, right
 
 
 def _shared_scheme(job: Job, budget: Budget) -> Scheme | None:
-    """For a block on the diagonal of a rank-k update: the scheme that reads the left planes on both sides."""
+    """Returns the scheme by which a diagonal block of a rank-k update reads the left planes on both sides.
+
+    It is None for any other product, and where those planes do not include their own conjugates.
+    """
     if not job.gram:
         return None
     alike = job.left.stack.conjugate == job.right.stack.conjugate or budget.scheme.floating

@@ -3,79 +3,109 @@
 import contextlib
 import dataclasses
 from collections import defaultdict
-from typing import Any, TypeAlias
+from collections.abc import Hashable
+from typing import TypeAlias
 
 import numpy as np
 
 from ozaki.core.cache import cached
-from ozaki.core.context import OutOfMemory
+from ozaki.core.context import Context, OutOfMemory
 from ozaki.core.job import Factor, Target
-from ozaki.core.layout import Sizes
+from ozaki.core.layout import Array, Sizes
 from ozaki.core.observers import observed
 from ozaki.engine import product
 from ozaki.engine.problem import Problem
 from ozaki.engine.staging import is_reachable
 from ozaki.report import Report, publish, reports_wanted
 
-Member: TypeAlias = tuple[Problem, dict[str, int]]  # of two matrices into a new one, with its addresses
+# A member multiplies two matrices, "a" and "b", into a new one, "out". It comes with their addresses.
+Member: TypeAlias = tuple[Problem, dict[str, int]]
 
 
-def multiply(members: list[Member], context: Any, workspace: Any) -> None:
-    """Makes each member's product, and publishes their reports in the same order."""
-    with observed([problem for problem, _ in members], context, members[0][0].settings):
-        _multiply(members, context, workspace)
+def multiply(members: list[Member], context: Context, workspace: int | Array | None) -> None:
+    """Computes each member's product, and publishes their reports in the same order."""
+    problems = [problem for problem, _ in members]
+    with observed(problems, context, problems[0].settings):
+        classes = defaultdict(list)
+        for index, problem in enumerate(problems):
+            classes[cached(_size_class, problem)].append(index)
+        done: dict[int, Report] = {}
+        for size_class, indices in classes.items():
+            if size_class and len(indices) > 1:
+                with contextlib.suppress(OutOfMemory):  # Each member may still fit by itself.
+                    reports = _multiply_as_batch([members[index] for index in indices], context, workspace)
+                    done.update(zip(indices, reports, strict=False))
+        for index, (problem, addresses) in enumerate(members):
+            report = done.get(index)
+            if report is None:
+                report = product.multiply(problem, context, addresses, workspace, reports=reports_wanted())
+            if report:
+                publish(report)
 
 
-def _multiply(members: list[Member], context: Any, workspace: Any) -> None:
-    classes, done = defaultdict(list), dict[int, Report]()
-    for index, (problem, _) in enumerate(members):
-        classes[cached(_size_class, problem)].append(index)
-    for size_class, indices in classes.items():
-        if size_class and len(indices) > 1:
-            with contextlib.suppress(OutOfMemory):  # alone, each may still find a way
-                reports = _together([members[index] for index in indices], context, workspace)
-                done.update(zip(indices, reports, strict=False))
-    for index, (problem, at) in enumerate(members):
-        made = done.get(index) or product.multiply(problem, context, at, workspace, reports=reports_wanted())
-        if made:
-            publish(made)
+def _size_class(problem: Problem) -> Hashable | None:
+    """Returns a key that is equal for products that can share a batch, or None for one that must go alone.
 
-
-def _size_class(problem: Problem) -> object:
-    """Equal for products that can be padded to one shape at most twice as long each way; None for loners."""
-    types, (m, n, k) = tuple(stack.dtype for stack in problem.stacks), problem.sizes
-    if problem.crosses or not problem.multiplies or types[:2] != problem.types:
+    They can if they have the same types, and can be padded to one shape at most twice as long each way.
+    """
+    factor_types = problem.job.left.stack.dtype, problem.job.right.stack.dtype
+    if problem.has_host_stacks or not problem.multiplies or factor_types != problem.types:
         return None
-    sizes = (m - 1) // 256, (n - 1) // 256, (k - 1) // 128
-    return all(map(is_reachable, problem.stacks)) and (*map(int.bit_length, sizes), *types)
+    if not all(map(is_reachable, problem.stacks)):
+        return None
+    m, n, k = problem.sizes
+    octaves = (size.bit_length() for size in ((m - 1) // 256, (n - 1) // 256, (k - 1) // 128))
+    return *octaves, *(stack.dtype for stack in problem.stacks)
 
 
-def _padded(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
-    (m, n, k), (a, b, c) = sizes, (stack._replace(ragged=True) for stack in like.stacks)
-    left, right = Factor(a.resized((count,), m, k)), Factor(b.resized((count,), n, k))
-    target = Target(c.resized((count,), m, n))
-    return Problem(left, right, target, c.dtype, like.settings, least_k=least_k, is_new=True)
+def _batch_problem(like: Problem, count: int, sizes: Sizes, least_k: int) -> Problem:
+    """Returns the problem of `count` products such as `like`, each read as if padded to these m, n and k."""
+    m, n, k = sizes
+    a, b, out = (stack._replace(ragged=True) for stack in like.stacks)
+    left = Factor(a.resized((count,), m, k))
+    right = Factor(b.resized((count,), n, k))
+    target = Target(out.resized((count,), m, n))
+    return Problem(left, right, target, out.dtype, like.settings, least_k=least_k, is_new=True)
 
 
-def _together(members: list[Member], context: Any, workspace: Any) -> list[Report]:
-    """Their reports; or none, with nothing written, if they are better computed one by one."""
-    sizes, names = [problem.sizes for problem, _ in members], ("a", "b", "out")
-    largest, least_k = tuple(np.max(sizes, 0).tolist()), min(k for *_, k in sizes)
-    problem = cached(_padded, members[0][0], len(members), largest, least_k)
+def _multiply_as_batch(
+    members: list[Member], context: Context, workspace: int | Array | None
+) -> list[Report]:
+    """Emulates members of one size class together, and returns their reports.
+
+    If they are better computed one by one, it writes nothing and returns an empty list.
+    """
+    problems = [problem for problem, _ in members]
+    sizes = [problem.sizes for problem in problems]
+    largest = tuple(np.max(sizes, 0).tolist())
+    least_k = min(k for _, _, k in sizes)
+    batch = cached(_batch_problem, problems[0], len(members), largest, least_k)
     if context.is_capturing():
         return []
-    # For each stack, a Member of view.cuh.
-    records = [[(at[x], *cached(_member, each)[i]) for each, at in members] for i, x in enumerate(names)]
-    tables = np.array(records)
+
+    # Each of the batch's stacks is addressed by a table, which has a `Member` of view.cuh for each matrix.
+    names = "a", "b", "out"
+    records: dict[str, list[Sizes]] = {name: [] for name in names}
+    for problem, addresses in members:
+        for name, shape_and_strides in zip(names, cached(_shapes_and_strides, problem), strict=True):
+            records[name].append((addresses[name], *shape_and_strides))
+    tables = np.array([records[name] for name in names])
     start, _owner = context.allocate(tables.nbytes)
     context.upload(start, tables)
-    addresses = {name: start + number * tables[0].nbytes for number, name in enumerate(names)}
-    whole = product.multiply(problem, context, addresses, workspace)
-    if whole is None or whole.method == "native":
+    table_addresses = {name: start + number * tables[0].nbytes for number, name in enumerate(names)}
+    report = product.multiply(batch, context, table_addresses, workspace)
+    if report is None or report.method == "native":
         return []
-    reason = f"{whole.reason}; one of a group of {len(members)}"
-    return [dataclasses.replace(whole, shape=size, batch=1, reason=reason) for size in sizes]
+    reason = f"{report.reason}; one of a group of {len(members)}"
+    return [dataclasses.replace(report, shape=size, batch=1, reason=reason) for size in sizes]
 
 
-def _member(problem: Problem) -> list[Sizes]:
-    return [(each.rows, each.columns, each.groups[1][0][1], each.groups[2][0][1]) for each in problem.stacks]
+def _shapes_and_strides(problem: Problem) -> list[Sizes]:
+    """Returns the rows, columns, row stride and column stride of each of a member's three matrices."""
+    records: list[Sizes] = []
+    for stack in problem.stacks:
+        _, row_axes, column_axes = stack.groups
+        _, row_stride = row_axes[0]
+        _, column_stride = column_axes[0]
+        records.append((stack.rows, stack.columns, row_stride, column_stride))
+    return records

@@ -1,4 +1,4 @@
-"""What the caller hears of a product: its report, and any fallback."""
+"""What the caller is told of a product: its report, and the warning or error for any fallback."""
 
 import threading
 
@@ -12,29 +12,34 @@ from ozaki.planning.plans import Native, Plan
 from ozaki.report import FallbackError, FallbackWarning, Report, warn_caller
 from ozaki.schemes.scheme import MAGNITUDES, Scheme
 
-_warned = threading.Lock()  # taken by the first kernel that does not compile, and never given back
+_warned = threading.Lock()  # The first kernel that does not compile takes this, and never gives it back.
 
 
 def obstacle(error: Exception) -> str:
-    """Why a product that was to be emulated starts again natively."""
+    """Returns the report's reason for a product that starts again, natively or on the CPU, after this error.
+
+    The first kernel in a process that does not compile also causes a warning.
+    """
     if isinstance(error, GpuUnavailable):
         return str(error)
     if not isinstance(error, KernelError):
         return "the GPU has too little memory free"
-    cause = str(error).partition("\n")[0]
+    first_line, _, _ = str(error).partition("\n")
     if _warned.acquire(blocking=False):
-        warn_caller(f"products that need a missing kernel run natively: {cause}", RuntimeWarning)
-    return cause
+        warn_caller(f"products that need a missing kernel run natively: {first_line}", RuntimeWarning)
+    return first_line
 
 
 def announce_fallback(setup: Setup, outcome: Plan | Native) -> None:
-    settings, entries = setup.problem.settings, setup.job.entries
+    """Warns or raises, as the `fallback` option asks, if the product or some entries cannot be emulated."""
+    settings = setup.problem.settings
     falls_back = outcome.unproved if isinstance(outcome, Native) else outcome.failing
     if settings.fallback == "native" or not falls_back:
         return
     if isinstance(outcome, Native):
         message = f"the product cannot be emulated: {outcome.reason}"
     else:
+        entries = setup.job.entries
         cause = f"fail the proof of accuracy={settings.accuracy!r} or meet" if outcome.repairs else "meet"
         message = f"{outcome.failing} of {entries} entries cannot be emulated: they {cause} an Inf or NaN"
     if settings.fallback == "raise":
@@ -43,21 +48,32 @@ def announce_fallback(setup: Setup, outcome: Plan | Native) -> None:
 
 
 def report_of(setup: Setup, outcome: Plan | Native, workspace: int) -> Report:
-    job, accuracy = setup.job, setup.problem.settings.accuracy
-    name, gemms, bits, bound, reason = "native", outcome.proof_gemms, None, None, outcome.reason
-    native_entries, speedup = job.entries * setup.problem.multiplies, 1.0
+    """Returns the report of a product that was computed as `outcome` says, in so many bytes of workspace."""
+    job = setup.job
+    accuracy = setup.problem.settings.accuracy
+    gemms = outcome.proof_gemms
+    bits = bound = None
     if isinstance(outcome, Plan):
-        (scheme, *scalings), repairs = outcome.budget, outcome.repairs
-        gemms += MAGNITUDES.scheme.gemms * bool(repairs and repairs.trial.magnitudes and not repairs.levels)
-        speedup = _speedup(setup, scheme, outcome.repaired, gemms // MAGNITUDES.scheme.gemms, outcome.fill)
-        name, gemms = scheme.method, gemms + scheme.gemms
-        bits = accuracy if isinstance(accuracy, int) and name == "ozaki2" else None
-        bits = bits or max(map(budgets.bits_kept, scalings, outcome.summaries or [budgets.UNSEEN] * 2))
-        bound, native_entries, reason = outcome.bound, outcome.failing or 0, f"{setup.reason}; {reason}"
-    elif outcome.is_expensive and accuracy == "entrywise":
-        reason += cached(_advice, setup)
+        scheme, repairs = outcome.budget.scheme, outcome.repairs
+        if repairs and repairs.trial.magnitudes and not repairs.levels:
+            gemms += MAGNITUDES.scheme.gemms  # The levels were not kept, so each block made the proof again.
+        proofs = gemms // MAGNITUDES.scheme.gemms
+        gemms += scheme.gemms
+        method = scheme.method
+        bits = accuracy if isinstance(accuracy, int) and method == "ozaki2" else _bits_kept(outcome)
+        bound = outcome.bound
+        native_entries = outcome.failing or 0
+        reason = f"{setup.reason}; {outcome.reason}"
+        speedup = _speedup(setup, scheme, outcome.repaired, proofs, outcome.fill)
+    else:
+        method = "native"
+        native_entries = job.entries if setup.problem.multiplies else 0
+        reason = outcome.reason
+        if outcome.is_expensive and accuracy == "entrywise":
+            reason += cached(_normwise_advice, setup)
+        speedup = 1.0
     return Report(
-        method=name,
+        method=method,
         device="cuda" if setup.profile else "cpu",
         shape=setup.problem.sizes,
         batch=job.shape.count,
@@ -68,25 +84,38 @@ def report_of(setup: Setup, outcome: Plan | Native, workspace: int) -> Report:
         bound=bound,
         native_entries=native_entries,
         workspace=workspace,
-        reason=reason + _provenance(setup),
+        reason=reason + _profile_remark(setup),
         speedup=speedup,
     )
 
 
-def _provenance(setup: Setup) -> str:
+def _bits_kept(plan: Plan) -> int:
+    """Returns the bits that a plan keeps of whichever factor keeps more."""
+    left, right = plan.summaries or (budgets.UNSEEN, budgets.UNSEEN)
+    return max(budgets.bits_kept(plan.budget.left, left), budgets.bits_kept(plan.budget.right, right))
+
+
+def _profile_remark(setup: Setup) -> str:
+    """Returns what a report's reason must add if the profile is an estimate, or is of an absent card."""
     if setup.profile and setup.profile.from_attributes:
         return "; this card's profile is an estimate from its device attributes"
     return f"; planned for the {setup.profile.name}" if setup.profile and not setup.card else ""
 
 
 def _speedup(setup: Setup, scheme: Scheme, repaired: float, proofs: int, fill: float) -> float:
+    """Returns how many times as fast as native a scheme should be, with so many products of magnitudes.
+
+    `repaired` and `fill` are the shares that a `Plan` has under those names.
+    """
     if setup.profile is None:
         return 1 / REFERENCE_SLOWDOWN
     break_even = cached(BreakEven, setup.profile, setup.problem.work).with_fill(fill)
     return break_even.speedup(scheme, repaired, break_even.by_magnitudes * proofs)
 
 
-def _advice(setup: Setup) -> str:
+def _normwise_advice(setup: Setup) -> str:
+    """Returns what a report's reason should add if `accuracy="normwise"` would beat native, or else ""."""
     assert setup.goal
-    speedup = _speedup(setup, budgets.ordinary(setup.goal.promise._replace(accuracy="normwise")), 0, 0, 1)
-    return f'; accuracy="normwise" should be {speedup:.2f}× as fast as native' * (speedup > 1.01)
+    scheme = budgets.ordinary(setup.goal.promise._replace(accuracy="normwise"))
+    speedup = _speedup(setup, scheme, 0, 0, 1)  # It needs no repairs and no proof, and skips no zeros.
+    return f'; accuracy="normwise" should be {speedup:.2f}× as fast as native' if speedup > 1.01 else ""

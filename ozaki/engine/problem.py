@@ -1,47 +1,61 @@
 """A product without its data: layouts, types and options. Programs are built and cached for problems."""
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ozaki.core.job import Epilogue, Factor, Job, Target, precision
 from ozaki.core.layout import EMULATED, DType, Overlap, broadcast, one_device, real_type
 from ozaki.core.settings import Buffer, Settings
-from ozaki.core.stack import OTHER, Shape, Triangle
+from ozaki.core.stack import OTHER, Shape, Stack, Triangle
 from ozaki.planning import dispatch
+
+if TYPE_CHECKING:
+    from ozaki.engine.placement import Placement
 
 
 class Scalars(NamedTuple):
-    """All that a program knows of alpha and beta."""
+    """All that a program knows of alpha and beta. Their values are arguments of each run."""
 
-    multiplies: bool = True  # alpha is not 0
-    scaled: bool = False  # alpha is not 1
-    adds: bool = False  # beta is not 0
-    fused: bool = False  # they belong inside the exact product's one rounding
+    multiplies: bool = True  # Alpha is not 0.
+    scaled: bool = False  # Alpha is not 1.
+    adds: bool = False  # Beta is not 0.
+    fused: bool = False  # Both are applied before the one rounding of an exact product.
 
     @staticmethod
     def kinds(alpha: complex, beta: complex, settings: Settings) -> tuple[bool, ...]:
-        """The fields, for a pair other than 1 and 0."""
+        """Returns the fields of `Scalars` for this alpha and beta, as a plain tuple for a cache key.
+
+        Callers use the defaults when alpha is 1 and beta is 0, since there is then nothing to fuse.
+        """
+        # A scalar can be fused if it is zero or ± a power of two, and so only shifts exponents.
         fused = settings.accuracy == "exact" and all(
             not x.imag and abs(math.frexp(x.real)[0]) in (0, 0.5) for x in (alpha, beta)
         )
         return alpha != 0, alpha != 1, beta != 0, fused
 
     def epilogue(self, hermitian: bool = False) -> Epilogue:
+        """Returns the epilogue that applies such scalars, with no activation."""
         return Epilogue(self.scaled, self.fused, None, hermitian)
 
 
 class Problem:
-    """out[b, i, j] = epilogue(Σₜ left[b, i, t] · right[b, j, t]), rounded to `dtype`.
+    """Describes out[b, i, j] = epilogue(Σₜ left[b, i, t] · right[b, j, t]), rounded to `dtype`.
 
-    The factors are read as at most `widest`, by default `dtype`, and their batch axes broadcast. With a
-    `triangle`, the rest of `out` is left alone; if it is `folded`, alpha times the product is added to it
-    with its transpose. `column_major` is the order in which the calling function makes a result when it is
-    given no `out`.
+    The factors' batch axes broadcast. The optional arguments mean the following:
+
+    - `multiplies` is false if alpha is 0, so that the factors are not read.
+    - With a `triangle`, the rest of `out` is left alone.
+    - `column_major` is true if the calling function makes its result in that order when given no `out`.
+    - `widest` is the widest type that the factors are read as. By default it is `dtype`.
+    - `least_k` is the smallest inner size in a group of products, whose largest is k.
+    - `is_new` says that `out` has just been allocated, and so overlaps nothing.
+    - If the triangle is `folded`, it gains both alpha times the product and the transpose of that.
     """
 
-    placement: Any = None  # once it is known, unless it follows the current GPU
+    # `place` keeps its answer here, unless that depends on which GPU is current.
+    placement: "Placement | None" = None
 
     def __init__(
         self,
@@ -54,46 +68,58 @@ class Problem:
         triangle: Triangle | None = None,
         column_major: bool = False,
         widest: DType | None = None,
-        least_k: int | None = None,  # below k only in a group of products
-        is_new: bool = False,  # whether `out` is, and so overlaps nothing
+        least_k: int | None = None,
+        is_new: bool = False,
         folded: bool = False,
     ) -> None:
-        self.sizes = left.stack.rows, right.stack.rows, left.stack.columns  # as the caller has them
+        k = left.stack.columns
+        self.sizes = left.stack.rows, right.stack.rows, k  # These are m, n and k as the caller has them.
         gram = triangle is not None and left.stack.at == right.stack.at
         self.types = _factor_types(left, right, dtype, widest or dtype, settings, gram)
-        _, rows, columns = target.out.groups
-        if 0 < abs(rows[-1][1]) < abs(columns[-1][1]):  # the stages write fastest along rows
-            left, right, triangle, column_major = right, left, OTHER[triangle], not column_major
-            out, addend, bias = target.out.transposed(), target.addend, target.bias
-            target = Target(out, addend and addend.transposed(), bias and bias.transposed(), target.epilogue)
+
+        # The stages write fastest along rows, so a column-major result is computed as its transpose.
+        if _is_column_major(target.out):
+            left, right = right, left
             self.types = self.types[::-1]
-        left = _repeated_for(left, right, target)
+            target = _transposed(target)
+            triangle = OTHER[triangle]
+            column_major = not column_major
+
+        left = _repeat_left_over_batch(left, right, target)
         batches = left.stack.batch_shape, right.stack.batch_shape
-        shape = Shape(left.stack.rows, right.stack.rows, self.sizes[2], broadcast(*batches) or (), batches)
-        triangle, fold = (None, triangle) if folded else (triangle, None)
-        self.job = Job(left, right, shape, dtype, triangle, gram, fold)
-        self.target, self.settings = target, settings
-        self.least_k = least_k or shape.k
-        self.multiplies = multiplies and 0 not in (*shape[:3], *shape.batch)
-        self.may_be_native = not settings.exceeds(bits := precision(dtype))
+        shape = Shape(left.stack.rows, right.stack.rows, k, broadcast(*batches) or (), batches)
+        if folded:
+            self.job = Job(left, right, shape, dtype, gram=gram, fold=triangle)
+        else:
+            self.job = Job(left, right, shape, dtype, triangle, gram)
+        self.target = target
+        self.settings = settings
+        self.least_k = least_k or k
+        self.multiplies = multiplies and 0 not in (shape.m, shape.n, k, *shape.batch)
+
+        bits = precision(dtype)
+        self.may_be_native = not settings.exceeds(bits)
+        self.must_emulate = not self.may_be_native or settings.method not in ("auto", "native")
         if not self.may_be_native and (settings.method == "native" or settings.max_bits):
             other = 'method="native"' if settings.method == "native" else "max_bits"
             conflict = f"accuracy={settings.accuracy} cannot be combined with {other}"
             raise ValueError(f"{conflict}: {dtype} holds {bits} bits")
 
-        kinds = self.types[0].kind == "c", self.types[1].kind == "c"
-        prepared, share = (left.rows is not None, right.rows is not None), 0.5 if triangle else 1
+        left_type, right_type = self.types
+        kinds = left_type.kind == "c", right_type.kind == "c"
+        share = 0.5 if self.job.triangle else 1
+        prepared = left.rows is not None, right.rows is not None
         self.work = dispatch.Work(shape, kinds, bits, share, prepared, column_major)
         if self.job.triangular:
             self.work = self.work._replace(fill=0.5, triangular=True)
-        self.must_emulate = not self.may_be_native or settings.method not in ("auto", "native")
 
-        self.stacks = tuple(filter(None, (left.stack, right.stack, *target[:3])))
+        out = target.out
+        self.is_group = out.ragged
+        self.stacks = left.stack, right.stack, *target_stacks(target)
         buffers = [settings.workspace.device] if isinstance(settings.workspace, Buffer) else []
         self.device = one_device([stack.device for stack in self.stacks] + buffers)
-        self.crosses = any(stack.device is None for stack in self.stacks)  # if it runs on a GPU
-        out, self.is_group = target.out, target.out.ragged
-        # For each input, the distances to `out` at which writing would change it before it is read.
+        self.has_host_stacks = any(stack.device is None for stack in self.stacks)
+        # A hazard names an input, and the distances from it at which writing `out` would change it too soon.
         self.hazards = tuple(
             (stack.at.name, Overlap.of(stack.layout, out.layout))
             for stack in self.stacks
@@ -101,26 +127,48 @@ class Problem:
         )
 
 
-def _repeated_for(left: Factor, right: Factor, target: Target) -> Factor:
+def target_stacks(target: Target) -> list[Stack]:
+    """Returns the result's stack, and those of the addend and the bias if there are any."""
+    return [stack for stack in (target.out, target.addend, target.bias) if stack is not None]
+
+
+def _is_column_major(stack: Stack) -> bool:
+    """Returns whether neighbours in a column lie closer together in memory than neighbours in a row."""
+    _, row_axes, column_axes = stack.groups
+    _, row_stride = row_axes[-1]
+    _, column_stride = column_axes[-1]
+    return 0 < abs(row_stride) < abs(column_stride)
+
+
+def _transposed(target: Target) -> Target:
+    addend = target.addend and target.addend.transposed()
+    bias = target.bias and target.bias.transposed()
+    return Target(target.out.transposed(), addend, bias, target.epilogue)
+
+
+def _repeat_left_over_batch(left: Factor, right: Factor, target: Target) -> Factor:
     """Returns the left factor, repeated along each batch axis on which only the addend or the bias varies.
 
     Otherwise a product that both factors broadcast over is made once, and copied to every member.
     """
-    added = [each.batch_axes for each in (target.addend, target.bias) if each]
+    added = [stack for stack in (target.addend, target.bias) if stack]
     axes = list(left.stack.batch_axes)
-    for axis, (own, other) in enumerate(zip(left.stack.batch_shape, right.stack.batch_shape, strict=True)):
-        if (
-            own == other == 1
-            and (size := max((each[axis][0] for each in added if each[axis][1]), default=1)) > 1
-        ):
-            axes[axis] = size, 0
+    for axis, factor_sizes in enumerate(zip(left.stack.batch_shape, right.stack.batch_shape, strict=True)):
+        if factor_sizes == (1, 1):
+            added_axes = (stack.batch_axes[axis] for stack in added)
+            repeats = max((size for size, stride in added_axes if stride), default=1)
+            if repeats > 1:
+                axes[axis] = repeats, 0
     return left._replace(stack=left.stack._replace(batch_axes=tuple(axes)))
 
 
 def _factor_types(
     left: Factor, right: Factor, dtype: DType, widest: DType, settings: Settings, gram: bool
 ) -> tuple[DType, ...]:
-    """Real numbers stay real and single precision stays single, since encoding widens them for free."""
+    """Returns the types that the two factors are read as. A factor of any other type is copied first.
+
+    Real numbers stay real and single precision stays single, since encoding widens them for free.
+    """
 
     def read_as(own: DType) -> DType:
         if own.kind in "iu" and settings.accuracy == "exact":
@@ -132,6 +180,7 @@ def _factor_types(
     if dtype.kind == "c" and not any(each.kind == "c" for each in types):
         # A product is complex only if a factor is. The cast falls on one that is small and not prepared.
         costs = [(side.rows is not None, side.stack.layout.size) for side in (left, right)]
-        for side in (0, 1) if gram else (costs.index(min(costs)),):
+        cheaper = costs.index(min(costs))
+        for side in (0, 1) if gram else (cheaper,):
             types[side] = np.result_type(types[side], dtype)
     return tuple(types)

@@ -1,11 +1,8 @@
-"""The one product routine behind every public function: place it, run its programs, report it."""
-
-import math
-from typing import Any
+"""The one product routine behind every public function. It places a problem, runs it and reports."""
 
 from ozaki.core.cache import cached
 from ozaki.core.context import Context, GpuUnavailable, KernelError, OutOfMemory
-from ozaki.core.layout import meeting
+from ozaki.core.layout import Array, meeting
 from ozaki.core.steps import HOPELESS
 from ozaki.engine import adp, build, outcomes
 from ozaki.engine.build import Setup
@@ -16,7 +13,7 @@ from ozaki.planning.plans import Native, Plan
 from ozaki.planning.selection import CONCENTRATED, DENSE, Selection
 from ozaki.report import Report
 
-LEAST_FREE = 2**28  # with less, host arrays would cross to the GPU in pieces too small to gain
+LEAST_FREE = 2**28  # With fewer bytes free, host arrays would go to the GPU in pieces too small to gain.
 BY_SAMPLE = Native("native should be faster, as a sample of the entries shows", is_expensive=True)
 
 
@@ -24,103 +21,159 @@ def multiply(
     problem: Problem,
     context: Context,
     addresses: dict[str, int],
-    workspace: Any,
+    workspace: int | Array | None,
     scalars: tuple[complex, complex] = (1, 0),
     reports: bool = True,
     dry: bool = False,
 ) -> Report | None:
-    """Solve the problem for these addresses, alpha and beta, at a context that has been entered.
+    """Computes the problem's product on the arrays at these addresses, and returns its report if `reports`.
 
-    An error leaves `out` alone. With `dry` the proof is made, but nothing is multiplied.
+    `scalars` are alpha and beta, and the context must have been entered. If the GPU lacks the memory or a
+    kernel, the product starts again natively or on the CPU, where the options allow that. An error leaves
+    `out` alone. With `dry` the proof is made, but nothing is multiplied.
     """
     placement = (dry and rehearsal(problem)) or problem.placement or place(problem)
+    alpha, beta = scalars
     while True:
-        run = Run(context, placement, addresses, *scalars, dry)
+        run = Run(context, placement, addresses, alpha, beta, dry)
         try:
             if context.device is not None or placement.card is None:
-                return _solve(problem, placement, run, workspace, reports)
+                return _run_programs(problem, placement, run, workspace, reports)
             from ozaki.cuda.visit import visit
 
-            with visit(placement.card.number, run.owners) as run.context:
-                return _solve(problem, placement, run, workspace, reports)
+            with visit(placement.card.number, run.owners) as gpu:
+                run.context = gpu
+                return _run_programs(problem, placement, run, workspace, reports)
         except (OutOfMemory, KernelError, GpuUnavailable) as error:
-            on_host, forced = problem.device is None, problem.must_emulate
-            may_start_again = may_move_to_cpu(error, problem.settings, forced) if on_host else not forced
-            if placement.obstacle or not (placement.card and may_start_again):
+            second_choice = _placement_after(error, problem, placement)
+            if second_choice is None:
+                # The caller is given the allocator's own error, if there was one.
                 raise (error.__cause__ if isinstance(error.__cause__, MemoryError) else error) from None
-            why = outcomes.obstacle(error)
-            placement = cached(Placement, None if on_host else placement.card, why, None if forced else why)
+            placement = second_choice
             run.release()
 
 
-def _solve(problem: Problem, placement: Placement, run: Run, workspace: Any, reports: bool) -> Report | None:
-    overlaps, conditions = [], (False, True)
+def _placement_after(error: Exception, problem: Problem, failed: Placement) -> Placement | None:
+    """Returns where and how a product starts again after this error, or None if it must fail."""
+    on_host = problem.device is None
+    if on_host:
+        may_start_again = may_move_to_cpu(error, problem.settings, problem.must_emulate)
+    else:
+        may_start_again = not problem.must_emulate
+    if failed.obstacle or not (failed.card and may_start_again):
+        return None
+    why = outcomes.obstacle(error)
+    return cached(Placement, None if on_host else failed.card, why, None if problem.must_emulate else why)
+
+
+def _run_programs(
+    problem: Problem, placement: Placement, run: Run, workspace: int | Array | None, reports: bool
+) -> Report | None:
+    """Runs the first program and any others that its selection calls for, and returns any report."""
+    overlapping: tuple[str, ...] = ()
     if problem.hazards:
         out = run.addresses[problem.target.out.at.name]
-        overlaps = [name for name, distances in problem.hazards if out - run.addresses[name] in distances]
-    if workspace is not None or (problem.crosses and placement.card):
-        conditions = _limit_memory(problem, run, workspace)
-    setup = run.execute(build.first, problem, placement, tuple(overlaps), *conditions, run.dry)
+        overlapping = tuple([name for name, unsafe in problem.hazards if out - run.addresses[name] in unsafe])
+    captured = False
+    may_wait = True
+    if workspace is not None or (problem.has_host_stacks and placement.card):
+        _limit_memory(problem, run, workspace)
+        if run.buffer_start is not None:
+            captured = run.context.is_capturing()
+            may_wait = _may_wait(problem, captured)
+    setup = run.execute(build.first, problem, placement, overlapping, captured, may_wait, run.dry)
+
     outcome: Plan | Native | None = setup.native
-    words = run.selection() if setup.candidates else ()
-    if words and words[0] == setup.gated >= 0:  # the product is under way
-        outcome = _plan(setup, run, words) if reports else None
-    elif words and words[0] == HOPELESS:  # the GPU stands idle, so nothing else comes first
+    selected = run.selection() if setup.candidates else ()
+    level = selected[0] if selected else None
+    if level is not None and level == setup.gated_level:
+        # The first program is already computing the product, so only the report needs the plan.
+        outcome = _plan(setup, run, selected) if reports else None
+    elif level == HOPELESS:
+        # The GPU stands idle, so the native product is queued before anything else is done.
         outcome = run.execute(build.native, setup, BY_SAMPLE)
     elif not setup.native or setup.native.unproved:
-        outcome = _finish(setup, run, outcome or _plan(setup, run, words))
-    if setup.departure:
-        run.execute(build.departure, setup)
+        outcome = _carry_out(setup, run, outcome or _plan(setup, run, selected))
+    if setup.copy_back:
+        run.execute(build.copy_back, setup)
     return outcomes.report_of(setup, outcome, run.peak) if reports and outcome else None
 
 
-def _limit_memory(problem: Problem, run: Run, workspace: Any) -> tuple[bool, bool]:
-    """Returns whether the call is being captured, and whether it may wait for the GPU."""
+def _limit_memory(problem: Problem, run: Run, workspace: int | Array | None) -> None:
+    """Holds a run to the caller's workspace, and a run on host arrays to the memory that the GPU has free."""
     if workspace is not None:
-        run.limit(workspace)
-    if run.base is None:
-        # Host arrays are uploaded whole only if that leaves room for the product.
-        free = run.context.free() if problem.crosses and run.card and problem.work.bytes > 2**20 else math.inf
+        run.set_workspace(workspace)
+    if run.buffer_start is not None:
+        assert run.cap is not None
+        for stack in problem.stacks:
+            if stack.device is None:
+                continue
+            if run.buffer_start - run[stack.at] in meeting(stack.layout.reach, range(run.cap)):
+                raise ValueError("the workspace buffer overlaps an operand or the result")
+    elif problem.has_host_stacks and run.card and problem.work.bytes > 2**20:
+        free = run.context.free()
         if free < LEAST_FREE and problem.device is None and not problem.must_emulate:
             raise OutOfMemory
-        if free < 2 * run.usual:
-            run.usual = 1 << int(free // 6).bit_length()  # few sizes, so that programs are shared
-        return False, True
-    on_device = (stack for stack in problem.stacks if stack.device is not None)
-    if any(run.base - run[each.at] in meeting(each.layout.reach, range(run.cap)) for each in on_device):
-        raise ValueError("the workspace buffer overlaps an operand or the result")
-    (accuracy, method, fallback, max_bits, *_), captured = problem.settings, run.context.is_capturing()
-    fixed = method == "ozaki2" and isinstance(accuracy, int) and not problem.is_group
+        # Host arrays are uploaded whole only if that leaves enough memory for the product.
+        if free < 2 * run.usual_limit:
+            run.usual_limit = 1 << int(free // 6).bit_length()  # Few limits mean few programs to build.
+
+
+def _may_wait(problem: Problem, captured: bool) -> bool:
+    """Returns whether a call that was given a workspace buffer is planned to wait for the GPU's selection.
+
+    A captured call for which this is true has no fixed plan, and fails when it comes to wait.
+    """
+    settings = problem.settings
+    fixed_bits = settings.method == "ozaki2" and isinstance(settings.accuracy, int) and not problem.is_group
     if captured:
-        return True, not (fixed or (accuracy in ("entrywise", "normwise") and max_bits is None))
-    # With fixed bits and the caller's buffer, only a wish to hear of fallbacks makes a call wait.
-    return False, not fixed or fallback != "native"
+        proves_on_gpu = settings.accuracy in ("entrywise", "normwise") and settings.max_bits is None
+        return not (fixed_bits or proves_on_gpu)
+    # With a fixed number of bits, only the wish to be told of fallbacks makes a call wait.
+    return not fixed_bits or settings.fallback != "native"
 
 
-def _finish(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
-    """Make the product, and tell how that was."""
+def _carry_out(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
+    """Computes the product as `outcome` says, after any warning of a fallback, and returns how it was done.
+
+    The result is a new `Native` if the plan would lose to native in the memory that can be had. A group that
+    is not emulated is left uncomputed, for `group.py` to take its members one by one.
+    """
     if not (run.dry or setup.problem.is_group):
         outcomes.announce_fallback(setup, outcome)
-    if isinstance(outcome, Plan):
-        plan = outcome.job, outcome.budget, outcome.failing != 0, outcome.repairs, outcome.fill < DENSE
-        return run.execute(build.emulated, setup, *plan) or outcome
-    return outcome if setup.problem.is_group else run.execute(build.native, setup, None) or outcome
+    if isinstance(outcome, Native):
+        if not setup.problem.is_group:
+            run.execute(build.native, setup, None)
+        return outcome
+    repair = outcome.failing != 0
+    sparse = outcome.fill < DENSE
+    native = run.execute(build.emulated, setup, outcome.job, outcome.budget, repair, outcome.repairs, sparse)
+    return native or outcome
 
 
-def _plan(setup: Setup, run: Run, words: tuple[Any, ...]) -> Plan | Native:
-    goal, job, accuracy = setup.goal, setup.job, setup.problem.settings.accuracy
+def _plan(setup: Setup, run: Run, selected: tuple[float, ...]) -> Plan | Native:
+    """Returns how to compute a measured product, given the fields of its `Selection` if it has one.
+
+    If the selection names no budget, this runs the further proofs of `adp.py`.
+    """
+    goal = setup.goal
     assert goal
+    accuracy = setup.problem.settings.accuracy
     if goal.is_fixed_point and goal.max_bits is not None and goal.max_bits < int(accuracy):
         return Native(f"{accuracy} bits are more than max_bits={goal.max_bits}", unproved=True)
     if setup.plan:
         return setup.plan
     assert setup.candidates
-    if (selection := Selection.of(words)).level >= 0:
-        budget, bound = setup.candidates.budgets[selection.level], goal.promise.bound(selection.used)
-        return Plan(job, budget, setup.candidates.reason, selection.summaries, bound, fill=selection.fill)
+    selection = Selection.of(selected)
+    if selection.level >= 0:
+        budget = setup.candidates.budgets[selection.level]
+        bound = goal.promise.bound(selection.used)
+        reason = setup.candidates.reason
+        return Plan(setup.job, budget, reason, selection.summaries, bound, fill=selection.fill)
     if selection.is_past(setup.screening.spans):
         return adp.TOO_EXPENSIVE
     if setup.problem.is_group:
-        return adp.plan_without_repairs(goal, job, selection.summaries)
+        return adp.plan_without_repairs(goal, setup.job, selection.summaries)
+    # Without a sample to tell, data whose rows are concentrated is taken to be graded along k.
     graded = selection.graded if setup.screening.sampling else selection.spread > CONCENTRATED
-    return adp.plan(adp.Evidence(run, goal, job, "job", selection._replace(graded=graded)))
+    return adp.plan(adp.Evidence(run, goal, setup.job, "job", selection._replace(graded=graded)))

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 import pytest
-from gpu_programs import WORKSPACE_LIMIT, card, first, layout, problem, unusual, usual
+from gpu_programs import WORKSPACE_LIMIT, card, emulated, first, layout, problem, unusual, usual
 
 import ozaki
 from ozaki.core import cache, steps
 from ozaki.core.stack import Address
 from ozaki.cuda import compiler, solver_launches, structs
 from ozaki.cuda.launches import launches
-from ozaki.engine import build, program
+from ozaki.engine import program
 from ozaki.planning import budgets, rows, selection
 from ozaki.planning.search import Search
 
@@ -29,7 +29,7 @@ def kernels(built):
 
 
 def leaves(value, path=""):
-    """Each word, or run of packed words, with its path in C++."""
+    """Yields each word of a struct, or each run of packed words, with its path in C++."""
     if isinstance(value, int | float | bytes | Address | None):
         yield path, value
         return
@@ -47,8 +47,8 @@ def test_a_mid_size_product_is_one_program_of_five_launches():
         ("multiply", 132),
         ("decode", squares),
     ]
-    assert {step.gate.level for step in built.head[1:]} == {built.outcome.gated}
-    assert built.outcome.candidates.budgets[built.outcome.gated].scheme.gemms == 14
+    assert {step.gate.level for step in built.head[1:]} == {built.outcome.gated_level}
+    assert built.outcome.candidates.budgets[built.outcome.gated_level].scheme.gemms == 14
     with pytest.raises(AttributeError):
         built.head = ()
 
@@ -93,7 +93,8 @@ def test_new_scalars_and_addresses_are_a_warm_call_and_the_cache_is_bounded():
     assert cache.cached.cache_info().maxsize == cache.MOST_ENTRIES
 
 
-def random_program(rng):
+def random_programs(rng):
+    """Returns a random problem, its first program and its emulating one, and their workspace limit."""
     m, n, k = rng.integers(1, 700, 3).tolist()
     batches = [tuple(rng.choice([1, size]) for size in (2, 3)[: rng.integers(3)][::-1]) for _ in range(2)]
     batches = [(1,) * (2 - len(each)) + tuple(map(int, each)) for each in batches]
@@ -109,26 +110,21 @@ def random_program(rng):
     )
     more = {"bias": layout((n,), device=rng.choice([0, None]))} if rng.random() < 0.3 else {}
     workspace_limit = int(rng.choice([WORKSPACE_LIMIT, 2**24, 2**22]))
-    posed = problem(
+    product = problem(
         a,
         b,
         workspace=None if workspace_limit == WORKSPACE_LIMIT else workspace_limit,
         accuracy=[30, "normwise"][m % 2],
         **more,
     )
-    opening = first(posed, workspace_limit=workspace_limit)
-    setup, held = (
-        opening.outcome,
-        sum(size for region, size in opening.memory if region.lasting and region.counted),
-    )
-    later = build.emulated(
-        setup, setup.job, setup.candidates.budgets[-1], True, None, False, workspace_limit - held
-    )
-    return posed, opening, later, workspace_limit
+    opening = first(product, workspace_limit=workspace_limit)
+    held = sum(size for region, size in opening.memory if region.lasting and region.counted)
+    later = emulated(opening.outcome, repair=True, workspace_limit=workspace_limit - held)
+    return product, opening, later, workspace_limit
 
 
 def extents(step):
-    """The scratch that a step's kernels touch, worked out from its launches' arguments."""
+    """Yields the start and size of the scratch that a step touches, as its launches' arguments give them."""
     for launch in launches(step, H100):
         argument = launch.argument
         if launch.kernel == "measure_chunks":
@@ -150,23 +146,23 @@ def extents(step):
         if launch.kernel == "multiply":
             out, count = argument["out"], argument["matrices"]
             yield out["data"], count * out["planes"] * out["groups"] * -(-out["rows"] // 64) * 64 * 64
-            for side, window in zip((argument["left"], argument["right"]), step.block, strict=False):
+            for side, window in (argument["left"], step.block.left), (argument["right"], step.block.right):
                 stored = window.shape[0] * side["forms"] * side["plane_stride"]
                 yield side["data"], stored + -(-len(window.rows) // 256) * 256 * 128 - side["chunk_stride"]
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_every_launch_stays_within_its_own_scratch(seed):
-    posed, opening, later, workspace_limit = random_program(np.random.default_rng(seed))
+    product, opening, later, workspace_limit = random_programs(np.random.default_rng(seed))
     lasting = {region.name for region, _ in opening.memory if region.lasting}
-    kept = [part for part in opening.parts if part[0].name in lasting]
+    kept = [part for part in opening.parts if part.at.name in lasting]
     for built, parts in (opening, opening.parts), (later, (*kept, *later.parts)):
         sizes = {region.name: size for region, size in (*opening.memory, *built.memory)}
         assert sum(size for region, size in built.memory if region.counted) <= workspace_limit
         assert all(at.offset % 512 == 0 and at.offset + size <= sizes[at.name] for at, size, _ in parts)
         live = sorted((at, size) for at, size, use in parts if not use.startswith("chunks"))
         assert all(at.plus(size) <= following for (at, size), (following, _) in itertools.pairwise(live))
-        names = {*sizes, "mailbox", *(stack.at.name for stack in posed.stacks if stack.device is not None)}
+        names = {*sizes, "mailbox", *(stack.at.name for stack in product.stacks if stack.device is not None)}
         for step in all_steps(built):
             for launch in launches(step, H100):
                 assert 0 < launch.blocks < 2**31
@@ -174,12 +170,12 @@ def test_every_launch_stays_within_its_own_scratch(seed):
             for start, size in extents(step):
                 assert any(at <= start and start.plus(size) <= at.plus(length) for at, length, _ in parts)
     written = [step.result.block.out for step in all_steps(later) if isinstance(step, steps.Decode)]
-    assert sum(math.prod(window.shape) for window in written) == posed.job.entries
+    assert sum(math.prod(window.shape) for window in written) == product.job.entries
 
 
 def test_a_long_program_is_not_kept_whole():
     setup = first(problem(layout((8192, 8192)), layout((8192, 8192)))).outcome
-    built = build.emulated(setup, setup.job, setup.candidates.budgets[-1], False, None, False, 2**20)
+    built = emulated(setup, workspace_limit=2**20)
     assert len(built.head) == program.MOST_STEPS
     assert list(itertools.islice(built.unroll(), program.MOST_STEPS)) == list(built.head)
 
@@ -204,6 +200,7 @@ SIZES = {
 
 
 def layout_checks(launch):
+    """Returns C++ that compiles only if each field of the launch's argument lies where the kernel has it."""
     lines, offset = [PRELUDE, f"using Argument = decltype(argument_of({launch.kernel}));"], 0
     for path, value in leaves(launch.argument):
         kind = {bytes: "b", float: "f", int: "i", bool: "i"}.get(
@@ -217,7 +214,7 @@ def layout_checks(launch):
         lines.append(f"static_assert(sizeof({name}) == {size});")
     for name, dtype in RECORDS.get(launch.variant.source, {}).items():
         lines += [f"FIELD({name}, {x}, {at}, {own.itemsize}, 'b')" for x, (own, at) in dtype.fields.items()]
-    assert offset <= 4096  # the most that every driver takes
+    assert offset <= 4096  # Not every driver takes a larger argument.
     return "\n".join(lines)
 
 
@@ -255,11 +252,11 @@ def test_two_fields_in_the_wrong_order_are_noticed(monkeypatch):
 
 @pytest.mark.parametrize("accuracy", ["entrywise", "normwise", 20, 50])
 @pytest.mark.parametrize("dtype", "dD")
-def test_the_verdict_is_the_plan_that_the_search_would_find(accuracy, dtype):
-    """On summaries of rows from flat to concentrated, and from narrow to wide."""
+def test_the_selection_is_the_plan_that_the_search_would_find(accuracy, dtype):
+    """The summaries are of rows that range from flat to concentrated, and from narrow to wide."""
     rng, k, settled = np.random.default_rng(1), 8192, set()
-    posed = problem(layout((k, k), dtype), layout((k, k), dtype), accuracy=accuracy, method="auto")
-    setup = first(posed).outcome
+    product = problem(layout((k, k), dtype), layout((k, k), dtype), accuracy=accuracy, method="auto")
+    setup = first(product).outcome
 
     def summary():
         norm, spread, bits = 2 ** rng.uniform(0, 6.5), 2 ** rng.uniform(0, 4), rng.integers(30, 90)

@@ -10,11 +10,11 @@ def cupy():
 
 @pytest.fixture
 def pretend(monkeypatch):
-    """Changes what is known of the card."""
+    """Gives a function that changes fields of the `Card` that describes the GPU."""
     card = availability.card
 
     def change(**changes):
-        monkeypatch.delenv("OZAKI_PROFILE", raising=False)  # which would choose the multiply stage
+        monkeypatch.delenv("OZAKI_PROFILE", raising=False)  # A profile would choose the multiply stage.
         monkeypatch.setattr(availability, "card", lambda number: card(number)._replace(**changes))
 
     return change

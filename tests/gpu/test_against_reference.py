@@ -1,4 +1,4 @@
-"""The GPU against its NumPy reference, bit for bit."""
+"""The GPU must give the same bits as its NumPy reference."""
 
 import dataclasses
 
@@ -13,7 +13,8 @@ pytestmark = pytest.mark.gpu
 
 
 def assert_same(cupy, a, b, **options):
-    (expected, reference), (c, report) = emulated(np, a, b, **options), emulated(cupy, a, b, **options)
+    expected, reference = emulated(np, a, b, **options)
+    c, report = emulated(cupy, a, b, **options)
     own = {name: getattr(reference, name) for name in ("device", "workspace", "speedup", "reason")}
     assert dataclasses.replace(report, **own) == reference and report.reason.startswith(reference.reason)
     assert np.sum(c != expected) <= report.native_entries
@@ -37,7 +38,10 @@ def test_every_kind_of_plan(cupy, any_gemm, dtype, options):
 
 @pytest.mark.parametrize(("bits", "gemms"), [(8, 6), (50, 28), (75, 47), (106, 71)])
 def test_decode_folds_the_sums_of_every_kind_of_modulus(cupy, bits, gemms):
-    """Large and small ones with a root of −1, then 256, then Karatsuba's; with nearly all pairs of bytes."""
+    """The cases reach large and small moduli with a root of −1, then 256, and then Karatsuba's.
+
+    The result is large enough for nearly all pairs of bytes to occur.
+    """
     a, b = pair(10, 400, 400, 8, complex)
     assert_same(cupy, a, b, accuracy=bits)
     assert emulated(cupy, a, b, accuracy=bits)[1].int8_gemms == gemms
@@ -55,7 +59,7 @@ def test_the_same_entries_are_repaired(cupy, dtype):
 
 @pytest.mark.parametrize("dtype", [float, complex])
 @pytest.mark.parametrize(("phi", "gated"), [(None, True), (1.2, False)])
-def test_the_product_behind_the_gate_counts_only_if_the_verdict_is_its_own(
+def test_the_product_behind_the_gate_counts_only_if_the_selection_is_its_own(
     cupy, steps_run, dtype, phi, gated
 ):
     assert_same(cupy, *pair(9, 70, 90, 300, dtype, phi))

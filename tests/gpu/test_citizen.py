@@ -1,4 +1,4 @@
-"""Streams, threads, graphs and the memory pool."""
+"""A product must respect the caller's streams, threads, graphs and memory pool."""
 
 import itertools
 import os
@@ -20,7 +20,7 @@ def test_work_waits_for_input_on_the_callers_stream(cupy):
     expected, _ = emulated(np, a, b)
     with cupy.cuda.Stream(non_blocking=True):
         source, right, late = cupy.asarray(a), cupy.asarray(b), cupy.zeros(a.shape)
-        ozaki.matmul(source, right, method="ozaki2")  # compiles
+        ozaki.matmul(source, right, method="ozaki2")  # This call compiles the kernels.
         busy = cupy.ones(2**25)
         for _ in range(50):
             busy += 1
@@ -80,7 +80,8 @@ def test_a_captured_proof_keeps_its_promise_on_any_data(cupy, dtype, accuracy, m
         for number, (left, right) in enumerate(cases):
             a.set(left), b.set(right)
             graph.launch(stream)
-            is_easy = accuracy == "normwise" or number in (0, 4)  # or native entries have the BLAS's bound
+            # Harder data has repaired entries, which have only the BLAS's bound.
+            is_easy = accuracy == "normwise" or number in (0, 4)
             assert used(out.get()[::3], left[::3], right, accuracy, None if is_easy else 302) <= 1
             if number == 4 and (accuracy, method) == ("entrywise", "ozaki2"):
                 np.testing.assert_array_equal(out.get(), emulated(np, left, right)[0])
@@ -104,8 +105,17 @@ def test_a_product_that_must_wait_refuses_capture(cupy):
 @pytest.mark.parametrize("phi", [0.5, 2])
 def test_the_reported_workspace_is_the_pools_peak(cupy, monkeypatch, phi):
     a, b = map(cupy.asarray, pair(6, 300, 200, 400, phi=phi))
-    out, pool, allocate, seen = cupy.empty((300, 200)), cupy.get_default_memory_pool(), cupy.cuda.alloc, []
-    monkeypatch.setattr(cupy.cuda, "alloc", lambda size: (allocate(size), seen.append(pool.used_bytes()))[0])
+    out = cupy.empty((300, 200))
+    pool = cupy.get_default_memory_pool()
+    allocate = cupy.cuda.alloc
+    seen = []
+
+    def watched(size):
+        memory = allocate(size)
+        seen.append(pool.used_bytes())
+        return memory
+
+    monkeypatch.setattr(cupy.cuda, "alloc", watched)
     before = pool.used_bytes()
     with ozaki.record() as log:
         ozaki.matmul(a, b, out, method="ozaki2")
@@ -142,8 +152,8 @@ def test_later_processes_compile_nothing(tmp_path):
         "import numpy, ozaki; a = numpy.ones((9, 9)) / 3; ozaki.matmul(a, a, method='ozaki2', device='cuda')"
     )
     environment = {**os.environ, "OZAKI_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    racers = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(2)]
-    assert [racer.wait() for racer in racers] == [0, 0]
+    processes = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
     no_compiler = "from ozaki.cuda import compiler; compiler.build = None; "
     subprocess.run([sys.executable, "-c", no_compiler + script], env=environment, check=True)
 
@@ -188,7 +198,7 @@ def test_a_workspace_that_overlaps_an_operand_is_refused(cupy):
 
 @pytest.mark.parametrize("method", ["ozaki2", "native"])
 def test_a_captured_call_keeps_its_copies_in_its_workspace(cupy, method):
-    """One for an operand that `out` overlaps, and one for integers."""
+    """The call copies one operand because `out` overlaps it, and the other because it holds integers."""
     values = np.random.default_rng(10).integers(-9, 9, (60, 60))
     with cupy.cuda.Stream(non_blocking=True) as stream:
         a, b = cupy.asarray(values, float), cupy.asarray(values)

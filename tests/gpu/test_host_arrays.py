@@ -1,4 +1,4 @@
-"""NumPy operands on the GPU. A small workspace makes them stream as if they were larger than the card."""
+"""Tests of NumPy operands on the GPU. In a small workspace they stream as if larger than the card."""
 
 import numpy as np
 import pytest
@@ -19,6 +19,7 @@ def small_parcels(monkeypatch):
 
 
 def on_both(call, method, workspace):
+    """Checks that a call gives the same result on the GPU as on the reference."""
     expected = call(method="ozaki2", device="cpu")
     with ozaki.record() as log:
         result = call(method=method, device="cuda", workspace=workspace)

@@ -1,4 +1,4 @@
-"""Sizes that only a real GPU reaches: many tiles for each block, and offsets past 32 bits."""
+"""Tests at sizes that only a real GPU reaches: many tiles for each block, and offsets past 32 bits."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ pytestmark = pytest.mark.gpu
 
 
 def forced(a, b, **options):
+    """Returns the product and its report, with emulation forced."""
     with ozaki.record() as log:
         c = ozaki.matmul(a, b, method="ozaki2", fallback="raise", **options)
     assert log[0].method == "ozaki2"
@@ -19,7 +20,7 @@ def forced(a, b, **options):
 def test_every_entry_of_an_integer_product(cupy, any_gemm):
     rng = cupy.random.default_rng(1)
     a, b = (rng.integers(-(2**20), 2**20, shape).astype(float) for shape in ((4100, 3000), (3000, 5000)))
-    expected = a @ b  # exact, as no sum reaches 2^53
+    expected = a @ b  # This is exact, as no sum reaches 2^53.
     for _ in range(3):
         assert (forced(a, b)[0] == expected).all()
 
@@ -58,7 +59,7 @@ def test_native_products_with_strides_past_32_bits(cupy):
     x[0], x[1], x[-2], x[-1] = 1, 2, 3, 4
     far = cupy.ndarray((2, 2), np.float32, x.data, (4 * 2**32, 4))
     eye = cupy.eye(2, dtype=np.float32)
-    assert ozaki.matmul(far, eye).get().tolist() == [[1, 2], [3, 4]]  # read in place
-    assert ozaki.matmul(far[::-1], eye).get().tolist() == [[3, 4], [1, 2]]  # copied first
+    assert ozaki.matmul(far, eye).get().tolist() == [[1, 2], [3, 4]]  # It is read in place.
+    assert ozaki.matmul(far[::-1], eye).get().tolist() == [[3, 4], [1, 2]]  # It is copied first.
     del x, far
     cupy.get_default_memory_pool().free_all_blocks()

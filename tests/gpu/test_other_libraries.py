@@ -31,6 +31,7 @@ def torch():
 
 @pytest.fixture(params=["torch", "jax"])
 def put(request):
+    """Gives a function that copies a NumPy array to the GPU, as an array of PyTorch or of JAX."""
     if request.param == "torch":
         torch = request.getfixturevalue("torch")
         yield lambda array: torch.tensor(array, device="cuda")

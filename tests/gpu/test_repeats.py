@@ -17,27 +17,30 @@ OPTIONS = {"method": "ozaki2", "device": "cpu"}
 
 @pytest.fixture
 def built(monkeypatch):
-    """Lists the programs that are built for the GPU."""
+    """Lists the titles of the programs that are built for the GPU."""
     build, programs = ProgramBuilder.program, []
 
-    def watched(builder, *arguments, **keywords):
-        programs.extend([arguments[0]] * bool(builder.card))
-        return build(builder, *arguments, **keywords)
+    def watched(builder, title, *arguments, **keywords):
+        if builder.card:
+            programs.append(title)
+        return build(builder, title, *arguments, **keywords)
 
     monkeypatch.setattr(ProgramBuilder, "program", watched)
     return programs
 
 
 def assert_same(cupy, product, operands, kept):
-    """`kept` holds on to memory, so that the next call finds its operands and its scratch elsewhere."""
+    """Checks a product on the GPU against the reference, and returns the GPU's report.
+
+    `kept` holds on to memory, so that the next call finds its operands and its scratch elsewhere.
+    """
     on_gpu = [cupy.asarray(x) for x in operands]
     with ozaki.options(**OPTIONS), ozaki.record() as log:
         expected, result = product(*(x.copy("K") for x in operands)), product(*on_gpu)
     kept += [on_gpu, result, [cupy.full(2**power, 7.0) for power in range(6, 18)]]
     reference, report = log
-    assert (report.method, report.bound) == ("ozaki2", reference.bound) and report.reason.startswith(
-        reference.reason
-    )
+    assert (report.method, report.bound) == ("ozaki2", reference.bound)
+    assert report.reason.startswith(reference.reason)
     assert np.sum(host(result) != expected) <= report.native_entries == reference.native_entries
     assert all((each == 7).all() for sentinels in kept[2::3] for each in sentinels)
     return report

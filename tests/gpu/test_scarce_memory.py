@@ -17,7 +17,7 @@ from ozaki.engine import outcomes
 
 pytestmark = pytest.mark.gpu
 
-SIZE = 3072  # large enough for "auto" to emulate
+SIZE = 3072  # This is large enough for "auto" to emulate.
 
 
 @pytest.fixture
@@ -27,13 +27,16 @@ def whole_numbers(cupy):
 
 
 def auto(*operands):
+    """Returns the product and its report, with the method left to ozaki."""
     with ozaki.record() as log:
         return ozaki.matmul(*operands), log[0]
 
 
 @pytest.mark.parametrize("spare", [0, 2**20, 2**23])
 def test_a_pool_at_its_limit_means_native(cupy, whole_numbers, spare):
-    (a, b, expected), pool, out = whole_numbers, cupy.cuda.MemoryPool(), cupy.empty((SIZE, SIZE))
+    a, b, expected = whole_numbers
+    pool = cupy.cuda.MemoryPool()
+    out = cupy.empty((SIZE, SIZE))
     assert auto(a, b, out)[1].method == "ozaki2"
     pool.set_limit(spare + 1)
     out.fill(0)
@@ -46,12 +49,8 @@ def test_a_pool_at_its_limit_means_native(cupy, whole_numbers, spare):
 def test_an_allocator_may_raise_anything(cupy):
     left, right = pair(1, 500, 500, 500)
     expected, report = emulated(cupy, left, right)
-    a, b, out, allocate = (
-        cupy.asarray(left),
-        cupy.asarray(right),
-        cupy.zeros((500, 500)),
-        cupy.cuda.get_allocator(),
-    )
+    a, b, out = cupy.asarray(left), cupy.asarray(right), cupy.zeros((500, 500))
+    allocate = cupy.cuda.get_allocator()
 
     def stingy(size):
         if size > report.workspace // 3:

@@ -1,4 +1,4 @@
-"""Each stage alone against its reference: from the reference's inputs, it must give the reference's outputs."""
+"""Each stage is run alone on its reference's inputs, and must give its reference's outputs."""
 
 import numpy as np
 import pytest
@@ -39,10 +39,10 @@ TYPES = [np.float64, np.complex128, np.float32, np.complex64]
 
 
 def planes_order(planes):
-    """Where the GPU keeps each byte that the reference has as plane × matrix × row × column."""
+    """Returns where the GPU keeps each byte that the reference has as plane × matrix × row × column."""
     count, (matrices, height, width) = planes.encoding.planes, planes.window.shape
     plane, matrix, row, column = np.ogrid[:count, :matrices, :height, :width]
-    if not planes.encoding.family:  # one plane of two-byte numbers, in half chunks
+    if not planes.encoding.family:  # The proof has one plane of two-byte numbers, in half chunks.
         half = matrix * 2 * -(-width // 128) + column // 64
         return (half * -(-height // 32) * 32 + row) * 64 + 8 * (column % 8 ^ row % 8) + column % 64 // 8
     if planes.plain:
@@ -53,6 +53,7 @@ def planes_order(planes):
 
 
 def sums_order(scheme, out):
+    """Returns where the GPU keeps each sum that the reference has as plane × matrix × row × column."""
     matrices, height, width = out.shape
     plane, matrix, row, c = np.ogrid[: scheme.planes, :matrices, :height, :width]
     square = (matrix * -(-height // 64) + row // 64) * -(-width // 64) + c // 64
@@ -61,7 +62,7 @@ def sums_order(scheme, out):
 
 
 def reordered(step):
-    """The buffers that a step reads, and those that it writes, whose order differs between the devices."""
+    """Returns the step's input buffers and its output buffers whose order differs between the devices."""
 
     def sums(at, scheme, out):
         return at, {1: "u1", 4: "f4", 8: "i8"}[scheme.sum_bytes], sums_order(scheme, out)
@@ -98,7 +99,8 @@ def compare(step, memory):
     from ozaki.cuda import stages
     from ozaki.cuda.context import GpuContext
 
-    (inputs, outputs), start = reordered(step), {name: array.copy() for name, array in memory.items()}
+    inputs, outputs = reordered(step)
+    start = {name: array.copy() for name, array in memory.items()}
     for at, dtype, order in inputs:
         values, target = typed(memory, at, dtype)[: order.size], typed(start, at, dtype)
         target[: (order.max() // 4096 + 1) * 4096] = 0
@@ -107,10 +109,11 @@ def compare(step, memory):
     with (context := GpuContext(0)).entered():
         frame = Frame(context, {name: array.data.ptr for name, array in on_gpu.items()}, 0.5 - 3j, 2)
         next(stages.link([step], present()))(frame)
-    found, expected = {name: array.get() for name, array in on_gpu.items()}, run_on_reference(step, memory)
+    found = {name: array.get() for name, array in on_gpu.items()}
+    expected = run_on_reference(step, memory)
     for at, dtype, order in outputs:
         computed, wanted = typed(found, at, dtype)[order.ravel()], typed(memory, at, dtype)[: order.size]
-        if dtype == "f4":  # tensor cores round in their own way
+        if dtype == "f4":  # Tensor cores round in their own way.
             np.testing.assert_allclose(computed, wanted, rtol=K * proof.SUM_ERROR)
         else:
             np.testing.assert_array_equal(computed, wanted)
@@ -120,7 +123,7 @@ def compare(step, memory):
 
 
 def prepare(dtype, budget=None, shifts=None, order="C", special=False, trial=None):
-    """The steps of `zgemm`'s kind of product, and memory that holds its operands."""
+    """Returns the steps of a product such as `zgemm` makes, and memory that holds its operands."""
     rng, info = np.random.default_rng(1), np.finfo(dtype)
     a, b, c = (sample(rng, shape, dtype, phi=2) for shape in ((M, K), (N, K), (M, N)))
     a[0], a[3, 130:], a[4] = 0, 0, np.round(a[4])
@@ -131,23 +134,24 @@ def prepare(dtype, budget=None, shifts=None, order="C", special=False, trial=Non
     if special:
         a[1, 7], a[2, K - 1], b[200, 0] = np.inf, np.nan, -np.inf
     layouts = [layout(x.shape, dtype, order=order) for x in (a, b, c)]
-    posed = problem(*layouts[:2], (3, 2), c=layouts[2])
+    product = problem(*layouts[:2], (3, 2), c=layouts[2])
     memory = {
         name: x.ravel(order).view(np.uint8)
         for name, x in zip(("a", "b", "c", "out"), (a, b, c, 0 * c), strict=True)
     }
-    job, builder = posed.job, ProgramBuilder(present(), WORKSPACE_LIMIT)
+    job = product.job
+    builder = ProgramBuilder(present(), WORKSPACE_LIMIT)
     if shifts is not None:
         memory["shifts"] = shifts.view(np.uint8)
-        job = job._replace(
-            **{x: Factor(getattr(job, x).stack, shifts=Address("shifts")) for x in ("left", "right")}
-        )
+        left, right = (Factor(side.stack, shifts=Address("shifts")) for side in (job.left, job.right))
+        job = job._replace(left=left, right=right)
     measuring = Measuring(builder, job, Region("tables", lasting=True))
     budget = budget or BUDGETS["moduli"](job.kinds)
-    product = emulation.Emulation(builder, measuring.job, posed.target, budget, True, None)
-    steps = [*measuring.unroll(), *product.unroll(emulation.cut(builder, job, list(product.uses.values())))]
+    emulated = emulation.Emulation(builder, measuring.job, product.target, budget, repair=True, repairs=None)
+    chosen = emulation.choose_tiling(builder, job, list(emulated.footprints.values()))
+    steps = [*measuring.unroll(), *emulated.unroll(chosen)]
     if trial:
-        steps[1:] = emulation.proving(builder, measuring.job, trial, LEVELS, Address("tallies"))()
+        steps[1:] = emulation.proof_steps(builder, measuring.job, trial, LEVELS, Address("tallies"))()
     return steps, memory | {region.name: np.zeros(size, np.uint8) for region, size in builder.sizes.items()}
 
 
@@ -187,13 +191,15 @@ def test_measure(dtype, order, balanced):
 
 @pytest.mark.parametrize("accuracy", ["entrywise", "normwise", "bits"])
 def test_select_precision(accuracy):
-    rng, levels, (steps, memory) = np.random.default_rng(3), set(), prepare(float)
+    rng = np.random.default_rng(3)
+    steps, memory = prepare(float)
     run_on_reference(steps[0], memory)
     rungs = tuple(Rung(0.3**level, 0.2**level, 2.0 * level) for level in range(1, 6))
     sides = tuple(
         MeasuredSide(Address(name), x.panel.rows, 1) for name, x in zip("AB", steps[0].sides, strict=True)
     )
     step = SelectPrecision(sides, Votes(), Address("selection"), True, 2, Ladder(accuracy, (0.5, 2.0), rungs))
+    levels = set()
     for _ in range(60):
         summaries = 2 ** rng.uniform(-2, 3, (3, len(rows.Summary._fields)))
         summaries[:, 0], summaries[:, 2] = rng.random(3) < 0.1, 9 * rng.random(3) + 3
@@ -208,7 +214,7 @@ def test_select_precision(accuracy):
 @pytest.mark.parametrize("dtypes", ["dd", "DD", "fD", "Fd"])
 @pytest.mark.parametrize(("order", "chunk_step"), [("C", 1), ("F", 3)])
 def test_screen(dtypes, order, chunk_step):
-    """On rows that are plain, graded, wild, whole numbers, or in blocks, so that every vote is cast."""
+    """The rows are plain, graded, wild, whole numbers, or in blocks, so that every kind of vote is cast."""
     rng, k = np.random.default_rng(5), 5000
     a, b = (sample(rng, (2, count, k), dtype, phi=0.5) for count, dtype in zip((M, N), dtypes, strict=True))
     grades = np.logspace(-5, 5, k)
@@ -256,6 +262,7 @@ def test_repair(dtype):
 
 
 def prepare_trial(dtype, magnitudes, method="ozaki2", special=False):
+    """Returns the steps of a proof entry by entry, and memory for its operands, levels and tallies."""
     promise = proof.Promise(method, "entrywise", 53, (np.dtype(dtype).kind == "c",) * 2, K, K)
     ladder = list(budgets.ladder(promise, budgets.NEVER_EXACT, budgets.NEVER_EXACT, None))[:20]
     steps, memory = prepare(dtype, trial=proof.trial(promise, ladder, magnitudes), special=special)

@@ -23,7 +23,8 @@ def always_strassen(monkeypatch, steps_run):
 
 
 def assert_same(cupy, a, b, **options):
-    (expected, _), (c, report) = emulated(np, a, b, **options), emulated(cupy, a, b, **options)
+    expected, _ = emulated(np, a, b, **options)
+    c, report = emulated(cupy, a, b, **options)
     assert report.method == "ozaki2"
     assert np.sum(c != expected) <= report.native_entries < c.size / 10
 

@@ -1,4 +1,4 @@
-"""What the proof assumes of the tensor cores' float sums, and the FP64 tiles of a mixed product."""
+"""Tests of what the proof assumes of the tensor cores' float sums, and of a mixed product's FP64 tiles."""
 
 import math
 
@@ -19,7 +19,7 @@ def test_sums_of_magnitudes_are_never_much_too_large(cupy, any_gemm, monkeypatch
     a = np.ldexp(rng.integers(128, 256, (64, 1)), -7 - 7 - np.arange(64)[:, None] // 4) * np.ones(k)
     a[1::4] *= 2.0 ** rng.integers(-3, 3, (16, k))
     a[:, 0] = 1
-    b, a[-1, 1:] = a.T.copy(), 2.0**-200  # so wide that the magnitudes are multiplied
+    b, a[-1, 1:] = a.T.copy(), 2.0**-200  # This row is so wide that the magnitudes are multiplied.
     a[-1, 0], a[-1, 1], b[0, -1] = 0, 1, 1.5
 
     monkeypatch.setattr("ozaki.engine.adp.Evidence.balanced", lambda _: None)
@@ -32,13 +32,13 @@ def test_sums_of_magnitudes_are_never_much_too_large(cupy, any_gemm, monkeypatch
 def test_the_least_term_is_not_lost_among_the_largest_factors_times_zero(
     cupy, any_gemm, sums_of_magnitudes, k
 ):
-    """Or its entry would count as one without terms, and so as proved."""
+    """If it were lost, its entry would count as one without terms, and so as proved."""
     count = min(k, 60)
     a, b = np.zeros((2, count + 1, k))
     a[:, ::2] = b[:, 1::2] = 1.99
     places = np.arange(count), np.arange(count) * k // count
     a[places] = b[places] = 1e-100
-    a[-1] = b[-1] = 1.1  # so that balancing cannot help
+    a[-1] = b[-1] = 1.1  # With these rows, balancing cannot help.
     keep = a[:-1].max(axis=1) * b[:-1].max(axis=1) > 1
     ozaki.explain(cupy.asarray(a), cupy.asarray(b.T), method="ozaki2")
     assert keep.any() and (sums_of_magnitudes[-1].diagonal()[:-1][keep] == LEAST**2).all()
@@ -47,7 +47,7 @@ def test_the_least_term_is_not_lost_among_the_largest_factors_times_zero(
 @pytest.mark.parametrize("types", ["dd", "DD", "dD", "Fd", "ff", "FF"])
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 def test_whole_tiles_and_single_entries_are_repaired(cupy, types, orders):
-    """Whole numbers, so that any order of summing gives the same."""
+    """The entries are whole numbers, so any order of summing gives the same result."""
     rng = np.random.default_rng(1)
     a, b = (
         np.round(9 * sample(rng, shape, x))
@@ -55,7 +55,7 @@ def test_whole_tiles_and_single_entries_are_repaired(cupy, types, orders):
     )
     old, b[:2] = np.round(9 * sample(rng, (2, 300, 170), np.result_type(a, b))), 0
     expected = 2 * a @ b - old
-    a[0, 100:180, :2] = a[1, 7, :2] = 1e37  # they meet only zeros, but leave the rest of their rows no bits
+    a[0, 100:180, :2] = a[1, 7, :2] = 1e37  # They meet only zeros, but leave the rest of their rows no bits.
     b[0, :40], expected[:, :, :40] = 1, np.nan
     left, right, out = cupy.asarray(a, order=orders[0]), cupy.asarray(b, order=orders[1]), cupy.asarray(old)
     with ozaki.record() as log:
