@@ -1,1 +1,4 @@
-"""The stages as CUDA kernels. Importing this package does not import CuPy; its stage modules do."""
+"""The steps as CUDA kernels and library calls.
+
+Importing this package does not import CuPy. Only its modules that talk to a GPU do.
+"""

@@ -1,6 +1,7 @@
-"""The launches of each step: kernel, grid and argument. This needs no GPU, so CI checks them."""
+"""The kernel, grid and argument of each launch that a step makes. This needs no GPU, so CI checks them."""
 
 import functools
+import math
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,19 +18,20 @@ from ozaki.core.steps import (
     Repair,
     Screen,
     SelectPrecision,
+    Step,
 )
 from ozaki.cuda import int8_calls, structs, variants
 from ozaki.cuda.structs import Struct
-from ozaki.cuda.variants import Reading, Variant
+from ozaki.cuda.variants import FactorKind, Variant
 from ozaki.planning.dispatch import Card
 from ozaki.planning.proof import LEVELS, REPAIR_TILE
 from ozaki.planning.tiling import GRANULE, STRIP, TILE, stored_shape
 from ozaki.schemes import strassen
 from ozaki.schemes.scheme import CHUNK
 
-MERGED_ROWS = 16  # by a block of measure_rows
-WARPS = 8  # in a block of prove, each with a tile
-# Dynamic shared memory: the stages, and for Hopper the barriers and room to align.
+MERGED_ROWS = 16  # A block of `measure_rows` merges the chunks of this many rows.
+PROVE_WARPS = 8  # A block of `prove` has this many warps, and each takes one tile at a time.
+# These kernels' pipelines take dynamic shared memory. Hopper's also has barriers, and slack for aligning.
 SHARED_BYTES = {
     "multiply_hopper": 4 * 48 * 1024 + 64 + 1024,
     "multiply_ampere": 96 * 1024,
@@ -38,6 +40,8 @@ SHARED_BYTES = {
 
 
 class Launch(NamedTuple):
+    """One launch of a kernel, on a one-dimensional grid."""
+
     variant: Variant
     kernel: str
     blocks: int
@@ -47,66 +51,90 @@ class Launch(NamedTuple):
     cooperative: bool = False  # This says whether all its blocks must run at once.
 
 
+class _Work(NamedTuple):
+    """What a launch must do for one factor or for both: so many blocks of a variant, with this field."""
+
+    variant: Variant
+    blocks: int
+    field: object
+
+
 @functools.singledispatch
-def launches(step: Any, card: Card) -> Iterator[Launch]:
-    """None, for a step that is no kernel of ours."""
+def launches(step: Step, card: Card) -> Iterator[Launch]:
+    """Yields the launches that carry out a step on this card. A step with no kernel of ours has none."""
     yield from ()
 
 
-def _tiles(window: Window, height: int, width: int) -> int:
+def _tile_count(window: Window, height: int, width: int) -> int:
+    """Returns how many tiles of this size cover all the matrices of a window."""
     count, rows, columns = window.shape
     return count * -(-rows // height) * -(-columns // width)
 
 
-def _shared(sides: list[tuple[Variant, int, Any]]) -> Iterator[tuple[Variant, int, Struct]]:
-    """strip.cuh's Sides. Two factors share a launch where they share a variant."""
-    for group in [sides] if sides[0][0] == sides[-1][0] else [sides[:1], sides[1:]]:
-        (variant, split, first), (_, _, last) = group[0], group[-1]
-        yield variant, sum(blocks for _, blocks, _ in group), {"split": split, "sides": [first, last]}
+def _merge_sides(sides: list[_Work]) -> Iterator[_Work]:
+    """Yields the work of one or two factors as that of launches, whose field is a `Sides` of strip.cuh.
+
+    Two factors share a launch if they have the same variant.
+    """
+    is_shared = len({side.variant for side in sides}) == 1
+    for group in [sides] if is_shared else [[side] for side in sides]:
+        first, last = group[0], group[-1]
+        field = {"split": first.blocks, "sides": [first.field, last.field]}
+        yield _Work(first.variant, sum(side.blocks for side in group), field)
 
 
 @launches.register
-def _screen(step: Screen, card: Card) -> Iterator[Launch]:
-    blocks, chunk_step, hard_from, reaches, _ = step.sampling
+def _screen_launches(step: Screen, card: Card) -> Iterator[Launch]:
+    sampling = step.sampling
     argument = {
         "left": step.left,
         "right": step.right,
         **structs.factor_matrices(step.block),
         "votes": step.votes,
-        "matrices": step.block.out.shape[0],
-        "chunk_step": chunk_step,
-        "hard_from": hard_from,
-        "reaches": list(reaches),
+        "matrices": math.prod(step.block.out.batch_shape),
+        "chunk_step": sampling.chunk_step,
+        "hard_from": sampling.hard_from,
+        "reaches": list(sampling.reaches),
     }
-    yield Launch(variants.screen(step.left.stack, step.right.stack), "screen", blocks, 512, argument)
+    yield Launch(variants.screen(step.left.stack, step.right.stack), "screen", sampling.blocks, 512, argument)
 
 
 @launches.register
-def _measure(step: Measure, card: Card) -> Iterator[Launch]:
-    readings = [Reading.of(side.panel) for side in step.sides]
-    merging = variants.measure(readings[0]._replace(structured=bool(step.sides[0].support.direction)))
-    chunks, rows, finished = [], [], step.selector and step.selector.selection.plus(FINISHED)
-    for reading, side in zip(readings, step.sides, strict=True):
+def _measure_launches(step: Measure, card: Card) -> Iterator[Launch]:
+    """Yields the launches that measure each chunk, and then the one that merges each row's chunks."""
+    finished = step.selector.selection.plus(FINISHED) if step.selector else None
+
+    def measure_struct(work: _Work) -> Struct:
+        return {"votes": step.votes, "factors": work.field, "finished": finished}
+
+    # Merging reads no entries, so one variant serves both factors. It is structured if either is triangular.
+    first = step.sides[0]
+    merging = variants.measure(FactorKind.of(first.panel)._replace(structured=bool(first.support.direction)))
+    by_chunks, by_rows = [], []
+    for side in step.sides:
         window = side.panel.view.window
-        chunks.append((variants.measure(reading), _tiles(window, STRIP, CHUNK), side))
-        rows.append((merging, -(-window.shape[0] * len(window.rows) // MERGED_ROWS), side))
-    for variant, blocks, factors in _shared(chunks):
-        argument = {"votes": step.votes, "factors": factors, "finished": finished}
-        yield Launch(variant, "measure_chunks", blocks, 256, argument)
-    ((variant, blocks, factors),) = _shared(rows)
+        matrices, rows, _ = window.shape
+        variant = variants.measure(FactorKind.of(side.panel))
+        by_chunks.append(_Work(variant, _tile_count(window, STRIP, CHUNK), side))
+        by_rows.append(_Work(merging, -(-matrices * rows // MERGED_ROWS), side))
+
+    for work in _merge_sides(by_chunks):
+        yield Launch(work.variant, "measure_chunks", work.blocks, 256, measure_struct(work))
+    (work,) = _merge_sides(by_rows)
     selector = structs.selector(step.selector) if step.selector else structs.NO_SELECTOR
-    both = {"measure": argument | {"factors": factors}, "selector": selector}
-    yield Launch(variant, "measure_rows", blocks, 32 * MERGED_ROWS, both)
+    argument = {"measure": measure_struct(work), "selector": selector}
+    yield Launch(work.variant, "measure_rows", work.blocks, 32 * MERGED_ROWS, argument)
 
 
 @launches.register
-def _select_precision(step: SelectPrecision, card: Card) -> Iterator[Launch]:
+def _select_precision_launches(step: SelectPrecision, card: Card) -> Iterator[Launch]:
     yield Launch(variants.SELECT_PRECISION, "select_precision", 1, 32 * MERGED_ROWS, structs.selector(step))
 
 
 @launches.register
-def _prove(step: Prove, card: Card) -> Iterator[Launch]:
+def _prove_launches(step: Prove, card: Card) -> Iterator[Launch]:
     out, trial = step.block.out, step.trial
+    matrices, rows, columns = out.shape
     argument = {
         "gate": trial.magnitudes or OPEN,
         "left": step.left,
@@ -115,7 +143,9 @@ def _prove(step: Prove, card: Card) -> Iterator[Launch]:
         "magnitudes": structs.sums(step.magnitudes, 1, out),
         "levels": structs.levels(step.levels, out),
         "tallies": step.tallies,
-        **dict(zip(("matrices", "rows", "columns"), out.shape, strict=True)),
+        "matrices": matrices,
+        "rows": rows,
+        "columns": columns,
         "triangle": triangle_sign(step.triangle),
         "lead": step.block.lead,
         "by_norm": trial.by_norm,
@@ -126,103 +156,112 @@ def _prove(step: Prove, card: Card) -> Iterator[Launch]:
         "excess": trial.excess,
         "ladder": b"".join(struct.pack("4f", *each) for each in trial.ladder).ljust(16 * LEVELS, b"\0"),
     }
-    blocks = min(-(-_tiles(out, REPAIR_TILE, REPAIR_TILE) // WARPS), 8 * card.multiprocessors)
-    yield Launch(variants.PROVE, "prove", blocks, 32 * WARPS, argument)
+    tiles = _tile_count(out, REPAIR_TILE, REPAIR_TILE)
+    blocks = min(-(-tiles // PROVE_WARPS), 8 * card.multiprocessors)
+    yield Launch(variants.PROVE, "prove", blocks, 32 * PROVE_WARPS, argument)
 
 
 @launches.register
-def _encode(step: Encode, card: Card) -> Iterator[Launch]:
+def _encode_launches(step: Encode, card: Card) -> Iterator[Launch]:
     sides = []
-    for panel, (at, window, encoding, scaling, links, plain) in step.sides:
-        bits = encoding.digit_bits or scaling.integer_bits + strassen.EXTRA_BITS * bool(links)
-        variant = variants.encode(
-            Reading.of(panel), encoding.family, -(-bits // 32), encoding.digit_bits, links
-        )
-        _, rows, columns = stored_shape(len(window.rows), len(window.columns), bool(links))
-        side = {
+    for panel, planes in step.sides:
+        encoding, links = planes.encoding, planes.links
+        bits = encoding.digit_bits or planes.scaling.integer_bits + (strassen.EXTRA_BITS if links else 0)
+        words = -(-bits // 32)
+        variant = variants.encode(FactorKind.of(panel), encoding.family, words, encoding.digit_bits, links)
+        matrices, rows, columns = planes.window.shape
+        _, stored_rows, stored_columns = stored_shape(rows, columns, bool(links))
+        encoded = {
             "panel": panel,
-            "scaling": scaling,
+            "scaling": planes.scaling,
             "digits": encoding.digits,
             "forms": encoding.forms,
-            "stored_rows": rows,
-            "complete": step.complete or plain,  # cuBLAS skips no zeros
-            "plain": plain,
-            "planes": at,
+            "stored_rows": stored_rows,
+            "complete": step.complete or planes.plain,  # cuBLAS skips no zeros.
+            "plain": planes.plain,
+            "planes": planes.at,
         }
-        sides.append((variant, window.shape[0] * (rows // STRIP) * (columns // CHUNK), side))
-    for variant, blocks, factors in _shared(sides):
-        magnitudes = "encode_roots" if encoding.rooted else "encode_magnitudes"
-        kernel = variant.source if encoding.family else magnitudes
-        yield Launch(variant, kernel, blocks, 256, {"gate": step.gate, "factors": factors})
+        sides.append(_Work(variant, matrices * (stored_rows // STRIP) * (stored_columns // CHUNK), encoded))
+    for work in _merge_sides(sides):
+        # The proof's encodings have no forms, and both sides of a step are the proof's if either is.
+        if encoding.family:
+            kernel = work.variant.source
+        else:
+            kernel = "encode_roots" if encoding.rooted else "encode_magnitudes"
+        yield Launch(work.variant, kernel, work.blocks, 256, {"gate": step.gate, "factors": work.field})
 
 
 @launches.register
-def _multiply(step: Multiply, card: Card) -> Iterator[Launch]:
-    scheme, (left, right, out), with_strassen = step.scheme, step.block, bool(step.left.links)
-    per_chunk = 1 + scheme.floating
-    argument = {
+def _multiply_launches(step: Multiply, card: Card) -> Iterator[Launch]:
+    """Yields the launch that multiplies the planes, or if cuBLAS does that, the one that reduces sums."""
+    scheme, block, out = step.scheme, step.block, step.block.out
+    left_table, right_table = step.tables
+    with_strassen = bool(step.left.links)
+    _, _, stored_columns = stored_shape(1, len(block.left.columns), with_strassen)
+    entry_bytes = 2 if scheme.floating else 1  # The kernels count chunks of 128 bytes, and BF16 takes two.
+    product = {
         "gate": step.gate,
-        "left": structs.planes(step.left, left, out, step.tables[0]),
-        "right": structs.planes(step.right, right, out, step.tables[1]),
+        "left": structs.planes(step.left, block.left, out, left_table),
+        "right": structs.planes(step.right, block.right, out, right_table),
         "out": structs.sums(step.sums, scheme.planes, out),
-        "matrices": out.shape[0],
-        "first_chunk": left.columns.start // CHUNK * per_chunk,
-        "chunks": stored_shape(1, len(left.columns), with_strassen)[2] // CHUNK * per_chunk,
+        "matrices": math.prod(out.batch_shape),
+        "first_chunk": block.left.columns.start // CHUNK * entry_bytes,
+        "chunks": stored_columns // CHUNK * entry_bytes,
         "triangle": triangle_sign(step.triangle),
         "lowest_diagonal": scheme.lowest_diagonal,
         "sum_count": len(scheme.sums),
         "sums": structs.sum_records(scheme),
     }
-    source, kernel = card.gemm, "multiply"
     if step.left.plain:
-        source, kernel = "multiply_cublas", "multiply_reduce"
-        blocks, threads = _tiles(out, GRANULE, GRANULE), 128
-        argument = {
-            "product": argument,
-            "accumulators": int8_calls.accumulators(step),
-            "plane": structs.PLANE,
-        }
-    elif source == "multiply_hopper":
-        tiles = scheme.planes * _square_tiles(out, TILE * (1 + with_strassen), step.triangle)
-        blocks, threads = 2 * min(tiles, card.multiprocessors // 2), 384
+        variant = variants.multiply("multiply_cublas", scheme.sum_bytes, with_strassen)
+        argument = {"product": product, "accumulators": int8_calls.accumulators(step), "plane": structs.PLANE}
+        yield Launch(variant, "multiply_reduce", _tile_count(out, GRANULE, GRANULE), 128, argument)
+    elif card.gemm == "multiply_hopper":
+        variant = variants.multiply("multiply_hopper", scheme.sum_bytes, with_strassen)
+        side = 2 * TILE if with_strassen else TILE
+        tiles = scheme.planes * _multiply_tile_count(out, side, step.triangle)
+        clusters = min(tiles, card.multiprocessors // 2)
+        yield Launch(variant, "multiply", 2 * clusters, 384, product)
     else:
-        source, blocks, threads = (
-            "multiply_ampere",
-            scheme.planes * _square_tiles(out, 128, step.triangle),
-            128,
-        )
-    yield Launch(
-        variants.multiply(source, scheme.sum_bytes, with_strassen), kernel, blocks, threads, argument
-    )
+        variant = variants.multiply("multiply_ampere", scheme.sum_bytes, with_strassen)
+        tiles = scheme.planes * _multiply_tile_count(out, 128, step.triangle)
+        yield Launch(variant, "multiply", tiles, 128, product)
 
 
-def _square_tiles(out: Window, side: int, triangle: Triangle | None) -> int:
-    """As tiles.cuh counts them."""
-    down = -(-len(out.rows) // side)
-    return out.shape[0] * ((down + 1) // 2) * (down + 1) if triangle else _tiles(out, side, side)
+def _multiply_tile_count(out: Window, side: int, triangle: Triangle | None) -> int:
+    """Returns how many square tiles tiles.cuh lists for one plane. It folds a triangle into a rectangle."""
+    if not triangle:
+        return _tile_count(out, side, side)
+    matrices, rows, _ = out.shape
+    down = -(-rows // side)
+    return matrices * ((down + 1) // 2) * (down + 1)
 
 
 @launches.register
-def _decode(step: Decode, card: Card) -> Iterator[Launch]:
-    (scheme, left, right), result = step.budget, step.result
+def _decode_launches(step: Decode, card: Card) -> Iterator[Launch]:
+    scheme, result = step.budget.scheme, step.result
     plain = not any((*result.epilogue, result.addend, result.bias, result.triangle, result.levels))
     argument = {
         "gate": step.gate,
         "target": structs.target(result),
         "sums": structs.sums(step.sums, scheme.planes, result.block.out),
-        "left": left,
-        "right": right,
+        "left": step.budget.left,
+        "right": step.budget.right,
         "lowest_bit": scheme.lowest_diagonal * scheme.digit_bits,
     }
     variant = variants.decode(result.out.stack.dtype, scheme, plain, result.epilogue.fused)
-    yield Launch(variant, "decode", _tiles(result.block.out, GRANULE, GRANULE), 256, argument)
+    yield Launch(variant, "decode", _tile_count(result.block.out, GRANULE, GRANULE), 256, argument)
 
 
 @launches.register
-def _repair(step: Repair, card: Card) -> Iterator[Launch]:
-    left, right, result, triangles = step
-    variant = variants.repair(result.out.stack.dtype, left.stack, right.stack, any(triangles))
-    signs = list(map(triangle_sign, triangles))
-    argument = {"target": structs.target(result), "left": left, "right": right, "triangles": signs}
-    width = 64 if result.out.stack.dtype.kind == "c" else 128
-    yield Launch(variant, "repair", _tiles(result.block.out, 128, width), 256, argument)
+def _repair_launches(step: Repair, card: Card) -> Iterator[Launch]:
+    dtype = step.result.out.stack.dtype
+    variant = variants.repair(dtype, step.left.stack, step.right.stack, any(step.triangles))
+    argument = {
+        "target": structs.target(step.result),
+        "left": step.left,
+        "right": step.right,
+        "triangles": [triangle_sign(triangle) for triangle in step.triangles],
+    }
+    width = 64 if dtype.kind == "c" else 128
+    yield Launch(variant, "repair", _tile_count(step.result.block.out, 128, width), 256, argument)

@@ -1,9 +1,8 @@
-"""Each kind of step, as a GPU carries it out. cpu/stages.py has the reference's."""
+"""Turns steps into the actions that carry them out on a GPU. cpu/stages.py does so for the reference."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
 
 from ozaki.core import epilogue, steps
 from ozaki.core.context import Action, Frame
@@ -12,7 +11,7 @@ from ozaki.cuda.driver import Launches
 from ozaki.cuda.launches import launches
 from ozaki.planning.dispatch import Card
 
-_OPERATIONS: dict[type, Callable[..., Any]] = {
+_OPERATIONS: dict[type, Callable[..., None]] = {
     steps.Copy: epilogue.copy,
     steps.Finish: epilogue.finish,
     steps.Send: transfer.send,
@@ -22,32 +21,37 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
 
 
 def link(program: Iterable[steps.Step], card: Card) -> Iterator[Action]:
-    """Kernels that follow one another make one action."""
-    for are_kernels, run in itertools.groupby(program, _is_kernels):
-        if are_kernels:
-            yield Launches((launch for step in run for launch in launches(step, card)), card)
+    """Yields the actions for these steps, with their kernels loaded. Consecutive kernels make one action."""
+    for only_kernels, consecutive in itertools.groupby(program, _runs_only_kernels):
+        if only_kernels:
+            yield Launches((launch for step in consecutive for launch in launches(step, card)), card)
             continue
-        for step in run:
+        for step in consecutive:
             if type(step) is steps.Multiply:
                 yield _multiply_by_cublas(step, card)
+            elif type(step) is steps.Blas:
+                yield cublas.link(step)
             else:
-                yield (
-                    cublas.link(step) if type(step) is steps.Blas else partial(_OPERATIONS[type(step)], step)
-                )
+                yield partial(_OPERATIONS[type(step)], step)
 
 
-def _is_kernels(step: steps.Step) -> bool:
+def _runs_only_kernels(step: steps.Step) -> bool:
+    """Returns whether a step is carried out by our own kernels alone, with no library call or copy."""
     return type(step) in launches.registry and not (type(step) is steps.Multiply and step.left.plain)
 
 
 def _multiply_by_cublas(step: steps.Multiply, card: Card) -> Action:
+    """Returns the action that has cuBLAS compute each plane of sums, and a kernel reduce it."""
     planes = [list(map(cublas.link_int8, gemms)) for gemms in int8_calls.by_plane(step)]
-    reduce, gate = Launches(launches(step, card), card), step.gate
+    reduce = Launches(launches(step, card), card)
+    gate = step.gate
 
     def multiply(frame: Frame) -> None:
         # cuBLAS cannot look at a gate, so the host does, while the GPU encodes.
-        if gate.selection and frame.selection()[0] != gate.level:
-            return
+        if gate.selection:
+            level, *_ = frame.selection()
+            if level != gate.level:
+                return
         for number, gemms in enumerate(planes):
             for gemm in gemms:
                 gemm(frame)

@@ -1,4 +1,7 @@
-"""The macros that specialise each kernel, tables included. Sizes are never among them. Needs no CuPy."""
+"""The variants of each kernel: the macros, tables included, with which its source is compiled.
+
+Sizes are never among the macros, so a new shape compiles nothing. This module does not need CuPy.
+"""
 
 import functools
 from collections.abc import Iterable
@@ -17,56 +20,66 @@ from ozaki.schemes.strassen import Links
 
 
 class Variant(NamedTuple):
+    """The file kernels/<source>.cu, with the macros that it is compiled with."""
+
     source: str
     macros: Macros
 
 
 def _variant(source: str, **macros: object) -> Variant:
+    """Returns the variant with these macros, in which booleans become 0 or 1."""
     return Variant(source, tuple((name, int(v) if isinstance(v, bool) else v) for name, v in macros.items()))
 
 
 def _listed(numbers: Iterable[object]) -> str:
+    """Returns the items of a C++ initializer list, such as "1,2"."""
     return ",".join(map(str, numbers))
 
 
 def _table(rows: Iterable[Iterable[int]]) -> str:
+    """Returns the rows of a nested C++ initializer list, such as "{1,2},{3,4}"."""
     return _listed(f"{{{_listed(map(int, row))}}}" for row in rows)
 
 
 def inverse(modulus: int) -> float:
-    """1/modulus rounded up to a float32."""
+    """Returns 1/modulus, rounded up to a float32."""
     nearest = np.float32(1 / modulus)
     return float(nearest if float(nearest) * modulus >= 1 else np.nextafter(nearest, np.float32(1)))
 
 
 def byte_weights(modulus: int, multiplier: int = 1) -> int:
-    """What each byte of a word counts modulo `modulus`, packed for dp4a."""
+    """Returns multiplier · 256ⁱ mod `modulus` for each byte i of a word, packed into a word for dp4a."""
     return int.from_bytes(bytes((multiplier << 8 * i) % modulus for i in range(4)), "little")
 
 
-def _factors(left: Stack, right: Stack) -> dict[str, object]:
+def _factor_macros(left: Stack, right: Stack) -> dict[str, object]:
+    """Returns the macros of the kernels that read both factors where they lie: screen and repair."""
+    _, _, left_k_axes = left.groups
+    _, _, right_k_axes = right.groups
     return {
         "LEFT": left.dtype.name,
         "RIGHT": right.dtype.name,
-        "FLAT": len(left.groups[2] + right.groups[2]) == 2,
+        "FLAT": len(left_k_axes) == len(right_k_axes) == 1,
         "STRUCTURED": bool(left.structure or right.structure),
     }
 
 
 def screen(left: Stack, right: Stack) -> Variant:
-    return _variant("screen", **_factors(left, right))
+    """Returns the variant of screen.cu for these factors."""
+    return _variant("screen", **_factor_macros(left, right))
 
 
-class Reading(NamedTuple):
-    """How strip.cuh reads a factor."""
+class FactorKind(NamedTuple):
+    """What the measure and encode kernels must know at compile time to read a factor, through strip.cuh."""
 
     element: DType
-    balanced: bool = False
-    structured: bool = False
+    balanced: bool = False  # Its columns are shifted by powers of two.
+    structured: bool = False  # Only one triangle of it is stored.
 
     @staticmethod
-    def of(panel: Panel) -> "Reading":
-        return Reading(panel.view.stack.dtype, panel.shifts is not None, bool(panel.view.stack.structure))
+    def of(panel: Panel) -> "FactorKind":
+        stack = panel.view.stack
+        return FactorKind(stack.dtype, panel.shifts is not None, bool(stack.structure))
 
     @property
     def macros(self) -> dict[str, object]:
@@ -74,25 +87,34 @@ class Reading(NamedTuple):
 
 
 @functools.cache
-def measure(reading: Reading) -> Variant:
-    return _variant("measure", **reading.macros)
+def measure(kind: FactorKind) -> Variant:
+    """Returns the variant of measure.cu for this kind of factor."""
+    return _variant("measure", **kind.macros)
 
 
 @functools.cache
 def encode(
-    reading: Reading, family: tuple[Form, ...], words: int, digit_bits: int, links: Links = ()
+    kind: FactorKind, family: tuple[Form, ...], words: int, digit_bits: int, links: Links = ()
 ) -> Variant:
-    def row(form: Form, following: Form | None) -> str:
-        p, shares = form.modulus, (-form.real, -form.imag)[: 2 if reading.element.kind == "c" else 1]
-        weights = (byte_weights(p, share << 32 * w) for share in shares for w in range(words))
+    """Returns the variant of encode.cu, or with `links` of encode_strassen.cu, for a family of forms.
+
+    A digit takes so many 32-bit `words`. `digit_bits` is 0 if each integer is a single digit.
+    """
+
+    def initializer(form: Form, following: Form | None) -> str:
+        """Returns the C++ initializer of a `Form` of planes.cuh."""
+        p = form.modulus
+        coefficients = (-form.real, -form.imag) if kind.element.kind == "c" else (-form.real,)
+        weights = (byte_weights(p, each << 32 * word) for each in coefficients for word in range(words))
         offset = 1 << 32 * words - 1
-        bias, conjugate_bias = (127 - sum(shares) * offset) % p, 0
+        bias = (127 - sum(coefficients) * offset) % p
+        conjugate_bias = 0
         if following == form.conjugate:
             conjugate_bias = -2 * form.imag * offset % p + p * 4 * words * 255
         return f"{{{{{_listed(weights)}}},{bias},{conjugate_bias},{{{inverse(p).hex()}f,{-p}}}}}"
 
-    forms = _listed(map(row, family, (*family[1:], None))) or "{}"
-    macros = reading.macros | {"WORDS": words, "FORMS": forms}
+    forms = _listed(map(initializer, family, (*family[1:], None))) or "{}"
+    macros = kind.macros | {"WORDS": words, "FORMS": forms}
     if links:
         return _variant("encode_strassen", **macros, LINKS=_table(links))
     return _variant("encode", **macros, DIGIT_BITS=digit_bits)
@@ -100,46 +122,58 @@ def encode(
 
 @functools.cache
 def multiply(source: str, sum_bytes: int, with_strassen: bool) -> Variant:
+    """Returns the variant of one of the three multiply kernels, for sums of so many bytes each."""
     sums = {"WIDE": sum_bytes > 1, "MAGNITUDES": sum_bytes == 4}
     return _variant(source, **sums, STRASSEN=with_strassen, STRASSEN_STEPS=_table(strassen.STEPS))
 
 
-class Term(NamedTuple):
-    """Mirrors decode.cu."""
+class Residue(NamedTuple):
+    """A residue of one part of the result: sum number `first`, plus `sign` times the next sum.
+
+    It is one term of the Chinese remainder theorem, and mirrors `Term` in decode.cu.
+    """
 
     first: int
     sign: int
     modulus: int
 
 
-def terms(scheme: Scheme, part: int) -> list[Term]:
-    """The sums that count in a part. Folding only drops weights, so the scheme's capacity still holds."""
-    found: list[Term] = []
+def _residues(scheme: Scheme, part: int) -> list[Residue]:
+    """Returns the residues from which decode rebuilds the real part (0) or the imaginary part (1).
+
+    Two consecutive sums of one modulus are folded into one residue if their weights are equal or opposite.
+    That only drops weights, so the scheme's capacity still holds.
+    """
+    found: list[Residue] = []
     weights = scheme.weights[part]
     for index, (each, weight) in enumerate(zip(scheme.sums, weights, strict=True)):
         if not weight:
             continue
-        alone = found and found[-1] == Term(index - 1, 0, each.modulus)
+        follows_unfolded = found and found[-1] == Residue(index - 1, 0, each.modulus)
         signs = {scheme.product - weights[index - 1]: -1, weights[index - 1]: 1}
-        if alone and weight in signs and each.modulus < 256:
+        if follows_unfolded and weight in signs and each.modulus < 256:
             found[-1] = found[-1]._replace(sign=signs[weight])
         else:
-            found.append(Term(index, 0, each.modulus))
+            found.append(Residue(index, 0, each.modulus))
     return found
 
 
 def _remainder_tables(scheme: Scheme, parts: range) -> dict[str, object]:
-    """What the Chinese remainder theorem needs, in 16-bit limbs. Spare terms have no weight."""
+    """Returns the macros with which decode.cu applies the Chinese remainder theorem, in 16-bit limbs.
+
+    The kernel takes residues in pairs, and equally many for each part. Those that only pad have no weight.
+    """
     limbs = range(-(-scheme.product.bit_length() // 16))
-    chosen = [terms(scheme, part) for part in parts]
-    pairs = -(-max(map(len, chosen)) // 2)
+    residues = [_residues(scheme, part) for part in parts]
+    pairs = -(-max(map(len, residues)) // 2)
     weights = np.zeros((len(parts), len(limbs) + 1, 2 * pairs), "<u2")
-    table = np.zeros((len(parts), 2 * pairs, len(Term._fields)), int)
+    table = np.zeros((len(parts), 2 * pairs, len(Residue._fields)), int)
     for part in parts:
-        for place, term in enumerate(chosen[part]):
-            weight, table[part, place] = scheme.weights[part][term.first], term
+        for place, residue in enumerate(residues[part]):
+            table[part, place] = residue
+            weight = scheme.weights[part][residue.first]
             weights[part, :-1, place] = [weight >> 16 * limb & 0xFFFF for limb in limbs]
-            weights[part, -1, place] = scheme.fractions[part][term.first]
+            weights[part, -1, place] = scheme.fractions[part][residue.first]
     return {
         "LIMBS": len(limbs),
         "PAIRS": pairs,
@@ -151,6 +185,11 @@ def _remainder_tables(scheme: Scheme, parts: range) -> dict[str, object]:
 
 @functools.cache
 def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
+    """Returns the variant of decode.cu for a scheme and a type of result.
+
+    It is `plain` if there is no epilogue, triangle or level to heed. If it is `fused`, alpha and beta are
+    applied before the rounding.
+    """
     parts = range(2 if result.kind == "c" else 1)
     if scheme.wide:
         tables = {"LIMBS": 0, "WEIGHTS": _listed(weight for part in parts for weight in scheme.weights[part])}
@@ -162,11 +201,22 @@ def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
 
 
 def repair(result: DType, left: Stack, right: Stack, triangular: bool) -> Variant:
-    down = [abs(x.groups[1][-1][1]) < abs(x.groups[2][-1][1]) for x in (left, right)]
-    order = {"LEFT_DOWN": down[0], "RIGHT_DOWN": down[1]}
-    macros = _factors(left, right) | ({"STRUCTURED": True} if triangular else {})
+    """Returns the variant of repair.cu for these factors, of which one may be `triangular`."""
+    macros = _factor_macros(left, right)
+    if triangular:  # A streamed factor arrives as a general matrix, but its zeros must still be left out.
+        macros["STRUCTURED"] = True
+    order = {"LEFT_DOWN": _is_stored_by_columns(left), "RIGHT_DOWN": _is_stored_by_columns(right)}
     return _variant("repair", RESULT=result.name, PLAIN=False, **macros, **order)
 
 
-SELECT_PRECISION = measure(Reading(np.dtype(float)))
+def _is_stored_by_columns(stack: Stack) -> bool:
+    """Returns whether the stride from row to row is smaller than that from column to column."""
+    _, row_axes, column_axes = stack.groups
+    _, row_stride = row_axes[-1]
+    _, column_stride = column_axes[-1]
+    return abs(row_stride) < abs(column_stride)
+
+
+# Every variant of measure.cu has the same `select_precision`, so the commonest one is used.
+SELECT_PRECISION = measure(FactorKind(np.dtype(float)))
 PROVE = _variant("prove", SIDE=REPAIR_TILE, TILE_DOTS=TILE_DOTS, FEW=FEW_REPAIRS, CROWDED=CROWDED)
