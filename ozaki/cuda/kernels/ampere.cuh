@@ -1,4 +1,4 @@
-// The instructions of sm_80 and later, one small function each. Shared memory is named by 32-bit addresses.
+// Wrappers for instructions of sm_80 and later. Shared memory is named by 32-bit addresses.
 #pragma once
 #include "view.cuh"
 
@@ -15,6 +15,7 @@ __device__ __forceinline__ void copy_16_bytes(u32 target, const void* source) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
 }
 
+// Starts a copy of BYTES bytes to shared memory. Unless `copy` is true, it reads nothing and writes zeros.
 template <int BYTES> __device__ __forceinline__ void copy_or_zero(void* shared, const void* source, bool copy) {
     const u32 target = __cvta_generic_to_shared(shared);
     if (BYTES == 16)
@@ -28,11 +29,12 @@ template <int BYTES> __device__ __forceinline__ void copy_or_zero(void* shared, 
 
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
+// Waits until at most PENDING of this thread's committed groups of copies are unfinished.
 template <int PENDING> __device__ __forceinline__ void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// Four matrices of 8 x 16 bytes. Lane 8i + r gives the address of row r of matrix i.
+// Loads four matrices of 8 x 16 bytes from shared memory. Lane 8i + r gives the address of row r of matrix i.
 __device__ __forceinline__ void load_matrices(u32 (&fragment)[4], u32 address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
@@ -46,7 +48,7 @@ __device__ __forceinline__ void load_matrices(u32 (&fragment)[4], u32 address) {
 #define SHAPE_AND_TYPES "m16n8k32.row.col.s32.s8.s8.s32"
 #endif
 
-// d[0..3] += a·bᵀ for 16 and 8 rows of 32 bytes: signed ones, or BF16 numbers whose sums are floats.
+// Adds a·bᵀ to d[0..3], for 16 and 8 rows of 32 bytes. They hold signed bytes, or BF16 numbers whose sums are floats.
 __device__ __forceinline__ void mma(int* d, const u32 (&a)[4], u32 b0, u32 b1) {
     asm volatile(
         "mma.sync.aligned." SHAPE_AND_TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -54,7 +56,7 @@ __device__ __forceinline__ void mma(int* d, const u32 (&a)[4], u32 b0, u32 b1) {
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// d[0..3] += a·bᵀ for 16 and 8 rows of four doubles.
+// Adds a·bᵀ to d[0..3], for 16 and 8 rows of four doubles.
 __device__ __forceinline__ void mma(double* d, const double (&a)[2], double b) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"

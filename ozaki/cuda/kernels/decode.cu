@@ -1,6 +1,6 @@
-// Decode: rebuild each entry's integer from its sums, round it once and store it. Reference: cpu/decode.py.
+// Decode rebuilds each entry's integer from its sums, rounds it once and stores it. The reference is cpu/decode.py.
 //
-// Macros:
+// It takes these macros:
 //   SUMS, DIAGONALS, DIGIT_BITS  planes in each diagonal of digits, diagonals, and the bits between them
 //   WORDS                        32-bit words that hold the whole integer
 //   LIMBS                        16-bit limbs in P, the product of the moduli; 0 if the sums are wide
@@ -14,19 +14,19 @@
 #include "sums.cuh"
 
 constexpr int THREADS = 256, SIDE = GROUP;
-constexpr int OWNED = 4;  // a thread takes columns c, c + 8, c + 16 and c + 24 of a row
+constexpr int OWNED = 4;  // A thread takes columns c, c + 8, c + 16 and c + 24 of a row.
 constexpr int ROW_THREADS = SIDE / OWNED;
-// Blocks on a multiprocessor, or 0 to leave it open. The usual budgets gain from it even with a few spills.
+// This many blocks must fit on a multiprocessor; 0 leaves it open. The usual budgets gain even with a few spills.
 constexpr int BLOCKS = !LIMBS || WORDS > 4 || FUSED ? 0 : PARTS == 1 ? 5 : SUMS <= 30 ? 4 : 3;
 
 #if LIMBS
-// A residue in one part of the result: that of sum `first`, plus `sign` times that of the next.
+// Describes a residue of one part of the result: sum number `first`, plus `sign` times the next sum.
 // Two sums of a modulus are folded like this where their weights are equal or opposite.
 struct Term {
     int first, sign;
     u32 modulus;
 
-    // For four entries at once. Each byte is congruent to its residue, but need not be below the modulus.
+    // Returns a byte for each of four entries. It is congruent to the residue, but need not be below the modulus.
     __device__ __forceinline__ u32 bytes(const u32 (&sums)[SUMS]) const {
         if (!sign) return sums[first];
         const u32 a = sums[first], b = sign > 0 ? sums[first + 1] : modulus * 0x01010101 - sums[first + 1];
@@ -38,13 +38,15 @@ struct Term {
     }
 };
 
-// The Chinese remainder theorem: the integer is Σ residue·weight - qP. The weights are cut into 16-bit
-// limbs so that one dp2a handles a pair of terms, and one more limb, weight / P, gives q.
+// Loads one diagonal's sums for a thread's entries, and rebuilds their integers by the Chinese remainder theorem.
+// Each integer is Σ residue·weight - qP. The weights are cut into 16-bit limbs so that one dp2a handles a pair of
+// terms, and one more limb, weight / P, gives q.
 struct Diagonal {
     using Entry = u8;
     using Value = Integer<(LIMBS + 1) / 2>;
-    u32 sums[SUMS];  // a byte for each entry
+    u32 sums[SUMS];  // Each word has a byte for each entry.
 
+    // Returns where column c lies in its group, in sums.cuh's order.
     static __device__ __forceinline__ int place(int c) { return c % 8 / 2 * 16 + c / 32 * 8 + c % 2 * 4; }
 
     __device__ __forceinline__ Diagonal(const u8* first) {
@@ -56,7 +58,7 @@ struct Diagonal {
         static constexpr Term terms[PARTS][PAIRS][2] = {TERMS};
         static constexpr u32 weights[PARTS][LIMBS + 1][PAIRS] = {WEIGHTS};
         static constexpr int product[LIMBS] = {PRODUCT};
-        u32 zipped[PAIRS][OWNED / 2];  // half a word for each entry
+        u32 zipped[PAIRS][OWNED / 2];  // Each entry has half a word.
 #pragma unroll
         for (int pair = 0; pair < PAIRS; ++pair) {
             const u32 x = terms[part][pair][0].bytes(sums), y = terms[part][pair][1].bytes(sums);
@@ -86,7 +88,7 @@ struct Diagonal {
     }
 };
 #else
-// Wide sums need only be added with their signs.
+// Loads one diagonal's sums for a thread's entries. Wide sums need only be added with their signs.
 struct Diagonal {
     using Entry = i64;
     using Value = Integer<2>;
@@ -112,6 +114,7 @@ struct Diagonal {
 };
 #endif
 
+// Scales an entry's integers back and rounds them, and returns alpha times that plus beta times the addend.
 __device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&integers)[PARTS]) {
     const int exponent = entry.row.exponent + entry.column.exponent;
     const Target& target = entry.target;

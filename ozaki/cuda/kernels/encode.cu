@@ -1,8 +1,8 @@
-// Encode: scale each row, round it to integers and write planes of bytes. Reference: cpu/encode.py.
-// Macro: DIGIT_BITS, or 0 for a single digit.
+// Encode scales each row, rounds it to integers and writes planes of bytes. The reference is cpu/encode.py.
+// The macro DIGIT_BITS is the width of a digit, or 0 if each integer is a single digit.
 #include "planes.cuh"
 
-// Blocks on a multiprocessor, which limits the registers.
+// This many blocks must fit on a multiprocessor, which limits the registers.
 constexpr int BLOCKS = DIGIT_BITS || BALANCED ? 1 : WORDS > 2 ? 2 / PARTS : 4 / PARTS;
 
 // Removes and returns the lowest digit of an integer, in [-base/2, base/2). Every step is exact.
@@ -25,7 +25,8 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(const __gri
     const Destination destination(strip, side.planes, side.digits * side.forms, side.plain);
 
     double rest[OWNED][PARTS];
-    int zeros[OWNED][PARTS] = {};  // digits below an entry's last bit, left out of a scale that could overflow
+    // So many digits lie below an entry's last bit. They are left out of its scale, which could otherwise overflow.
+    int zeros[OWNED][PARTS] = {};
 #pragma unroll
     for (int i = 0; i < OWNED; ++i) {
 #pragma unroll
@@ -53,8 +54,8 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(const __gri
     }
 }
 
-// The proof's operand: magnitudes cut toward zero to BF16, in twice as many chunks of half as many columns.
-// Those that are not zero are raised to LEAST. Mirrors planning/proof.py.
+// Writes the proof's operand: the magnitudes, or their fourth roots, cut toward zero to BF16. They fill twice as many
+// chunks of half as many columns. Nonzero ones are raised to at least LEAST. The constants mirror planning/proof.py.
 template <bool ROOTED> __device__ __forceinline__ void write_magnitudes(const Encode& encode) {
     constexpr int TOP = 44;
     constexpr float LEAST = 1.0 / (1ull << 62);

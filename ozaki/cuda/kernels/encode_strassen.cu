@@ -1,18 +1,20 @@
-// Encode for Strassen's algorithm: the planes of its seven operands, each a quadrant in size.
+// This kernel encodes a factor for Strassen's algorithm, as the planes of seven operands, each a quadrant in size.
 // A block reads the same strip of every quadrant, and sums the rounded integers, which is exact.
-// Macro: LINKS, from schemes/strassen.py.
+// The macro LINKS comes from schemes/strassen.py.
 #include "planes.cuh"
 
+// The operand of `product` is `keep` times the previous link's, plus `sign` times one quadrant.
 struct Link {
     int product, keep, sign, row_half, k_half;
 };
 __constant__ Link links[] = {LINKS};
 
-constexpr int BLOCKS = BALANCED || PARTS * WORDS > 4 ? 1 : PARTS * WORDS > 2 ? 2 : 3;  // on a multiprocessor
+// This many blocks must fit on a multiprocessor, which limits the registers.
+constexpr int BLOCKS = BALANCED || PARTS * WORDS > 4 ? 1 : PARTS * WORDS > 2 ? 2 : 3;
 
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode_strassen(const __grid_constant__ Encode encode) {
     if (!encode.gate.opens()) return;
-    const Encoded& side = encode.factors.sides[0];  // each factor has links of its own
+    const Encoded& side = encode.factors.sides[0];  // Each factor has its own links, and so its own launch.
     const View& view = side.panel.view;
     constexpr int PRODUCTS = sizeof links / sizeof(Link);
     const Place corner(view, blockIdx.x, side.stored_rows, ceil_div(view.columns, 2));
@@ -34,7 +36,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode_strassen(co
             const double x = strip.scaled(i / PARTS, i % PARTS, exponent) * unit_with_sign(negative);
             Digit& sum = sums[i / PARTS][i % PARTS];
             if (!link.keep) sum = {}, sum.word[WORDS - 1] = OFFSET;
-            sum.negate_if(link.keep < 0);  // which leaves the offset as it is
+            sum.negate_if(link.keep < 0);  // Negating leaves the offset as it is.
             sum.add(nearest_integer(counts ? x : 0));
         }
         destination.write_forms(link.product, side.forms, sums);

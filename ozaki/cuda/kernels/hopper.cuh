@@ -1,4 +1,4 @@
-// Hopper's instructions, one small function each. Shared memory is named by 32-bit addresses.
+// Wrappers for Hopper's instructions. Shared memory is named by 32-bit addresses.
 #pragma once
 #include "view.cuh"
 
@@ -17,6 +17,7 @@ __device__ __forceinline__ void cluster_sync() {
     asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
 }
 
+// These two lower and raise the registers of each thread of a warpgroup to COUNT.
 template <int COUNT> __device__ __forceinline__ void release_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
@@ -43,6 +44,7 @@ __device__ __forceinline__ void barrier_wait(u32 barrier, u32 parity) {
         : "memory");
 }
 
+// Arrives at a barrier, and makes its phase wait for so many bytes of bulk copies as well.
 __device__ __forceinline__ void barrier_arrive_expecting(u32 barrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
@@ -56,13 +58,14 @@ __device__ __forceinline__ void barrier_arrive_at(u32 barrier, u32 rank) {
         : "memory");
 }
 
+// Starts a copy from global to shared memory, whose bytes the barrier counts as they land.
 __device__ __forceinline__ void bulk_copy(u32 target, const void* source, u32 bytes, u32 barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  ::"r"(target), "l"(source), "r"(bytes), "r"(barrier)
                  : "memory");
 }
 
-// The same copy, and the same signal, into every block of the cluster whose bit is set in `blocks`.
+// Does as bulk_copy does, in every block of the cluster whose bit is set in `blocks`.
 __device__ __forceinline__ void bulk_multicast(u32 target, const void* source, u32 bytes, u32 barrier,
                                                unsigned short blocks) {
     asm volatile(
@@ -71,7 +74,7 @@ __device__ __forceinline__ void bulk_multicast(u32 target, const void* source, u
         : "memory");
 }
 
-// Names K-major rows of 128 swizzled bytes, eight rows to every 1024 bytes.
+// Returns wgmma's descriptor of K-major rows of 128 swizzled bytes, with eight rows in every 1024 bytes.
 __device__ __forceinline__ u64 matrix_descriptor(u32 address) {
     return (address & 0x3ffff) >> 4 | 1ull << 16 | u64(1024 >> 4) << 32 | 1ull << 62;
 }
@@ -100,7 +103,8 @@ __device__ __forceinline__ void pin(int (&d)[128]) {
 #define SIGNS_AND_ORDERS ""
 #endif
 
-// d = a·bᵀ, plus d if `add`, for 64 and 256 rows of 32 bytes: signed ones, or BF16 numbers whose sums are floats.
+// Starts d = a·bᵀ, plus d if `add`, for 64 and 256 rows of 32 bytes. They hold signed bytes, or BF16 numbers whose
+// sums are floats.
 __device__ __forceinline__ void wgmma(int (&d)[128], u64 a, u64 b, bool add) {
     asm volatile(
         "{\n\t.reg .pred add;\n\t"

@@ -1,14 +1,14 @@
-// The PTX that every card's kernels use. NVRTC 12.1 and 12.2 do not declare these as intrinsics.
+// Wrappers for PTX instructions that every card's kernels use. NVRTC 12.1 and 12.2 do not declare them as intrinsics.
 #pragma once
 #include "view.cuh"
 
-// c plus the products of the four unsigned bytes of a and of b.
+// Returns c plus the products of the four unsigned bytes of a and of b.
 __device__ __forceinline__ u32 dp4a(u32 a, u32 b, u32 c) {
     asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
     return c;
 }
 
-// c plus the products of the two halves of a and the low, or the high, two bytes of b.
+// These return c plus the products of the two halves of a and the low, or the high, two bytes of b.
 __device__ __forceinline__ u32 dp2a_lo(u32 a, u32 b, u32 c) {
     asm("dp2a.lo.u32.u32 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
     return c;
@@ -18,6 +18,7 @@ __device__ __forceinline__ u32 dp2a_hi(u32 a, u32 b, u32 c) {
     return c;
 }
 
+// Returns the sum of all 32 lanes' values to each of them.
 __device__ __forceinline__ u32 warp_sum(u32 value) {
     asm volatile("redux.sync.add.u32 %0, %0, 0xffffffff;" : "+r"(value));
     return value;

@@ -1,4 +1,4 @@
-// Two's-complement integers of many words, and their rounding to floating point. Reference: cpu/integers.py.
+// Two's-complement integers of many words, and their rounding to floating point. The reference is cpu/integers.py.
 // Every index is a constant after unrolling, so the words stay in registers.
 #pragma once
 #include "view.cuh"
@@ -6,12 +6,13 @@
 template <int SIZE> struct Integer {
     u32 word[SIZE];
 
+    // Returns a word of ones if the integer is negative, and otherwise zero.
     __device__ __forceinline__ u32 sign() const { return u32(int(word[SIZE - 1]) >> 31); }
 
-    // Word w, with zeros below the integer and its sign above.
+    // Returns word w, with zeros below the integer and its sign above.
     __device__ __forceinline__ u32 at(int w) const { return w < 0 ? 0 : w < SIZE ? word[w] : sign(); }
 
-    // this · 2^BITS, in an integer of another size.
+    // Returns this integer times 2^BITS, in OTHER words.
     template <int BITS, int OTHER> __device__ __forceinline__ Integer<OTHER> shifted() const {
         Integer<OTHER> result;
 #pragma unroll
@@ -41,6 +42,7 @@ template <int SIZE> struct Integer {
     }
 };
 
+// Describes a floating-point type by its bits of precision and its largest exponent.
 template <class Real> struct Format;
 template <> struct Format<double> {
     static constexpr int PRECISION = 53, LARGEST = 1023;
@@ -51,7 +53,7 @@ template <> struct Format<float> {
     static __device__ __forceinline__ float power_of_two(int n) { return __uint_as_float((n + LARGEST) << 23); }
 };
 
-// head · 2^exponent for a head of 63 bits or zero, where 2^exponent itself is out of range.
+// Returns head · 2^exponent, rounded once, where 2^exponent itself is out of range. The head has 63 bits or is zero.
 template <class Real> __device__ __noinline__ Real rounded_far_out(i64 head, int exponent) {
     constexpr int LAST_PLACE = 2 - Format<Real>::LARGEST - Format<Real>::PRECISION;
     const int lost = LAST_PLACE - exponent;
@@ -61,9 +63,9 @@ template <class Real> __device__ __noinline__ Real rounded_far_out(i64 head, int
     return ldexp(head < 0 ? -Real(units) : Real(units), LAST_PLACE);
 }
 
-// x · 2^exponent, rounded once to nearest even. Subnormal results and overflow included.
+// Returns x · 2^exponent, rounded once to nearest even. That holds for subnormal results and overflow too.
 template <class Real, int SIZE> __device__ __forceinline__ Real rounded(const Integer<SIZE>& x, int exponent) {
-    // The three words from the highest one that is more than a repeated sign.
+    // Find the three words from the highest one that is more than a repeated sign.
     u32 high = x.word[0], middle = 0, low = 0, sticky = 0, passed = 0;
     int top = 0;
 #pragma unroll
@@ -81,7 +83,7 @@ template <class Real, int SIZE> __device__ __forceinline__ Real rounded(const In
     return Real(head) * Format<Real>::power_of_two(exponent);
 }
 
-// x · 2^exponent + y · 2^y_exponent, rounded once, for a finite y.
+// Returns x · 2^exponent + y · 2^y_exponent, rounded once, for a finite y.
 //
 // x gets four more words on each side. A y beyond either end is moved to that end: the smaller term can
 // then still only break a tie, which it does in the same direction.

@@ -1,43 +1,47 @@
-// Measure: one pass over an operand gives each row's statistics and their maxima. Reference: cpu/measure.py.
+// Measure finds each row's statistics, and their maxima, in one pass over an operand. measure_chunks takes each chunk
+// of a row by itself, and measure_rows then merges them. The reference is cpu/measure.py.
 //
 // Magnitudes are quantised against the largest entry of their own 128-column chunk and summed as
 // integers, so the result does not depend on layout or on the order of the sums.
 #include "selection.cuh"
 #include "strip.cuh"
 
-constexpr int MEASURE_BLOCKS = BALANCED ? 1 : PARTS == 1 ? 5 : 3;  // on a multiprocessor, which limits the registers
+// This many blocks must fit on a multiprocessor, which limits the registers.
+constexpr int MEASURE_BLOCKS = BALANCED ? 1 : PARTS == 1 ? 5 : 3;
 constexpr int NO_TOP = -(1 << 20), NO_LOWEST = 1 << 20;
-constexpr int MAGNITUDE_BITS = 10;  // a chunk's largest part lands in [2^10, 2^11)
-constexpr u32 CLIP_EIGHTHS = 13;    // of the chunk's mean nonzero magnitude
-constexpr u32 SHORTFALL = PARTS == 1 ? 1 : 3;
-constexpr int SUM_FRACTION = 18, SQUARE_FRACTION = 8;  // extra bits kept when chunks are merged
-constexpr double MARGIN = 1.0 / 1024;                  // covers every floating-point rounding of the proof
+constexpr int MAGNITUDE_BITS = 10;  // A chunk's largest part is scaled into [2^10, 2^11).
+constexpr u32 CLIP_EIGHTHS = 13;    // Magnitudes are clipped at so many eighths of their chunk's mean nonzero one.
+constexpr u32 SHORTFALL = PARTS == 1 ? 1 : 3;          // Quantising takes less than this from a magnitude.
+constexpr int SUM_FRACTION = 18, SQUARE_FRACTION = 8;  // So many extra bits are kept when chunks are merged.
+constexpr double MARGIN = 1.0 / 1024;                  // This covers every floating-point rounding of the proof.
 constexpr double SUM_UNIT = 1.0 / (1ull << (MAGNITUDE_BITS + SUM_FRACTION));
 constexpr double SQUARE_UNIT = 1.0 / (1ull << (2 * MAGNITUDE_BITS + SQUARE_FRACTION));
-constexpr int LEAST_SHARE = 16, LEAST_RUN = 256;  // mirrors planning/rows.py
+constexpr int LEAST_SHARE = 16, LEAST_RUN = 256;  // These mirror planning/rows.py.
 
+// Holds the statistics of one chunk of a row. Its sums are of the quantised magnitudes.
 struct alignas(16) Chunk {
     int top, lowest;
     u32 nonfinite, sum, squares, clipped_sum, clipped_squares;
 };
 
-// Mirrors core/steps.py.
+// Says over which columns the moments are taken if a factor is triangular. core/steps.py explains it.
 struct Support {
     i64 direction, own;
 };
 
+// Describes the window of one factor that is measured, and where the findings go.
 struct Measured {
     Panel panel;
     Chunk* chunks;
     u64* summary;
-    i64 first;  // whether the summary starts afresh
+    i64 first;  // If this is set, the summary starts afresh.
     Support support;
 };
 
 struct Measure {
     Votes votes;
     Sides<Measured> factors;
-    u32* finished;  // counts the blocks of measure_rows; null if they need not select a precision
+    u32* finished;  // This counts the finished blocks of measure_rows. It is null if they make no selection.
 };
 
 struct MeasureAndSelect {
@@ -45,10 +49,12 @@ struct MeasureAndSelect {
     SelectPrecision selector;
 };
 
+// Returns the bits of |x|.
 __device__ __forceinline__ u64 magnitude_bits(double x) {
     return u64(__double2hiint(x) & 0x7fffffff) << 32 | u32(__double2loint(x));
 }
 
+// Writes a Chunk for each chunk of each row. It also clears what measure_rows will accumulate into.
 extern "C" __global__ __launch_bounds__(THREADS,
                                         MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
     if (measure.votes.hopeless()) return;
@@ -118,6 +124,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
         table.occupancy(strip.matrix, strip.row) = 0;
 }
 
+// These return value / 2^bits, rounded down and rounded up.
 __device__ __forceinline__ u64 shifted_down(u64 value, int bits) { return value >> min(bits, 62); }
 __device__ __forceinline__ u64 shifted_up(u64 value, int bits) {
     return shifted_down(value + (1ull << min(bits, 62)) - 1, bits);
@@ -159,7 +166,8 @@ __device__ __forceinline__ Row merged(const Chunk* chunks, u32 count, int column
                0};
 }
 
-// Beside a triangular factor, replaces a row's moments by those over runs of columns, a run to each lane.
+// Replaces a row's moments by those over runs of columns, as a product with a triangular factor needs. Each lane of
+// the warp takes one run. `number` is the row's number in its matrix.
 __device__ __forceinline__ void take_runs(Row& row, const Chunk* chunks, int count, int k, Support support,
                                           int number) {
     const int lane = threadIdx.x % 32, each = ceil_div(count, 32), end = min((lane + 1) * each, count);
@@ -185,7 +193,7 @@ __device__ __forceinline__ void take_runs(Row& row, const Chunk* chunks, int cou
 
 constexpr int MERGED_ROWS = SELECTING_THREADS / 32;
 
-// A warp for each row. The summary gains the maxima of their figures.
+// Writes the records of a block's rows, with a warp for each, and raises the summary to the maxima of their figures.
 __device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
     const View& view = side.panel.view;
     const Table& table = side.panel.rows;
@@ -202,7 +210,7 @@ __device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
     }
     if (threadIdx.x % 32 == 0) block_rows[warp] = own;
     __syncthreads();
-    if (threadIdx.x >= FIGURES * MERGED_ROWS + 16) return;  // whole warps go on to the shuffles
+    if (threadIdx.x >= FIGURES * MERGED_ROWS + 16) return;  // Whole warps must go on to the shuffles.
 
     const Row row = block_rows[threadIdx.x % MERGED_ROWS];
     const int figure = threadIdx.x / MERGED_ROWS, width = row.top - row.lowest + 1;
@@ -221,8 +229,9 @@ __device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
         atomicMax(side.summary + figure, u64(__double_as_longlong(largest)));
 }
 
-// The last block to finish gives the selection, which saves a launch.
-extern "C" __global__ __launch_bounds__(SELECTING_THREADS, 3) void measure_rows(const __grid_constant__ MeasureAndSelect both) {
+// Merges each row's chunks into its record. The last block to finish makes the selection, which saves a launch.
+extern "C" __global__ __launch_bounds__(SELECTING_THREADS, 3) void measure_rows(
+    const __grid_constant__ MeasureAndSelect both) {
     const Measure& measure = both.measure;
     if (measure.votes.hopeless()) {
         if (measure.finished && blockIdx.x == 0 && threadIdx.x == 0) both.selector.post(HOPELESS);
@@ -240,5 +249,8 @@ extern "C" __global__ __launch_bounds__(SELECTING_THREADS, 3) void measure_rows(
     if (__syncthreads_or(is_last)) make_selection(both.selector);
 }
 
-// For factors that were both measured before.
-extern "C" __global__ __launch_bounds__(SELECTING_THREADS) void select_precision(const __grid_constant__ SelectPrecision selector) { make_selection(selector); }
+// Makes the selection by itself, for factors that were both measured before.
+extern "C" __global__ __launch_bounds__(SELECTING_THREADS) void select_precision(
+    const __grid_constant__ SelectPrecision selector) {
+    make_selection(selector);
+}

@@ -1,4 +1,5 @@
-// Multiply on any card from sm_80 on, with mma.sync and cp.async. Reference: cpu/multiply.py.
+// This kernel multiplies the planes on any card from sm_80 on, with mma.sync and cp.async. The reference is
+// cpu/multiply.py.
 //
 // A block of four warps computes a 128 x 128 tile, each warp 64 x 64 of it. Fragments are loaded one step
 // ahead of their use, and chunks STAGES - 1 ahead. There is one barrier for each chunk, placed after the
@@ -34,7 +35,7 @@ struct Loader {
         chunk = next;
     }
 
-    // A chunk is copied in shares, which spreads the copies among the multiplications.
+    // Copies one share of the current chunk. Copying in shares spreads the copies among the multiplications.
     __device__ __forceinline__ void copy_share(int step) const {
         constexpr int SHARE = FACTOR_BYTES / STEPS;
         const u32 target = base + stage * STAGE_BYTES + 16 * threadIdx.x;
@@ -46,6 +47,7 @@ struct Loader {
     }
 };
 
+// Holds a warp's operands for one step: 64 rows of each factor, by 32 bytes of k.
 struct Fragments {
     u32 left[4][4], right[4][4];
 
@@ -66,7 +68,7 @@ struct Fragments {
         for (int i = 0; i < 4; ++i) {
 #pragma unroll
             for (int turn = 0; turn < 8; ++turn) {
-                const int j = i % 2 ? 7 - turn : turn;  // back and forth, so that an operand is always reused
+                const int j = i % 2 ? 7 - turn : turn;  // Going back and forth always reuses an operand.
                 mma(sums[i] + 4 * j, left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
             }
         }

@@ -1,4 +1,4 @@
-// The end of multiply where cuBLAS makes the INT8 products: one plane's 32-bit accumulators become its sums.
+// Where cuBLAS makes the INT8 products, this kernel turns one plane's 32-bit accumulators into its sums.
 //
 // A block takes a square of 64 x 64. Its warps load their rows as tensor cores would have left them, so that
 // the epilogue of the other two kernels serves here too.
@@ -6,7 +6,7 @@
 
 struct Reduce {
     Product product;
-    const int* accumulators;  // [matrix][row][column], padded to whole squares
+    const int* accumulators;  // They lie as [matrix][row][column], padded to whole squares.
     i64 plane;
 };
 

@@ -1,10 +1,11 @@
-// Multiply on Hopper: every INT8 product of a scheme in one persistent launch. Reference: cpu/multiply.py.
+// This kernel makes every INT8 product of a scheme in one persistent launch on Hopper. The reference is
+// cpu/multiply.py.
 //
 // A cluster of two blocks computes a 256 x 256 tile, each block 128 rows of it. In a block, one producer
 // warp fills a ring of stages and two consumer warpgroups multiply 64 rows each. The blocks need the
 // same rows of the right factor, so each fetches half and multicasts it to both.
 //
-// Who waits for whom:
+// Each stage has two barriers:
 //   full[stage]   consumers wait for the producer's arrival and all the stage's bytes, some sent by the peer;
 //   empty[stage]  the producer waits for every consumer warp of both blocks, as it writes into both.
 // With a tile's first stage comes its ticket. A stage with no bytes and an empty ticket ends the work.
@@ -16,12 +17,13 @@ constexpr int CONSUMER_REGISTERS = STRASSEN ? 224 : 208;
 constexpr int ROWS = 64 * CONSUMERS, SIDE = ROWS * CLUSTER;
 constexpr u32 LEFT_BYTES = ROWS * CHUNK, RIGHT_BYTES = SIDE * CHUNK, STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
 
-// What the consumers need to know of a tile.
+// Tells the consumers which tile comes next, and how many chunks it has.
 struct alignas(16) Ticket {
     u32 chunks, matrix, plane, sum, row, column;
 };
 __shared__ Ticket tickets[STAGES];
 
+// Keeps a thread's place in the ring of stages, and gives the addresses of that stage's operands and barriers.
 struct Ring {
     u32 base, stage = 0, parity = 0;
 
@@ -34,6 +36,7 @@ struct Ring {
     }
 };
 
+// Starts the copies of consecutive chunks of both factors, each into the next stage as that becomes free.
 __device__ __forceinline__ void fill(Ring& ring, const Product& product, u32 rank, const char* left, const char* right,
                                      int chunks) {
 #pragma unroll 1
@@ -46,7 +49,8 @@ __device__ __forceinline__ void fill(Ring& ring, const Product& product, u32 ran
     }
 }
 
-// Placing a tile takes longer than the ring lasts, so the lanes place 32 at once, and then take turns.
+// Runs the producer warp, which feeds the ring with all of this cluster's tiles. Locating a tile takes longer than the
+// ring lasts, so the lanes locate 32 at once, and then take turns to copy.
 __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 rank) {
     const u32 lane = threadIdx.x % 32, clusters = gridDim.x / CLUSTER, count = Tile<SIDE>::count(product);
     for (u32 round = lane; (round - lane) * clusters < count; round += 32) {
@@ -83,7 +87,7 @@ __device__ __forceinline__ void produce(const Product& product, Ring ring, u32 r
     barrier_arrive_expecting(ring.full(), 0);
 }
 
-// One warpgroup's 64 rows of a tile.
+// Multiplies and holds one warpgroup's 64 rows of a tile.
 struct Accumulator {
     Ring ring;
     u32 consumer, last_stage;
@@ -93,12 +97,14 @@ struct Accumulator {
         if (threadIdx.x % 32 < CLUSTER) barrier_arrive_at(last_stage, threadIdx.x % 32);
     }
 
+    // Waits for the next tile's ticket, and returns false if the work has ended.
     __device__ __forceinline__ bool next(Ticket& ticket) const {
         barrier_wait(ring.full(), ring.parity);
         return (ticket = tickets[ring.stage]).chunks;
     }
 
-    // Returns with the last multiplications still running.
+    // Adds the products of so many stages to the sums, or replaces them if `fresh`. It returns with the last
+    // multiplications still running.
     __device__ __forceinline__ void multiply(int chunks, bool fresh) {
         for (int chunk = 0; chunk < chunks; ++chunk, ring.advance()) {
             barrier_wait(ring.full(), ring.parity);
@@ -115,6 +121,7 @@ struct Accumulator {
         }
     }
 
+    // Waits for the last multiplications, and frees their stage.
     __device__ __forceinline__ void finish() {
         wgmma_wait<0>();
         pin(sums);
@@ -127,6 +134,7 @@ struct Accumulator {
 };
 
 #if !STRASSEN
+// Runs a consumer warpgroup, which multiplies and stores its rows of each tile until the producer has no more.
 __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
     Accumulator accumulator = {ring, consumer};
     Ticket tile;
@@ -136,7 +144,7 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
         };
         if (MAGNITUDES) own_outlet().resume<SIDE / GROUP>(accumulator.sums), pin(accumulator.sums);
         accumulator.multiply(tile.chunks, !MAGNITUDES);
-        // All this while the last multiplications run. After the stores, the ticket would queue behind them.
+        // These are read while the last multiplications run. After the stores, the ticket would queue behind them.
         const Outlet outlet = own_outlet();
         const Sum sum = product.sums[tile.sum];
         more = accumulator.next(tile);
@@ -145,14 +153,15 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
     }
 }
 #else
-// Mirrors schemes/strassen.py. The slots below FIRST are the quadrants.
+// These mirror schemes/strassen.py. The slots below FIRST are the quadrants.
 enum Slot { FIRST = 4, SECOND };
 struct Step {
     int fresh, addend, target;
 };
 __constant__ Step steps[] = {STRASSEN_STEPS};
 
-// Seven products make a tile of each quadrant. Their partial sums wait in registers, as residues.
+// Runs a consumer warpgroup for Strassen's algorithm, in which seven products make a tile of each quadrant. Their
+// partial sums wait in registers, as residues.
 __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 rank, u32 consumer) {
     Accumulator accumulator = {ring, consumer};
     uint4 first[2 * SIDE / GROUP] = {}, second[2 * SIDE / GROUP] = {};
@@ -182,7 +191,7 @@ __device__ __forceinline__ void consume(const Product& product, Ring ring, u32 r
 extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (CONSUMERS + 1), 1) void multiply(
     const __grid_constant__ Product product) {
     if (!product.gate.opens()) return;
-    const Ring ring = {(dynamic_shared_address() + 1023) & ~1023u};  // the swizzle repeats every 1024 bytes
+    const Ring ring = {(dynamic_shared_address() + 1023) & ~1023u};  // The swizzle repeats every 1024 bytes.
     if (threadIdx.x < STAGES) {
         const Ring own = {ring.base, threadIdx.x};
         barrier_init(own.full(), 1);
@@ -200,5 +209,5 @@ extern "C" __global__ __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 * (C
         claim_registers<CONSUMER_REGISTERS>();
         consume(product, ring, cluster_rank(), warpgroup);
     }
-    cluster_sync();  // a block must outlive the arrivals that its peer sends it
+    cluster_sync();  // A block must outlive the arrivals that its peer sends it.
 }

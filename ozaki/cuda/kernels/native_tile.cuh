@@ -1,11 +1,11 @@
-// A tile of the product in FP64, on the tensor cores, straight from the factors as they lie.
+// This code computes a tile of the product in FP64, on the tensor cores, straight from the factors as they lie.
 //
 // It is a real product of 128 x 128, of which each of eight warps has 32 x 64. A complex one is taken as real
 // too: the parts of the left factor and of the result lie side by side, and each entry of the right factor
 // stands for the 2 x 2 matrix that multiplies by it. The barriers are those of multiply_ampere.cu.
 //
-// Macros: LEFT and RIGHT, the factors' types; LEFT_DOWN and RIGHT_DOWN, whether their rows are adjacent in
-// memory; FLAT, whether k is a single axis of both; STRUCTURED, whether either is read from one triangle.
+// The macros LEFT and RIGHT are the factors' types. LEFT_DOWN and RIGHT_DOWN say whether their rows are adjacent in
+// memory, FLAT whether k is a single axis of both, and STRUCTURED whether either is read from one triangle.
 #pragma once
 #include "ampere.cuh"
 #include "result.cuh"
@@ -17,7 +17,7 @@ __device__ __forceinline__ i64 offset_along_k(const View& view, u32 column) {
     return FLAT ? column * view.column_axes.stride[0] : view.column_axes.offset(column);
 }
 
-// A thread's sums[32i + 4j + 2r + e] is in these row and real column of the tile.
+// These two return the row and the real column of the tile in which a thread's sums[index] lies.
 __device__ __forceinline__ u32 row_of(u32 index) {
     return threadIdx.x / 32 % 4 * 32 + index / 32 * 16 + index % 4 / 2 * 8 + threadIdx.x % 32 / 4;
 }
@@ -25,22 +25,23 @@ __device__ __forceinline__ u32 column_of(u32 index) {
     return threadIdx.x / 128 * 64 + index % 32 / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
 }
 
-// One factor's ROWS x DEPTH entries in each stage, in the order that they have in memory. A copy takes RUN of them.
+// Keeps ROWS x DEPTH entries of one factor in each stage of shared memory, in the order that they have in the factor.
+// Each copy takes RUN of them.
 template <class Element, bool DOWN, int ROWS, int RUN> struct Staged {
     static constexpr int COPIES = ROWS * DEPTH / THREADS / RUN, LINE = DOWN ? ROWS : DEPTH;
     const View& view;
     char* first_stage;
     u32 first_row;
-    const char* starts[DOWN ? 1 : COPIES];  // of the rows that this thread copies from
+    const char* starts[DOWN ? 1 : COPIES];  // These are the starts of the rows that this thread copies from.
 
-    // The row and column at which so many copies end.
+    // Returns the row and column at which so many copies end.
     static __device__ __forceinline__ uint2 entry(u32 copies) {
         const u32 along = copies * RUN % LINE, line = copies * RUN / LINE;
         return DOWN ? make_uint2(along, line) : make_uint2(line, along);
     }
 
-    // Where the sum of a thread's own entry and a constant one lies; they must share no bit. The swizzle keeps
-    // four rows by four columns in different banks, and this form of it leaves the compiler constant offsets.
+    // Returns the address of the entry at own + fixed, where `fixed` is a constant that shares no bit with `own`. The
+    // swizzle keeps four rows by four columns in different banks, and this form leaves the compiler constant offsets.
     __device__ __forceinline__ Element* at(u32 stage, uint2 own, uint2 fixed) const {
         constexpr u32 SWIZZLED = DOWN ? 15 : DEPTH - 1;
         const auto place = [](uint2 e) {
@@ -56,7 +57,8 @@ template <class Element, bool DOWN, int ROWS, int RUN> struct Staged {
         for (int i = 0; i < (DOWN ? 1 : COPIES); ++i) starts[i] = rows[entry(threadIdx.x + i * THREADS).x];
     }
 
-    // A stage is copied in shares, which spreads the copies among the multiplications. Past k it gets zeros.
+    // Copies one share of a stage, whose columns start at `first`, with zeros past k. Copying in shares spreads the
+    // copies among the multiplications.
     __device__ __forceinline__ void copy_share(u32 stage, u32 first, int step) const {
 #pragma unroll
         for (int i = step * COPIES / STEPS; i < (step + 1) * COPIES / STEPS; ++i) {
@@ -66,7 +68,7 @@ template <class Element, bool DOWN, int ROWS, int RUN> struct Staged {
             if (STRUCTURED && view.structure && column < u32(view.columns)) {
                 const u32 row = min(first_row + own.x + fixed.x, u32(view.rows) - 1);
                 const int inside = view.depth(row, column);
-                if (inside <= 0 && view.structure != SYMMETRIC) {  // not as it is stored
+                if (inside <= 0 && view.structure != SYMMETRIC) {  // The entry differs from what is stored.
                     *at(stage, own, fixed) = view.entry<Element>(row, column);
                     continue;
                 }
@@ -76,12 +78,14 @@ template <class Element, bool DOWN, int ROWS, int RUN> struct Staged {
         }
     }
 
+    // Returns the real part (0) or the imaginary part (1) of a staged entry. A real entry's part 1 is zero.
     __device__ __forceinline__ double part(u32 stage, uint2 own, uint2 fixed, u32 which) const {
         const double value = at(stage, own, fixed)->part[which % Element::PARTS];
         return Element::PARTS == PARTS || !which ? value : 0;
     }
 };
 
+// Runs the pipeline that copies both factors through shared memory and multiplies them.
 template <int RUN> struct NativeTile {
     Staged<LEFT, LEFT_DOWN, HEIGHT, RUN> left;
     Staged<RIGHT, RIGHT_DOWN, WIDTH, RUN> right;
@@ -153,9 +157,9 @@ template <int RUN> struct NativeTile {
     }
 };
 
-// The whole block calls this, with the tile's first row and column, and the starts of its rows and then its columns.
-// A warp whose sums are not `wanted` only helps to copy. Doubles are copied two at a time if all lie in aligned pairs,
-// which is faster.
+// Adds the tile that starts at this row and column to each thread's `sums`. The whole block calls it. `starts` has the
+// addresses of the left factor's rows and then of the right's. A warp whose sums are not `wanted` only helps to copy.
+// Doubles are copied two at a time if all lie in aligned pairs, which is faster.
 __device__ __forceinline__ void multiply_tile(const View& left, const View& right, u32 row, u32 column,
                                               const char* const* starts, const Occupied& chunks, bool wanted,
                                               double (&sums)[64]) {

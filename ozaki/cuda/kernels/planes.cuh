@@ -1,27 +1,30 @@
-// How integers become planes of bytes.
+// The encode kernels share this code, which turns integers into planes of bytes.
 //
 // A plane is stored as [chunk of 128 columns][row][128 bytes], with the 16-byte pieces of row r
 // permuted by r mod 8. That is the tensor cores' swizzled layout, so a tile is one contiguous copy.
 // For cuBLAS it is plain instead: [row][chunk][128 bytes].
 // The order of the columns within a chunk is ours to choose, as both factors get the same one.
 //
-// Macros: WORDS, 32-bit words in a digit; FORMS, the table below.
+// The macro WORDS is the number of 32-bit words in a digit, and FORMS fills the table `forms` below.
 #pragma once
 #include "integer.cuh"
 #include "residue.cuh"
 #include "strip.cuh"
 
-using Digit = Integer<WORDS>;  // plus OFFSET, which makes its words unsigned
-constexpr u32 OFFSET = 1u << 31;  // in the highest word
-constexpr u32 REFLECT = 0x7f7f7f7f;  // flipping these bits makes each byte r the signed 127 - r
+// A digit is held with OFFSET added to its highest word, which makes all its words unsigned.
+using Digit = Integer<WORDS>;
+constexpr u32 OFFSET = 1u << 31;
+constexpr u32 REFLECT = 0x7f7f7f7f;  // Flipping these bits makes each byte r the signed 127 - r.
 
-// A plane holds x = a·Re + b·Im as 127 - (127 - x) mod p. Byte i of a part counts -a·256^i or -b·256^i.
+// Says how one plane's bytes follow from a digit. The plane holds x = a·Re + b·Im as 127 - (127 - x) mod p, so byte i
+// of a part has the weight -a·256^i or -b·256^i.
 struct Form {
     u32 weights[PARTS][WORDS];
-    u32 bias;            // undoes the offset, and adds 127
-    u32 conjugate_bias;  // 0, unless the next form is a·Re - b·Im; it also keeps that difference positive
+    u32 bias;            // This undoes the offset, and adds 127.
+    u32 conjugate_bias;  // This is 0 unless the next form is a·Re - b·Im. It also keeps that difference positive.
     Modulus modulus;
 
+    // Returns `sum` plus the bytes of one part, each times its weight.
     __device__ __forceinline__ u32 weighted(const Digit (&parts)[PARTS], int part, u32 sum) const {
 #pragma unroll
         for (int w = 0; w < WORDS; ++w) sum = dp4a(parts[part].word[w], weights[part][w], sum);
@@ -30,15 +33,17 @@ struct Form {
 };
 __constant__ Form forms[] = {FORMS};
 
+// Describes the window of one factor that is encoded, and the planes that it goes to.
 struct Encoded {
     Panel panel;
     Scaling scaling;
     i64 digits, forms, stored_rows;
-    i64 complete;  // whether even the blocks that multiply will skip are written
+    i64 complete;  // If this is set, even the blocks that multiply will skip are written.
     i64 plain;
     uint4* planes;
 
-    // A tile with no occupied chunk multiplies the first.
+    // Returns whether a block is all zeros and can be left unwritten. The first chunk never is, because a tile with
+    // no occupied chunk multiplies that one.
     __device__ __forceinline__ bool skips(const Place& place) const {
         const u32 bit = (u32(panel.view.first_column) / CHUNK + place.chunk) >> panel.rows.shift;
         return !(panel.rows.occupancy_around(place.matrix, place.row) >> bit & 1) && place.chunk && !complete;
@@ -49,12 +54,12 @@ struct Encode {
     Gate gate;
     Sides<Encoded> factors;
 
-    // Backwards, so that what measure read last is still in the cache.
+    // The blocks run backwards, so that what measure read last is still in the cache.
     __device__ __forceinline__ const Encoded& side() const { return factors.of(gridDim.x - 1 - blockIdx.x); }
     __device__ __forceinline__ u32 block() const { return factors.within(gridDim.x - 1 - blockIdx.x); }
 };
 
-// A thread's 16 bytes in each of a matrix's `count` planes.
+// Locates a thread's 16 bytes in each of a matrix's `count` planes.
 struct Destination {
     uint4* first;
     i64 plane_stride;
@@ -67,6 +72,7 @@ struct Destination {
         first = planes + place.matrix * count * plane_stride + within;
     }
 
+    // Stores byte(0) to byte(15), with the bits of `flip` inverted in each word.
     template <class Byte> static __device__ __forceinline__ void write(uint4* target, u32 flip, Byte byte) {
         u32 words[4];
 #pragma unroll
@@ -75,7 +81,7 @@ struct Destination {
         __stcs(target, make_uint4(words[0], words[1], words[2], words[3]));
     }
 
-    // The planes of one digit, or of the operand of one of Strassen's products.
+    // Writes the planes of one digit, or of the operand of one of Strassen's products.
     __device__ __forceinline__ void write_forms(int number, int form_count, const Digit (&digits)[OWNED][PARTS]) const {
         uint4* target = first + number * form_count * plane_stride;
 #pragma unroll 1
@@ -101,6 +107,7 @@ struct Destination {
     }
 };
 
+// Returns x rounded to the nearest integer, with ties to even.
 __device__ __forceinline__ Integer<WORDS> nearest_integer(double x) {
     int shift = 0;
     if (WORDS > 2) {
@@ -117,6 +124,7 @@ __device__ __forceinline__ Integer<WORDS> nearest_integer(double x) {
     return integer;
 }
 
+// Returns -1 or 1.
 __device__ __forceinline__ double unit_with_sign(bool negative) {
     return __hiloint2double(0x3ff00000 | u32(negative) << 31, 0);
 }

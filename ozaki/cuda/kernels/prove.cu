@@ -1,37 +1,40 @@
-// Prove: find, for each entry, the first budget level whose error bound keeps the promise, and count what
-// each level would leave to repair. Reference: cpu/prove.py.
+// Prove finds, for each entry, the first level of a ladder of budgets whose error bound keeps the promise. It also
+// counts what each level would leave to repair. The reference is cpu/prove.py.
 //
-// A warp takes one repair tile at a time, a lane to a column; in the tallies, a lane stands for a level.
-// Macros: SIDE, TILE_DOTS, FEW and CROWDED, with which planning/proof.py prices repairs.
+// A warp takes one repair tile at a time, with a lane for each column. In the tallies, a lane stands for a level.
+// The macros SIDE, TILE_DOTS, FEW and CROWDED are the constants with which planning/proof.py prices repairs.
 #include "gate.cuh"
 #include "rows.cuh"
 #include "sums.cuh"
 
-constexpr int WARPS = 8, LEVELS = 32;  // the last level means that none will do
+constexpr int WARPS = 8, LEVELS = 32;  // The last level means that no budget will do.
 constexpr int INFINITE = 255 << 23;
 static_assert(SIDE == 32, "a lane for each column");
 
+// Holds one budget's coefficients for the left factor and the right.
 struct Level {
-    float factors[2], row_ranges[2];  // the row_ranges are zero unless rows are scaled by their norms
+    float factors[2], row_ranges[2];  // The ranges are zero unless rows are scaled by their norms.
 };
 
-// Mirrors core/job.py's Trial.
+// This is the kernel's argument. Its last fields mirror Trial in core/job.py.
 struct Prove {
-    Gate gate;  // behind which the magnitudes were multiplied
+    Gate gate;  // The magnitudes were multiplied only if this gate is open.
     Table left, right;
     Axes left_matrix, right_matrix;
-    Sums magnitudes;  // null data if only the moments are used
-    Levels levels;    // null data if only the tallies are wanted
+    Sums magnitudes;  // Its data is null if only the moments are used.
+    Levels levels;    // Its data is null if only the tallies are wanted.
     u64* tallies;
     i64 matrices, rows, columns, triangle, lead, by_norm, rooted, level_count;
     double least_weight, unit, excess;
     Level ladder[LEVELS];
 };
 
+// Holds what one row contributes to the error bound of its entries. planning/proof.py has the inequality.
 struct Terms {
-    float norm, weight, span, step;  // a step is the row's rounding error over the tolerance
+    float norm, weight, span, step;  // The step is the row's rounding error over the tolerance.
     bool rooted;
 
+    // Returns x, or its fourth root if the inequality is between fourth roots.
     __device__ __forceinline__ float term(float x) const { return rooted ? sqrtf(sqrtf(x)) : x; }
 
     __device__ __forceinline__ Terms(const Prove& prove, const Row& row)
@@ -41,9 +44,12 @@ struct Terms {
         span = norm * __int_as_float(min(row.top - row.lowest + 127, 255) << 23);
     }
 
+    // Updates the step for the next level. It never grows, and it is zero once the row rounds exactly.
     __device__ __forceinline__ void rise_to(const Level& level, int side) {
-        // The row_range over twice the row's scale: the number in [norm / 2, norm) that has the row_range's significand.
-        const int row_range = __float_as_int(level.row_ranges[side]), octaves = ((row_range - __float_as_int(norm)) >> 23) + 1;
+        // The size is the range over twice the row's scale. That is the number in [norm / 2, norm) that has the
+        // range's significand.
+        const int row_range = __float_as_int(level.row_ranges[side]),
+                  octaves = ((row_range - __float_as_int(norm)) >> 23) + 1;
         const float size = row_range ? __int_as_float(row_range - octaves * (1 << 23)) : 1;
         step = span > level.row_ranges[side] ? fminf(step, term(size) * level.factors[side]) : 0;
     }
@@ -71,7 +77,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS, 2) void prove(const __grid_c
         const int rows = column < prove.columns ? min(u32(SIDE), u32(prove.rows) - first_row) : 0;
 
         float floors[SIDE] = {};
-        if (has_magnitudes) {  // its squares are padded
+        if (has_magnitudes) {  // The squares of sums are padded, so these loads need no bounds.
             const float* sums = prove.magnitudes.at<float>(matrix, 0, column / GROUP, first_row) + column % GROUP;
 #pragma unroll
             for (int i = 0; i < SIDE; ++i) floors[i] = __ldcs(sums + i * GROUP);

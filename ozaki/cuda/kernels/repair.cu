@@ -1,4 +1,4 @@
-// Repair: compute the entries that decode left out, in FP64. Reference: cpu/repair.py.
+// Repair computes in FP64 the entries that decode left out. The reference is cpu/repair.py.
 //
 // A block takes one tile of native_tile.cuh. A few such entries get a dot product each; for more, the warps
 // that have any multiply their parts of the tile. The factors' windows have all of k, and are never groups.
@@ -6,15 +6,16 @@
 #include "native_tile.cuh"
 #include "warp.cuh"
 
-constexpr int WARPS = THREADS / 32, MOST_DOTS = 48;  // which take about as long as a tile
+constexpr int WARPS = THREADS / 32, MOST_DOTS = 48;  // So many dot products take about as long as a tile.
 using Wide = Number<double, PARTS>;
 
 struct Repair {
     Target target;
     View left, right;
-    i64 triangles[2];  // 1 or -1 for a factor that is upper or lower triangular
+    i64 triangles[2];  // Each is 1 or -1 if that factor is upper or lower triangular.
 };
 
+// Finds the matrix, first row and first column of this block's tile.
 struct Corner {
     u32 matrix, row, column;
 
@@ -29,7 +30,8 @@ struct Corner {
     }
 };
 
-// A quick look at the levels, a thread to a column. It may say yes wrongly, but never no.
+// Returns whether this thread's part of a column of the tile may hold an unproved entry. It is a quick look at the
+// levels, which may say yes wrongly, but never no.
 __device__ __forceinline__ bool may_be_unproved(const Target& target, const Corner& corner) {
     if (!target.levels.data) return false;
     const u32 column = min(corner.column + threadIdx.x % WIDTH, u32(target.out.columns) - 1);
@@ -41,6 +43,7 @@ __device__ __forceinline__ bool may_be_unproved(const Target& target, const Corn
     return highest > int(target.level);
 }
 
+// Returns an entry of a factor in double precision, conjugated if the view says so. `start` is its row's address.
 template <class Element>
 __device__ __forceinline__ Wide read(const View& view, u32 row, const char* start, u32 column) {
     const Element element = STRUCTURED && view.structure
@@ -51,21 +54,21 @@ __device__ __forceinline__ Wide read(const View& view, u32 row, const char* star
     return value;
 }
 
-// The terms of one entry.
+// Sums the terms of one entry's dot product.
 struct Terms {
     const Repair& repair;
     const Occupied& chunks;
     u32 row, column;
     const char *left, *right;
 
-    // The zeros outside a triangular factor are no terms at all, so they meet no Inf or NaN.
+    // Returns whether term t counts. The zeros outside a triangular factor do not, so they meet no Inf or NaN.
     __device__ __forceinline__ bool has(u32 t) const {
         const int i = repair.target.left_rows.first_row + row, j = repair.target.right_rows.first_row + column;
         const int depth = int(repair.triangles[0]) * (int(t) - i) + int(repair.triangles[1]) * (int(t) - j);
         return t < u32(repair.left.columns) && chunks.has(t / CHUNK) && !(STRUCTURED && depth < 0);
     }
 
-    // Of terms first, first + STEP, ...
+    // Returns the sum of the terms first, first + STEP, ...
     template <int STEP> __device__ __forceinline__ Wide sum(i64 first) const {
         constexpr int IMAG = PARTS - 1, AHEAD = 16 / PARTS;
         Wide sum = {};
@@ -89,7 +92,7 @@ struct Terms {
     }
 };
 
-// The whole block calls this; thread 0 gets the result.
+// Returns the sum of all an entry's terms to thread 0. The whole block calls it.
 __device__ __forceinline__ Wide dot(const Terms& terms) {
     __shared__ Wide partial[WARPS];
     Wide sum = terms.sum<THREADS>(threadIdx.x);
@@ -103,6 +106,7 @@ __device__ __forceinline__ Wide dot(const Terms& terms) {
     return sum;
 }
 
+// Rounds a sum to the result's type, applies the epilogue, and stores the entry.
 __device__ __forceinline__ void finish(const Entry& entry, const double* parts) {
     Result value;
 #pragma unroll
@@ -114,7 +118,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
     __shared__ const char* starts[HEIGHT + WIDTH];
     __shared__ unsigned short list[MOST_DOTS];
     __shared__ int listed;
-    Line* const lines = dynamic_shared<Line>();  // until the stages need the room, and again afterwards
+    Line* const lines = dynamic_shared<Line>();  // The stages overwrite these, so they are made again afterwards.
     const Target& target = repair.target;
     const Corner corner(target.out);
     const i64 above_diagonal = target.lead + corner.column - corner.row;
@@ -141,7 +145,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
     const View& view = is_row ? repair.left : repair.right;
     if (threadIdx.x < HEIGHT + WIDTH)
         starts[threadIdx.x] = view.row_address(is_row ? left : right, min(index, u32(view.rows) - 1));
-    u64 failing = 0;  // a bit for each of the thread's sums that begins such an entry
+    u64 failing = 0;  // This has a bit for each of the thread's sums that begins an entry to repair.
 #pragma unroll 16
     for (u32 own = 0; own < 64; own += PARTS) failing |= u64(entry(own).repaired()) << own;
     int slot = failing ? atomicAdd(&listed, __popcll(failing)) : 0;
@@ -167,7 +171,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
         }
         return;
     }
-    if (STRUCTURED && nonfinite && (repair.triangles[0] || repair.triangles[1])) {  // a tile would multiply the zeros
+    // A tile would multiply an Inf or NaN by the zeros outside a triangle, so each thread sums its own entries.
+    if (STRUCTURED && nonfinite && (repair.triangles[0] || repair.triangles[1])) {
         for (u64 rest = failing; rest; rest &= rest - 1) {
             const u32 own = __ffsll(rest) - 1;
             const Wide sum = terms(row_of(own), column_of(own) / PARTS).sum<1>(0);
@@ -180,7 +185,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void repair(const __grid_con
     const bool wanted = __any_sync(~0u, failing != 0);
     multiply_tile(repair.left, repair.right, corner.row, corner.column, starts, chunks, wanted, sums);
     describe_lines();
-    // Through shared memory, so that the epilogue can be a loop.
+    // The sums go through shared memory, so that the epilogue can be a loop.
     double* const parked = reinterpret_cast<double*>(lines + THREADS) + threadIdx.x;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -3,10 +3,10 @@
 #include "instructions.cuh"
 
 struct Modulus {
-    float inverse;  // rounded up
-    float negated;
+    float inverse;  // This is 1/p, rounded up.
+    float negated;  // This is -p.
 
-    // value mod p for value < 2^23. Such an integer is a subnormal float with the same bits, and
+    // Returns value mod p, for a value below 2^23. Such an integer is a subnormal float with the same bits, and
     // subnormal results are rounded to whole units, so the first product is the exact quotient.
     __device__ __forceinline__ u32 remainder(u32 value) const {
         const float units = __uint_as_float(value);
@@ -14,6 +14,7 @@ struct Modulus {
     }
 };
 
+// Returns the low bytes of four words as one word.
 __device__ __forceinline__ u32 packed(const u32 (&bytes)[4]) {
     return __byte_perm(__byte_perm(bytes[0], bytes[1], 0x40), __byte_perm(bytes[2], bytes[3], 0x40), 0x5410);
 }

@@ -1,5 +1,7 @@
-// What decode and repair share: which of them writes an entry, and the epilogue. Reference: cpu/result.py.
-// Macros: RESULT, the result's type; PLAIN, true if there is no epilogue, triangle or level to heed.
+// Decode and repair share this code, which decides which of them writes an entry, and applies the epilogue. The
+// reference is cpu/result.py.
+//
+// The macro RESULT is the result's type. PLAIN says that there is no epilogue, triangle or level to heed.
 #pragma once
 #include "rows.cuh"
 
@@ -9,22 +11,25 @@ constexpr int PARTS = Result::PARTS;
 
 enum Activation { NO_ACTIVATION, RELU, GELU };
 
+// Says where a block's entries go, and what is applied to them on the way.
 struct Target {
-    View out, addend, bias;  // the last two have null data if absent
-    double alpha[2], beta[2];  // written by each run
+    View out, addend, bias;  // The last two have null data if they are absent.
+    double alpha[2], beta[2];  // Each run writes these.
     i64 activation, hermitian;
-    i64 mirrored;  // for the second half of a fold: beta is 1, and if Hermitian the rest is conjugated
-    i64 triangle;  // 1 or -1 if only the upper or lower triangle is written
-    i64 lead;      // how far the window's first column is to the right of the diagonal
+    i64 mirrored;  // In this second half of a rank-2k update beta is 1, and a Hermitian product is conjugated.
+    i64 triangle;  // This is 1 or -1 if only the upper or lower triangle is written.
+    i64 lead;      // The window's first column is this far to the right of the diagonal.
     Table left_rows, right_rows;
-    Axes left_matrix, right_matrix;  // from a matrix of the result to those of its factors
-    Levels levels;                   // null data if all entries are proved
-    i64 level;
+    Axes left_matrix, right_matrix;  // These lead from a matrix of the result to those of its factors.
+    Levels levels;                   // Its data is null if all entries are proved.
+    i64 level;                       // Entries above this level are repaired.
 };
 
+// A line is NONFINITE if its row of a factor holds an Inf or NaN, and OUTSIDE if it lies past the result's edge.
 enum State { FINITE, NONFINITE, OUTSIDE };
 
-// A row or a column of a tile of the result. What an entry needs is the sum of its two lines' parts.
+// Describes a row or a column of a tile of the result. An entry's addresses and exponent are the sums of its two
+// lines' fields.
 struct alignas(16) Line {
     i64 out;
     int state, exponent;
@@ -32,6 +37,7 @@ struct alignas(16) Line {
     int index;
 };
 
+// These two describe a row and a column of the result, and copy the record of the factor's row to `measured`.
 __device__ __forceinline__ Line row_line(const Target& target, u32 matrix, u32 row, Row& measured) {
     const auto address = [&](const View& view) { return !PLAIN && view.data ? i64(view.row_address(matrix, row)) : 0; };
     if (int(row) >= target.out.rows_of(matrix)) return {0, OUTSIDE};
@@ -55,6 +61,7 @@ template <class Value> __device__ __forceinline__ void add(Value& sum, const Val
     for (int part = 0; part < PARTS; ++part) sum.part[part] += term.part[part];
 }
 
+// Stands for the entry of the result in which a row and a column meet.
 struct Entry {
     const Target& target;
     const Line &row, &column;
@@ -62,6 +69,7 @@ struct Entry {
     __device__ __forceinline__ bool in_triangle() const {
         return PLAIN || int(target.triangle) * (column.index - row.index) >= 0;
     }
+    // These two return whether decode writes the entry, and whether repair does.
     __device__ __forceinline__ bool decoded() const {
         if ((row.state | column.state) != FINITE || !in_triangle()) return false;
         return PLAIN || !target.levels.data || target.levels.data[row.level + column.level] <= int(target.level);
@@ -74,7 +82,7 @@ struct Entry {
         return target.addend.data ? *reinterpret_cast<const Result*>(row.addend + column.addend) : Result{};
     }
 
-    // alpha·product + beta·addend
+    // Returns alpha·product + beta·addend.
     __device__ __forceinline__ Result combined(Result product) const {
         if (PLAIN) return product;
         Result value = times(target.alpha, product);
@@ -83,6 +91,7 @@ struct Entry {
         return value;
     }
 
+    // Adds the bias, applies the activation, and writes the entry.
     __device__ __forceinline__ void store(Result value) const {
         if (!PLAIN) {
             if (target.bias.data) add(value, *reinterpret_cast<const Result*>(row.bias + column.bias));
@@ -94,6 +103,7 @@ struct Entry {
         *reinterpret_cast<Result*>(row.out + column.out) = value;
     }
 
+    // Returns factor·x. A real factor scales each part alone.
     static __device__ __forceinline__ Result times(const double (&factor)[2], const Result& x) {
         const Real real = factor[0], imag = factor[1];
         Result result = x;

@@ -1,16 +1,18 @@
-// Screen: estimate what a sample of entries would need, and vote on each. Reference: cpu/screen.py.
-// It only steers, so nothing here need be a bound.
+// Screen estimates the precision that a sample of entries would need, and votes on each. It can only send a product
+// to native and proves nothing, so nothing here need be a bound. The reference is cpu/screen.py.
 //
 // A block takes four adjacent rows of each factor, in pairs. Eight lanes share a pair, and the warps take
-// turns at the chunks. Macros: LEFT and RIGHT, the factors' types; FLAT, whether k is a single axis of both;
-// STRUCTURED, whether either is read from one triangle.
+// turns at the chunks.
+//
+// The macros LEFT and RIGHT are the factors' types. FLAT says whether k is a single axis of both, and STRUCTURED
+// whether either is read from one triangle.
 #include "gate.cuh"
 #include "rows.cuh"
 #include "warp.cuh"
 
 constexpr int WARPS = 16, PAIRS = 4, SHARERS = 32 / PAIRS, OWNED = CHUNK / SHARERS, FILLS = 5;
 
-// Mirrors planning/screening.py.
+// Holds the most that an entry may need, by each way of proving it, for emulation to win. See planning/screening.py.
 struct Reach {
     double moments, magnitudes, spans;
 };
@@ -21,24 +23,26 @@ struct Screen {
     u32* votes;
     i64 matrices, chunk_step;
     double hard_from;
-    Reach reaches[FILLS];  // for a product of which all, a half, a quarter ... is occupied
+    Reach reaches[FILLS];  // These are for a product of which all, a half, a quarter ... is occupied.
 };
 
-// Sums along k: six for each row of a pair, and then the pair's own. Four maxima follow them.
+// These index the sums along k: six for each row of a pair, and then the pair's own. Two maxima of each row follow,
+// which are the most bits after a leading one, and minus the least exponent.
 enum { TOTAL, SQUARES, CLIPPED, CLIPPED_SQUARES, OWN_CHUNKS, BLOCK_CHUNKS, PER_ROW };
 enum { TERMS = 2 * PER_ROW, TERM_SQUARES, SHARED_CHUNKS, CHUNKS, COLUMNS, SUMS };
-enum { DIGITS, SMALLNESS, MAXIMA };  // the most bits after a leading one, and minus the least exponent
+enum { DIGITS, SMALLNESS, MAXIMA };
 
-// One lane's part of a row. A chunk is summed in floats, in units of its largest entry's power of two.
+// Holds one lane's part of a row. A chunk is summed in floats, in units of its largest entry's power of two.
 template <class Element> struct Sampled {
     const View& view;
     u32 row;
     const char* start;
-    int words[OWNED][Element::PARTS];  // the high ones, without their signs
+    int words[OWNED][Element::PARTS];  // These are the parts' high words, without their signs.
     float magnitudes[OWNED];
     double unit;
     u32 high_bits = 0, low_bits = 0, least_word = ~0u;
 
+    // Reads this lane's columns of a chunk, starting with column `first`.
     __device__ __forceinline__ void read(u32 first) {
 #pragma unroll
         for (int i = 0; i < OWNED; ++i) {
@@ -55,9 +59,9 @@ template <class Element> struct Sampled {
         }
     }
 
-    // Returns whether any of the block's rows has a nonzero in this chunk.
+    // Adds the chunk that was read to the row's sums. Returns whether any of the block's rows has a nonzero in it.
     __device__ __forceinline__ bool add_to(double* sums) {
-        constexpr int ONE = 127 << 20;  // a float's exponent, in the place of a double's
+        constexpr int ONE = 127 << 20;  // This is a float's exponent bias, in the place of a double's exponent.
         int top = ONE, nonzeros = 0;
 #pragma unroll
         for (int i = 0; i < OWNED * Element::PARTS; ++i) {
@@ -86,17 +90,18 @@ template <class Element> struct Sampled {
         return any;
     }
 
+    // Returns the maximum DIGITS or SMALLNESS over all that this lane has read.
     __device__ __forceinline__ int maximum(int which) const {
         if (which == SMALLNESS) return 1023 - int(min(least_word, 0x7ffffffeu) + 1 >> 20);
         return 53 - __ffsll(u64(high_bits | 1 << 20) << 32 | low_bits);
     }
 };
 
-// A one in the byte of each count that the pair belongs to. planning/screening.py says what they mean.
+// Returns a word with a one in the byte of each count that the pair belongs to. planning/screening.py explains them.
 __device__ __forceinline__ u32 vote(const Screen& screen, const double* sums) {
     const double k = sums[COLUMNS], root = sqrt(k);
     double norm[2], weight[2], mean[2], deviation[2], span[2];
-    bool blocked[2];  // its neighbours have their zeros in the same chunks
+    bool blocked[2];  // A row is blocked if its neighbours have their zeros in the same chunks.
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
         const double* row = sums + side * PER_ROW;
@@ -114,9 +119,10 @@ __device__ __forceinline__ u32 vote(const Screen& screen, const double* sums) {
 
     const Reach& reach = screen.reaches[fill];
     const double error = norm[0] * weight[1] + norm[1] * weight[0], terms = sums[TERMS];
-    const bool expensive = isfinite(error) &&
-                      error > reach.moments * fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0.0) &&
-                      error > reach.magnitudes * terms && span[0] * span[1] > reach.spans;
+    const bool expensive =
+        isfinite(error) &&
+        error > reach.moments * fmax(mean[0] * mean[1] - 1.1 * (deviation[0] * deviation[1]), 0.0) &&
+        error > reach.magnitudes * terms && span[0] * span[1] > reach.spans;
     const bool hard = error > screen.hard_from * terms, graded = hard && 16 * terms * terms > k * sums[TERM_SQUARES];
     return expensive << 8 * EXPENSIVE | graded << 8 * GRADED | (hard || expensive) << 8 * HARD;
 }
@@ -126,7 +132,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void screen(const __grid_con
     __shared__ double partial[PAIRS][ALL][WARPS + 1], merged[PAIRS][ALL];
     const u32 warp = threadIdx.x / 32, pair = threadIdx.x % 32 / SHARERS, sharer = threadIdx.x % SHARERS;
 
-    // Evenly scattered places. Every other block takes the mirror image, so transposing changes no vote.
+    // The places are evenly scattered. Every other block takes the mirror image, so transposing changes no vote.
     const u32 number = blockIdx.x / 2 + 1, first = number * 0xc13fa9a9u, second = number * 0x91e10da6u;
     const u32 matrix = __umulhi(number * 0x9e3779b9u, screen.matrices);
     const auto row = [&](const View& view, u32 place) {

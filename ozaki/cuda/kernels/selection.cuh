@@ -1,5 +1,5 @@
-// SelectPrecision: the first level of a ladder of budgets that two summaries prove, and what the host needs to plan
-// further if there is none. Reference: cpu/selection.py.
+// SelectPrecision finds the first level of a ladder of budgets that the two factors' summaries prove. It also gives
+// the host what that needs to plan further if there is none. The reference is cpu/selection.py.
 #pragma once
 #include "gate.cuh"
 #include "rows.cuh"
@@ -7,26 +7,30 @@
 
 enum Accuracy { ENTRYWISE, NORMWISE, BITS };
 constexpr int RUNGS = 8;
-constexpr int SAMPLED_ROWS = 256, SAMPLED_SLABS = 16, SELECTING_THREADS = 2 * SAMPLED_ROWS;  // of each factor; and threads
+// So many rows and slabs of each factor are sampled, with a thread for each row.
+constexpr int SAMPLED_ROWS = 256, SAMPLED_SLABS = 16, SELECTING_THREADS = 2 * SAMPLED_ROWS;
 constexpr i64 UNSETTLED = -1, HOPELESS = -2;
 constexpr double NORM_EXCESS = 1.0625;
 
+// Holds the coefficients with which one budget is tested. planning/selection.py has the test.
 struct Rung {
     double left, right, least_span;
 };
 
+// This is what the host reads from the mailbox. planning/selection.py explains the fields.
 struct Selection {
     i64 level;
     double used, summaries[2][FIGURES], fill, spreads[2];
     i64 graded;
 };
 
+// Locates one factor's summary and table.
 struct MeasuredSide {
     const double* summary;
     Table rows;
     i64 matrices;
 
-    // One of SAMPLED_ROWS, or of SAMPLED_SLABS, that are evenly spaced.
+    // These return one of SAMPLED_ROWS evenly spaced rows, and the occupancy of one of SAMPLED_SLABS such slabs.
     __device__ __forceinline__ const Row& row(u32 index) const {
         return rows.first[(2 * index + 1) * matrices * rows.pitch / (2 * SAMPLED_ROWS)];
     }
@@ -39,18 +43,19 @@ struct SelectPrecision {
     MeasuredSide sides[2];
     Votes votes;
     i64* selection;
-    Selection* mailbox;  // in the host's memory; null if the host does not wait
+    Selection* mailbox;  // It lies in the host's memory, and is null if the host does not wait.
     i64 occupancy_bits, accuracy, count;
     double margins[2];
     Rung rungs[RUNGS];
 
+    // Stores the level for the gates of later kernels, and for the host.
     __device__ __forceinline__ void post(i64 level) const {
         *selection = level;
         if (mailbox) mailbox->level = level;
     }
 };
 
-// The largest size and weight of a row.
+// Returns the largest size and the largest weight of a factor's rows, as planning/proof.py defines them.
 __device__ __forceinline__ double2 figures(i64 accuracy, const Summary& side, double margin) {
     if (accuracy == BITS) return make_double2(side.norm + margin, side.norm + margin);
     if (accuracy == NORMWISE)
@@ -58,7 +63,7 @@ __device__ __forceinline__ double2 figures(i64 accuracy, const Summary& side, do
     return make_double2(side.norm_per_mean, fmax(side.total_per_mean, margin * side.norm_per_mean));
 }
 
-// One warp, a lane to a level.
+// Tests every level of the ladder, and posts the first that is proved. One warp calls it, with a lane for each level.
 __device__ __forceinline__ void climb(const SelectPrecision& selector, const Summary& left, const Summary& right) {
     const int lane = threadIdx.x;
     const double2 a = figures(selector.accuracy, left, selector.margins[0]),
@@ -74,7 +79,8 @@ __device__ __forceinline__ void climb(const SelectPrecision& selector, const Sum
     if (selector.mailbox) selector.mailbox->used = settled ? used : 0;
 }
 
-// The whole block calls this. Other blocks of its launch may have written what it reads, so it goes past L1.
+// Makes the selection, and fills in any mailbox. The whole block calls it. Other blocks of its launch may have written
+// what it reads, so its loads go past L1.
 __device__ __forceinline__ void make_selection(const SelectPrecision& selector) {
     enum { BITS_SET, NONZERO_ROWS, SQUARES, COUNTS };
     __shared__ double summaries[2][FIGURES];
@@ -82,7 +88,8 @@ __device__ __forceinline__ void make_selection(const SelectPrecision& selector) 
     const u32 side = threadIdx.x / SAMPLED_ROWS, own = threadIdx.x % SAMPLED_ROWS;
     const Row& row = selector.sides[side].row(own);
     const float mean = __ldcg(&row.mean), deviation = __ldcg(&row.deviation);
-    const u64 bits = selector.sides[0].occupancy(own / SAMPLED_SLABS) & selector.sides[1].occupancy(own % SAMPLED_SLABS);
+    const u64 bits =
+        selector.sides[0].occupancy(own / SAMPLED_SLABS) & selector.sides[1].occupancy(own % SAMPLED_SLABS);
     if (own < FIGURES) summaries[side][own] = __ldcg(selector.sides[side].summary + own);
     const u32 ratio = mean > 0 ? u32(fminf(deviation / mean, 4) * 64) : 0;
     const u32 counts[COUNTS] = {warp_sum(__popcll(bits)), warp_sum(mean > 0), warp_sum(ratio * ratio)};

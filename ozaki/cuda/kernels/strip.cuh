@@ -1,7 +1,8 @@
-// How measure and encode read an operand: a block takes 32 rows by 128 columns, and eight adjacent
-// threads share a row. A warp then touches whole 32-byte sectors whether rows or columns are adjacent.
-// Macros: ELEMENT, the operand's type; BALANCED, whether column t is multiplied by 2^shifts[t]; STRUCTURED,
-// whether only one triangle is read.
+// Measure and encode read an operand in strips. A block takes 32 rows by 128 columns, and eight adjacent threads
+// share a row. A warp then touches whole 32-byte sectors whether rows or columns are adjacent in memory.
+//
+// The macro ELEMENT is the operand's type. BALANCED says whether column t is multiplied by 2^shifts[t], and
+// STRUCTURED whether only one triangle is read.
 #pragma once
 #include "gate.cuh"
 #include "rows.cuh"
@@ -11,30 +12,32 @@ constexpr int PARTS = Element::PARTS;
 constexpr int STRIP_ROWS = 32, SHARERS = 8, OWNED = CHUNK / SHARERS;
 constexpr int THREADS = STRIP_ROWS * SHARERS;
 
-// x · 2^n in two steps, since 2^n itself may be out of range.
+// Returns x · 2^n. It takes two steps, since 2^n itself may be out of range.
 __device__ __forceinline__ double times_power_of_two(double x, int n) {
     n = max(-2044, min(n, 2044));
     const int half = n >> 1;
     return x * __hiloint2double((half + 1023) << 20, 0) * __hiloint2double((n - half + 1023) << 20, 0);
 }
 
-// A window of a factor, with the records of its rows and the shifts of its columns.
+// Describes a window of a factor, with the records of its rows and the shifts of its columns.
 struct Panel {
     View view;
     Table rows;
     const int* shifts;
 };
 
-// One launch may serve both factors: the blocks from `split` on take the second.
+// Lets one launch serve both factors. The blocks from `split` on take the second.
 template <class Side> struct Sides {
     i64 split;
     Side sides[2];
 
     __device__ __forceinline__ const Side& of(u32 block) const { return sides[block >= u32(split)]; }
+    // Returns a block's number among those that take the same factor.
     __device__ __forceinline__ u32 within(u32 block) const { return block >= u32(split) ? block - u32(split) : block; }
 };
 
-// Where a thread stands when blocks cover the first `rows` by `columns` of each matrix.
+// Finds a thread's matrix, row and chunk when the blocks cover the first `rows` by `columns` of each matrix.
+// `sharer` is its number among the threads that share the row.
 struct Place {
     u32 matrix = 0, strips, chunks, row, chunk, sharer;
 
@@ -53,8 +56,8 @@ struct Place {
     }
 };
 
-// One thread's share of the block: columns sharer, sharer + 8, ... of one row. Columns past the end are
-// zero, and rows past the end repeat the last.
+// Loads one thread's share of the block, which is columns sharer, sharer + 8, ... of one row. Columns past the end
+// are zero, and rows past the end repeat the last.
 struct Strip : Place {
     Element value[OWNED];
     const int* shifts;
@@ -77,7 +80,7 @@ struct Strip : Place {
             return;
         }
 
-        __syncthreads();  // an earlier strip may still be reading the tables
+        __syncthreads();  // An earlier strip may still be reading the tables.
         if (int(threadIdx.x) < min(columns, CHUNK)) {
             const u32 column = chunk * CHUNK + threadIdx.x;
             offsets[threadIdx.x] = view.column_offset(matrix, column);
@@ -95,7 +98,7 @@ struct Strip : Place {
         }
     }
 
-    // Reads nothing unless the whole block lies on one side of the diagonal.
+    // Reads a block that lies wholly on one side of the diagonal. For any other it reads nothing and returns false.
     __device__ __forceinline__ bool read_off_diagonal(const View& view, u32 own) {
         const u32 top = row - threadIdx.x / SHARERS, left = chunk * CHUNK;
         const int first = view.depth(top + STRIP_ROWS - 1, left), last = view.depth(top, left + CHUNK - 1);
@@ -116,17 +119,18 @@ struct Strip : Place {
 
     __device__ __forceinline__ int shift(int i) const { return BALANCED ? shifts[i * SHARERS] : 0; }
 
+    // Returns one part of the thread's entry i, balanced and multiplied by 2^exponent.
     __device__ __forceinline__ double scaled(int i, int part, int exponent) const {
         return times_power_of_two(value[i].part[part], exponent + shift(i));
     }
 
-    // A lower bound of |value| · 2^exponent, short by less than 1 (real) or 3 (complex) below 2048.
+    // Returns a lower bound of |value| · 2^exponent. Below 2048 it is short by less than 1 (real) or 3 (complex).
     __device__ __forceinline__ u32 magnitude(int i, int exponent) const {
         const u32 first = min(__double2uint_rz(fabs(scaled(i, 0, exponent))), 2047u);
         if (PARTS == 1) return first;
         const u32 second = min(__double2uint_rz(fabs(scaled(i, PARTS - 1, exponent))), 2047u);
         const u32 square = first * first + second * second;
-        const u32 root = __float2uint_rn(square * rsqrtf(square + 0.25f));  // the floor of the root, or one more
+        const u32 root = __float2uint_rn(square * rsqrtf(square + 0.25f));  // It is the root's floor, or one more.
         return root - (root * root > square);
     }
 };

@@ -1,6 +1,7 @@
-// What the multiply kernels share: the list of tiles, the terms of each, and the epilogues.
-// Macros: WIDE, whether sums are kept whole or reduced by their modulus; MAGNITUDES, whether the planes hold
-// the proof's BF16 numbers; STRASSEN, whether they are the operands of Strassen's products, so that a tile
+// The multiply kernels share this code, which lists the tiles and the terms of each, and stores their sums.
+//
+// The macro WIDE says that sums are kept whole, and not reduced by their modulus. MAGNITUDES says that the planes
+// hold the proof's BF16 numbers. STRASSEN says that they are the operands of Strassen's products, so that a tile
 // stands for the same tile of all four quadrants.
 #pragma once
 #include "gate.cuh"
@@ -8,11 +9,11 @@
 #include "rows.cuh"
 #include "sums.cuh"
 
-// One factor's planes, as encode.cu writes them. A tile may read past the last row; those sums are dropped.
+// Locates one factor's planes, as encode.cu writes them. A tile may read past the last row; those sums are dropped.
 struct Planes {
     const char* data;
     i64 chunk_stride, plane_stride, matrix_stride, forms, digits;
-    Axes matrix_axes;  // from a matrix of the result to this factor's
+    Axes matrix_axes;  // These lead from a matrix of the result to this factor's.
     Table rows;
 
     __device__ __forceinline__ u64 occupancy(u32 matrix, u32 row) const {
@@ -20,29 +21,32 @@ struct Planes {
     }
 };
 
-// One output plane of each diagonal of digits. Mirrors schemes/scheme.py.
+// Describes one output plane of each diagonal of digits: the forms that are multiplied, and the modulus that reduces
+// their sum. It mirrors schemes/scheme.py.
 struct Sum {
     Modulus modulus;
-    u32 weights, bias;  // 256^i mod p for the bytes of an accumulator, and -2^31 mod p
+    u32 weights, bias;  // These are 256^i mod p for the bytes of an accumulator, and -2^31 mod p.
     u8 pairs, left_form[2], right_form[2], padding[3];
 };
 
+// This is the argument of the multiply kernels.
 struct Product {
     Gate gate;
     Planes left, right;
     Sums out;
-    i64 matrices, first_chunk, chunks;  // from any but the first chunk of k, the sums go on from where they were
-    i64 triangle;  // 1 or -1 if only the upper or lower triangle of a square is wanted
+    i64 matrices, first_chunk, chunks;  // Unless it starts at chunk 0 of k, a launch adds to the earlier sums.
+    i64 triangle;  // This is 1 or -1 if only the upper or lower triangle of a square is wanted.
     i64 lowest_diagonal, sum_count;
     Sum sums[96];
 };
 
-// A square of SIDE x SIDE entries of one output plane.
+// Locates a square of SIDE x SIDE entries of one output plane.
 template <int SIDE> struct Tile {
     u32 matrix, plane, row, column;
     bool wanted;
 
-    // A triangle is folded into a rectangle: its row r shares a line with its row n - 1 - r.
+    // Returns how many tiles a plane has down and across. A triangle is folded into a rectangle, in which its
+    // row r shares a line with its row n - 1 - r.
     static __device__ __forceinline__ uint2 grid(const Product& product) {
         constexpr u32 SPAN = STRASSEN ? 2 * SIDE : SIDE;
         const u32 down = ceil_div(product.out.rows, SPAN), across = ceil_div(product.out.groups, SPAN / GROUP);
@@ -70,7 +74,7 @@ template <int SIDE> struct Tile {
         row = (product.triangle > 0 ? x : y) * SIDE, column = (product.triangle > 0 ? y : x) * SIDE;
     }
 
-    // Those in which neither factor is all zero. If there are none, the first is multiplied all the same.
+    // Returns the chunks in which neither factor is all zero. If there are none, the first is multiplied all the same.
     __device__ __forceinline__ Occupied chunks(const Product& product) const {
         if (STRASSEN) return {~0ull, 0, u32(product.chunks), 31};
         const u64 both = product.left.occupancy(matrix, row) & product.right.occupancy(matrix, column);
@@ -78,7 +82,7 @@ template <int SIDE> struct Tile {
     }
 };
 
-// The pairs of planes whose products add up to one output plane.
+// Lists the pairs of planes whose products add up to one output plane.
 struct Terms {
     const Sum& sum;
     int diagonal, first_digit, count;
@@ -88,9 +92,10 @@ struct Terms {
         diagonal = product.lowest_diagonal + plane / u32(product.sum_count);
         first_digit = max(0, diagonal - int(product.right.digits) + 1);
         count = (min(diagonal, int(product.left.digits) - 1) - first_digit + 1) * sum.pairs;
-        if (STRASSEN) count = product.left.digits;  // its operands are stored as digits are
+        if (STRASSEN) count = product.left.digits;  // Strassen's operands are stored as if they were digits.
     }
 
+    // These two return the address of a row in the first chunk of one term's left plane, and of its right plane.
     __device__ __forceinline__ const char* left(const Product& product, int term, u32 matrix, u32 row) const {
         if (STRASSEN) return start(product.left, term, sum.left_form[0], matrix, row);
         return start(product.left, first_digit + term / sum.pairs, sum.left_form[term % sum.pairs], matrix, row);
@@ -109,10 +114,10 @@ struct Terms {
     }
 };
 
+// Returns a thread's 16 entries of its row r, plus the bytes of `addend`, as residues in sums.cuh's order.
+//
 // A warp holds 16 rows by 64 columns. fragments[4j + 2r + e] is the entry in row lane / 4 + 8r and
 // column 8j + 2(lane mod 4) + e, as both kinds of tensor-core instruction leave it.
-//
-// This gives a thread's 16 entries of row r, plus the bytes of `addend`, as residues in sums.cuh's order.
 __device__ __forceinline__ uint4 residues(const Sum& sum, const int* fragments, int r, uint4 addend) {
     const auto reduced = [&](int word, u32 old) {
         u32 bytes[4];
@@ -134,7 +139,7 @@ using Stored = i64;
 using Stored = u8;
 #endif
 
-// Where a warp's 16 rows of sums go. Rows past the last land in the padding of their square.
+// Stores a warp's 16 rows of sums. Rows past the last land in the padding of their square.
 struct Outlet {
     char* first;
     u32 group_bytes;
@@ -151,12 +156,13 @@ struct Outlet {
         accumulate = product.first_chunk;
     }
 
-    // This thread's first 16 bytes in its row r of a group.
+    // Returns the address of this thread's first piece of its row r in a group.
     template <class Piece> __device__ __forceinline__ Piece* piece(int group, int r) const {
         return reinterpret_cast<Piece*>(first + group * group_bytes + r * 8 * GROUP * sizeof(Stored));
     }
 
-    // Floats must be taken up before the multiplications, or a cut along k would change how they round.
+    // Loads the earlier sums into the accumulators, or zeros if there are none. Floats must be taken up before the
+    // multiplications, or a cut along k would change how they round.
     template <int GROUPS> __device__ __forceinline__ void resume(int* fragments) const {
 #pragma unroll
         for (int i = 0; i < 16 * GROUPS; ++i) {
@@ -165,8 +171,9 @@ struct Outlet {
         }
     }
 
+    // Stores GROUPS groups of accumulators. Integer sums are added to any earlier ones, and reduced unless WIDE.
     template <int GROUPS> __device__ __forceinline__ void store(const Sum& sum, const int* fragments) const {
-        if (!WIDE && !accumulate && groups >= GROUPS) {  // the usual case, in one run without a branch
+        if (!WIDE && !accumulate && groups >= GROUPS) {  // The usual case runs without a branch.
 #pragma unroll
             for (int i = 0; i < 2 * GROUPS; ++i)
                 __stcs(piece<uint4>(i / 2, i % 2), residues(sum, fragments + i / 2 * 32, i % 2, uint4{}));
