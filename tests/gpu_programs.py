@@ -125,4 +125,4 @@ def unusual(on):
     small = layout((9, 9))
     exact = first(problem(small, small, (2, 1), c=small, accuracy="exact"), on).outcome
     scaling = Scaling(2.0**180, True)
-    yield emulated(exact, ozaki2.holding(scaling, scaling, 2.0**360, 9, real))
+    yield emulated(exact, ozaki2.budget_for_size(scaling, scaling, 2.0**360, 9, real))

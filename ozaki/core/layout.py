@@ -76,7 +76,7 @@ class Layout(NamedTuple):
         return self.aligned and not any(step % self.dtype.itemsize for size, step in self.axes if size > 1)
 
     @property
-    def reach(self) -> range:
+    def byte_range(self) -> range:
         """Returns the range of bytes that the array lies within, as offsets from its address."""
         ends = [(size - 1) * stride for size, stride in self.axes]
         low = sum(min(end, 0) for end in ends)
@@ -95,7 +95,7 @@ class Layout(NamedTuple):
         extents = itertools.accumulate([self.dtype.itemsize, *(stride * (size - 1) for stride, size in axes)])
         if not self.size or all(stride >= extent for (stride, _), extent in zip(axes, extents, strict=False)):
             return False
-        if self.size * self.dtype.itemsize > len(self.reach):
+        if self.size * self.dtype.itemsize > len(self.byte_range):
             return True
         # The axes interleave, so only a list of the entries can tell.
         offsets = functools.reduce(np.add.outer, (np.arange(size) * stride for stride, size in axes))
@@ -128,7 +128,7 @@ class Overlap(NamedTuple):
 
         def reach_modulo(layout: Layout, period: int) -> range:
             other_axes = tuple((size, stride) for size, stride in layout.axes if stride % period)
-            return Layout.of(other_axes, layout.dtype, None).reach
+            return Layout.of(other_axes, layout.dtype, None).byte_range
 
         periods = {abs(stride) for size, stride in first.axes + second.axes if size > 1 and stride}
         residues = []
@@ -136,7 +136,7 @@ class Overlap(NamedTuple):
             near = meeting(reach_modulo(first, period), reach_modulo(second, period))
             if len(near) < period:
                 residues.append((period, near))
-        return Overlap(meeting(first.reach, second.reach), tuple(residues))
+        return Overlap(meeting(first.byte_range, second.byte_range), tuple(residues))
 
     def __contains__(self, distance: Any) -> bool:  # It is an int, but a tuple's method must take anything.
         return distance in self.distances and all(

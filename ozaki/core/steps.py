@@ -199,7 +199,7 @@ class Support(NamedTuple):
     own: bool = False
 
 
-class Measured(NamedTuple):
+class MeasureInput(NamedTuple):
     """One factor's part in a Measure step.
 
     Attributes:
@@ -224,7 +224,7 @@ class Measure(NamedTuple):
     case, in the same launch.
     """
 
-    sides: tuple[Measured, ...]
+    sides: tuple[MeasureInput, ...]
     votes: Votes = Votes()
     selector: SelectPrecision | None = None
 

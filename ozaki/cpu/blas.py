@@ -87,7 +87,7 @@ def _by_numpy(step: Blas) -> Action:
     left, right, dtype = step.left, step.right.transposed(), step.out.dtype
     # The layouts are taken apart once, so that a small product spends little time on making its arrays.
     arrays = [
-        (stack.layout.shape, stack.layout.strides, stack.dtype, stack.at, stack.layout.reach.start)
+        (stack.layout.shape, stack.layout.strides, stack.dtype, stack.at, stack.layout.byte_range.start)
         for stack in (left, right, step.out)
     ]
     copies_left, copies_right = _needs_copy(left, dtype), _needs_copy(right, dtype)

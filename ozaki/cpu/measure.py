@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.core.context import Frame
-from ozaki.core.steps import Measure, Measured, Support
+from ozaki.core.steps import Measure, MeasureInput, Support
 from ozaki.cpu import panels, screen, selection
 from ozaki.planning.rows import FIGURES, LEAST_RUN, LEAST_SHARE, ROW, RUNS, SLAB, RowRecords, Summary, spans
 from ozaki.schemes.scheme import CHUNK
@@ -40,7 +40,7 @@ def measure(step: Measure, frame: Frame) -> None:
         selection.select_precision(step.selector, frame)
 
 
-def _measure_panel(side: Measured, frame: Frame) -> None:
+def _measure_panel(side: MeasureInput, frame: Frame) -> None:
     """Writes a panel's row records and occupancies, and takes their maxima into the factor's summary."""
     panel = side.panel
     table, window = panel.rows, panel.view.window

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any
+from typing import cast
 
 import cupy
 import numpy as np
@@ -13,7 +13,7 @@ from cupy.cuda import driver, runtime
 from numpy.typing import DTypeLike
 
 from ozaki.core.context import Context, OutOfMemory, address_of
-from ozaki.core.layout import Array, Layout
+from ozaki.core.layout import Array, Device, Layout
 
 _OUT_OF_MEMORY = 2  # This code is the same in the runtime's errors and the driver's.
 HEADROOM = 2**23  # The driver counts this much as free, but may not hand it out.
@@ -56,8 +56,8 @@ class GpuContext(Context):
     waits = False  # This says whether the work must be done when the call returns.
     _cuda_context = -1  # While this CUDA context is current, entering takes nothing more.
 
-    def __init__(self, device: Any, **others: object) -> None:
-        self.device, self.blas_handle = device, cupy.cuda.device.get_cublas_handle
+    def __init__(self, device: Device, **others: object) -> None:
+        self.device, self.blas_handle = cast(int, device), cupy.cuda.device.get_cublas_handle
         self.stream = lambda: cupy.cuda.get_current_stream(device).ptr
         vars(self).update(others)
 
@@ -101,14 +101,14 @@ class GpuContext(Context):
         return min(free, limit - self.pool.used_bytes() + HEADROOM) if limit else free
 
     def empty(self, layout: Layout, order: str) -> tuple[int, Array]:
-        address, owner = self.allocate(max(len(layout.reach), 1))
+        address, owner = self.allocate(max(len(layout.byte_range), 1))
         return address, self.array(layout, address, owner)
 
     def array(self, layout: Layout, address: int, owner: object = None) -> Array:
-        reach = layout.reach
-        memory = cupy.cuda.UnownedMemory(address + reach.start, len(reach), owner, self.device)
+        offsets = layout.byte_range
+        memory = cupy.cuda.UnownedMemory(address + offsets.start, len(offsets), owner, self.device)
         return cupy.ndarray(
-            layout.shape, layout.dtype, cupy.cuda.MemoryPointer(memory, -reach.start), layout.strides
+            layout.shape, layout.dtype, cupy.cuda.MemoryPointer(memory, -offsets.start), layout.strides
         )
 
     @contextmanager

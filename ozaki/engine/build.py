@@ -108,7 +108,7 @@ def first(
     if not may_wait:
         # A selection among this one budget lets the GPU skip the product of magnitudes on easy data.
         plan = goal.blind_plan(job, Gate(measuring.selection, UNSETTLED))
-        ladder = selection.only(promise, plan.budget) if plan.repairs else None
+        ladder = selection.single_rung_ladder(promise, plan.budget) if plan.repairs else None
         measure = partial(measuring.unroll, ladder, awaited=False)
         return builder.program(
             "measurement", replace(setup, plan=plan), lambda: chain(staging.steps, measure())
@@ -134,7 +134,7 @@ def _first_if_native(builder: ProgramBuilder, staging: Staging, setup: Setup) ->
     deferred = problem.is_group or (problem.multiplies and problem.settings.method not in ("auto", "native"))
     setup = replace(setup, native=Native(setup.reason, unproved=deferred))
     if deferred:
-        return builder.program("arrival", setup, lambda: staging.steps)
+        return builder.program("staging", setup, lambda: staging.steps)
     product = partial(native_steps, builder, setup.job, setup.target, problem.multiplies, setup.captured)
     return builder.program(
         "native product", setup, lambda: chain(staging.steps, product()), writes_result=True
@@ -231,7 +231,7 @@ def native(setup: Setup, outcome: Native | None, workspace_limit: int) -> Progra
 def copy_back(setup: Setup, workspace_limit: int) -> Program[None]:
     """Builds the program that copies a staged result to the caller's array."""
     builder = ProgramBuilder(setup.card, workspace_limit)
-    return builder.program("departure", None, lambda: setup.copy_back, writes_result=True)
+    return builder.program("copy back", None, lambda: setup.copy_back, writes_result=True)
 
 
 def measurement(card: Card | None, job: Job, name: str, workspace_limit: int) -> Program[Job]:

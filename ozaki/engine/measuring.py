@@ -100,7 +100,9 @@ class Measuring:
                 if window and factor.summary:
                     panel = yield from streamer.panel(factor, window)
                     support = steps.Support(direction, factor.stack.nonzero_triangle is not None)
-                    measured.append(steps.Measured(panel, side.chunks, factor.summary, number == 0, support))
+                    measured.append(
+                        steps.MeasureInput(panel, side.chunks, factor.summary, number == 0, support)
+                    )
             yield steps.Measure(tuple(measured), votes, None if next_round else selector)
 
 

@@ -108,7 +108,7 @@ def _limit_memory(problem: Problem, run: Run, workspace: int | Array | None) -> 
         for stack in problem.stacks:
             if stack.device is None:
                 continue
-            if run.buffer_start - run[stack.at] in meeting(stack.layout.reach, range(run.cap)):
+            if run.buffer_start - run[stack.at] in meeting(stack.layout.byte_range, range(run.cap)):
                 raise ValueError("the workspace buffer overlaps an operand or the result")
     elif problem.has_host_stacks and run.card and problem.work.bytes > 2**20:
         free = run.context.free()
@@ -170,7 +170,7 @@ def _plan(setup: Setup, run: Run, selected: tuple[float, ...]) -> Plan | Native:
         bound = goal.promise.bound(selection.used)
         reason = setup.candidates.reason
         return Plan(setup.job, budget, reason, selection.summaries, bound, fill=selection.fill)
-    if selection.is_past(setup.screening.spans):
+    if selection.is_too_hard(setup.screening.spans):
         return adp.TOO_EXPENSIVE
     if setup.problem.is_group:
         return adp.plan_without_repairs(goal, setup.job, selection.summaries)

@@ -141,7 +141,7 @@ class Staging:
         if self.builder.card is None or stack.device is not None:
             return stack
         capacity = self._slot_capacity(stack, least, divisor)
-        size = len(stack.packed(stack.at, stack.dtype, None, alike=True).layout.reach)
+        size = len(stack.packed(stack.at, stack.dtype, None, alike=True).layout.byte_range)
         if size > 2 * capacity * stack.dtype.itemsize:
             return self._with_slots(use, stack, capacity)
         copy = self._take_copy(TABLES, f"the {use} on the GPU", stack, stack.dtype, self.builder.device)
@@ -156,7 +156,7 @@ class Staging:
         copy = stack.packed(stack.at, dtype, device, alike=True)
         if not is_reachable(copy):
             copy = stack.packed(stack.at, dtype, device)
-        return copy._replace(at=self.builder.take(region, use, len(copy.layout.reach)))
+        return copy._replace(at=self.builder.take(region, use, len(copy.layout.byte_range)))
 
     def _region_for(self, stack: Stack) -> Region:
         """Returns the region for a copy that stays on the stack's own device."""

@@ -88,7 +88,7 @@ def _build_plan(signature: Signature, details: tuple[TaskBuilder, tuple[Hashable
         )
         if is_like_a_result and not own.overlaps_itself():
             others = {key: x for key, x in layouts.items() if key != name and x.device == own.device}
-            hazards[name] = [(key, meeting(x.reach, own.reach)) for key, x in others.items()]
+            hazards[name] = [(key, meeting(x.byte_range, own.byte_range)) for key, x in others.items()]
     return _Plan(operands, task, hazards)
 
 

@@ -64,7 +64,7 @@ def ladder(promise: Promise, left: Summary, right: Summary, max_bits: int | None
     first = ozaki2.moduli_for(math.prod(min(span, lowest_range) for span in spans), promise.kinds)
     least_left, least_right = (min(span, promise.least_range) for span in spans)
     for count in range(first, ozaki2.most_moduli(promise.kinds) + 1):
-        budget = ozaki2.shared_out(count, promise.kinds, spans, limits)
+        budget = ozaki2.split_capacity(count, promise.kinds, spans, limits)
         if budget.left.row_range >= least_left and budget.right.row_range >= least_right:
             yield budget
 
@@ -109,7 +109,9 @@ def _deep(promise: Promise, *exact_ranges: float) -> list[Budget]:
     rising: list[Budget] = []
     for bits in reversed(DEEP_RANGE_BITS):
         left, right = (Scaling(min(2.0**bits, row_range), by_norm=True) for row_range in exact_ranges)
-        budget = ozaki2.holding(left, right, left.row_range * right.row_range, promise.k, promise.kinds)
+        budget = ozaki2.budget_for_size(
+            left, right, left.row_range * right.row_range, promise.k, promise.kinds
+        )
         if not rising or budget.scheme.gemms < rising[0].scheme.gemms:
             rising.insert(0, budget)
     return rising
@@ -147,7 +149,9 @@ def exact(promise: Promise, left: Summary, right: Summary) -> Budget:
         else Scaling(1.0, by_norm=False, octaves=int(side.width) - 1)
         for row_range, side in zip(row_ranges, (left, right), strict=True)
     )
-    return ozaki2.holding(left_scaling, right_scaling, math.prod(row_ranges), promise.k, promise.kinds)
+    return ozaki2.budget_for_size(
+        left_scaling, right_scaling, math.prod(row_ranges), promise.k, promise.kinds
+    )
 
 
 def fixed_point(promise: Promise, norms: tuple[float, float] = (math.inf, math.inf)) -> Budget:
@@ -171,7 +175,7 @@ def fixed_point(promise: Promise, norms: tuple[float, float] = (math.inf, math.i
         root_of_parts = math.sqrt(2 * promise.k if is_complex else promise.k)
         largest_entry *= min(2 * row_range * root_of_parts, row_range * norm + root_of_parts / 2)
     left, right = scalings
-    return ozaki2.holding(left, right, largest_entry, promise.k, promise.kinds)
+    return ozaki2.budget_for_size(left, right, largest_entry, promise.k, promise.kinds)
 
 
 def for_any_partner(promise: Promise, own: Summary) -> Budget:
@@ -206,7 +210,7 @@ def for_kinds(budget: Budget, kinds: Kinds) -> Budget:
     if budget.scheme.method == "ozaki1":
         return ozaki1.triangle(budget.scheme.left.digits, kinds)
     count = len({each.modulus for each in budget.scheme.sums})
-    return ozaki2.shared_out(count, kinds, spans=(math.inf, math.inf), limits=(math.inf, math.inf))
+    return ozaki2.split_capacity(count, kinds, spans=(math.inf, math.inf), limits=(math.inf, math.inf))
 
 
 def bits_kept(scaling: Scaling, side: Summary) -> int:

@@ -108,7 +108,7 @@ class Promise(NamedTuple):
         """
         return None if isinstance(self.accuracy, int) else 1 + used * (4 * math.sqrt(self.least_k) - 1)
 
-    def factors(self, budget: Budget) -> tuple[float, float]:
+    def error_factors(self, budget: Budget) -> tuple[float, float]:
         """Returns the inequality's two error factors, factor_a and factor_b, under this budget."""
         per_tolerance = SLACK / self.tolerance
         if self.method == "ozaki1":
@@ -126,7 +126,7 @@ def worst_case(promise: Promise, budget: Budget, left: Summary, right: Summary) 
     """
     if not (left.norm and right.norm):
         return 0.0
-    factor_a, factor_b = promise.factors(budget)
+    factor_a, factor_b = promise.error_factors(budget)
     if promise.method == "ozaki2":
         # A factor whose span is within its row range is not rounded.
         if left.span <= budget.left.row_range:
@@ -181,7 +181,9 @@ def trial(promise: Promise, ladder: Sequence[Budget], magnitudes: Gate | None, r
 
     def level(budget: Budget) -> tuple[float, ...]:
         # Raising a tiny error factor only makes the test stricter, and keeps it from underflowing.
-        factors = (max(x**0.25, 2.0**-110) if rooted else max(x, 2.0**-80) for x in promise.factors(budget))
+        factors = (
+            max(x**0.25, 2.0**-110) if rooted else max(x, 2.0**-80) for x in promise.error_factors(budget)
+        )
         row_ranges = (_as_float32(side.row_range) if by_norm else 0.0 for side in (budget.left, budget.right))
         return *factors, *row_ranges
 

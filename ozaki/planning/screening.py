@@ -94,7 +94,7 @@ def _sampling(goal: Goal, break_even: BreakEven) -> Sampling:
     promise = goal.promise
     ladder = budgets.generic_ladder(promise)
     ordinary, ample = ladder[0], ladder[2]
-    ordinary_need = 1 / max(promise.factors(ordinary)) / math.sqrt(promise.k)
+    ordinary_need = 1 / max(promise.error_factors(ordinary)) / math.sqrt(promise.k)
     need_per_range = ordinary_need / ordinary.left.row_range
 
     def reach(fill: float) -> Reach:

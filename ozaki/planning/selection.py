@@ -54,7 +54,7 @@ class Selection(NamedTuple):
         summaries = Summary._make(figures[:FIGURES]), Summary._make(figures[FIGURES:])
         return Selection(int(level), used, summaries, fill, left_spread * right_spread, bool(graded))
 
-    def is_past(self, spans: float) -> bool:
+    def is_too_hard(self, spans: float) -> bool:
         """Returns whether the data is past every quick way of emulating it.
 
         That is so if the moments cannot prove it, its factors' spans multiply to more than `spans`, and it
@@ -125,18 +125,19 @@ def _provable_candidates(goal: Goal, job: Job) -> Candidates:
     winning = [each for each in cheap if not (break_even and break_even.is_lost(each.scheme))]
     found = tuple(winning[:MOST_RUNGS])
     rungs = tuple(
-        Rung(*promise.factors(each), least_span=0.0 if prepared else each.left.row_range) for each in found
+        Rung(*promise.error_factors(each), least_span=0.0 if prepared else each.left.row_range)
+        for each in found
     )
     ladder = Ladder(str(promise.accuracy), (promise.least_weight, promise.least_weight), rungs)
     return Candidates(found, ladder, PREPARED if prepared else BY_MAXIMA)
 
 
-def only(promise: Promise, budget: Budget) -> Ladder:
+def single_rung_ladder(promise: Promise, budget: Budget) -> Ladder:
     """Returns a ladder of just this budget, to tell whether the summaries prove it for "entrywise".
 
     The kernel has no test for Ozaki-I, whose ladder is therefore empty.
     """
-    rungs = (Rung(*promise.factors(budget), least_span=0.0),) if promise.method == "ozaki2" else ()
+    rungs = (Rung(*promise.error_factors(budget), least_span=0.0),) if promise.method == "ozaki2" else ()
     return Ladder("entrywise", (promise.least_weight, promise.least_weight), rungs)
 
 

@@ -72,7 +72,9 @@ def moduli_for(size: float, kinds: Kinds) -> int:
     return count
 
 
-def shared_out(count: int, kinds: Kinds, spans: tuple[float, float], limits: tuple[float, float]) -> Budget:
+def split_capacity(
+    count: int, kinds: Kinds, spans: tuple[float, float], limits: tuple[float, float]
+) -> Budget:
     """Returns the budget that shares the capacity of `count` moduli between the two factors' row ranges.
 
     By the Cauchy–Schwarz inequality, an entry is at most the product of the two ranges. So each factor gets
@@ -87,7 +89,7 @@ def shared_out(count: int, kinds: Kinds, spans: tuple[float, float], limits: tup
     return Budget(chosen, Scaling(left, by_norm=True), Scaling(right, by_norm=True))
 
 
-def holding(left: Scaling, right: Scaling, size: float, k: int, kinds: Kinds) -> Budget:
+def budget_for_size(left: Scaling, right: Scaling, size: float, k: int, kinds: Kinds) -> Budget:
     """Returns the cheapest budget with these scalings that recovers an integer product up to ±`size`.
 
     If all the moduli together are too few, it cuts the integers into bands.

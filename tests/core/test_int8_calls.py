@@ -17,7 +17,7 @@ from ozaki.planning.tiling import padded
 from ozaki.schemes import ozaki1, ozaki2
 
 CUBLAS = card()._replace(gemm="cublas")
-REAL = ozaki2.shared_out(3, (False, False), (np.inf, np.inf), (np.inf, np.inf))
+REAL = ozaki2.split_capacity(3, (False, False), (np.inf, np.inf), (np.inf, np.inf))
 
 
 def check(job, setup, budget, workspace_limit=WORKSPACE_LIMIT):

@@ -71,7 +71,9 @@ def test_a_budget_cut_short_is_noticed(monkeypatch, family, dtype, method):
         if method == "ozaki1":
             return plan._replace(budget=ozaki1.triangle(scheme.left.digits - cut, job.kinds))
         count = len({each.modulus for each in scheme.sums}) - cut
-        return plan._replace(budget=ozaki2.shared_out(count, job.kinds, (np.inf, np.inf), (np.inf, np.inf)))
+        return plan._replace(
+            budget=ozaki2.split_capacity(count, job.kinds, (np.inf, np.inf), (np.inf, np.inf))
+        )
 
     monkeypatch.setattr(product, "_plan", short)
     # Otherwise the product would be queued behind the selection, and would not wait for the plan.

@@ -165,9 +165,9 @@ def alone(kind, steps, memory):
 
 
 BUDGETS = {
-    "moduli": lambda kinds: ozaki2.shared_out(15, kinds, (np.inf, np.inf), (np.inf, np.inf)),
+    "moduli": lambda kinds: ozaki2.split_capacity(15, kinds, (np.inf, np.inf), (np.inf, np.inf)),
     "slices": lambda kinds: ozaki1.triangle(3, kinds),
-    "bands": lambda kinds: ozaki2.holding(*[Scaling(2.0**180, True)] * 2, 2.0**360, K, kinds),
+    "bands": lambda kinds: ozaki2.budget_for_size(*[Scaling(2.0**180, True)] * 2, 2.0**360, K, kinds),
 }
 LEVELS = Levels(Address("levels"), Window(0, (), range(N), range(M)))
 each_budget = pytest.mark.parametrize(

@@ -30,7 +30,7 @@ struct Support {
 };
 
 // Describes the window of one factor that is measured, and where the findings go.
-struct Measured {
+struct MeasureInput {
     Panel panel;
     Chunk* chunks;
     u64* summary;
@@ -40,7 +40,7 @@ struct Measured {
 
 struct Measure {
     Votes votes;
-    Sides<Measured> factors;
+    Sides<MeasureInput> factors;
     u32* finished;  // This counts the finished blocks of measure_rows. It is null if they make no selection.
 };
 
@@ -58,7 +58,7 @@ __device__ __forceinline__ u64 magnitude_bits(double x) {
 extern "C" __global__ __launch_bounds__(THREADS,
                                         MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
     if (measure.votes.hopeless()) return;
-    const Measured& side = measure.factors.of(blockIdx.x);
+    const MeasureInput& side = measure.factors.of(blockIdx.x);
     const View& view = side.panel.view;
     const u32 block = measure.factors.within(blockIdx.x);
     if (block == 0 && side.first && threadIdx.x < FIGURES) side.summary[threadIdx.x] = 0;
@@ -194,7 +194,7 @@ __device__ __forceinline__ void take_runs(Row& row, const Chunk* chunks, int cou
 constexpr int MERGED_ROWS = SELECTING_THREADS / 32;
 
 // Writes the records of a block's rows, with a warp for each, and raises the summary to the maxima of their figures.
-__device__ __forceinline__ void merge_rows(const Measured& side, u32 block) {
+__device__ __forceinline__ void merge_rows(const MeasureInput& side, u32 block) {
     const View& view = side.panel.view;
     const Table& table = side.panel.rows;
     __shared__ Row block_rows[MERGED_ROWS];
