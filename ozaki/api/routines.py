@@ -154,7 +154,7 @@ def _broadcast_to(out: Stack, name: str, layout: Layout) -> Stack:
 
 
 def _concatenation(signature: Signature, first: str, second: str, axis: int) -> PlanStep:
-    """Returns a step that joins two operands along an axis, into a new array whose name joins theirs."""
+    """Returns a plan's step that joins two operands along an axis, into an array named `first + second`."""
     layouts = signature.layouts
     context = signature.context
     joined = first + second

@@ -75,7 +75,7 @@ class Jax(Framework):
             return jax.dlpack.from_dlpack(array) if layout.device is None else array.reshape(layout.shape)
 
     def context(self, device: Device) -> Context:
-        """Returns a new context. On a GPU it takes scratch from JAX's pool, and waits for its work."""
+        """Returns a new context. On a GPU it uses JAX's pool, and a call waits for ozaki's kernels."""
         if device is None:
             return Context()
         # JAX knows nothing of our stream, and may reuse an operand's memory as soon as we return.

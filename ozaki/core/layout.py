@@ -103,7 +103,7 @@ class Layout(NamedTuple):
 
 
 def meeting(first: range, second: range) -> range:
-    """Returns the distances from one array's address to another's at which their reaches share bytes."""
+    """Returns the distances from one array's address to another's at which their byte ranges meet."""
     return range(first.start - second.stop + 1, first.stop - second.start) if first and second else range(0)
 
 

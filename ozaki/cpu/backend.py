@@ -39,6 +39,7 @@ def lapack_integer() -> DType:
 
 @functools.cache
 def _routine(name: str, dtype: DType) -> Callable[..., None]:
+    """Returns SciPy's Fortran routine of this name, for a type."""
     module = cython_blas if name in ("trsm", "gemm") else cython_lapack
     return routine(module, TYPE_LETTERS[dtype.char] + name)
 
@@ -49,6 +50,8 @@ def _by_reference(number: int) -> bytes:
 
 
 class HostBackend(Backend):
+    """It carries out `Backend`'s methods, which say what each does, with LAPACK, the BLAS and NumPy."""
+
     @property
     def integer(self) -> DType:  # type: ignore[override]
         return lapack_integer()

@@ -23,6 +23,7 @@ from ozaki.core.stack import Triangle
 from ozaki.cuda import cusolver, driver, matrix_transfer
 from ozaki.cuda import solver_launches as launches
 from ozaki.cuda.binding import int64, pointer
+from ozaki.cuda.context import GpuContext
 from ozaki.cuda.cublas import CUBLAS
 from ozaki.cuda.cusolver import CUSOLVER
 from ozaki.cuda.launches import Launch
@@ -51,6 +52,7 @@ def _or_by_cupy(method: Callable[Arguments, Returned]) -> Callable[Arguments, Re
 
 
 def _with_leading(a: Matrix) -> tuple[object, object]:
+    """Returns a matrix as cuBLAS's 64-bit routines take it: its address and its leading dimension."""
     return pointer(a.address), int64(a.leading)
 
 
@@ -65,6 +67,9 @@ def _of_member(argument: LapackArgument, number: int, members: int) -> LapackArg
 
 
 class GpuBackend(Backend):
+    """It carries out `Backend`'s methods, which say what each does, with our kernels, cuBLAS and cuSOLVER."""
+
+    context: GpuContext
     card: Card
     largest_triangle = launches.LARGEST_TRIANGLE
     fewest_columns = 4096
@@ -72,9 +77,11 @@ class GpuBackend(Backend):
     tallest_safe_lu = 256
 
     def _launch(self, launch: Launch) -> None:
+        """Launches one of our kernels on the call's stream."""
         driver.launch_now(launch, self.card, self.context.stream())
 
     def _cublas(self, name: str, *arguments: object) -> None:
+        """Calls the cuBLAS routine that has this name after the type's letter."""
         CUBLAS.invoke(self.context, CUBLAS.function(name, self.dtype.char), *arguments)
 
     def _listed(self, *batches: Matrix) -> tuple[list[tuple[object, int]], Integers]:
@@ -207,9 +214,13 @@ class GpuBackend(Backend):
     @_or_by_cupy
     def start_norm_range(self, a: Matrix) -> Callable[[], NormRange]:
         # The kernel writes to the host's memory, which saves the wait for a separate copy.
-        mailbox, stream = Mailbox.take(self.card.number), self.context.stream()
+        stream, mailbox = self.context.uncaptured_stream(), Mailbox.take(self.card.number)
         launch = launches.norm_ranges(self.dtype, a, mailbox.address, MAILBOX_BYTES // _NORM_RANGE.size)
-        driver.launch_now(launch, self.card, stream)
+        try:
+            driver.launch_now(launch, self.card, stream)
+        except KernelError:
+            mailbox.give_up()
+            raise
         mailbox.post(stream)
 
         def wait() -> NormRange:

@@ -38,8 +38,12 @@ class Mailbox:
         """Waits for the answer, returns so many bytes of it, and gives the mailbox up."""
         runtime.eventSynchronize(self._posted)
         answer = Bytes.from_address(self.address)[:size]
-        _unused[self.device].append(self)
+        self.give_up()
         return answer
+
+    def give_up(self) -> None:
+        """Lets another call take the mailbox. No kernel may still be about to write to it."""
+        _unused[self.device].append(self)
 
 
 _unused: dict[int, list[Mailbox]] = defaultdict(list)

@@ -58,6 +58,7 @@ def _copy_block(backend: Backend, source: Raw, target: Raw, triangle: Triangle |
 
 
 def _copy_on_gpu(backend: Backend, source: Raw, target: Raw) -> None:
+    """Copies within the GPU, by our own kernel if that can take both arrays."""
     if target_matrix := backend.view(target):
         backend.assign(target_matrix, source)
     else:

@@ -101,15 +101,18 @@ class _Norms(NamedTuple):
 
 
 def _struct(a: Matrix) -> _Matrix:
+    """Returns a matrix as the kernels take it."""
     return _Matrix(a.address, a.rows, a.columns, a.down, a.across, a.members, a.pitch)
 
 
 @functools.cache
 def _variant(source: str, dtype: DType, **macros: int) -> Variant:
+    """Returns a source file's variant for entries of this type."""
     return Variant(source, (("ELEMENT", dtype.name), *macros.items()))
 
 
 def _blocks(count: int, in_block: int) -> int:
+    """Returns how many blocks hold so many things."""
     return -(-count // in_block)
 
 
@@ -143,6 +146,7 @@ def panel_box_bytes(card: Card) -> int:
 
 
 def _panel_blocks(card: Card) -> int:
+    """Returns the most blocks that the panel kernel can run at once."""
     return min(card.multiprocessors, 256)
 
 
@@ -208,6 +212,7 @@ def clear_above(dtype: DType, a: Matrix) -> Launch:
 
 
 def _tiles(a: Matrix) -> int:
+    """Returns how many of the copy kernel's square tiles cover a matrix."""
     return _blocks(a.rows, _TILE_SIDE) * _blocks(a.columns, _TILE_SIDE)
 
 

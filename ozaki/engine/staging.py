@@ -229,7 +229,7 @@ class Streamer:
     def finish_block(self, out: Stack, triangle: Triangle | None) -> Iterator[Step]:
         """Yields the steps that follow each block of a streamed result.
 
-        With two slots they fetch the block before to the host, while the GPU still computes this one.
+        With two buffers (slots) they copy the previous block to the host, while the GPU computes this one.
         """
         if not out.slots:
             return

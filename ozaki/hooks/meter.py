@@ -75,7 +75,7 @@ def _measured(work: object, context: Context, settings: Settings) -> Iterator[No
         nanoseconds = time.perf_counter_ns() - began
     finally:
         _library.ozaki_set_inside(was_inside)
-    if isinstance(work, Task):
+    if isinstance(work, Task) and work.name in ROUTINES:
         entries = [_solver_entry(work, reports, context, settings)]
     else:
         routine = _routine(work) if isinstance(work, Problem) else "gemm"

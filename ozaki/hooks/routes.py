@@ -114,7 +114,7 @@ def _pyscf_gemm(
 
 
 def _pyscf_factor(array: Array, trans: str, shape: tuple[int, int], offset: int) -> Array:
-    """Returns a block of an array, transposed or conjugated as `trans` says, which then has `shape`."""
+    """Returns the block that starts `offset` entries into an array, with `trans` applied to give `shape`."""
     if trans in "Nn":
         return _block(array, shape, offset)
     transposed = _block(array, shape[::-1], offset).T

@@ -27,9 +27,10 @@ def solve(
     transposed: bool,
     check_finite: bool,
 ) -> tuple[Matrix, list[int]]:
-    """Returns the solutions in new memory, or with no `b` the inverses, and the numbers of doubtful members.
+    """Returns the solutions in new memory, or with no `b` the inverses, and a list of doubtful members.
 
-    With nothing `assumed`, triangles are noticed.
+    Those may be singular or inaccurate, so the caller must solve each again alone. If nothing is `assumed`,
+    triangular matrices are detected.
     """
 
     def load() -> Matrix:

@@ -19,7 +19,7 @@ from ozaki.core.settings import resolve
 from ozaki.linalg import task as tasks
 from ozaki.linalg.task import Task
 
-LARGEST_BATCHED = 256  # Up to this order, the libraries' batched routines beat one call for each member.
+LARGEST_BATCHED = 256  # Up to so many rows, the libraries' batched routines beat a call for each member.
 MOST_MEMBERS = 2**16 - 1  # One call of a batched routine gets no more members than this.
 MOST_BYTES_ON_GPU = 2**28  # Nor does it get more bytes than this.
 MOST_BYTES_ON_HOST = 2**21  # So few stay in the host's cache.
@@ -159,6 +159,7 @@ class SolverCall:
     def run(self, work: Callable[..., None], in_batches: bool = True) -> list[Array]:
         """Calls `work(backend, *results, *operands)`, and returns the results as the caller's kind of array.
 
+        Each result and operand comes as a `Raw`.
         `work` gets one member of a batch at a time, or `in_batches` many small ones at once.
         """
         arrays, library = [*self._outputs, *self.inputs.values()], self.library
@@ -177,7 +178,7 @@ class SolverCall:
         is_native = not (
             tasks.gains(task, device, self.settings) or tasks.must_emulate(task.dtype, self.settings)
         )
-        if in_batches and is_native and task.order <= LARGEST_BATCHED:
+        if in_batches and is_native and task.m <= LARGEST_BATCHED:
             most_bytes = MOST_BYTES_ON_HOST if device is None else MOST_BYTES_ON_GPU
             most = max(min(most_bytes // task.bytes, MOST_MEMBERS), 1)
         layouts = tuple(each.layout for each in arrays)

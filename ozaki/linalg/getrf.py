@@ -3,6 +3,7 @@
 The recursion is Toledo's (SIAM J. Matrix Anal. Appl. 18, 1997). docs/solvers.md bounds its error.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, Unpack
 
@@ -136,8 +137,10 @@ def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = 
     if factored.is_moderate or not source:
         return factored
     sizes, order = scaling.pivot_sizes(a), min(a.rows, a.columns)
-    if a.members > 1:  # A zero may stand for a pivot that the batched routine overlooked.
-        are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes) | (sizes == 0)
+    if a.members > 1:
+        are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes)
+        if backend.card and backend.dtype.kind == "c":  # cuBLAS overlooks a pivot whose square underflows.
+            are_doubtful |= sizes == 0
         for number in np.flatnonzero(are_doubtful.any(axis=(1, 2))).tolist():
             backend.assign(a.member(number), source.member(number))
             alone = factor(a.member(number), source.member(number))
@@ -160,7 +163,7 @@ def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
     pivots, moderate = backend.integers(a.members * task.order), Moderate.for_library_lu(backend)
     with observed(task, backend.context, backend.settings):
         leaf, updated = recursion_leaf(task, backend), a
-        if not leaf and a.members == 1 and _could_hang_the_library(a, task):
+        if not leaf and _could_hang_the_library(a, task):
             leaf, updated = backend.widest_panel, a.on(backend.native)
         infos = backend.integers(task.order if leaf else a.members)
         if leaf:
@@ -179,13 +182,17 @@ def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
 def _could_hang_the_library(a: Matrix, task: Getrf) -> bool:
     """Returns whether a matrix needs our own panels, because cuSOLVER could meet a NaN and never return.
 
-    It makes one from a subnormal pivot, so a row or column at the end of the range counts too.
+    It makes one from a subnormal pivot, so a tiny row, column or entry of the diagonal counts too.
     """
     backend, card = a.backend, a.backend.card
     if a.rows <= backend.tallest_safe_lu or not card or card.obstacle or not task.smallest_leaf(card):
         return False
-    of_columns, of_rows = backend.start_norm_range(a), backend.start_norm_range(a.T)
-    if all(map(Moderate.for_library_lu(backend).holds, (of_columns(), of_rows()))):
+    waits, moderate = (
+        [backend.start_norm_range(x) for x in (a, a.T, a.diagonal)],
+        Moderate.for_library_lu(backend),
+    )
+    columns, rows, diagonal = (wait() for wait in waits)
+    if moderate.holds(columns) and moderate.holds(rows) and not 0 < diagonal.least < moderate.least:
         return False
     try:
         backend.load_kernels(task.panel_rows)
@@ -222,8 +229,12 @@ def lu_factor(
     def work(backend: Backend, lu: Raw, pivots: Raw, a: Raw) -> None:
         matrix = backend.load(a, lu, by_columns=True)
         entries.check_finite(check_finite, matrix)
-        factored = factor(matrix, a, lambda found: backend.store_integers(found, pivots, shift=-1))
+        store_pivots = functools.partial(backend.store_integers, home=pivots, shift=-1)
+        is_visit = pivots.layout.device != backend.context.device  # Then nothing is written until the end.
+        factored = factor(matrix, a, None if is_visit else store_pivots)
         backend.store(matrix, lu)
+        if is_visit:
+            store_pivots(factored.pivots)
         for info in factored.infos[factored.infos.nonzero()]:
             warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", LinAlgWarning)
 
@@ -235,6 +246,7 @@ def lu_factor(
 
 
 def _task_for_factor(operands: Operands) -> Getrf:
+    """Returns the task of `lu_factor`."""
     *_, rows, columns = operands.layouts["a"].shape
     return Getrf(rows, columns, operands.lapack_type())
 

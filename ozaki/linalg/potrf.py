@@ -72,6 +72,7 @@ class Cholesky(NamedTuple):
         return self
 
     def solve(self, b: Matrix) -> None:
+        """Replaces b by the solution."""
         self.L.solve(b)
         self.L.H.solve(b)
 
@@ -146,6 +147,7 @@ def cho_factor(
 
 
 def _task_for_factor(operands: Operands) -> Potrf:
+    """Checks that the operand is square, and returns the task of factoring it."""
     return Potrf(operands.order("a"), operands.order("a"), operands.lapack_type())
 
 

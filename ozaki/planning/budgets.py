@@ -96,7 +96,10 @@ def generic_ladder(promise: Promise) -> tuple[Budget, ...]:
 
 
 def deep(promise: Promise, left: Summary, right: Summary, max_bits: int | None) -> tuple[Budget, ...]:
-    """Returns Ozaki-II's budgets beyond the `trial_ladder`, for entries far below their rows' norms."""
+    """Returns Ozaki-II's costliest budgets, for entries far below their rows' norms.
+
+    They go on from where `trial_ladder`, the budgets that a trial usually tests, ends.
+    """
     rising = cached(_deep, promise, _exact_range(left), _exact_range(right))
     most_bits = max_bits or math.inf
     return tuple(

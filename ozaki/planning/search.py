@@ -105,7 +105,7 @@ class Search:
         return real_products * (self.goal.tile_repair * repaired + penalty)
 
     def _cost(self, plan: Plan) -> _Cost:
-        """Returns the cost of a plan's INT8 products and repairs together."""
+        """Returns the key that ranks a plan: whether it has unwanted repairs, and then its INT8 products."""
         gemms = plan.budget.scheme.gemms + self._repair_gemms(plan.failing or 0, plan.repaired)
         return _Cost(self.goal.avoid_repairs and bool(plan.repairs), gemms)
 

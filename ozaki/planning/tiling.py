@@ -192,7 +192,7 @@ def row_windows(count: int, rows: int, columns: int, most_rows: int) -> Iterator
 
 
 def fits_axes(shape: Shape, box: Sizes) -> bool:
-    """Returns whether a kernel has enough axes to broadcast both factors over this box of the batch."""
+    """Returns whether a kernel has the axes to broadcast both factors over a sub-batch of sizes `box`."""
     return all(len(matrix_axes(tuple(map(min, box, x)), box)) <= MOST_AXES for x in shape.factor_batches)
 
 

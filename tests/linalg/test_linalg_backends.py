@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.linalg
 from linalg_helpers import assert_close
 from oracle import host, sample
 
@@ -29,17 +28,23 @@ def task_for(operands):
 def householder_qr(a):
     """All that a factorization with two results needs, in one place."""
 
-    def work(backend, reflectors, scalars, a):
-        matrix = backend.load(a, reflectors, by_columns=True)
-        tau, infos = backend.empty(call.task.order, 1, matrix.members), backend.integers(matrix.members)
-        backend.lapack("geqrf", matrix.rows, matrix.columns, matrix, Vector(tau), Workspace(), infos)
+    def work(backend, q, r, a):
+        matrix = backend.load(a, q, by_columns=True)
+        m, n, members = matrix.rows, matrix.columns, matrix.members
+        tau, infos = Vector(backend.empty(n, 1, members)), backend.integers(members)
+        backend.lapack("geqrf", m, n, matrix, tau, Workspace(), infos)
+        upper = matrix[:n, :].copy()
+        backend.clear_above(upper.T)
+        backend.lapack(
+            "ungqr" if backend.dtype.kind == "c" else "orgqr", m, n, n, matrix, tau, Workspace(), infos
+        )
         assert not infos.read().any()
-        backend.store(matrix, reflectors)
-        backend.store(tau, scalars)
+        backend.store(matrix, q)
+        backend.store(upper, r)
 
     call = SolverCall(task_for, {"device": "cpu"}, a=a)
     call.add_result_like("a", overwrite=False)
-    call.add_result((call.task.order,), call.task.dtype)
+    call.add_result((call.task.n, call.task.n), call.task.dtype)
     return call.run(work)
 
 
@@ -47,11 +52,8 @@ def householder_qr(a):
 @pytest.mark.parametrize("batch", [(), (3,)])
 def test_a_new_factorization_needs_no_change_to_the_backends(xp, dtype, batch):
     a = sample(np.random.default_rng(30), (*batch, 50, 20), dtype)
-    reflectors, scalars = map(host, householder_qr(xp.asarray(a)))
-    for index in np.ndindex(batch):
-        (expected_reflectors, expected_scalars), _ = scipy.linalg.qr(a[index], mode="raw")
-        assert_close(reflectors[index], expected_reflectors)
-        assert_close(scalars[index], expected_scalars)
+    for found, expected in zip(householder_qr(xp.asarray(a)), np.linalg.qr(a), strict=True):
+        assert_close(host(found), expected)
 
 
 @pytest.mark.parametrize("dtype", "fdD")

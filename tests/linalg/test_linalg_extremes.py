@@ -191,6 +191,17 @@ def test_lu_ends_where_cusolver_would_hang(xp, kind, order, dtype):
             assert abs(x - np.eye(order, 2)).max() < 1e-3
 
 
+@pytest.mark.gpu
+def test_a_tall_batch_and_one_subnormal_pivot_end_where_cusolver_would_hang():
+    cupy = pytest.importorskip("cupy")
+    a = np.triu(integers(14, (1700, 1700), "d", 1), 1) + 9 * np.eye(1700)
+    a[5, 5] = 1e-310
+    assert (host(linalg.lu_factor(cupy.asarray(a))[0]) == a).all()
+    batch = np.stack([a[:, 9:109] * np.nan, np.eye(1700, 100)])
+    factors = host(linalg.lu_factor(cupy.asarray(batch), check_finite=False)[0])
+    assert np.isnan(factors[0]).all() and (factors[1] == batch[1]).all()
+
+
 @pytest.mark.parametrize(
     ("a", "b", "of_solve", "of_others"),
     [
