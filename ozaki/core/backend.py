@@ -6,6 +6,7 @@ operations, and are the references of the solvers' kernels.
 
 import abc
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
@@ -91,10 +92,10 @@ class Backend(abc.ABC):
         other.settings = settings
         return other
 
-    @property
+    @functools.cached_property
     def native(self) -> Self:
         """The same backend, with no emulation."""
-        return self if self.settings is _NATIVE else self.using(_NATIVE)
+        return self.using(_NATIVE)
 
     # These methods find memory, and move operands into it and results out of it.
 

@@ -43,16 +43,30 @@ class Matrix:
     pitch: int = 0  # This is the distance in bytes from one member of a batch to the next.
 
     def __getitem__(self, index: tuple[slice, slice]) -> "Matrix":
+        # A factorization takes thousands of slices, so this calls no helper.
         top, bottom, _ = index[0].indices(self.rows)
         left, right, _ = index[1].indices(self.columns)
-        view = self._view(bottom - top, right - left, self.down, self.across, self.by_rows)
-        view.address += top * self.down + left * self.across
-        return view
+        return Matrix(
+            self.backend,
+            self.owner,
+            self.address + top * self.down + left * self.across,
+            bottom - top,
+            right - left,
+            self.down,
+            self.across,
+            self.by_rows,
+            self.conjugate,
+            self.members,
+            self.pitch,
+        )
 
     @property
     def T(self) -> "Matrix":
         """The transpose."""
-        return self._view(self.columns, self.rows, self.across, self.down, not self.by_rows)
+        view = self.on(self.backend)
+        view.rows, view.columns = self.columns, self.rows
+        view.down, view.across, view.by_rows = self.across, self.down, not self.by_rows
+        return view
 
     @property
     def H(self) -> "Matrix":
@@ -64,27 +78,33 @@ class Matrix:
     @property
     def diagonal(self) -> "Matrix":
         """The diagonal as a row. Copies and norms can read it, but the BLAS cannot."""
-        step = self.down + self.across
-        return self._view(1, min(self.rows, self.columns), step, step, False)
+        view = self.on(self.backend)
+        view.rows, view.columns, view.by_rows = 1, min(self.rows, self.columns), False
+        view.down = view.across = self.down + self.across
+        return view
 
     def on(self, backend: "Backend") -> "Matrix":
-        """Returns a view whose updates follow the options of another backend on the same device."""
-        view = self[:, :]
-        view.backend = backend
-        return view
+        """Returns a view whose updates follow the options of a backend on the same device."""
+        return Matrix(
+            backend,
+            self.owner,
+            self.address,
+            self.rows,
+            self.columns,
+            self.down,
+            self.across,
+            self.by_rows,
+            self.conjugate,
+            self.members,
+            self.pitch,
+        )
 
     def member(self, number: int) -> "Matrix":
         """Returns a view of one matrix of the batch."""
-        view = self[:, :]
+        view = self.on(self.backend)
         view.address += number * self.pitch
         view.members = 1
         return view
-
-    def _view(self, rows: int, columns: int, down: int, across: int, by_rows: bool) -> "Matrix":
-        shape = rows, columns, down, across, by_rows
-        return Matrix(
-            self.backend, self.owner, self.address, *shape, self.conjugate, self.members, self.pitch
-        )
 
     def __matmul__(self, other: "Matrix") -> PendingProduct:
         return PendingProduct(self, other)

@@ -51,11 +51,6 @@ def _or_by_cupy(method: Callable[Arguments, Returned]) -> Callable[Arguments, Re
     return either
 
 
-def _with_leading(a: Matrix) -> tuple[object, object]:
-    """Returns a matrix as cuBLAS's 64-bit routines take it: its address and its leading dimension."""
-    return pointer(a.address), int64(a.leading)
-
-
 def _of_member(argument: LapackArgument, number: int, members: int) -> LapackArgument:
     """Returns the part of an argument that belongs to one member of a batch."""
     if isinstance(argument, Integers):
@@ -116,15 +111,19 @@ class GpuBackend(Backend):
             self.kept.append(cusolver.call(self.context, name, self.dtype, own))
 
     def gemm(self, beta: complex, c: Matrix, a: Matrix, b: Matrix) -> None:
-        shape = a.operation, b.operation, int64(c.rows), int64(c.columns), int64(a.columns)
-        factors = *_with_leading(a), *_with_leading(b)
-        self._cublas("gemm_v2_64", *shape, self.scalar(-1), *factors, self.scalar(beta), *_with_leading(c))
+        self._cublas(
+            "gemm_v2_64",
+            *(a.operation, b.operation, int64(c.rows), int64(c.columns), int64(a.columns), self.scalar(-1)),
+            *(pointer(a.address), int64(a.leading), pointer(b.address), int64(b.leading)),
+            *(self.scalar(beta), pointer(c.address), int64(c.leading)),
+        )
 
     def trsm(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
         right, stored_lower, operation, m, n = trsm_arguments(t, b, lower)
         shape = int(right), int(not stored_lower), operation, int(unit), int64(m), int64(n)
         if b.members == 1:
-            self._cublas("trsm_v2_64", *shape, self.scalar(alpha), *_with_leading(t), *_with_leading(b))
+            matrices = pointer(t.address), int64(t.leading), pointer(b.address), int64(b.leading)
+            self._cublas("trsm_v2_64", *shape, self.scalar(alpha), *matrices)
         else:
             (triangles, sides), _lists = self._listed(t, b)
             self._cublas("trsmBatched", *shape, self.scalar(alpha), *triangles, *sides, b.members)

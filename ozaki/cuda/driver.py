@@ -1,6 +1,7 @@
 """Loads kernels and launches them: a program's from arguments packed beforehand, a solver's at once."""
 
 import functools
+import operator
 import struct
 from array import array
 from collections.abc import Iterable
@@ -10,9 +11,10 @@ from cupy.cuda import driver
 
 from ozaki.core.cache import cached
 from ozaki.core.context import Frame, KernelError
+from ozaki.core.matrix import Matrix
 from ozaki.core.stack import Address
 from ozaki.core.steps import SELECTION
-from ozaki.cuda import compiler, structs
+from ozaki.cuda import availability, compiler, structs
 from ozaki.cuda.context import out_of_memory_as_such
 from ozaki.cuda.launches import SHARED_BYTES, Launch
 from ozaki.cuda.mailbox import Mailbox
@@ -24,6 +26,7 @@ _COOPERATIVE_LAUNCH_TOO_LARGE = 720
 
 launch_kernel = driver.launchKernel  # The benchmarks time each stage here.
 kernel_names: dict[int, str] = {}
+_matrix_words = operator.attrgetter(*structs.MATRIX)
 
 
 class TooManyBlocks(RuntimeError):
@@ -51,8 +54,9 @@ class _Loaded(NamedTuple):
     shared_bytes: int
 
 
-def _load_kernel(variant: Variant, name: str, card: Card, shared_bytes: int) -> _Loaded:
-    module = _module(variant, card.number, card.architecture)
+def _load_kernel(variant: Variant, name: str, device: int, shared_bytes: int) -> _Loaded:
+    """Returns a kernel that is ready to launch on this GPU."""
+    module = _module(variant, device, availability.card(device).architecture)
     if isinstance(module, str):
         raise KernelError(module)
     with out_of_memory_as_such():
@@ -66,23 +70,26 @@ def _load_kernel(variant: Variant, name: str, card: Card, shared_bytes: int) -> 
 
 def load(launch: Launch, card: Card) -> _Loaded:
     """Returns the launch's kernel on this card, or raises `KernelError` if it cannot be compiled."""
-    return cached(_load_kernel, launch.variant, launch.kernel, card, launch.shared_bytes)
+    return cached(_load_kernel, launch.variant, launch.kernel, card.number, launch.shared_bytes)
 
 
 def launch_now(launch: Launch, card: Card, stream: int) -> None:
     """Launches a kernel whose argument differs with every launch, and so is not packed beforehand.
 
-    The fields of the argument must be integers, bytes, or named tuples of integers.
+    The fields of the argument must be integers, matrices or bytes.
     """
-    kernel, shared_bytes = load(launch, card)
-    words = array("q", [0])
+    kernel, shared_bytes = cached(
+        _load_kernel, launch.variant, launch.kernel, card.number, launch.shared_bytes
+    )
+    values = [0]
     for field in launch.argument:
-        if isinstance(field, tuple):
-            words.extend(field)
-        elif isinstance(field, bytes):
-            words.frombytes(field)
+        if type(field) is Matrix:
+            values += _matrix_words(field)
+        elif type(field) is bytes:
+            values += memoryview(field).cast("q")
         else:
-            words.append(field)
+            values.append(field)
+    words = array("q", values)
     start = words.buffer_info()[0]
     words[0] = start + 8  # The driver takes a list of pointers to arguments.
     if not launch.cooperative:

@@ -1,6 +1,6 @@
 """The launches of the solvers' kernels: kernel, grid and argument. This needs no GPU, so CI checks them.
 
-Each argument is a named tuple with the fields of the kernel's struct.
+Each argument is a named tuple with the fields of the kernel's struct. `structs.MATRIX` lists a matrix's.
 """
 
 import functools
@@ -29,26 +29,16 @@ _THREADS = 256
 _ENTRIES_IN_BLOCK = 2048  # A block of `norm_ranges` takes at least so many, if there are that many.
 
 
-class _Matrix(NamedTuple):
-    address: int
-    rows: int
-    columns: int
-    down: int
-    across: int
-    members: int
-    pitch: int
-
-
 class _System(NamedTuple):
-    lower: _Matrix
-    b: _Matrix
+    lower: Matrix
+    b: Matrix
     unit: int
     conjugate: int
     alpha: bytes
 
 
 class _Panel(NamedTuple):
-    a: _Matrix
+    a: Matrix
     first: int
     pivots: int
     failures: int
@@ -56,7 +46,7 @@ class _Panel(NamedTuple):
 
 
 class _Swaps(NamedTuple):
-    a: _Matrix
+    a: Matrix
     pivots: int
     first: int
     count: int  # type: ignore[assignment]
@@ -65,14 +55,14 @@ class _Swaps(NamedTuple):
 
 
 class _MemberSwaps(NamedTuple):
-    a: _Matrix
+    a: Matrix
     pivots: int
     backwards: int
 
 
 class _Copy(NamedTuple):
-    source: _Matrix
-    target: _Matrix
+    source: Matrix
+    target: Matrix
     lower_only: int
     clears_above: int
 
@@ -87,22 +77,17 @@ class _IntegerCopy(NamedTuple):
 
 
 class _Lists(NamedTuple):
-    first: _Matrix
-    second: _Matrix
+    first: Matrix
+    second: Matrix
     length: int
     addresses: int
 
 
 class _Norms(NamedTuple):
-    a: _Matrix
+    a: Matrix
     lanes: int
     columns_in_block: int
     ranges: int
-
-
-def _struct(a: Matrix) -> _Matrix:
-    """Returns a matrix as the kernels take it."""
-    return _Matrix(a.address, a.rows, a.columns, a.down, a.across, a.members, a.pitch)
 
 
 @functools.cache
@@ -118,14 +103,13 @@ def _blocks(count: int, in_block: int) -> int:
 
 def substitute(dtype: DType, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> Launch:
     """Returns the launch that computes b = alpha·t⁻¹·b for a small triangle."""
-    triangle, sides = _struct(t), _struct(b)
     if not lower:  # An upper triangle is a lower one, with the unknowns in reverse order.
-        last = t.rows - 1
-        corner = t.address + last * (t.down + t.across)
-        triangle = _Matrix(corner, t.rows, t.rows, -t.down, -t.across, 1, 0)
-        sides = _Matrix(b.address + last * b.down, b.rows, b.columns, -b.down, b.across, 1, 0)
+        t, b = t.on(t.backend), b.on(b.backend)
+        t.address += (t.rows - 1) * (t.down + t.across)
+        b.address += (b.rows - 1) * b.down
+        t.down, t.across, b.down = -t.down, -t.across, -b.down
     variant = _variant("substitute", dtype, ORDER=LARGEST_TRIANGLE)
-    system = _System(triangle, sides, unit, t.conjugate, struct.pack("2d", alpha.real, alpha.imag))
+    system = _System(t, b, unit, t.conjugate, struct.pack("2d", alpha.real, alpha.imag))
     blocks, shared_bytes = _blocks(b.columns, _COLUMNS_IN_BLOCK), (LARGEST_TRIANGLE + 1) ** 2 * dtype.itemsize
     return Launch(variant, "substitute", blocks, _THREADS, system, shared_bytes)
 
@@ -163,7 +147,7 @@ def panel(
     """Returns the launch that factors a strip of columns from row and column `first`, but swaps no rows."""
     width = panel_width(dtype, threads)
     variant = _variant("panel", dtype, THREADS=threads, WIDTH=width, MOST_BLOCKS=_panel_blocks(card))
-    argument = _Panel(_struct(a), first, pivots.address, infos.address, boxes)
+    argument = _Panel(a, first, pivots.address, infos.address, boxes)
     return Launch(variant, "factor", _blocks(a.rows, threads), threads, argument, cooperative=True)
 
 
@@ -175,7 +159,7 @@ def swaps(
     `moves` is scratch of 16 bytes for each swap.
     """
     variant = _variant("swaps", dtype, BATCH=_SWAPS_IN_BATCH, MOVES=_MOVES_IN_THREAD)
-    argument, blocks = _Swaps(_struct(a), pivots.address, first, count, backwards, moves), a.columns
+    argument, blocks = _Swaps(a, pivots.address, first, count, backwards, moves), a.columns
     if count > _SWAPS_IN_BATCH:
         blocks = min(blocks, max(_CACHED_BYTES // ((a.rows - first) * a.down), card.multiprocessors))
     threads = 32 * _blocks(2 * min(count, _SWAPS_IN_BATCH), 32 * _MOVES_IN_THREAD)
@@ -185,7 +169,7 @@ def swaps(
 
 def swap_in_members(dtype: DType, a: Matrix, pivots: Integers, backwards: bool) -> Launch:
     """Returns the launch that swaps every row of every member of a batch with its pivot."""
-    argument = _MemberSwaps(_struct(a), pivots.address, backwards)
+    argument = _MemberSwaps(a, pivots.address, backwards)
     blocks = _blocks(a.members * a.columns, _THREADS)
     return Launch(_variant("passes", dtype), "swap_in_members", blocks, _THREADS, argument)
 
@@ -197,7 +181,7 @@ def copy(
 
     With `clears_above`, the rest of the target becomes zero.
     """
-    argument = _Copy(_struct(source), _struct(target), lower_only, clears_above)
+    argument = _Copy(source, target, lower_only, clears_above)
     if target.members > 1:
         blocks = _blocks(target.members * target.rows * target.columns, _THREADS)
         return Launch(_variant("passes", dtype), "copy_members", blocks, _THREADS, argument)
@@ -208,7 +192,7 @@ def clear_above(dtype: DType, a: Matrix) -> Launch:
     """Returns the launch that writes zeros above the diagonal."""
     if a.members > 1:
         return copy(dtype, a, a, lower_only=True, clears_above=True)
-    return Launch(_variant("passes", dtype), "clear_tiles", _tiles(a), _THREADS, _struct(a))
+    return Launch(_variant("passes", dtype), "clear_tiles", _tiles(a), _THREADS, _Copy(a, a, True, True))
 
 
 def _tiles(a: Matrix) -> int:
@@ -227,7 +211,7 @@ def copy_integers(dtype: DType, source: Integers, target: Integers, shift: int) 
 
 def list_members(dtype: DType, batches: Sequence[Matrix], lists: Integers) -> Launch:
     """Returns the launch that writes the addresses of the members of one or two batches, in that order."""
-    argument = _Lists(_struct(batches[0]), _struct(batches[-1]), lists.count, lists.address)
+    argument = _Lists(batches[0], batches[-1], lists.count, lists.address)
     return Launch(
         _variant("passes", dtype), "list_members", _blocks(lists.count, _THREADS), _THREADS, argument
     )
@@ -245,7 +229,7 @@ def norm_ranges(dtype: DType, a: Matrix, ranges: int, most_blocks: int | None) -
         in_block = max(threads // lanes, _ENTRIES_IN_BLOCK // a.rows, _blocks(columns, most_blocks))
     else:
         in_block, threads = a.columns, min(32 * _blocks(a.columns * lanes, 32), _THREADS)
-    argument = _Norms(_struct(a), lanes, in_block, ranges)
+    argument = _Norms(a, lanes, in_block, ranges)
     return Launch(_variant("passes", dtype), "norm_ranges", _blocks(columns, in_block), threads, argument)
 
 

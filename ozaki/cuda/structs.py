@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from ozaki.core.job import Levels, Planes
 from ozaki.core.layout import Axes
+from ozaki.core.matrix import Matrix
 from ozaki.core.stack import MOST_AXES, Address, Block, View, Window, matrix_axes, triangle_sign
 from ozaki.core.steps import Result, Rung, SelectPrecision, Table
 from ozaki.cuda import variants
@@ -42,6 +43,9 @@ def axes(merged: Axes) -> bytes:
 NO_VIEW = bytes(8 * 11) + 3 * axes(((1, 0),))
 NO_SELECTOR = bytes(8 * (26 + 3 * MOST_RUNGS))
 
+# These are the fields of a solver's `Matrix` that its namesake in scalars.cuh has.
+MATRIX = "address", "rows", "columns", "down", "across", "members", "pitch"
+
 
 def fields(value: object) -> Iterable[tuple[str | int, object]]:
     """Returns the name and value of each field of a struct, or the index and value of each item of a list."""
@@ -51,6 +55,8 @@ def fields(value: object) -> Iterable[tuple[str | int, object]]:
         return value.items()
     if isinstance(value, View):
         return view(value).items()
+    if isinstance(value, Matrix):
+        return [(name, getattr(value, name)) for name in MATRIX]
     assert hasattr(value, "_asdict")  # All that is left is a named tuple.
     return value._asdict().items()
 

@@ -128,15 +128,24 @@ def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = 
 
     `use_pivots` may queue work on the pivots while a GPU is still factoring. It runs again if they change.
     """
-    backend = a.backend
-    if source is None or source.address == a.address:
-        is_kept = a.rows * a.columns <= MOST_ALWAYS_KEPT or not scaling.has_moderate_diagonal(a)
-        kept = a.copy() if is_kept else None
+    backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
+    leaf = recursion_leaf(task, backend)
+    could_hang = not leaf and a.rows > backend.tallest_safe_lu
+    is_only_copy = source is None or source.address == a.address
+    is_suspect = True  # It stays so unless a look at the matrix clears it.
+    if could_hang:
+        is_suspect = not _are_moderate(a, a.diagonal)
+    elif is_only_copy and a.rows * a.columns > MOST_ALWAYS_KEPT:
+        is_suspect = not scaling.has_moderate_diagonal(a)
+    if is_only_copy:
+        kept = a.copy() if is_suspect else None
         source = kept.raw if kept else None
-    factored = _factor(a, use_pivots)
+    if could_hang and is_suspect and _needs_own_panels(a, task):
+        leaf = backend.widest_panel
+    factored = _factor(a, task, leaf, could_hang, use_pivots)
     if factored.is_moderate or not source:
         return factored
-    sizes, order = scaling.pivot_sizes(a), min(a.rows, a.columns)
+    sizes, order = scaling.pivot_sizes(a), task.order
     if a.members > 1:
         are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes)
         if backend.card and backend.dtype.kind == "c":  # cuBLAS overlooks a pivot whose square underflows.
@@ -152,47 +161,50 @@ def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = 
         backend.assign(a, source)
         shifts = Moderate.of(backend.dtype).shifts(scaling.sizes(a).max(axis=0))
         scaling.scale(a, shifts)
-        factored = _factor(a, use_pivots)._replace(is_moderate=False)
+        factored = _factor(a, task, leaf, could_hang, use_pivots)._replace(is_moderate=False)
         scaling.scale(a, -shifts * ~np.tri(a.rows, a.columns, -1, bool))
     return factored
 
 
-def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
-    """Factors a matrix as it is, by the recursion or by the library."""
-    backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
-    pivots, moderate = backend.integers(a.members * task.order), Moderate.for_library_lu(backend)
+def _factor(
+    a: Matrix, task: Getrf, leaf: int | None, is_native: bool, use_pivots: PivotUser | None
+) -> Factored:
+    """Factors a matrix as it is: by the recursion if there is a `leaf`, and otherwise by the library."""
+    backend = a.backend
+    pivots, infos = (
+        backend.integers(a.members * task.order),
+        backend.integers(task.order if leaf else a.members),
+    )
     with observed(task, backend.context, backend.settings):
-        leaf, updated = recursion_leaf(task, backend), a
-        if not leaf and _could_hang_the_library(a, task):
-            leaf, updated = backend.widest_panel, a.on(backend.native)
-        infos = backend.integers(task.order if leaf else a.members)
         if leaf:
             infos.write(np.zeros(task.order, int))
-            _factor_columns(updated, 0, leaf, pivots, infos)
+            _factor_columns(a.on(backend.native) if is_native else a, 0, leaf, pivots, infos)
         else:
             backend.getrf(a, pivots, infos)
         if use_pivots:
             use_pivots(pivots)
-        wait_for_diagonal = backend.start_norm_range(a.diagonal)
-        return Factored(
-            a, pivots, whole_info(infos) if leaf else infos.read(), moderate.holds(wait_for_diagonal())
-        )
+        wait_for_diagonal, moderate = backend.start_norm_range(a.diagonal), Moderate.for_library_lu(backend)
+        info = whole_info(infos) if leaf else infos.read()
+        return Factored(a, pivots, info, moderate.holds(wait_for_diagonal()))
 
 
-def _could_hang_the_library(a: Matrix, task: Getrf) -> bool:
-    """Returns whether a matrix needs our own panels, because cuSOLVER could meet a NaN and never return.
+def _are_moderate(*matrices: Matrix) -> bool:
+    """Returns whether every column of these matrices has a norm that the library's LU can be trusted with."""
+    backend = matrices[0].backend
+    waits = [backend.start_norm_range(each) for each in matrices]
+    norms = [wait() for wait in waits]
+    return all(map(Moderate.for_library_lu(backend).holds, norms))
+
+
+def _needs_own_panels(a: Matrix, task: Getrf) -> bool:
+    """Returns whether our own panels should and can replace cuSOLVER, which may never return from a NaN.
 
     It makes one from a subnormal pivot, so a tiny row, column or entry of the diagonal counts too.
     """
     backend, card = a.backend, a.backend.card
-    if a.rows <= backend.tallest_safe_lu or not card or card.obstacle or not task.smallest_leaf(card):
+    if _are_moderate(a, a.T) and not Moderate.of(backend.dtype).are_extreme(scaling.pivot_sizes(a)).any():
         return False
-    waits, moderate = (
-        [backend.start_norm_range(x) for x in (a, a.T, a.diagonal)],
-        Moderate.for_library_lu(backend),
-    )
-    columns, rows, diagonal = (wait() for wait in waits)
-    if moderate.holds(columns) and moderate.holds(rows) and not 0 < diagonal.least < moderate.least:
+    if not card or card.obstacle or not task.smallest_leaf(card):
         return False
     try:
         backend.load_kernels(task.panel_rows)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs 
 CALLS = {
     "matmul": lambda a, b: ozaki.matmul(a, b),
     "dgemm": lambda a, b: ozaki.dgemm(2, a, b, 1, a.T),
-    "einsum": lambda a, b: ozaki.einsum("ij,kj->ki", a, b, workspace=a.nbytes * 12),
+    "einsum": lambda a, b: ozaki.einsum("ij,kj->ki", a, b, workspace=a.nbytes * (12 if len(a) < 100 else 40)),
     "lu_factor": lambda a, b: linalg.lu_factor(a)[0],
     "cholesky": lambda a, b: linalg.cholesky(b),
     "solve": lambda a, b: linalg.solve(a, b),

@@ -34,10 +34,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void copy_tiles(const __grid_co
     });
 }
 
-// Writes zeros above the diagonal of one matrix.
-extern "C" __global__ __launch_bounds__(THREADS) void clear_tiles(const __grid_constant__ Matrix a) {
-    walk(a, [&](int i, int j) {
-        if (j > i) a(i, j) = number(0);
+// Writes zeros above the diagonal of one matrix, the target.
+extern "C" __global__ __launch_bounds__(THREADS) void clear_tiles(const __grid_constant__ Copy job) {
+    walk(job.target, [&](int i, int j) {
+        if (j > i) job.target(i, j) = number(0);
     });
 }
 
