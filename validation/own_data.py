@@ -66,7 +66,7 @@ def advice(record: Row, on_gpu: bool) -> list[str]:
         and "broken" not in result
         and result.get("rms", math.inf) <= limit
     ]
-    # The NumPy twin's time says nothing about a GPU's, but the number of INT8 products does.
+    # The NumPy reference's time says nothing about a GPU's, but the number of INT8 products does.
     if on_gpu:
         best = min(sound, key=lambda result: result["seconds"], default=None)
     else:

@@ -65,7 +65,7 @@ class Backend(abc.ABC):
     largest_triangle: float = math.inf  # `substitute` takes triangles up to this order.
     fewest_columns: float = math.inf  # `substitute` beats `trsm` from so many right-hand sides.
     widest_panel: int = MOST_INDICES  # `factor_panel` should get no more columns than this.
-    tallest_safe_lu: float = math.inf  # With more rows than this, the library's LU can hang on a NaN.
+    tallest_safe_lu: float = math.inf  # With more rows than this, the library's LU can hang.
     least_leaf: int | None = None  # If set, the solvers recurse to this order even where they would not gain.
 
     def __init__(

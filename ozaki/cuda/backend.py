@@ -69,7 +69,7 @@ class GpuBackend(Backend):
     largest_triangle = launches.LARGEST_TRIANGLE
     fewest_columns = 4096
     widest_panel = 512
-    tallest_safe_lu = 256
+    tallest_safe_lu = 1536
 
     def _launch(self, launch: Launch) -> None:
         """Launches one of our kernels on the call's stream."""

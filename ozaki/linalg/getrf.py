@@ -3,6 +3,7 @@
 The recursion is Toledo's (SIAM J. Matrix Anal. Appl. 18, 1997). docs/solvers.md bounds its error.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, Unpack
@@ -128,24 +129,15 @@ def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = 
 
     `use_pivots` may queue work on the pivots while a GPU is still factoring. It runs again if they change.
     """
-    backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
-    leaf = recursion_leaf(task, backend)
-    could_hang = not leaf and a.rows > backend.tallest_safe_lu
-    is_only_copy = source is None or source.address == a.address
-    is_suspect = True  # It stays so unless a look at the matrix clears it.
-    if could_hang:
-        is_suspect = not _are_moderate(a, a.diagonal)
-    elif is_only_copy and a.rows * a.columns > MOST_ALWAYS_KEPT:
-        is_suspect = not scaling.has_moderate_diagonal(a)
-    if is_only_copy:
-        kept = a.copy() if is_suspect else None
+    backend = a.backend
+    if source is None or source.address == a.address:
+        is_kept = a.rows * a.columns <= MOST_ALWAYS_KEPT or not scaling.has_moderate_diagonal(a)
+        kept = a.copy() if is_kept else None
         source = kept.raw if kept else None
-    if could_hang and is_suspect and _needs_own_panels(a, task):
-        leaf = backend.widest_panel
-    factored = _factor(a, task, leaf, could_hang, use_pivots)
+    factored = _factor(a, use_pivots)
     if factored.is_moderate or not source:
         return factored
-    sizes, order = scaling.pivot_sizes(a), task.order
+    sizes, order = scaling.pivot_sizes(a), min(a.rows, a.columns)
     if a.members > 1:
         are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes)
         if backend.card and backend.dtype.kind == "c":  # cuBLAS overlooks a pivot whose square underflows.
@@ -161,16 +153,15 @@ def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = 
         backend.assign(a, source)
         shifts = Moderate.of(backend.dtype).shifts(scaling.sizes(a).max(axis=0))
         scaling.scale(a, shifts)
-        factored = _factor(a, task, leaf, could_hang, use_pivots)._replace(is_moderate=False)
+        factored = _factor(a, use_pivots)._replace(is_moderate=False)
         scaling.scale(a, -shifts * ~np.tri(a.rows, a.columns, -1, bool))
     return factored
 
 
-def _factor(
-    a: Matrix, task: Getrf, leaf: int | None, is_native: bool, use_pivots: PivotUser | None
-) -> Factored:
-    """Factors a matrix as it is: by the recursion if there is a `leaf`, and otherwise by the library."""
-    backend = a.backend
+def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
+    """Factors a matrix as it is, by the recursion or by the library."""
+    backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
+    leaf = recursion_leaf(task, backend) or _leaf_in_place_of_library(task, backend)
     pivots, infos = (
         backend.integers(a.members * task.order),
         backend.integers(task.order if leaf else a.members),
@@ -178,7 +169,7 @@ def _factor(
     with observed(task, backend.context, backend.settings):
         if leaf:
             infos.write(np.zeros(task.order, int))
-            _factor_columns(a.on(backend.native) if is_native else a, 0, leaf, pivots, infos)
+            _factor_columns(a, 0, leaf, pivots, infos)
         else:
             backend.getrf(a, pivots, infos)
         if use_pivots:
@@ -188,29 +179,18 @@ def _factor(
         return Factored(a, pivots, info, moderate.holds(wait_for_diagonal()))
 
 
-def _are_moderate(*matrices: Matrix) -> bool:
-    """Returns whether every column of these matrices has a norm that the library's LU can be trusted with."""
-    backend = matrices[0].backend
-    waits = [backend.start_norm_range(each) for each in matrices]
-    norms = [wait() for wait in waits]
-    return all(map(Moderate.for_library_lu(backend).holds, norms))
+def _leaf_in_place_of_library(task: Getrf, backend: Backend) -> int | None:
+    """Returns a leaf that makes every update native, if the matrix should have our own panels all the same.
 
-
-def _needs_own_panels(a: Matrix, task: Getrf) -> bool:
-    """Returns whether our own panels should and can replace cuSOLVER, which may never return from a NaN.
-
-    It makes one from a subnormal pivot, so a tiny row, column or entry of the diagonal counts too.
+    On a tall matrix, cuSOLVER never returns once it has met a subnormal pivot. The entries do not foretell
+    one: rounding errors can lead there in a matrix that is merely singular.
     """
-    backend, card = a.backend, a.backend.card
-    if _are_moderate(a, a.T) and not Moderate.of(backend.dtype).are_extreme(scaling.pivot_sizes(a)).any():
-        return False
-    if not card or card.obstacle or not task.smallest_leaf(card):
-        return False
-    try:
-        backend.load_kernels(task.panel_rows)
-    except KernelError:
-        return False
-    return True
+    card = backend.card
+    if task.m > backend.tallest_safe_lu and card and not card.obstacle and task.smallest_leaf(card):
+        with contextlib.suppress(KernelError):
+            backend.load_kernels(task.panel_rows)
+            return task.order
+    return None
 
 
 def _factor_columns(A: Matrix, first: int, leaf: int, pivots: Integers, infos: Integers) -> None:

@@ -174,7 +174,7 @@ def test_complex_entries_whose_squares_leave_the_range(xp, dtype, exponent, shap
 
 
 @pytest.mark.parametrize("kind", ["subnormal", "subnormal rows", "NaN"])
-@pytest.mark.parametrize(("order", "dtype"), [(256, "D"), (700, "D"), (1600, "f"), (1600, "d")])
+@pytest.mark.parametrize(("order", "dtype"), [(256, "D"), (1536, "D"), (1537, "f"), (1600, "d")])
 def test_lu_ends_where_cusolver_would_hang(xp, kind, order, dtype):
     if xp is np and order > 256:
         pytest.skip("LAPACK has no such size, and is slow with subnormal numbers")
@@ -185,7 +185,7 @@ def test_lu_ends_where_cusolver_would_hang(xp, kind, order, dtype):
         with warnings.catch_warnings(action="ignore"):  # cuSOLVER may take a NaN for a zero.
             factors = linalg.lu_factor(xp.array(a, order="F"), overwrite, check_finite=False)
         if kind == "NaN":  # cuSOLVER ends on a small matrix, but without a check it may lose the NaNs.
-            assert not (np.isfinite(host(factors[0])).any() and order > 256)
+            assert not (np.isfinite(host(factors[0])).any() and order > 1536)
         else:
             x = host(linalg.lu_solve(factors, xp.asarray(a[:, :2])))
             assert abs(x - np.eye(order, 2)).max() < 1e-3
@@ -197,9 +197,23 @@ def test_a_tall_batch_and_one_subnormal_pivot_end_where_cusolver_would_hang():
     a = np.triu(integers(14, (1700, 1700), "d", 1), 1) + 9 * np.eye(1700)
     a[5, 5] = 1e-310
     assert (host(linalg.lu_factor(cupy.asarray(a))[0]) == a).all()
+    a = np.eye(1700)
+    a[:2, :2] = [[1, 2.0**-530], [2.0**-530, 0]]  # Only elimination makes this pivot subnormal.
+    assert host(linalg.lu_factor(cupy.asarray(a))[0])[1, 1] == -(2.0**-1060)
     batch = np.stack([a[:, 9:109] * np.nan, np.eye(1700, 100)])
     factors = host(linalg.lu_factor(cupy.asarray(batch), check_finite=False)[0])
     assert np.isnan(factors[0]).all() and (factors[1] == batch[1]).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", "fd")
+def test_constant_matrices_are_factored_where_cusolver_would_hang(dtype):
+    """Each step leaves a constant matrix of rounding errors, so the pivots can sink into the subnormals."""
+    cupy = pytest.importorskip("cupy")
+    for value in np.random.default_rng(0).random(20):
+        with pytest.warns(linalg.LinAlgWarning, match="Singular"):
+            factors = host(linalg.lu_factor(cupy.full((1600, 1600), value, dtype))[0])
+        assert np.isfinite(factors).all()
 
 
 @pytest.mark.parametrize(
