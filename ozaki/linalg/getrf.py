@@ -161,15 +161,14 @@ def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = 
 def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
     """Factors a matrix as it is, by the recursion or by the library."""
     backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
-    leaf = recursion_leaf(task, backend) or _leaf_in_place_of_library(task, backend)
-    pivots, infos = (
-        backend.integers(a.members * task.order),
-        backend.integers(task.order if leaf else a.members),
-    )
+    gaining_leaf = recursion_leaf(task, backend)
+    leaf = gaining_leaf or _leaf_in_place_of_library(task, backend)
+    pivots = backend.integers(a.members * task.order)
+    infos = backend.integers(task.order if leaf else a.members)
     with observed(task, backend.context, backend.settings):
         if leaf:
             infos.write(np.zeros(task.order, int))
-            _factor_columns(a, 0, leaf, pivots, infos)
+            _factor_columns(a if gaining_leaf else a.on(backend.native), 0, leaf, pivots, infos)
         else:
             backend.getrf(a, pivots, infos)
         if use_pivots:
@@ -180,7 +179,7 @@ def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
 
 
 def _leaf_in_place_of_library(task: Getrf, backend: Backend) -> int | None:
-    """Returns a leaf that makes every update native, if the matrix should have our own panels all the same.
+    """Returns the leaf of a native recursion, if a matrix that gains nothing needs our own panels anyway.
 
     On a tall matrix, cuSOLVER never returns once it has met a subnormal pivot. The entries do not foretell
     one: rounding errors can lead there in a matrix that is merely singular.
@@ -189,7 +188,8 @@ def _leaf_in_place_of_library(task: Getrf, backend: Backend) -> int | None:
     if task.m > backend.tallest_safe_lu and card and not card.obstacle and task.smallest_leaf(card):
         with contextlib.suppress(KernelError):
             backend.load_kernels(task.panel_rows)
-            return task.order
+            # The tallest matrices have such narrow strips that a wide panel would be read too often.
+            return 64 if panel_threads(task.m, card) == PANEL_THREADS[-1] else task.order
     return None
 
 
