@@ -13,9 +13,9 @@
 #include "scalars.cuh"
 
 constexpr int WARPS = THREADS / 32, WORDS = WIDTH * sizeof(ELEMENT) / 4, RUN = 8;
-constexpr u32 TAG_BITS = 19, LAST = (1 << TAG_BITS) - 1;  // above every position, and so every column
+constexpr u32 TAG_BITS = 19, LAST = (1 << TAG_BITS) - 1;  // LAST is above every position and column.
 
-// The greatest wins: the magnitude's bits, then the earliest position. Zeros stand for no row.
+// A row's bid to be the pivot. The greatest magnitude wins, and then the earliest position. Zeros stand for no row.
 struct Bid {
     u32 high, low, rank;
 
@@ -31,7 +31,7 @@ struct Bid {
         return {top, next, __reduce_max_sync(~0u, high == top && low == next ? rank : 0)};
     }
 
-    // The 90 bits in two tagged words, which compare as the bids do.
+    // Returns the 90 bits in two tagged words, which compare as the bids do.
     __device__ __forceinline__ ulonglong2 packed(u32 tag) const {
         return {(u64(high) << 14 | low >> 18) << TAG_BITS | tag, (u64(low) << 27 | rank) << TAG_BITS | tag};
     }
@@ -48,9 +48,9 @@ struct Box {
 
 struct Panel {
     Matrix a;
-    i64 first;  // its first row and column in the whole matrix, which the pivots count from
-    int *pivots, *failures;  // These are as in PivotsAndInfo of linalg/backend.py.
-    Box* boxes;  // zero before the first panel
+    i64 first;  // This is the panel's first row and column in the whole matrix.
+    int *pivots, *failures;  // Each has an entry for every column of the whole matrix.
+    Box* boxes;  // They must be zero before the first panel.
 };
 
 __device__ __forceinline__ void post(ulonglong2* target, ulonglong2 words) {
@@ -68,8 +68,7 @@ __device__ __forceinline__ bool has_tag(ulonglong2 words, u32 tag) {
     return (u32(words.x) & LAST) == tag && (u32(words.y) & LAST) == tag;
 }
 
-// A warp waits for `count` pairs of words, of which each lane gets every 32nd. The others are as if zero had been
-// posted.
+// A warp waits for `count` pairs of words, of which each lane gets every 32nd. Any others count as zero.
 template <int EACH>
 __device__ __forceinline__ void collect(ulonglong2 (&own)[EACH], const void* source, u32 count, u32 tag) {
     for (bool complete = false; !__all_sync(~0u, complete);) {
@@ -87,7 +86,7 @@ union Row {
     uint2 pairs[WORDS / 2];
 };
 
-// For the first warp: the winning bid, with its row left in `pivot`.
+// The first warp calls this. It returns the winning bid, and leaves its row in `pivot`.
 __device__ __forceinline__ Bid auction(const Box& box, u32 tag, Row& pivot) {
     ulonglong2 bids[(MOST_BLOCKS + 31) / 32], pairs[(WORDS + 63) / 64], best = {};
     collect(bids, box.bids, gridDim.x, tag);
@@ -107,8 +106,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void factor(const __grid_con
     __shared__ __align__(16) Row offer, pivot;
     const Matrix& a = panel.a;
     const int width = a.columns, lane = threadIdx.x % 32, row = blockIdx.x * THREADS + threadIdx.x;
-    int position = row < a.rows ? row : -1;  // or -1 once it has been a pivot
-    ELEMENT x[WIDTH];                        // from the current column on
+    int position = row < a.rows ? row : -1;  // It becomes -1 once the row has been a pivot.
+    ELEMENT x[WIDTH];                        // These are the row's entries from the current column on.
 #pragma unroll
     for (int j = 0; j < WIDTH; ++j) x[j] = position >= 0 && j < width ? a(row, j) : number(0);
 

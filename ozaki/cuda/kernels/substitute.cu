@@ -1,6 +1,6 @@
 // A small triangular solve with many right-hand sides. Its reference is the BLAS's trsm.
 //
-// Macros: ORDER, the largest that it takes.
+// Macros: ORDER, the order of the largest triangle that it takes.
 #include "ampere.cuh"
 #include "scalars.cuh"
 
@@ -12,10 +12,12 @@ struct System {
     double alpha[2];
 };
 
-// b = alpha·lower⁻¹·b. Four lanes hold a column of b, and take its entries in turn, so that memory is read in whole
-// sectors whichever way b lies. Solved entries leave the registers and the rest move up, which keeps the loop rolled.
+// Computes b = alpha·lower⁻¹·b. Four lanes hold a column of b, and take its entries in turn, so that memory is read
+// in whole sectors whichever way b lies. Solved entries leave the registers and the rest move up, which keeps the
+// loop rolled.
 extern "C" __global__ __launch_bounds__(THREADS, 2) void substitute(const __grid_constant__ System system) {
-    ELEMENT* const columns = dynamic_shared<ELEMENT>();  // ORDER + 1 of them: the last is read past the end, in vain
+    // There are ORDER + 1 columns, because reads run past the end of the last. What they find is not used.
+    ELEMENT* const columns = dynamic_shared<ELEMENT>();
     __shared__ Divisor divisors[ORDER];
     const Matrix &lower = system.lower, &b = system.b;
     const int order = lower.rows, lane = threadIdx.x % LANES,

@@ -1,13 +1,13 @@
 // LAPACK's row swaps. They depend on each other, so a batch of them is first made into moves that do not.
 //
-// Macros: BATCH, the most swaps in one; MOVES, those that a thread makes.
+// Macros: BATCH, the most swaps in a batch; MOVES, the number of moves that a thread makes.
 #include "scalars.cuh"
 
 struct Swaps {
     Matrix a;
-    const int* pivots;  // counted from 1
+    const int* pivots;  // They count from 1.
     i64 first, count, backwards;
-    int2* moves;  // two for each swap: from which row, and to which
+    int2* moves;  // Each swap has two, and each of those names a source row and a target row.
 
     __device__ __forceinline__ int size_of(int batch) const { return min(int(count) - batch * BATCH, BATCH); }
 };
