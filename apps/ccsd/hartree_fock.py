@@ -113,7 +113,7 @@ def fitted_integrals(molecule: Any) -> np.ndarray:
 def _auxiliary_basis(molecule: Any, mp2fit: bool) -> Any:
     from pyscf import df
 
-    # Signature a basis's bare name, PySCF 2.10 to 2.14 fail to find the set for 6-31g(d,p).
+    # Given a basis's bare name, PySCF 2.10 to 2.14 fail to find the set for 6-31g(d,p).
     by_element = molecule.copy()
     by_element.basis = {"default": molecule.basis}
     return df.make_auxbasis(by_element, mp2fit=mp2fit)

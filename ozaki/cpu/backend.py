@@ -50,7 +50,7 @@ def _by_reference(number: int) -> bytes:
 
 
 class HostBackend(Backend):
-    """It carries out `Backend`'s methods, which say what each does, with LAPACK, the BLAS and NumPy."""
+    """The backend that uses LAPACK, the BLAS and NumPy. `Backend` says what each method does."""
 
     @property
     def integer(self) -> DType:  # type: ignore[override]

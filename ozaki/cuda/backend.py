@@ -62,7 +62,7 @@ def _of_member(argument: LapackArgument, number: int, members: int) -> LapackArg
 
 
 class GpuBackend(Backend):
-    """It carries out `Backend`'s methods, which say what each does, with our kernels, cuBLAS and cuSOLVER."""
+    """The backend that uses our kernels, cuBLAS and cuSOLVER. `Backend` says what each method does."""
 
     context: GpuContext
     card: Card

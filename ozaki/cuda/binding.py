@@ -57,7 +57,9 @@ class Binding:
         stream, handle = context.stream(), self.handles.get(context.device)
         handle = handle or self._new_handle(cast("GpuContext", context))
         with handle.lock:
-            if stream or handle.stream != 0:  # Any other stream's address may have passed to a new stream.
+            # Only the default stream, 0, need not be set twice. Any other may have been destroyed, and its
+            # address given to a new stream.
+            if stream or handle.stream != 0:
                 handle.stream = None
                 self.function(self._set_stream)(handle.address, pointer(stream))
                 handle.stream = stream

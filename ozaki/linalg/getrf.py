@@ -30,9 +30,9 @@ from ozaki.linalg.trsm import Triangular, Trsm, operated, solve_recursively, tas
 from ozaki.planning.dispatch import Card
 from ozaki.report import warn_caller
 
-MOST_ALWAYS_KEPT = (
-    2**18
-)  # Up to so many entries, a copy of a matrix takes less time than a look at its diagonal.
+# Up to so many entries, a matrix that is factored in place is always copied first. That takes less time than
+# checking its diagonal to see whether the copy may be needed.
+MOST_ALWAYS_KEPT = 2**18
 
 _PIVOT_TYPE = np.dtype(np.int32)
 
@@ -53,13 +53,13 @@ class Getrf(Task):
         return self.m
 
     def least_column_seconds(self, card: Card) -> float:
-        """The tallest matrices have the narrowest panels, which need far more work to pay for them."""
+        """Returns LU's crossover. It is far higher for the tallest matrices, whose panels are narrow."""
         if panel_threads(self.m, card) == PANEL_THREADS[-1]:
             return 70e-6 if self.dtype.kind == "c" else 8e-6
         return 0.3e-6
 
     def smallest_leaf(self, card: Card) -> int | None:
-        """A panel with more than 1024 rows for each multiprocessor does not fit in the card's registers."""
+        """Returns the least leaf, or None if the matrix is too tall for a panel to fit in the registers."""
         return 128 if panel_threads(self.m, card) else None
 
     def in_place(self, backend: Backend, a: Raw, pivots: Raw, info: Raw) -> None:
@@ -77,7 +77,10 @@ class LU(NamedTuple):
 
     @staticmethod
     def of(matrix: Matrix, pivots: Integers, is_moderate: bool = False) -> "LU":
-        """Takes both factors in one matrix. It looks at the diagonal unless that is known to be moderate."""
+        """Returns the LU whose two factors share one matrix.
+
+        It checks U's diagonal for extreme entries, unless `is_moderate` says that there are none.
+        """
         upper = Triangular(matrix, lower=False) if is_moderate else Triangular.checked(matrix, lower=False)
         return LU(Triangular(matrix, lower=True, unit=True), upper, pivots)
 
@@ -222,7 +225,8 @@ def lu_factor(
         matrix = backend.load(a, lu, by_columns=True)
         entries.check_finite(check_finite, matrix)
         store_pivots = functools.partial(backend.store_integers, home=pivots, shift=-1)
-        is_visit = pivots.layout.device != backend.context.device  # Then nothing is written until the end.
+        # Host arrays on a GPU get their results last, so that a failure can still start again on the CPU.
+        is_visit = pivots.layout.device != backend.context.device
         factored = factor(matrix, a, None if is_visit else store_pivots)
         backend.store(matrix, lu)
         if is_visit:

@@ -39,11 +39,14 @@ class Potrf(Task):
         return 0.7e-6 if self.dtype.kind == "c" else 1e-6
 
     def smallest_leaf(self, card: Card) -> int | None:
-        """With strong FP64, cuSOLVER does better with a block of order 1024 than the recursion would."""
+        """Returns the least leaf. With strong FP64, cuSOLVER beats the recursion up to order 1024."""
         return 128 if card.profile.has_weak_fp64 else 1024
 
     def update_settings(self, settings: Settings) -> Settings:
-        """Normwise updates keep Cholesky's bound, and need no proof however fast the factor decays."""
+        """Returns the options with the default accuracy replaced by "normwise".
+
+        Such updates keep Cholesky's bound, and need no proof however fast the factor decays.
+        """
         return settings._replace(accuracy="normwise") if settings.accuracy == "entrywise" else settings
 
     def in_place(self, backend: Backend, a: Raw, info: Raw, lower: int) -> None:

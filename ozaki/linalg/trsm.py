@@ -194,7 +194,8 @@ def _trsm(
     x = backend.load(b, result)
     if alpha:
         matrix = backend.load(a, a, triangle="lower" if lower else "upper")
-        # A graph cannot wait to hear of the diagonal, so it gets cuBLAS's result for extreme pivots.
+        # Checking the diagonal waits for the GPU, which a CUDA graph cannot do. So a captured call gets
+        # cuBLAS's own result for extreme pivots.
         make = Triangular if backend.context.is_capturing() else Triangular.checked
         triangle = operated(make(matrix, bool(lower), bool(unit)), trans)
         (triangle.T if side else triangle).solve(x.T if side else x, alpha)
