@@ -9,7 +9,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MOST_INDICES = 2**31 - 1  # LAPACK and our kernels count rows and columns with 32 bits.
 _NATIVE = Settings(method="native")
+_INTEGER_TYPES = np.dtype(np.int32), np.dtype(np.int64)
 
 
 class Vector(NamedTuple):
@@ -51,6 +52,8 @@ class NormRange(NamedTuple):
     greatest: float
 
 
+Result = TypeVar("Result", covariant=True)
+Wait: TypeAlias = Callable[[], Result]  # Calling it waits for work that was started, and returns the result.
 LapackArgument: TypeAlias = int | str | Matrix | Vector | Integers | Workspace
 Update: TypeAlias = Callable[[complex, Matrix, Matrix, Matrix, Settings], None]
 
@@ -97,25 +100,76 @@ class Backend(abc.ABC):
         """The same backend, with no emulation."""
         return self.using(_NATIVE)
 
+    # A solver can be traced (cuda/tracing.py) if it uses the context only through these methods and those
+    # below, and if its decisions on the data come from `expect` and from values of `info`.
+
+    def perform(self, function: Callable[..., object], *arguments: object) -> None:
+        """Calls a top-level function that writes to the device's memory, and has no other result.
+
+        Its arguments may be constants, scalars, addresses, `Raw`s and the context, but not matrices.
+        """
+        function(*arguments)
+
+    def compute(self, function: Callable[..., object], *arguments: object) -> None:
+        """Does `perform` for a function in NumPy's or CuPy's operations, which gets each matrix's values."""
+        raws = (each.raw if isinstance(each, Matrix) else each for each in arguments)
+        self.perform(_compute, self.context, function, *raws)
+
+    def expect(self, holds: Callable[..., object], *waits: Wait[object]) -> bool:
+        """Waits for some results, and returns `holds(*results)`. That must be pure, and usually true."""
+        return bool(holds(*[wait() for wait in waits]))
+
     # These methods find memory, and move operands into it and results out of it.
+
+    def allocate(self, size: int) -> tuple[int, object]:
+        """Returns the address of so many new bytes, and an owner that keeps them while it lives."""
+        return self.context.allocate(size)
+
+    def upload(self, address: int, array: Array) -> None:
+        """Copies a NumPy array, which must not change afterwards, to packed memory on the device."""
+        self.perform(_upload, self.context, address, array)
 
     def empty(self, rows: int, columns: int, members: int = 1) -> Matrix:
         """Returns a new matrix, or a batch, that lies by columns."""
         size = self.dtype.itemsize
         pitch = rows * columns * size
-        address, owner = self.context.allocate(members * pitch or 1)
+        address, owner = self.allocate(members * pitch or 1)
         return Matrix(self, owner, address, rows, columns, size, rows * size, False, False, members, pitch)
 
     def integers(self, count: int, dtype: DType | None = None) -> Integers:
         """Returns new memory for so many integers, which are LAPACK's unless a type is given."""
         dtype = self.integer if dtype is None else dtype
-        address, owner = self.context.allocate(count * dtype.itemsize or 1)
+        address, owner = self.allocate(count * dtype.itemsize or 1)
         return Integers(self, owner, address, count, dtype)
 
     def view(self, raw: Raw, by_columns: bool = False) -> Matrix | None:
         """Returns an operand as a matrix, or None if the routines cannot take it where and as it lies."""
         fields = cached(_as_matrix, raw.layout, self.dtype, self.context.device, by_columns)
         return fields and Matrix(self, None, raw.address, *fields)
+
+    def view_integers(self, raw: Raw) -> Integers | None:
+        """Returns an array of integers as the kernels take it, or None if it does not lie so."""
+        layout = raw.layout
+        is_near = layout.device == self.context.device and layout.regular and layout.dtype in _INTEGER_TYPES
+        if is_near and cached(Layout.is_packed, layout, "C"):
+            return Integers(self, None, raw.address, layout.size, layout.dtype)
+        return None
+
+    def load_pivots(self, source: Raw, rows: int) -> Integers | None:
+        """Returns pivots that count from 0 as LAPACK's, in new memory, or None if any is not such a row."""
+
+        def are_rows(values: NDArray[np.integer]) -> bool:
+            return values.min() >= 0 and values.max() < rows
+
+        pivots = self.integers(source.layout.size)
+        if given := self.view_integers(source):
+            self.copy_integers(given, pivots, 1)
+            return pivots if self.expect(are_rows, self.start_read(given)) else None
+        with self.context.operations():
+            context = HOST if source.layout.device is None else self.context
+            values = HOST.readable(context.array(source.layout, source.address)).astype(np.int64)
+        pivots.write(values + 1)
+        return pivots if are_rows(values) else None
 
     def load(
         self, source: Raw, home: Raw | None = None, by_columns: bool = False, triangle: Triangle | None = None
@@ -153,8 +207,7 @@ class Backend(abc.ABC):
         layout = home.layout
         is_near = layout.device == self.context.device
         if isinstance(values, Integers):
-            if is_near and cached(Layout.is_packed, layout, "C"):
-                target = Integers(self, None, home.address, values.count, layout.dtype)
+            if target := self.view_integers(home):
                 self.copy_integers(values, target, shift)
                 return
             values = values.read()
@@ -169,10 +222,7 @@ class Backend(abc.ABC):
 
     def copy_array(self, source: Raw, target: Raw, triangle: Triangle | None = None) -> None:
         """Copies and casts a matrix or a batch of any layout. With a `triangle`, only that is needed."""
-        context = HOST if target.layout.device is None else self.context
-        with context.operations():
-            values = context.array(source.layout, source.address)
-            context.assign(context.array(target.layout, target.address), values)
+        self.perform(_copy_array, HOST if target.layout.device is None else self.context, source, target)
 
     def to_host(self, a: Matrix) -> Array:
         """Returns what is stored as a NumPy array that must not be written to, with `a.values`'s shape."""
@@ -283,7 +333,23 @@ class Backend(abc.ABC):
         sums = [abs(a[:, run].values).sum(axis=-2) for run in a.T.strips()]
         return sums[0] if len(sums) == 1 else self.context.xp.concatenate(sums, axis=-1)
 
-    def start_norm_range(self, a: Matrix) -> Callable[[], NormRange]:
+    def start_read(self, integers: Integers) -> Wait[NDArray[np.integer]]:
+        """Starts to copy integers to the host. A trace that waits for them itself takes them for zeros."""
+        values = integers.read()
+        return lambda: values
+
+    def start_lu_review(
+        self, a: Matrix, pivots: Integers, from_0: Integers | None, infos: Integers
+    ) -> tuple[Wait[NormRange], Wait[NDArray[np.integer]]]:
+        """Starts to measure the diagonal of LU's factors, and to read `infos`.
+
+        `from_0` gets the pivots counted from 0, in 32 bits.
+        """
+        if from_0:
+            self.copy_integers(pivots, from_0, -1)
+        return self.start_norm_range(a.diagonal), self.start_read(infos)
+
+    def start_norm_range(self, a: Matrix) -> Wait[NormRange]:
         """Starts to measure the columns of all members together. Returns a function that waits for that."""
         with self.context.operations():
             sums = self.column_sums(a)
@@ -307,8 +373,27 @@ class Backend(abc.ABC):
 
     def are_finite(self, *matrices: Matrix) -> bool:
         """Returns whether none of the matrices holds an Inf or a NaN."""
-        started = [self.start_norm_range(each) for each in matrices]
-        return not any([math.isnan(wait().greatest) for wait in started])  # noqa: C419 (each must be waited for)
+        return self.expect(are_of_finite_entries, *[self.start_norm_range(each) for each in matrices])
+
+
+def are_of_finite_entries(*ranges: NormRange) -> bool:
+    """Returns whether these are the norms of matrices that hold no Inf and no NaN."""
+    return not math.isnan(sum([each.greatest for each in ranges]))
+
+
+def _compute(context: Context, function: Callable[..., object], *arguments: object) -> None:
+    """Calls a function in the context's operations, with a NumPy or CuPy view in place of each `Raw`."""
+    with context.operations():
+        function(*(context.array(x.layout, x.address) if isinstance(x, Raw) else x for x in arguments))
+
+
+def _copy_array(context: Context, source: Raw, target: Raw) -> None:
+    """Copies and casts an array within a device."""
+    _compute(context, context.assign, target, source)
+
+
+def _upload(context: Context, address: int, array: Array) -> None:
+    context.upload(address, array)
 
 
 def _as_matrix(layout: Layout, dtype: DType, device: Device, by_columns: bool) -> tuple[int, ...] | None:

@@ -173,9 +173,14 @@ class Integers:
         address = self.address + start * self.dtype.itemsize
         return Integers(self.backend, self.owner, address, stop - start, self.dtype)
 
+    @property
+    def bytes(self) -> int:
+        """The size of their memory."""
+        return self.count * self.dtype.itemsize
+
     def write(self, values: NDArray[np.integer]) -> None:
         """Fills them from an array on the host."""
-        self.backend.context.upload(self.address, values.astype(self.dtype, order="C"))
+        self.backend.upload(self.address, values.astype(self.dtype, order="C"))
 
     def read(self) -> NDArray[np.integer]:
         """Waits for them, and returns them as an array on the host."""

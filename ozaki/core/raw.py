@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from ozaki.core.layout import DType, Layout, Sizes
+from ozaki.core.layout import DType, Layout, Sizes, real_type
 
 if TYPE_CHECKING:
     from ozaki.arrays.library import Library
@@ -22,6 +22,13 @@ class Raw(NamedTuple):
     @property
     def dtype(self) -> DType:
         return self.layout.dtype
+
+    @property
+    def real(self) -> "Raw":
+        """A view of the real parts, or the array itself if it is not complex."""
+        if self.dtype.kind != "c":
+            return self
+        return self._replace(layout=self.layout._replace(dtype=real_type(self.dtype)))
 
     def transposed(self) -> "Raw":
         """Returns a view in which the last two axes have changed places."""

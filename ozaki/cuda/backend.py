@@ -14,9 +14,19 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from ozaki.core.backend import Backend, LapackArgument, NormRange, Vector, members_of, trsm_arguments
-from ozaki.core.context import KernelError
-from ozaki.core.layout import Array
+from ozaki.core import column_major
+from ozaki.core.backend import (
+    Backend,
+    LapackArgument,
+    NormRange,
+    Vector,
+    Wait,
+    members_of,
+    trsm_arguments,
+)
+from ozaki.core.cache import cached
+from ozaki.core.context import Context, KernelError
+from ozaki.core.layout import Array, DType
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.raw import Raw
 from ozaki.core.stack import Triangle
@@ -27,12 +37,18 @@ from ozaki.cuda.context import GpuContext
 from ozaki.cuda.cublas import CUBLAS
 from ozaki.cuda.cusolver import CUSOLVER
 from ozaki.cuda.launches import Launch
-from ozaki.cuda.mailbox import MAILBOX_BYTES, Mailbox
+from ozaki.cuda.mailbox import MAILBOX_BYTES
+from ozaki.cuda.queue import Answer, Letter, Queue
 from ozaki.planning.dispatch import Card
 
 TRANSPOSED_ORDERS = range(256, 4097)  # cuSOLVER factors an upper triangle two or three times as slowly.
+MOST_TYPED_ENTRIES = 2**28  # The typed LU counts its workspace in 32 bits, so a larger one is generic.
 _INT64 = np.dtype(np.int64)
-_NORM_RANGE = struct.Struct("2d")
+_TWO_DOUBLES = struct.Struct("2d")
+_TWO_WORDS = struct.Struct("2Q")
+_RANGE_BYTES = _TWO_DOUBLES.size
+_MOST_RANGES = MAILBOX_BYTES // _RANGE_BYTES
+_FEW_RANGES = 64  # Up to so many, Python finds the extremes sooner than NumPy does.
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -61,6 +77,34 @@ def _of_member(argument: LapackArgument, number: int, members: int) -> LapackArg
     return argument.member(number) if isinstance(argument, Matrix) else argument
 
 
+def _norm_range(ranges: bytes) -> NormRange:
+    """Returns the range that covers those of a kernel's blocks."""
+    if len(ranges) == _RANGE_BYTES:
+        return NormRange._make(_TWO_DOUBLES.unpack(ranges))
+    # The bits of doubles without signs compare as the doubles do, and a NaN is the greatest.
+    if len(ranges) <= _FEW_RANGES * _RANGE_BYTES:
+        words = memoryview(ranges).cast("Q")
+        return _norm_range(_TWO_WORDS.pack(min(words[::2]), max(words[1::2])))
+    bits = np.frombuffer(ranges, np.uint64)
+    return _norm_range(_TWO_WORDS.pack(bits[::2].min(), bits[1::2].max()))
+
+
+def _parse_integers(dtype: DType, contents: bytes) -> NDArray[np.integer]:
+    """Returns these bytes as an array that can be written to."""
+    return np.frombuffer(bytearray(contents), dtype)
+
+
+def _integers_in(letter: Letter, start: int, integers: Integers) -> Answer[NDArray[np.integer]]:
+    """Returns the answer that a copy of these integers gives. As values of `info`, they are usually zero."""
+    stop, parse = start + integers.bytes, functools.partial(_parse_integers, integers.dtype)
+    return Answer(letter, start, stop, parse, is_usually_zero=True)
+
+
+def _clear(context: Context, address: int, size: int) -> None:
+    """Writes so many zero bytes."""
+    runtime.memsetAsync(address, 0, size, context.stream())
+
+
 class GpuBackend(Backend):
     """The backend that uses our kernels, cuBLAS and cuSOLVER. `Backend` says what each method does."""
 
@@ -71,13 +115,18 @@ class GpuBackend(Backend):
     widest_panel = 512
     tallest_safe_lu = 1536
 
+    @functools.cached_property
+    def queue(self) -> Queue:
+        """The way to the GPU. A trace sets its own, and so sees all the work that goes through here."""
+        return Queue(self.context)
+
     def _launch(self, launch: Launch) -> None:
         """Launches one of our kernels on the call's stream."""
-        driver.launch_now(launch, self.card, self.context.stream())
+        self.queue.launch(launch)
 
     def _cublas(self, name: str, *arguments: object) -> None:
         """Calls the cuBLAS routine that has this name after the type's letter."""
-        CUBLAS.invoke(self.context, CUBLAS.function(name, self.dtype.char), *arguments)
+        self.queue.invoke(CUBLAS, CUBLAS.function(name, self.dtype.char), *arguments)
 
     def _listed(self, *batches: Matrix) -> tuple[list[tuple[object, int]], Integers]:
         """Returns one or two batches as the batched routines take them, and the memory that must be kept.
@@ -92,6 +141,18 @@ class GpuBackend(Backend):
             lists.write(np.array([each.address + each.pitch * np.arange(members) for each in batches]))
         starts = range(lists.address, lists.address + 8 * lists.count, 8 * members)
         return [(pointer(start), each.leading) for start, each in zip(starts, batches, strict=True)], lists
+
+    def allocate(self, size: int) -> tuple[int, object]:
+        return self.queue.allocate(size)
+
+    def perform(self, function: Callable[..., object], *arguments: object) -> None:
+        self.queue.perform(function, *arguments)
+
+    def expect(self, holds: Callable[..., object], *waits: Wait[object]) -> bool:
+        return self.queue.expect(holds, *waits)
+
+    def scalar(self, value: complex) -> bytes:
+        return self.queue.packed(value, cached(column_major.packer, self.dtype))
 
     def copy_array(self, source: Raw, target: Raw, triangle: Triangle | None = None) -> None:
         if source.layout.device == target.layout.device:
@@ -108,7 +169,7 @@ class GpuBackend(Backend):
         members = members_of(arguments)
         for number in range(members):
             own = arguments if members == 1 else [_of_member(each, number, members) for each in arguments]
-            self.kept.append(cusolver.call(self.context, name, self.dtype, own))
+            self.kept.append(cusolver.call(self.queue, name, self.dtype, own))
 
     def gemm(self, beta: complex, c: Matrix, a: Matrix, b: Matrix) -> None:
         self._cublas(
@@ -140,7 +201,7 @@ class GpuBackend(Backend):
         else:
             (listed,), _lists = self._listed(factor)
             routine = CUSOLVER.function("potrfBatched", self.dtype.char)
-            CUSOLVER.invoke(self.context, routine, 0, a.rows, *listed, pointer(infos.address), a.members)
+            self.queue.invoke(CUSOLVER, routine, 0, a.rows, *listed, pointer(infos.address), a.members)
         self.copy(factor, a, lower_only=True)
 
     def getrf(self, a: Matrix, pivots: Integers, infos: Integers) -> None:
@@ -148,6 +209,8 @@ class GpuBackend(Backend):
             (listed,), _lists = self._listed(a)
             outputs = pointer(pivots.address), pointer(infos.address)
             self._cublas("getrfBatched", a.rows, *listed, *outputs, a.members)
+        elif a.members == 1 and a.leading * a.columns <= MOST_TYPED_ENTRIES:
+            cusolver.getrf(self.queue, self.dtype, a, pivots, infos)
         else:
             wide_pivots = self.integers(pivots.count, _INT64)
             super().getrf(a, wide_pivots, infos)
@@ -158,7 +221,7 @@ class GpuBackend(Backend):
         outputs = self.integers(a.members * (a.rows + 1))
         infos, pivots = pointer(outputs.address), pointer(outputs[a.members :].address)
         self._cublas("getrfBatched", a.rows, *factors, pivots, infos, a.members)
-        bad_argument = ctypes.byref(ctypes.c_int())
+        bad_argument = (ctypes.c_int * 1)()
         self._cublas("getrsBatched", 0, a.rows, b.columns, *factors, pivots, *sides, bad_argument, a.members)
 
     def load_kernels(self, panel_rows: int | None) -> None:
@@ -167,13 +230,14 @@ class GpuBackend(Backend):
             driver.load(launch, self.card)
 
     def substitute(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
-        self._launch(launches.substitute(self.dtype, alpha, t, b, lower, unit))
+        packed = self.queue.packed(alpha, _TWO_DOUBLES.pack)
+        self._launch(launches.substitute(self.dtype, packed, t, b, lower, unit))
 
     def factor_panel(self, a: Matrix, first: int, pivots: Integers, infos: Integers) -> None:
         threads = cast(int, launches.panel_threads(a.rows - first, self.card))
         step, box_bytes = launches.panel_width(self.dtype, threads), launches.panel_box_bytes(self.card)
-        boxes, _owner = self.context.allocate(box_bytes)
-        runtime.memsetAsync(boxes, 0, box_bytes, self.context.stream())
+        boxes, _owner = self.allocate(box_bytes)
+        self.perform(_clear, self.context, boxes, box_bytes)
         for column in range(0, a.columns, step):
             row, width = first + column, min(step, a.columns - column)
             rest = a[row:, column:]
@@ -194,7 +258,7 @@ class GpuBackend(Backend):
         if a.members > 1:
             self._launch(launches.swap_in_members(self.dtype, a, pivots, backwards))
             return
-        moves, _owner = self.context.allocate(16 * count)
+        moves, _owner = self.allocate(16 * count)
         for launch in launches.swaps(self.dtype, self.card, a, pivots, first, count, backwards, moves):
             self._launch(launch)
 
@@ -211,28 +275,31 @@ class GpuBackend(Backend):
         self._launch(launches.clear_above(self.dtype, a))
 
     @_or_by_cupy
-    def start_norm_range(self, a: Matrix) -> Callable[[], NormRange]:
-        # The kernel writes to the host's memory, which saves the wait for a separate copy.
-        stream, mailbox = self.context.uncaptured_stream(), Mailbox.take(self.card.number)
-        launch = launches.norm_ranges(self.dtype, a, mailbox.address, MAILBOX_BYTES // _NORM_RANGE.size)
-        try:
-            driver.launch_now(launch, self.card, stream)
-        except KernelError:
-            mailbox.give_up()
-            raise
-        mailbox.post(stream)
+    def start_read(self, integers: Integers) -> Wait[NDArray[np.integer]]:
+        if integers.bytes > MAILBOX_BYTES:
+            return super().start_read(integers)
+        letter = self.queue.post(launches.copy_integers(self.dtype, integers, integers, 0), integers.bytes)
+        return _integers_in(letter, 0, integers)
 
-        def wait() -> NormRange:
-            answer = mailbox.read(launch.blocks * _NORM_RANGE.size)
-            if launch.blocks == 1:
-                return NormRange(*_NORM_RANGE.unpack(answer))
-            ranges = np.frombuffer(answer)
-            return NormRange(float(ranges[::2].min()), float(ranges[1::2].max()))
+    @_or_by_cupy
+    def start_norm_range(self, a: Matrix) -> Wait[NormRange]:
+        launch = launches.norm_ranges(self.dtype, a, 0, _MOST_RANGES)
+        size = launch.blocks * _RANGE_BYTES
+        return Answer(self.queue.post(launch, size), 0, size, _norm_range)
 
-        return wait
+    @_or_by_cupy
+    def start_lu_review(
+        self, a: Matrix, pivots: Integers, from_0: Integers | None, infos: Integers
+    ) -> tuple[Wait[NormRange], Wait[NDArray[np.integer]]]:
+        if infos.bytes > MAILBOX_BYTES // 2:
+            return super().start_lu_review(a, pivots, from_0, infos)
+        launch = launches.review_lu(self.dtype, a, pivots, from_0, infos, _MOST_RANGES // 2)
+        size = launch.blocks * _RANGE_BYTES
+        letter = self.queue.post(launch, size + infos.bytes)
+        return Answer(letter, 0, size, _norm_range), _integers_in(letter, size, infos)
 
     @_or_by_cupy
     def one_norms(self, a: Matrix) -> NDArray[np.float64]:
-        ranges, _owner = self.context.allocate(a.members * _NORM_RANGE.size)
+        ranges, _owner = self.allocate(a.members * _RANGE_BYTES)
         self._launch(launches.norm_ranges(self.dtype, a, ranges, None))
         return self.context.download(ranges, float, (a.members, 2))[:, 1]

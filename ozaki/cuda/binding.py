@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from ozaki.cuda.context import GpuContext
 
 # Declared argument types would be converted anew by each call. ctypes takes a bare int for a C int.
-pointer, int64 = ctypes.c_void_p.from_param, ctypes.c_int64.from_param
+int64 = ctypes.c_int64.from_param
+pointer = ctypes.c_void_p  # Unlike what `from_param` makes, it still shows its address, which a trace needs.
 
 TYPE_LETTERS = {"f": "S", "d": "D", "F": "C", "D": "Z"}
 

@@ -73,23 +73,29 @@ def load(launch: Launch, card: Card) -> _Loaded:
     return cached(_load_kernel, launch.variant, launch.kernel, card.number, launch.shared_bytes)
 
 
-def launch_now(launch: Launch, card: Card, stream: int) -> None:
-    """Launches a kernel whose argument differs with every launch, and so is not packed beforehand.
+def launch_now(launch: Launch, card: Card, stream: int, last_word: int | None = None) -> None:
+    """Launches a kernel whose argument is not packed beforehand. A `last_word` replaces its last field."""
+    words = array("q", [0, *words_of(launch.argument)])
+    if last_word is not None:
+        words[-1] = last_word
+    launch_packed(launch, *load(launch, card), words, stream)
 
-    The fields of the argument must be integers, matrices or bytes.
-    """
-    kernel, shared_bytes = cached(
-        _load_kernel, launch.variant, launch.kernel, card.number, launch.shared_bytes
-    )
-    values = [0]
-    for field in launch.argument:
-        if type(field) is Matrix:
-            values += _matrix_words(field)
-        elif type(field) is bytes:
-            values += memoryview(field).cast("q")
+
+def words_of(fields: Iterable[int | Matrix | bytes]) -> list[int]:
+    """Returns the 64-bit words that these fields of a solver kernel's argument take."""
+    words: list[int] = []
+    for field in fields:
+        if isinstance(field, Matrix):
+            words += _matrix_words(field)
+        elif isinstance(field, bytes):
+            words += memoryview(field).cast("q")
         else:
-            values.append(field)
-    words = array("q", values)
+            words.append(field)
+    return words
+
+
+def launch_packed(launch: Launch, kernel: int, shared_bytes: int, words: "array[int]", stream: int) -> None:
+    """Launches a loaded kernel on the launch's grid. `words` has one spare word, and then the argument."""
     start = words.buffer_info()[0]
     words[0] = start + 8  # The driver takes a list of pointers to arguments.
     if not launch.cooperative:

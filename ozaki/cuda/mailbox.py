@@ -21,6 +21,7 @@ class Mailbox:
         with out_of_memory_as_such():
             self.address: int = runtime.hostAlloc(MAILBOX_BYTES, runtime.hostAllocPortable)
             self._posted = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+        self.contents = Bytes.from_address(self.address)
 
     @staticmethod
     def take(device: int) -> "Mailbox":
@@ -37,7 +38,7 @@ class Mailbox:
     def read(self, size: int) -> bytes:
         """Waits for the answer, returns so many bytes of it, and gives the mailbox up."""
         runtime.eventSynchronize(self._posted)
-        answer = Bytes.from_address(self.address)[:size]
+        answer = self.contents[:size]
         self.give_up()
         return answer
 

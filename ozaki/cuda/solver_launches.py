@@ -4,7 +4,6 @@ Each argument is a named tuple with the fields of the kernel's struct. `structs.
 """
 
 import functools
-import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
@@ -69,11 +68,11 @@ class _Copy(NamedTuple):
 
 class _IntegerCopy(NamedTuple):
     source: int
-    target: int
     source_bytes: int
     target_bytes: int
     length: int
     shift: int
+    target: int
 
 
 class _Lists(NamedTuple):
@@ -90,6 +89,17 @@ class _Norms(NamedTuple):
     ranges: int
 
 
+class _Review(NamedTuple):
+    a: Matrix
+    lanes: int
+    columns_in_block: int
+    pivots: int
+    pivots_from_0: int
+    infos: int
+    info_count: int
+    ranges: int
+
+
 @functools.cache
 def _variant(source: str, dtype: DType, **macros: int) -> Variant:
     """Returns a source file's variant for entries of this type."""
@@ -101,15 +111,15 @@ def _blocks(count: int, in_block: int) -> int:
     return -(-count // in_block)
 
 
-def substitute(dtype: DType, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> Launch:
-    """Returns the launch that computes b = alpha·t⁻¹·b for a small triangle."""
+def substitute(dtype: DType, alpha: bytes, t: Matrix, b: Matrix, lower: bool, unit: bool) -> Launch:
+    """Returns the launch that computes b = alpha·t⁻¹·b for a small triangle. Alpha is two doubles."""
     if not lower:  # An upper triangle is a lower one, with the unknowns in reverse order.
         t, b = t.on(t.backend), b.on(b.backend)
         t.address += (t.rows - 1) * (t.down + t.across)
         b.address += (b.rows - 1) * b.down
         t.down, t.across, b.down = -t.down, -t.across, -b.down
     variant = _variant("substitute", dtype, ORDER=LARGEST_TRIANGLE)
-    system = _System(t, b, unit, t.conjugate, struct.pack("2d", alpha.real, alpha.imag))
+    system = _System(t, b, unit, t.conjugate, alpha)
     blocks, shared_bytes = _blocks(b.columns, _COLUMNS_IN_BLOCK), (LARGEST_TRIANGLE + 1) ** 2 * dtype.itemsize
     return Launch(variant, "substitute", blocks, _THREADS, system, shared_bytes)
 
@@ -203,7 +213,7 @@ def _tiles(a: Matrix) -> int:
 def copy_integers(dtype: DType, source: Integers, target: Integers, shift: int) -> Launch:
     """Returns the launch that computes target = source + shift, for integers of 32 or 64 bits."""
     widths = source.dtype.itemsize, target.dtype.itemsize
-    argument = _IntegerCopy(source.address, target.address, *widths, source.count, shift)
+    argument = _IntegerCopy(source.address, *widths, source.count, shift, target.address)
     return Launch(
         _variant("passes", dtype), "copy_integers", _blocks(source.count, _THREADS), _THREADS, argument
     )
@@ -233,6 +243,17 @@ def norm_ranges(dtype: DType, a: Matrix, ranges: int, most_blocks: int | None) -
     return Launch(_variant("passes", dtype), "norm_ranges", _blocks(columns, in_block), threads, argument)
 
 
+def review_lu(
+    dtype: DType, a: Matrix, pivots: Integers, from_0: Integers | None, infos: Integers, most_blocks: int
+) -> Launch:
+    """Returns the launch that does `Backend.start_lu_review`. Its letter holds the ranges, then `infos`."""
+    norms = norm_ranges(dtype, a.diagonal, 0, most_blocks)
+    diagonal, lanes, in_block, ranges = norms.argument
+    integers = pivots.address, from_0.address if from_0 else 0, infos.address, infos.count
+    argument = _Review(diagonal, lanes, in_block, *integers, ranges)
+    return Launch(norms.variant, "review_lu", norms.blocks, _THREADS, argument)
+
+
 def _stand_ins(members: int) -> tuple[Matrix, Integers]:
     """Returns a matrix and integers that have no memory, for launches that are only compiled."""
     nowhere = cast(Backend, None)
@@ -243,7 +264,7 @@ def _stand_ins(members: int) -> tuple[Matrix, Integers]:
 def recursion_samples(dtype: DType, card: Card, threads: int | None) -> Iterator[Launch]:
     """Yields a launch of each kernel that a recursion needs. Only LU's, which gives `threads`, has panels."""
     a, integers = _stand_ins(1)
-    yield substitute(dtype, 1, a, a, lower=True, unit=False)
+    yield substitute(dtype, bytes(16), a, a, lower=True, unit=False)
     if threads:
         yield panel(dtype, card, threads, a, 0, integers, integers, 0)
         yield from swaps(dtype, card, a, integers, 0, 1, False, 0)
@@ -261,4 +282,5 @@ def samples(card: Card) -> Iterator[Launch]:
         yield list_members(dtype, [batch], integers)
         yield swap_in_members(dtype, batch, integers, False)
         yield norm_ranges(dtype, batch, 0, None)
+        yield review_lu(dtype, a, integers, None, integers, 1)
     yield from recursion_samples(np.dtype("D"), card, PANEL_THREADS[-1])

@@ -4,11 +4,12 @@ Those give no errors or warnings. So each member that might deserve one is named
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.backend import Backend
+from ozaki.core.backend import Backend, NormRange
 from ozaki.core.matrix import Matrix
 from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
@@ -53,9 +54,10 @@ def solve(
         wait_for_norms = backend.start_norm_range(matrix)
         doubtful = _solve_in_place(matrix, x, assumed, transposed)
         wait_for_evidence = backend.start_norm_range(evidence)
-        are_finite, norms = not b or backend.are_finite(solutions), wait_for_norms()
+        are_finite = not b or backend.are_finite(solutions)
         # Usually the worst norms of the whole batch together are harmless, and no member need be looked at.
-        if is_sound(norms.greatest, wait_for_evidence().greatest) and moderate.holds(norms) and are_finite:
+        are_harmless = functools.partial(_are_harmless, is_sound, moderate)
+        if backend.expect(are_harmless, wait_for_norms, wait_for_evidence) and are_finite:
             return solutions, doubtful.nonzero()[0].tolist()
         each_norm, each_evidence = backend.one_norms(load()), backend.one_norms(evidence)
         with np.errstate(all="ignore"):
@@ -66,10 +68,17 @@ def solve(
     return solutions, doubtful.nonzero()[0].tolist()
 
 
+def _are_harmless(
+    is_sound: Callable[[float, float], bool], moderate: Moderate, norms: NormRange, evidence: NormRange
+) -> bool:
+    """Returns whether the worst norms of a batch and of its evidence leave no member in doubt."""
+    return is_sound(norms.greatest, evidence.greatest) and moderate.holds(norms)
+
+
 def _fill(batch: Matrix, values: NDArray[np.float64]) -> None:
     """Gives every member the same values."""
     shared = batch.backend.empty(batch.rows, batch.columns)
-    batch.backend.context.upload(shared.address, values.T.astype(batch.backend.dtype))
+    batch.backend.upload(shared.address, values.T.astype(batch.backend.dtype))
     shared.members, shared.pitch = batch.members, 0
     batch.backend.copy(shared, batch)
 

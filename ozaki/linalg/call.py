@@ -1,7 +1,8 @@
 """What the public solvers share: their operands are described once, and a batch is worked through."""
 
-import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,11 +12,12 @@ from ozaki.api import call_plan
 from ozaki.api.call_plan import Signature
 from ozaki.arrays import adapters
 from ozaki.arrays.numpy_arrays import NUMPY
+from ozaki.core import batch_runs
 from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
 from ozaki.core.layout import Array, Device, DType, Layout, Sizes, broadcast, meeting
 from ozaki.core.raw import Raw
-from ozaki.core.settings import resolve
+from ozaki.core.settings import Buffer, Settings, resolve
 from ozaki.linalg import task as tasks
 from ozaki.linalg.task import Task
 
@@ -58,7 +60,8 @@ class Operands(NamedTuple):
 TaskBuilder: TypeAlias = Callable[..., Task]
 
 
-class _Plan(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Plan:
     operands: Operands
     task: Task
     # An operand that could hold a result is listed with the distances at which it would meet each other one.
@@ -108,16 +111,20 @@ class SolverCall:
         self, build_task: TaskBuilder, options: Mapping[str, object], *flags: Hashable, **values: Array
     ) -> None:
         self.settings, self.values = resolve(options), values
-        plan, addresses, self._owners = call_plan.prepare(
+        plan, self._addresses, self._owners = call_plan.prepare(
             _build_plan, (build_task, flags), values, self.settings
         )
-        self.operands, self.task, self._hazards = plan
+        self._plan, self.operands, self.task = plan, plan.operands, plan.task
         self.library, self.context = plan.operands.signature.library, plan.operands.signature.context
-        self.inputs = {
-            name: Raw(addresses[name], x, self.library) for name, x in plan.operands.layouts.items()
+        # Each result has its address, its layout as matrices, its array, and if that is new its own layout.
+        self._results: list[tuple[int, Layout, Array, Layout | None]] = []
+
+    @functools.cached_property
+    def inputs(self) -> dict[str, Raw]:
+        """The operands, by name."""
+        return {
+            name: Raw(self._addresses[name], x, self.library) for name, x in self.operands.layouts.items()
         }
-        self._outputs: list[Raw] = []
-        self._results: list[tuple[Array, Layout | None]] = []  # Only a new array has its layout here.
 
     def may_overwrite(self, name: str) -> bool:
         """Returns whether an operand's own memory could hold a result in its place."""
@@ -126,18 +133,19 @@ class SolverCall:
             is_own = isinstance(value, np.ndarray)
         else:
             is_own = type(adapters.library_of(value)) is type(self.library)
-        if name not in self._hazards or not is_own:
+        if name not in self._plan.hazards or not is_own:
             return False
-        for other, distances in self._hazards[name]:
-            if self.inputs[name].address - self.inputs[other].address in distances:
+        for other, distances in self._plan.hazards[name]:
+            if self._addresses[name] - self._addresses[other] in distances:
                 return False
         return not self.library.refusal_to_write(value)
 
     def add_result_like(self, name: str, overwrite: object, least_axes: int = 0) -> None:
         """Adds a result with an operand's shape. It is the operand itself, if that may be overwritten."""
         if overwrite and self.may_overwrite(name):
-            self._outputs.append(self.inputs[name])
-            self._results.append((self.values[name], None))
+            self._results.append(
+                (self._addresses[name], self.operands.layouts[name], self.values[name], None)
+            )
         else:
             shape = self.operands.shape(name)[-2:]
             self.add_result(shape + (1,) * (least_axes - len(shape)), self.task.dtype)
@@ -153,8 +161,7 @@ class SolverCall:
         finally:
             if before:
                 context.leave(before)
-        self._outputs.append(Raw(address, as_matrices, self.library))
-        self._results.append((array, layout))
+        self._results.append((address, as_matrices, array, layout))
 
     def run(self, work: Callable[..., None], in_batches: bool = True) -> list[Array]:
         """Calls `work(backend, *results, *operands)`, and returns the results as the caller's kind of array.
@@ -162,37 +169,88 @@ class SolverCall:
         Each result and operand comes as a `Raw`.
         `work` gets one member of a batch at a time, or `in_batches` many small ones at once.
         """
-        arrays, library = [*self._outputs, *self.inputs.values()], self.library
+        addresses, layouts, *_ = zip(*self._results, *self.inputs.values(), strict=False)
+        if 0 not in layouts[0].shape:
+            whole = functools.partial(_work_through, self._plan, work, (), in_batches, layouts, addresses, ())
+            tasks.run(self.task, self.library, self.context, self.settings, whole)
+        return self._delivered()
 
-        def work_through(backend: Backend) -> None:
-            for part in self._parts(arrays, in_batches) if self.operands.batch else (arrays,):
-                work(backend, *part)
+    def run_traced(
+        self,
+        work: Callable[..., None],
+        *flags: Hashable,
+        scalars: tuple[complex, ...] = (),
+        in_batches: bool = True,
+    ) -> list[Array]:
+        """Does `run` for `work(backend, *results, *operands, *scalars, *flags)`, a top-level function.
 
-        if 0 not in arrays[0].layout.shape:
-            tasks.run(self.task, library, self.context, self.settings, work_through)
-        return [library.deliver(x, layout) if layout else library.written(x) for x, layout in self._results]
+        On a GPU, a call that repeats all but the addresses and `scalars` runs from a trace of `work`.
+        """
+        addresses, layouts, _arrays, _own_layouts = zip(*self._results, strict=True)
+        is_on_gpu = self.context.device is not None
+        if not (replay := is_on_gpu and cached(_replay, self._plan, work, flags, in_batches, layouts)):
+            return self.run(lambda backend, *arrays: work(backend, *arrays, *scalars, *flags), in_batches)
+        replay((*addresses, *self._addresses.values()), scalars)
+        return self._delivered()
 
-    def _parts(self, arrays: list[Raw], in_batches: bool) -> Iterator[list[Raw]]:
-        """Yields the arrays' members in order: one at a time, or in runs along the batch's longest axis."""
-        task, device, most = self.task, self.context.device, 1
-        is_native = not (
-            tasks.gains(task, device, self.settings) or tasks.must_emulate(task.dtype, self.settings)
-        )
-        if in_batches and is_native and task.m <= LARGEST_BATCHED:
-            most_bytes = MOST_BYTES_ON_HOST if device is None else MOST_BYTES_ON_GPU
-            most = max(min(most_bytes // task.bytes, MOST_MEMBERS), 1)
-        layouts = tuple(each.layout for each in arrays)
-        outer, inner = cached(_common_axes, self.operands.batch, layouts, most > 1)
-        for *index, first in itertools.product(
-            *(range(axis.size) for axis in outer), range(0, inner.size, most)
-        ):
-            part = []
-            for number, raw in enumerate(arrays):
-                pitch = inner.strides[number]
-                start = sum(at * axis.strides[number] for at, axis in zip(index, outer, strict=True))
-                layout = cached(_layout_of_run, raw.layout, min(most, inner.size - first), pitch)
-                part.append(Raw(raw.address + start + first * pitch, layout, raw.library))
-            yield part
+    def _delivered(self) -> list[Array]:
+        """Returns the results as the caller's kind of array."""
+        library = self.library
+        return [library.deliver(x, own) if own else library.written(x) for _, _, x, own in self._results]
+
+
+def _work_through(
+    plan: _Plan,
+    work: Callable[..., None],
+    flags: tuple[Hashable, ...],
+    in_batches: bool,
+    layouts: Sequence[Layout],
+    addresses: Sequence[int],
+    scalars: tuple[complex, ...],
+    backend: Backend,
+) -> None:
+    """Calls `work` for the whole batch. The layouts and addresses are the results', then the operands'."""
+    signature, batch = plan.operands.signature, plan.operands.batch
+    arrays = [Raw(at, layout, signature.library) for at, layout in zip(addresses, layouts, strict=True)]
+    most = _most_members(plan.task, signature.context.device, backend.settings) if batch and in_batches else 1
+    for part in batch_runs.parts(arrays, batch, most) if batch else (arrays,):
+        work(backend, *part, *scalars, *flags)
+
+
+def _most_members(task: Task, device: Device, settings: Settings) -> int:
+    """Returns how many members of a batch go together to the libraries' batched routines."""
+    if (
+        tasks.gains(task, device, settings)
+        or tasks.must_emulate(task.dtype, settings)
+        or task.m > LARGEST_BATCHED
+    ):
+        return 1
+    most_bytes = MOST_BYTES_ON_HOST if device is None else MOST_BYTES_ON_GPU
+    return max(min(most_bytes // task.bytes, MOST_MEMBERS), 1)
+
+
+def _replay(
+    plan: _Plan,
+    work: Callable[..., None],
+    flags: tuple[Hashable, ...],
+    in_batches: bool,
+    results: Sequence[Layout],
+) -> Callable[[Sequence[int], tuple[complex, ...]], None] | None:
+    """Returns the function that runs a call on a GPU from its addresses and scalars, if it may be traced."""
+    from ozaki.cuda.replay import Replay
+
+    assert "<" not in work.__qualname__, "a trace would miss the variables of a nested function"
+    signature, layouts = plan.operands.signature, (*results, *plan.operands.layouts.values())
+    if (
+        0 in results[0].shape
+        or isinstance(signature.settings.workspace, Buffer)
+        or any(x.device is None for x in layouts)
+    ):
+        return None
+    run_task = functools.partial(tasks.run, plan.task, signature.library, settings=signature.settings)
+    return Replay(
+        signature.context, run_task, functools.partial(_work_through, plan, work, flags, in_batches, layouts)
+    ).run
 
 
 def _result_layouts(
@@ -201,29 +259,3 @@ def _result_layouts(
     """Returns the layout of a new result, and the same with a vector or a number made into a matrix."""
     layout = Layout.packed(batch + shape, dtype, device, order)
     return layout, _with_axes(layout, 2 - len(shape))
-
-
-def _layout_of_run(whole: Layout, members: int, pitch: int) -> Layout:
-    """Returns the layout of so many members of a batch. One member alone is a plain matrix."""
-    axes = ((members, pitch), *whole.axes[-2:]) if members > 1 else whole.axes[-2:]
-    return Layout.of(axes, whole.dtype, whole.device, whole.regular)
-
-
-class _Axis(NamedTuple):
-    """An axis of the batch, with its stride in each of the call's arrays."""
-
-    size: int
-    strides: list[int]
-
-
-def _common_axes(batch: Sizes, layouts: Sequence[Layout], longest_inside: bool) -> tuple[list[_Axis], _Axis]:
-    """Returns the fewest axes that walk the batch in every array: the outer ones, and the innermost."""
-    found: list[_Axis] = []
-    for axis, size in zip(range(-len(batch) - 2, -2), batch, strict=True):
-        strides = [x.strides[axis] if len(x.shape) >= -axis and x.shape[axis] > 1 else 0 for x in layouts]
-        if size > 1:
-            continues_last = found and found[-1].strides == [size * each for each in strides]
-            found.append(_Axis(found.pop().size * size if continues_last else size, strides))
-    found = found or [_Axis(1, [0] * len(layouts))]
-    inner = max(found, key=lambda axis: axis.size) if longest_inside else found[-1]
-    return [axis for axis in found if axis is not inner], inner

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgWarning
 
-from ozaki.core.backend import Backend
+from ozaki.core.backend import Backend, NormRange, Wait
 from ozaki.core.layout import Array, DType
+from ozaki.core.matrix import Matrix
 from ozaki.linalg.trsm import Factors
 from ozaki.report import warn_caller
 
@@ -30,22 +31,46 @@ def shows_no_harm(order: int, dtype: DType, by_probe: bool, norm: Array, evidenc
     return norm * evidence < margin / float(np.finfo(dtype).eps)
 
 
-def inverse_norm(backend: Backend, factors: Factors, order: int, norm: float) -> float:
-    """Returns a lower bound on the inverse's 1-norm, for a matrix of this 1-norm.
+def check_by_probe(backend: Backend, factors: Factors, order: int, wait_for_norms: Wait[NormRange]) -> None:
+    """Warns if the factored matrix is ill-conditioned. One solve, for the probe, usually rules that out."""
+    vector, dtype = backend.native.empty(order, 1), backend.dtype
+    backend.upload(vector.address, probe(order).astype(dtype))
+    factors.solve(vector)
+    is_harmless = functools.partial(_is_harmless, order, dtype, True)
+    if not backend.expect(is_harmless, wait_for_norms, backend.start_norm_range(vector)):
+        warn_if_ill_conditioned(wait_for_norms().greatest, _inverse_norm(factors, vector), dtype)
 
-    Unless that is far too small for a warning, it is Hager's (SIAM J. Sci. Stat. Comput. 5, 1984).
+
+def check_by_inverse(inverse: Matrix, wait_for_norms: Wait[NormRange], shift: int) -> None:
+    """Warns if a matrix is ill-conditioned. Its own inverse is 2^-shift times the one given."""
+    backend, wait_for_inverse = inverse.backend, inverse.backend.start_norm_range(inverse)
+    is_harmless = functools.partial(_is_harmless, inverse.rows, backend.dtype, False)
+    if not backend.expect(is_harmless, wait_for_norms, wait_for_inverse) or shift:
+        inverse_norm = wait_for_inverse().greatest * 2.0**-shift
+        warn_if_ill_conditioned(wait_for_norms().greatest, inverse_norm, backend.dtype)
+
+
+def _is_harmless(order: int, dtype: DType, by_probe: bool, norms: NormRange, evidence: NormRange) -> bool:
+    """Returns `shows_no_harm` for the greatest of some norms."""
+    return shows_no_harm(order, dtype, by_probe, norms.greatest, evidence.greatest)
+
+
+def _inverse_norm(factors: Factors, vector: Matrix) -> float:
+    """Returns Hager's lower bound on the inverse's 1-norm (SIAM J. Sci. Stat. Comput. 5, 1984).
+
+    The vector holds the solution for the probe, and is spoiled.
     """
-    vector = backend.native.empty(order, 1)
+    backend, order = vector.backend, vector.rows
 
     def solved(b: Array, adjoint: bool = False) -> Array:
-        backend.context.upload(vector.address, b.astype(backend.dtype))
+        backend.upload(vector.address, b.astype(backend.dtype))
         (factors.H if adjoint else factors).solve(vector)
         return backend.context.download(vector.address, backend.dtype, (order,))
 
     with np.errstate(all="ignore"):
-        evidence = float(abs(solved(probe(order))).sum())
+        evidence = float(abs(backend.context.download(vector.address, backend.dtype, (order,))).sum())
         found, b = [evidence / abs(probe(order)).sum()], np.full(order, 1 / order)
-        for _ in range(0 if shows_no_harm(order, backend.dtype, True, norm, evidence) else MOST_STEPS):
+        for _ in range(MOST_STEPS):
             x = solved(b)
             found.append(abs(x).sum())
             slopes = abs(solved(np.where(x, np.sign(x), 1), adjoint=True))

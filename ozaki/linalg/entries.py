@@ -1,5 +1,7 @@
 """Checks and fills the entries of a matrix or a batch, in NumPy's or CuPy's operations."""
 
+from types import ModuleType
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +20,10 @@ def check_finite(wanted: bool, *matrices: Matrix) -> None:
 def are_lower(a: Matrix) -> NDArray[np.bool_]:
     """Returns whether each member is a lower triangle. One entry of each settles that for most matrices."""
     context = a.backend.context
-    found = np.full(a.members, a.rows == 1 or not a.backend.start_norm_range(a[:1, 1:2])().least > 0)
+    none_is = a.rows > 1 and a.backend.expect(
+        lambda corners: corners.least > 0, a.backend.start_norm_range(a[:1, 1:2])
+    )
+    found = np.full(a.members, not none_is)
     for run in a.strips():
         if found.any():
             with context.operations():
@@ -28,9 +33,13 @@ def are_lower(a: Matrix) -> NDArray[np.bool_]:
 
 def set_identity(a: Matrix) -> None:
     """Writes ones on the diagonal, and zeros everywhere else."""
-    with a.backend.context.operations():
-        a.values[...] = 0
-        a.diagonal.values[...] = 1
+    a.backend.compute(fill, a, 0)
+    a.backend.compute(fill, a.diagonal, 1)
+
+
+def fill(values: Array, number: int) -> None:
+    """Writes a number to every entry of an array."""
+    values[...] = number
 
 
 def keep_band(a: Matrix, below: int, above: int) -> None:
@@ -50,10 +59,14 @@ def conjugate(values: Array) -> None:
 def mirror_lower(a: Matrix, hermitian: bool) -> None:
     """Makes the matrix symmetric or Hermitian, from its lower triangle."""
     xp, conjugates = a.backend.context.xp, hermitian and a.backend.dtype.kind == "c"
-    with a.backend.context.operations():
-        for run in a.strips(1024):
-            image, strip = a[run.start :, run].T.values.copy(), a[run, run.start :].values
-            if conjugates:
-                conjugate(image)
-                make_diagonal_real(strip)
-            xp.copyto(strip, image, where=~xp.tri(*strip.shape[-2:], dtype=bool))
+    for run in a.strips(1024):
+        a.backend.compute(_mirror_strip, xp, a[run.start :, run].T, a[run, run.start :], conjugates)
+
+
+def _mirror_strip(xp: ModuleType, original: Array, strip: Array, conjugates: bool) -> None:
+    """Writes the part of a strip of rows that lies above the diagonal, from the transposed columns."""
+    image = original.copy()
+    if conjugates:
+        conjugate(image)
+        make_diagonal_real(strip)
+    xp.copyto(strip, image, where=~xp.tri(*strip.shape[-2:], dtype=bool))

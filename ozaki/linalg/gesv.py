@@ -1,14 +1,14 @@
 """`solve` and `inv`: a factorization that suits the matrix, and a warning if the result cannot be trusted."""
 
 import dataclasses
-import math
-from typing import Unpack
+import functools
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import scipy.linalg
 
 from ozaki.api.frameworks.compilers import compilable
-from ozaki.core.backend import MOST_INDICES, Backend
+from ozaki.core.backend import MOST_INDICES, Backend, NormRange, Wait, are_of_finite_entries
 from ozaki.core.context import HOST
 from ozaki.core.layout import Array, real_type
 from ozaki.core.matrix import Matrix
@@ -103,6 +103,17 @@ def _task_for_inverse(operands: Operands) -> Gesv:
     return Gesv(operands.order("a"), operands.order("a"), operands.lapack_type())
 
 
+class _Flags(NamedTuple):
+    """What a call of `solve` or `inv` asks for."""
+
+    stated: Assumption | None  # Without one, the matrix is general unless it is seen to be triangular.
+    lower: bool
+    check_finite: bool
+    transposed: bool = False
+    refine: bool = False
+    overwrites_a: bool = False
+
+
 @compilable
 def solve(
     a: Array,
@@ -121,55 +132,69 @@ def solve(
 
     With `refine`, each column becomes the true solution to 2u of its largest entry, or there is a warning.
     """
-
-    def solve_batch(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
-        if len(a.shape) == 2:
-            return solve_one(backend, result, a, b)
-        x, doubtful = batches.solve(backend, a, b, stated, lower, bool(transposed), check_finite)
-        for number in doubtful:
-            solve_one(backend, x.member(number).raw, a.member(number), b.member(number))
-        return backend.store(x, result)
-
-    def solve_one(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
-        x = backend.load(b, result, by_columns=True)
-        b_norm = _completed_norm(x, GENERAL, lower, False, check_finite)
-        # Refinement only reads the matrix, so that can stay where it is unless it has to be changed.
-        is_read_only = refine and assumed == GENERAL and not overwrites_a
-        matrix = backend.load(a, a if overwrites_a or is_read_only else None, by_columns=not refine)
-        norm = _completed_norm(matrix, assumed, lower, transposed, check_finite)
-        source = a if assumed == GENERAL else None  # If there is one, it holds the same values as the matrix.
-        if scaling.is_extreme_system(norm, b_norm, backend.dtype):
-            matrix, source = matrix.copy() if is_read_only else matrix, None
-            scaling.scale_system(matrix, x, norm, b_norm)
-            norm = backend.one_norm(matrix.T if transposed else matrix)
-        found = stated or assumptions.noticed(matrix)
-        factors = found.factor(matrix.copy(), matrix.raw) if refine else found.factor(matrix, source)
-        factors, sides = factors.T if transposed else factors, x.copy() if refine else x
-        factors.solve(x)
-        inverse_norm = condition.inverse_norm(backend, factors, x.rows, norm)
-        condition.warn_if_ill_conditioned(norm, inverse_norm, backend.dtype)
-        if refine:
-            refinement.refine(matrix.T if transposed else matrix, sides, x, factors)
-        backend.store(x, result)
-
-    def divide(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
-        number, x = backend.load(a), backend.load(b)
-        entries.check_finite(check_finite, number, x)
-        one_row = dataclasses.replace(x, rows=1, columns=x.rows * x.columns, across=x.down)
-        Triangular.checked(number, lower=True, refuses_zeros=True).solve(one_row)
-        backend.store(x, result)
-
     assumed, call = assumptions.named(assume_a), SolverCall(_task_for_solve, options, a=a, b=b)
-    stated = assumed if assume_a else None
     if not (overwrite_a or overwrite_b or assume_a or transposed or refine) and _suits_scipy(call):
         return scipy.linalg.solve(a, b, lower, check_finite=False)
-    divides = call.task.order != call.inputs["b"].shape[-2]
-    overwrites_a = overwrite_a and call.may_overwrite("a") and not divides
+    divides = call.task.order != call.operands.layouts["b"].shape[-2]
+    overwrites_a = bool(overwrite_a) and call.may_overwrite("a") and not divides
     call.add_result_like("b", overwrite_b, least_axes=1)
-    (x,) = call.run(divide if divides else solve_batch, in_batches=not (divides or refine))
+    flags = _Flags(
+        assumed if assume_a else None,
+        bool(lower),
+        bool(check_finite),
+        bool(transposed),
+        bool(refine),
+        overwrites_a,
+    )
+    (x,) = call.run_traced(_divide if divides else _solve_batch, flags, in_batches=not (divides or refine))
     if overwrites_a:
         call.library.written(a)
     return x
+
+
+def _solve_batch(backend: Backend, result: Raw, a: Raw, b: Raw, flags: _Flags) -> None:
+    """Does the work of `solve`, for one matrix or for many small ones."""
+    if len(a.shape) == 2:
+        return _solve_one(backend, result, a, b, flags)
+    x, doubtful = batches.solve(
+        backend, a, b, flags.stated, flags.lower, flags.transposed, flags.check_finite
+    )
+    for number in doubtful:
+        _solve_one(backend, x.member(number).raw, a.member(number), b.member(number), flags)
+    return backend.store(x, result)
+
+
+def _solve_one(backend: Backend, result: Raw, a: Raw, b: Raw, flags: _Flags) -> None:
+    """Does the work of `solve` for one matrix."""
+    assumed, transposed, refine = flags.stated or GENERAL, flags.transposed, flags.refine
+    x = backend.load(b, result, by_columns=True)
+    b_norms = _norms(x, flags.check_finite)
+    # Refinement only reads the matrix, so that can stay where it is unless it has to be changed.
+    is_read_only = refine and assumed == GENERAL and not flags.overwrites_a
+    matrix = backend.load(a, a if flags.overwrites_a or is_read_only else None, by_columns=not refine)
+    norms = _completed_norms(matrix, flags)
+    source = a if assumed == GENERAL else None  # If there is one, it holds the same values as the matrix.
+    if not backend.expect(functools.partial(scaling.is_moderate_system, backend.dtype), norms, b_norms):
+        matrix, source = matrix.copy() if is_read_only else matrix, None
+        scaling.scale_system(matrix, x, norms().greatest, b_norms().greatest)
+        norms = _norms(matrix.T if transposed else matrix)
+    found = flags.stated or assumptions.noticed(matrix)
+    factors = found.factor(matrix.copy(), matrix.raw) if refine else found.factor(matrix, source)
+    factors, sides = factors.T if transposed else factors, x.copy() if refine else x
+    factors.solve(x)
+    condition.check_by_probe(backend, factors, x.rows, norms)
+    if refine:
+        refinement.refine(matrix.T if transposed else matrix, sides, x, factors)
+    backend.store(x, result)
+
+
+def _divide(backend: Backend, result: Raw, a: Raw, b: Raw, flags: _Flags) -> None:
+    """Does the work of `solve` for an `a` that is one number."""
+    number, x = backend.load(a), backend.load(b)
+    entries.check_finite(flags.check_finite, number, x)
+    one_row = dataclasses.replace(x, rows=1, columns=x.rows * x.columns, across=x.down)
+    Triangular.checked(number, lower=True, refuses_zeros=True).solve(one_row)
+    backend.store(x, result)
 
 
 @compilable
@@ -183,49 +208,57 @@ def inv(
     **options: Unpack[Options],
 ) -> Array:
     """Return the inverse, as `scipy.linalg.inv` gives it. With `overwrite_a` it takes the place of `a`."""
-
-    def invert_batch(backend: Backend, result: Raw, a: Raw) -> None:
-        if len(a.shape) == 2:
-            x = invert_one(backend, result, a)
-        else:
-            x, doubtful = batches.solve(backend, a, None, stated, lower, False, check_finite)
-            for number in doubtful:
-                invert_one(backend, x.member(number).raw, a.member(number))
-        if assumed.is_mirrored:
-            assumed.complete(x, lower)
-        backend.store(x, result)
-
-    def invert_one(backend: Backend, result: Raw, a: Raw) -> Matrix:
-        matrix, x, shift = backend.load(a), backend.view(result) or backend.empty(order, order), 0
-        norm = _completed_norm(matrix, assumed, lower, False, check_finite)
-        entries.set_identity(x)
-        if scaling.is_extreme_system(norm, 1, backend.dtype):
-            shift = scaling.scale_system(matrix, x, norm, 1)
-            norm = backend.one_norm(matrix)
-        is_intact = assumed == GENERAL and not shift and x.address != a.address
-        factors = (stated or assumptions.noticed(matrix)).factor(matrix, a if is_intact else None)
-        (factors.T if x.by_rows else factors).solve(x.T if x.by_rows else x)
-        condition.warn_if_ill_conditioned(norm, backend.one_norm(x) * 2.0**-shift, backend.dtype)
-        return x
-
     assumed, call = assumptions.named(assume_a), SolverCall(_task_for_inverse, options, a=a)
-    stated, order = assumed if assume_a else None, call.task.order
     if not (overwrite_a or assume_a) and _suits_scipy(call):
         return scipy.linalg.inv(a, check_finite=False)
     call.add_result_like("a", overwrite_a)
-    (inverse,) = call.run(invert_batch)
+    (inverse,) = call.run_traced(
+        _invert_batch, _Flags(assumed if assume_a else None, bool(lower), bool(check_finite))
+    )
     return inverse
 
 
-def _completed_norm(
-    a: Matrix, assumed: Assumption, lower: bool, transposed: bool, check_finite: bool
-) -> float:
-    """Completes a matrix as its structure says, and returns its 1-norm, or that of its transpose."""
-    entries.check_finite(check_finite and assumed != GENERAL, a)
-    assumed.complete(a, lower)
-    norm = a.backend.one_norm(a.T if transposed else a)
-    entries.check_finite(check_finite and math.isnan(norm), a)
-    return norm
+def _invert_batch(backend: Backend, result: Raw, a: Raw, flags: _Flags) -> None:
+    """Does the work of `inv`, for one matrix or for many small ones."""
+    if len(a.shape) == 2:
+        x = _invert_one(backend, result, a, flags)
+    else:
+        x, doubtful = batches.solve(backend, a, None, flags.stated, flags.lower, False, flags.check_finite)
+        for number in doubtful:
+            _invert_one(backend, x.member(number).raw, a.member(number), flags)
+    if flags.stated and flags.stated.is_mirrored:
+        flags.stated.complete(x, flags.lower)
+    backend.store(x, result)
+
+
+def _invert_one(backend: Backend, result: Raw, a: Raw, flags: _Flags) -> Matrix:
+    """Returns one matrix's inverse, in the memory of `result` if that will do."""
+    matrix, x, shift = backend.load(a), backend.view(result) or backend.empty(*a.shape), 0
+    norms = _completed_norms(matrix, flags)
+    entries.set_identity(x)
+    if not backend.expect(functools.partial(scaling.is_moderate_system, backend.dtype), norms):
+        shift = scaling.scale_system(matrix, x, norms().greatest, 1)
+        norms = _norms(matrix)
+    is_intact = flags.stated in (None, GENERAL) and not shift and x.address != a.address
+    factors = (flags.stated or assumptions.noticed(matrix)).factor(matrix, a if is_intact else None)
+    (factors.T if x.by_rows else factors).solve(x.T if x.by_rows else x)
+    condition.check_by_inverse(x, norms, shift)
+    return x
+
+
+def _completed_norms(a: Matrix, flags: _Flags) -> Wait[NormRange]:
+    """Completes a matrix as its structure says, and returns `_norms` of it or of its transpose."""
+    if flags.stated and flags.stated != GENERAL:
+        entries.check_finite(flags.check_finite, a)
+        flags.stated.complete(a, flags.lower)
+    return _norms(a.T if flags.transposed else a, flags.check_finite)
+
+
+def _norms(a: Matrix, check_finite: bool = False) -> Wait[NormRange]:
+    """Measures the columns, and returns a function that gives their range with no further wait."""
+    norms = a.backend.start_norm_range(a)
+    entries.check_finite(not a.backend.expect(are_of_finite_entries, norms) and check_finite, a)
+    return norms
 
 
 def _suits_scipy(call: SolverCall) -> bool:

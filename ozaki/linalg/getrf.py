@@ -4,9 +4,7 @@ The recursion is Toledo's (SIAM J. Matrix Anal. Appl. 18, 1997). docs/solvers.md
 """
 
 import contextlib
-import functools
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +13,7 @@ from scipy.linalg import LinAlgWarning
 from ozaki.api.arguments import flag
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.backend import Backend
-from ozaki.core.context import HOST, KernelError
+from ozaki.core.context import KernelError
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.observers import observed
@@ -35,8 +33,6 @@ from ozaki.report import warn_caller
 MOST_ALWAYS_KEPT = 2**18
 
 _PIVOT_TYPE = np.dtype(np.int32)
-
-PivotUser: TypeAlias = Callable[[Integers], None]
 
 
 class Getrf(Task):
@@ -123,45 +119,55 @@ class Factored(NamedTuple):
         backend.store_integers(self.infos, info)
 
 
-def factor(a: Matrix, source: Raw | None = None, use_pivots: PivotUser | None = None) -> Factored:
+def factor(a: Matrix, source: Raw | None = None, from_0: Integers | None = None) -> Factored:
     """Factors a matrix that lies by columns. `source` holds its values too, unless that is its own memory.
 
     The libraries spoil the factors at an extreme pivot, so then the matrix is factored again with its columns
     scaled, which changes neither L nor the pivoting. For that, a matrix with no other copy gets one if it is
     small, or if its own diagonal gives cause.
 
-    `use_pivots` may queue work on the pivots while a GPU is still factoring. It runs again if they change.
+    `from_0` gets the pivots counted from 0, in 32 bits.
     """
-    backend = a.backend
     if source is None or source.address == a.address:
         is_kept = a.rows * a.columns <= MOST_ALWAYS_KEPT or not scaling.has_moderate_diagonal(a)
         kept = a.copy() if is_kept else None
         source = kept.raw if kept else None
-    factored = _factor(a, use_pivots)
+    factored = _factor(a, from_0)
     if factored.is_moderate or not source:
         return factored
+    return (_with_members_redone if a.members > 1 else _with_columns_scaled)(factored, source, from_0)
+
+
+def _with_members_redone(factored: Factored, source: Raw, from_0: Integers | None) -> Factored:
+    """Returns a batch's factors, after each member with a doubtful pivot has been factored again alone."""
+    a, backend = factored.matrix, factored.matrix.backend
     sizes, order = scaling.pivot_sizes(a), min(a.rows, a.columns)
-    if a.members > 1:
-        are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes)
-        if backend.card and backend.dtype.kind == "c":  # cuBLAS overlooks a pivot whose square underflows.
-            are_doubtful |= sizes == 0
-        for number in np.flatnonzero(are_doubtful.any(axis=(1, 2))).tolist():
-            backend.assign(a.member(number), source.member(number))
-            alone = factor(a.member(number), source.member(number))
-            backend.copy_integers(alone.pivots, factored.pivots[number * order : (number + 1) * order])
-            factored.infos[number] = alone.infos.item()
-        if use_pivots:
-            use_pivots(factored.pivots)
-    elif Moderate.of(backend.dtype).are_extreme(sizes).any():
-        backend.assign(a, source)
-        shifts = Moderate.of(backend.dtype).shifts(scaling.sizes(a).max(axis=0))
+    are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes)
+    if backend.card and backend.dtype.kind == "c":  # cuBLAS overlooks a pivot whose square underflows.
+        are_doubtful |= sizes == 0
+    for number in np.flatnonzero(are_doubtful.any(axis=(1, 2))).tolist():
+        backend.assign(a.member(number), source.member(number))
+        alone = factor(a.member(number), source.member(number))
+        backend.copy_integers(alone.pivots, factored.pivots[number * order : (number + 1) * order])
+        factored.infos[number] = alone.infos.item()
+    if from_0:
+        backend.copy_integers(factored.pivots, from_0, -1)
+    return factored
+
+
+def _with_columns_scaled(factored: Factored, source: Raw, from_0: Integers | None) -> Factored:
+    """Returns one matrix's factors, which are made again from scaled columns if a pivot is extreme."""
+    a, moderate = factored.matrix, Moderate.of(factored.matrix.backend.dtype)
+    if moderate.are_extreme(scaling.pivot_sizes(a)).any():
+        a.backend.assign(a, source)
+        shifts = moderate.shifts(scaling.sizes(a).max(axis=0))
         scaling.scale(a, shifts)
-        factored = _factor(a, use_pivots)._replace(is_moderate=False)
+        factored = _factor(a, from_0)._replace(is_moderate=False)
         scaling.scale(a, -shifts * ~np.tri(a.rows, a.columns, -1, bool))
     return factored
 
 
-def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
+def _factor(a: Matrix, from_0: Integers | None) -> Factored:
     """Factors a matrix as it is, by the recursion or by the library."""
     backend, task = a.backend, Getrf(a.rows, a.columns, a.backend.dtype, a.members)
     gaining_leaf = recursion_leaf(task, backend)
@@ -174,11 +180,9 @@ def _factor(a: Matrix, use_pivots: PivotUser | None) -> Factored:
             _factor_columns(a if gaining_leaf else a.on(backend.native), 0, leaf, pivots, infos)
         else:
             backend.getrf(a, pivots, infos)
-        if use_pivots:
-            use_pivots(pivots)
-        wait_for_diagonal, moderate = backend.start_norm_range(a.diagonal), Moderate.for_library_lu(backend)
-        info = whole_info(infos) if leaf else infos.read()
-        return Factored(a, pivots, info, moderate.holds(wait_for_diagonal()))
+        wait_for_diagonal, wait_for_infos = backend.start_lu_review(a, pivots, from_0, infos)
+        is_moderate = backend.expect(Moderate.for_library_lu(backend).holds, wait_for_diagonal)
+        return Factored(a, pivots, whole_info(wait_for_infos) if leaf else wait_for_infos(), is_moderate)
 
 
 def _leaf_in_place_of_library(task: Getrf, backend: Backend) -> int | None:
@@ -220,25 +224,23 @@ def lu_factor(
     a: Array, overwrite_a: bool = False, check_finite: bool = True, **options: Unpack[Options]
 ) -> tuple[Array, Array]:
     """Return the factors of LU with partial pivoting in one matrix, and each row's pivot."""
-
-    def work(backend: Backend, lu: Raw, pivots: Raw, a: Raw) -> None:
-        matrix = backend.load(a, lu, by_columns=True)
-        entries.check_finite(check_finite, matrix)
-        store_pivots = functools.partial(backend.store_integers, home=pivots, shift=-1)
-        # Host arrays on a GPU get their results last, so that a failure can still start again on the CPU.
-        is_visit = pivots.layout.device != backend.context.device
-        factored = factor(matrix, a, None if is_visit else store_pivots)
-        backend.store(matrix, lu)
-        if is_visit:
-            store_pivots(factored.pivots)
-        for info in factored.infos[factored.infos.nonzero()]:
-            warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", LinAlgWarning)
-
     call = SolverCall(_task_for_factor, options, a=a)
     call.add_result_like("a", overwrite_a)
     call.add_result((call.task.order,), _PIVOT_TYPE)
-    lu, pivots = call.run(work)
+    lu, pivots = call.run_traced(_lu_factor, bool(check_finite))
     return lu, pivots
+
+
+def _lu_factor(backend: Backend, lu: Raw, pivots: Raw, a: Raw, check_finite: bool) -> None:
+    """Does the work of `lu_factor`."""
+    matrix, from_0 = backend.load(a, lu, by_columns=True), backend.view_integers(pivots)
+    entries.check_finite(check_finite, matrix)
+    factored = factor(matrix, a, from_0)
+    backend.store(matrix, lu)
+    if not from_0:  # Host arrays on a GPU get their results last, so a failure can start again on the CPU.
+        backend.store_integers(factored.pivots, pivots, -1)
+    for info in factored.infos[factored.infos.nonzero()]:
+        warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", LinAlgWarning)
 
 
 def _task_for_factor(operands: Operands) -> Getrf:
@@ -257,27 +259,26 @@ def lu_solve(
     **options: Unpack[Options],
 ) -> Array:
     """Solve a·x = b, given `lu_factor(a)`; or with `trans` 1 or 2, aᵀ·x = b or aᴴ·x = b."""
-
-    def work(backend: Backend, result: Raw, lu: Raw, piv: Raw, b: Raw) -> None:
-        with call.context.operations():
-            context = HOST if piv.layout.device is None else call.context
-            pivots = HOST.readable(context.array(piv.layout, piv.address)).astype(np.int64)
-        if pivots.min() < 0 or pivots.max() >= order:
-            raise ValueError(
-                f"the pivots must be rows from 0 to {order - 1}; LAPACK's and PyTorch's count from 1"
-            )
-        x, on_device = backend.load(b, result, by_columns=True), backend.integers(pivots.size)
-        entries.check_finite(check_finite, x)
-        on_device.write(pivots + 1)
-        operated(LU.of(backend.load(lu, lu), on_device), trans).solve(x)
-        backend.store(x, result)
-
     (lu, piv), trans = lu_and_piv, flag("trans", trans)
     call = SolverCall(_task_for_lu_solve, options, lu=lu, piv=piv, b=b)
-    order = call.task.order
     call.add_result_like("b", overwrite_b)
-    (x,) = call.run(work)
+    (x,) = call.run_traced(_lu_solve, trans, bool(check_finite))
     return x
+
+
+def _lu_solve(
+    backend: Backend, result: Raw, lu: Raw, piv: Raw, b: Raw, trans: int, check_finite: bool
+) -> None:
+    """Does the work of `lu_solve`."""
+    order = lu.shape[-1]
+    if not (pivots := backend.load_pivots(piv, order)):
+        raise ValueError(
+            f"the pivots must be rows from 0 to {order - 1}; LAPACK's and PyTorch's count from 1"
+        )
+    x = backend.load(b, result, by_columns=True)
+    entries.check_finite(check_finite, x)
+    operated(LU.of(backend.load(lu, lu), pivots), trans).solve(x)
+    backend.store(x, result)
 
 
 def _task_for_lu_solve(operands: Operands) -> Trsm:

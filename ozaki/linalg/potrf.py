@@ -93,7 +93,8 @@ def factor(a: Matrix, clean: bool = False) -> NDArray[np.integer]:
             backend.potrf(a, infos)
         if clean:
             backend.clear_above(a)
-        return whole_info(infos) if leaf else infos.read()
+        wait_for_infos = backend.start_read(infos)
+        return whole_info(wait_for_infos) if leaf else wait_for_infos()
 
 
 def _factor_columns(A: Matrix, first: int, leaf: int, infos: Integers) -> bool:
@@ -102,7 +103,7 @@ def _factor_columns(A: Matrix, first: int, leaf: int, infos: Integers) -> bool:
     if width <= leaf:
         A11, A21 = A[:width, :], A[width:, :]
         backend.potrf(A11, infos[first : first + 1])
-        if backend.settings.fallback != "native" and infos.read().any():
+        if backend.settings.fallback != "native" and backend.start_read(infos)().any():
             return False  # The NaNs that would follow must not be announced as a fallback.
         if A21.rows:
             solve_recursively(1, A11.H.T, A21.T, lower=True, unit=False, leaf=leaf)  # A21 = A21·A11⁻ᴴ
@@ -113,7 +114,8 @@ def _factor_columns(A: Matrix, first: int, leaf: int, infos: Integers) -> bool:
     A21, A22 = A[half:width, :half], A[half:width, half:]
     A31, A32 = A[width:, :half], A[width:, half:]
     hermitian = backend.dtype.kind == "c"
-    level3.rank_k(-1, A21.raw, 1, A22.raw, 0, 1, hermitian, backend.settings)  # A22 −= A21·A21ᴴ
+    # A22 −= A21·A21ᴴ
+    backend.perform(level3.rank_k, -1, A21.raw, 1, A22.raw, 0, 1, hermitian, backend.settings)
     if A32.rows:
         A32 -= A31 @ A21.H
     return _factor_columns(A[half:, half:], first + half, leaf, infos)
@@ -158,17 +160,18 @@ def _cholesky(
     a: Array, options: Options, lower: bool, overwrite: bool, check_finite: bool, clean: bool
 ) -> Array:
     """Returns the factor of a matrix. With `clean`, the other triangle is zero."""
-
-    def work(backend: Backend, result: Raw, a: Raw) -> None:
-        matrix = backend.load(a, result)
-        entries.check_finite(check_finite, matrix)
-        check_definite(factor(matrix if lower else matrix.T, clean))
-        backend.store(matrix, result)
-
     call = SolverCall(_task_for_factor, options, a=a)
     call.add_result_like("a", overwrite, least_axes=2)
-    (result,) = call.run(work)
+    (result,) = call.run_traced(_factor_into, bool(lower), bool(check_finite), clean)
     return result
+
+
+def _factor_into(backend: Backend, result: Raw, a: Raw, lower: bool, check_finite: bool, clean: bool) -> None:
+    """Does the work of `cholesky` and `cho_factor`."""
+    matrix = backend.load(a, result)
+    entries.check_finite(check_finite, matrix)
+    check_definite(factor(matrix if lower else matrix.T, clean))
+    backend.store(matrix, result)
 
 
 @compilable
@@ -180,19 +183,20 @@ def cho_solve(
     **options: Unpack[Options],
 ) -> Array:
     """Solve a·x = b, given `cho_factor(a)`."""
-
-    def work(backend: Backend, result: Raw, c: Raw, b: Raw) -> None:
-        matrix, x = backend.load(c, c), backend.load(b, result)
-        entries.check_finite(check_finite, matrix, x)
-        triangle = Triangular.checked(matrix, lower)
-        Cholesky(triangle if lower else triangle.H).solve(x)
-        backend.store(x, result)
-
     c, flags = c_and_lower
     lower = flags if type(flags) is bool else bool(np.any(flags))
     if flags is not lower and lower and not np.all(flags):  # SciPy gives a batch a flag for each member.
         raise ValueError("the factors of a batch must be all lower or all upper")
     call = SolverCall(task_for_solve, options, "c", c=c, b=b)
     call.add_result_like("b", overwrite_b)
-    (x,) = call.run(work)
+    (x,) = call.run_traced(_cho_solve, lower, bool(check_finite))
     return x
+
+
+def _cho_solve(backend: Backend, result: Raw, c: Raw, b: Raw, lower: bool, check_finite: bool) -> None:
+    """Does the work of `cho_solve`."""
+    matrix, x = backend.load(c, c), backend.load(b, result)
+    entries.check_finite(check_finite, matrix, x)
+    triangle = Triangular.checked(matrix, lower)
+    Cholesky(triangle if lower else triangle.H).solve(x)
+    backend.store(x, result)

@@ -15,6 +15,8 @@ from ozaki.core.backend import Backend, NormRange
 from ozaki.core.layout import DType
 from ozaki.core.matrix import Matrix
 
+_IDENTITY_NORMS = NormRange(1, 1)
+
 
 class Moderate(NamedTuple):
     """The magnitudes that need no scaling: those from 2^-limit to 2^limit."""
@@ -52,7 +54,7 @@ class Moderate(NamedTuple):
 
 def has_moderate_diagonal(a: Matrix) -> bool:
     """Returns whether the libraries can divide by every entry of the diagonal. On a GPU it waits."""
-    return Moderate.of(a.backend.dtype).holds(a.backend.start_norm_range(a.diagonal)())
+    return a.backend.expect(Moderate.of(a.backend.dtype).holds, a.backend.start_norm_range(a.diagonal))
 
 
 def pivot_sizes(a: Matrix) -> NDArray[np.floating]:
@@ -75,10 +77,10 @@ def scale(a: Matrix, shifts: NDArray[np.integer] | int) -> None:
     a.backend.assign(a, raw_of(values))
 
 
-def is_extreme_system(a_norm: float, b_norm: float, dtype: DType) -> bool:
-    """Returns whether solving a·x = b could overflow or underflow on the way, given the 1-norms of both."""
+def is_moderate_system(dtype: DType, a: NormRange, b: NormRange = _IDENTITY_NORMS) -> bool:
+    """Returns whether solving a·x = b cannot overflow or underflow on the way, given the norms of both."""
     moderate = Moderate.of(dtype)
-    return max(a_norm, b_norm) > moderate.greatest or 0 < a_norm < moderate.least
+    return not (max(a.greatest, b.greatest) > moderate.greatest or 0 < a.greatest < moderate.least)
 
 
 def scale_system(a: Matrix, b: Matrix, a_norm: float, b_norm: float) -> int:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from ozaki.api import level3
 from ozaki.arrays import adapters
 from ozaki.arrays.library import Library
-from ozaki.core.backend import MOST_INDICES, Backend
+from ozaki.core.backend import MOST_INDICES, Backend, Wait
 from ozaki.core.cache import cached
 from ozaki.core.context import Context, GpuUnavailable, KernelError
 from ozaki.core.job import precision
 from ozaki.core.layout import Device, DType
-from ozaki.core.matrix import Integers, Matrix
+from ozaki.core.matrix import Matrix
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings
 from ozaki.core.stack import Shape
@@ -139,12 +139,12 @@ def first_half(order: int, leaf: float) -> int:
     return -(-order // (2 * grid)) * grid
 
 
-def whole_info(infos: Integers) -> NDArray[np.integer]:
+def whole_info(wait_for_infos: Wait[NDArray[np.integer]]) -> NDArray[np.integer]:
     """Waits for a recursion, and returns the matrix's `info`, as for a batch of one.
 
     Each block has left its own at the column where it starts.
     """
-    of_blocks = infos.read()
+    of_blocks = wait_for_infos()
     failed = of_blocks.nonzero()[0][:1]
     return failed + of_blocks[failed] if len(failed) else of_blocks[:1]
 
@@ -214,7 +214,7 @@ def run(
 def _emulated_update(beta: complex, c: Matrix, a: Matrix, b: Matrix, settings: Settings) -> None:
     """Computes c = beta·c − a·b as one of ozaki's products."""
     left, right = ((x.T if x.conjugate else x).raw for x in (a, b))
-    level3.gemm(-1, left, right, beta, c.raw, 2 * a.conjugate, 2 * b.conjugate, settings)
+    c.backend.perform(level3.gemm, -1, left, right, beta, c.raw, 2 * a.conjugate, 2 * b.conjugate, settings)
 
 
 @functools.cache

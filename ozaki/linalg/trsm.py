@@ -13,7 +13,7 @@ from ozaki.api.arguments import TYPES, flag, scalar, warn_of_imaginary_part
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
-from ozaki.core.layout import Array, DType, Layout, real_type
+from ozaki.core.layout import Array, DType, Layout
 from ozaki.core.matrix import Matrix
 from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
@@ -87,9 +87,9 @@ class Triangular(NamedTuple):
         """Computes b = alpha·t⁻¹·b, under the options of b's backend."""
         t, backend = self._moderated(b) if self.is_extreme else self.matrix, b.backend
         if t.conjugate and t.by_rows == b.by_rows:  # The BLAS cannot conjugate without transposing.
-            _conjugate(b)
+            backend.compute(entries.conjugate, b)
             Triangular(t.H.T, self.lower, self.unit).solve(b, alpha.conjugate())
-            _conjugate(b)
+            backend.compute(entries.conjugate, b)
             return
         task = Trsm(b.rows, b.columns, backend.dtype, b.members)
         with observed(task, backend.context, backend.settings):
@@ -108,12 +108,6 @@ class Triangular(NamedTuple):
         scaling.scale(t, shifts)
         scaling.scale(b, shifts)
         return t
-
-
-def _conjugate(b: Matrix) -> None:
-    """Replaces the stored entries by their conjugates."""
-    with b.backend.context.operations():
-        entries.conjugate(b.values)
 
 
 def solve_recursively(alpha: complex, T: Matrix, B: Matrix, lower: bool, unit: bool, leaf: int) -> None:
@@ -151,19 +145,21 @@ def solve_triangular(
     **options: Unpack[Options],
 ) -> Array:
     """Solve a·x = b for a triangle of `a`; or with `trans` 1 or "T", 2 or "C", aᵀ·x = b or aᴴ·x = b."""
-
-    def work(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
-        matrix, x = backend.load(a, a), backend.load(b, result)
-        entries.check_finite(check_finite, matrix, x)
-        triangle = Triangular.checked(matrix, bool(lower), bool(unit_diagonal), refuses_zeros=True)
-        operated(triangle, operation).solve(x)
-        backend.store(x, result)
-
     operation = flag("trans", "NTC".index(trans) if trans in ("N", "T", "C") else trans)  # type: ignore[arg-type]
     call = SolverCall(task_for_solve, options, "a", a=a, b=b)
     call.add_result_like("b", overwrite_b)
-    (x,) = call.run(work)
+    (x,) = call.run_traced(_solve_triangular, operation, bool(lower), bool(unit_diagonal), bool(check_finite))
     return x
+
+
+def _solve_triangular(
+    backend: Backend, result: Raw, a: Raw, b: Raw, trans: int, lower: bool, unit: bool, check_finite: bool
+) -> None:
+    """Does the work of `solve_triangular`."""
+    matrix, x = backend.load(a, a), backend.load(b, result)
+    entries.check_finite(check_finite, matrix, x)
+    operated(Triangular.checked(matrix, lower, unit, refuses_zeros=True), trans).solve(x)
+    backend.store(x, result)
 
 
 def task_for_solve(operands: Operands, matrix: str) -> Trsm:
@@ -190,7 +186,8 @@ def _trsm(
     trans: int,
     unit: int,
 ) -> None:
-    """Does the BLAS's trsm, with the solution in `result`."""
+    """Does the BLAS's trsm, with the solution in `result`. A real routine reads only real parts."""
+    a, b = (a, b) if backend.dtype.kind == "c" else (a.real, b.real)
     x = backend.load(b, result)
     if alpha:
         matrix = backend.load(a, a, triangle="lower" if lower else "upper")
@@ -200,8 +197,7 @@ def _trsm(
         triangle = operated(make(matrix, bool(lower), bool(unit)), trans)
         (triangle.T if side else triangle).solve(x.T if side else x, alpha)
     else:
-        with backend.context.operations():
-            x.values[...] = 0
+        backend.compute(entries.fill, x, 0)
     backend.store(x, result)
 
 
@@ -228,15 +224,14 @@ def _blas_routine(name: str, dtype: DType) -> Callable[..., Array]:
         trans_a, diag = flag("trans_a", trans_a), flag("diag", diag, (0, 1))
         call = SolverCall(_task_for_blas, options, dtype, side, a=a, b=b)
         alpha = scalar("alpha", alpha, dtype, call.settings)
-        for key, raw in call.inputs.items():
-            if raw.layout.dtype.kind == "c" and dtype.kind != "c":
+        for key, layout in call.operands.layouts.items():
+            if layout.dtype.kind == "c" and dtype.kind != "c":
                 warn_of_imaginary_part(key)
-                call.inputs[key] = raw._replace(layout=raw.layout._replace(dtype=real_type(raw.dtype)))
-        in_place = overwrite_b and cached(Layout.is_packed, call.inputs["b"].layout, "F")
+        in_place = overwrite_b and cached(Layout.is_packed, call.operands.layouts["b"], "F")
         if in_place and isinstance(b, np.ndarray) and b.dtype == dtype and not b.flags.writeable:
             raise ValueError("b is read-only, so overwrite_b cannot be honoured")
         call.add_result_like("b", in_place)
-        (x,) = call.run(lambda backend, x, a, b: _trsm(backend, x, a, b, alpha, side, lower, trans_a, diag))
+        (x,) = call.run_traced(_trsm, side, lower, trans_a, diag, scalars=(alpha,))
         return x
 
     trsm.__name__ = trsm.__qualname__ = name

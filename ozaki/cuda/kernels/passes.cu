@@ -56,8 +56,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void copy_members(const __grid_
 
 struct IntegerCopy {
     const void* source;
-    void* target;
     i64 source_bytes, target_bytes, length, shift;
+    void* target;
 };
 
 // Adds a shift to integers of 32 or 64 bits, and stores them in either width.
@@ -120,7 +120,7 @@ struct Norms {
 };
 
 // Finds the least and the greatest sum of magnitudes among a block's columns. An Inf or a NaN makes its sum NaN.
-extern "C" __global__ __launch_bounds__(THREADS) void norm_ranges(const __grid_constant__ Norms job) {
+template <class Job> __device__ __forceinline__ void measure_columns(const Job& job) {
     __shared__ Range of_warps[THREADS / 32];
     const int lanes = job.lanes, rows = job.a.rows;
     const i64 start = blockIdx.x * job.columns_in_block;
@@ -148,4 +148,27 @@ extern "C" __global__ __launch_bounds__(THREADS) void norm_ranges(const __grid_c
     if (threadIdx.x) return;
     for (int warp = 1; warp < blockDim.x / 32; ++warp) range.widen(of_warps[warp].least, of_warps[warp].greatest);
     job.ranges[blockIdx.x] = range;
+}
+
+extern "C" __global__ __launch_bounds__(THREADS) void norm_ranges(const __grid_constant__ Norms job) {
+    measure_columns(job);
+}
+
+struct Review {
+    Matrix a;  // This is the diagonal of the factors, as a row for each member.
+    i64 lanes, columns_in_block;
+    const int* pivots;
+    int* pivots_from_0;  // It may be null.
+    const int* infos;
+    i64 info_count;
+    Range* ranges;  // There is one for each block, and the copy of `infos` comes after the last.
+};
+
+// Does all that follows an LU in one launch: it stores the pivots, copies `infos` and measures the diagonal.
+extern "C" __global__ __launch_bounds__(THREADS) void review_lu(const __grid_constant__ Review job) {
+    const i64 threads = i64(gridDim.x) * THREADS, pivots = job.pivots_from_0 ? job.a.members * job.a.columns : 0;
+    for (i64 at = thread_number(); at < pivots; at += threads) job.pivots_from_0[at] = job.pivots[at] - 1;
+    int* const infos = reinterpret_cast<int*>(job.ranges + gridDim.x);
+    for (i64 at = thread_number(); at < job.info_count; at += threads) infos[at] = job.infos[at];
+    measure_columns(job);
 }

@@ -1,0 +1,92 @@
+"""The few ways in which a solver's backend acts on a GPU. tracing.py can note them down in place of that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from ozaki.core.context import KernelError
+from ozaki.cuda import availability, driver
+from ozaki.cuda.binding import Binding
+from ozaki.cuda.context import GpuContext
+from ozaki.cuda.launches import Launch
+from ozaki.cuda.mailbox import Mailbox
+
+Parsed = TypeVar("Parsed")
+Packer: TypeAlias = Callable[[float, float], bytes]  # It packs a number's real and imaginary parts.
+
+
+class Letter(Protocol):
+    """The bytes that one kernel leaves for the host."""
+
+    def read(self, answer: "Answer[Any]") -> bytes:
+        """Waits for the kernel, and returns the bytes of one answer."""
+
+
+@dataclass(slots=True)
+class Answer(Generic[Parsed]):
+    """Part of a letter. Calling it waits for that part and returns it parsed, as often as need be."""
+
+    letter: Letter
+    start: int
+    stop: int
+    parse: Callable[[bytes], Parsed]
+    is_usually_zero: bool = False  # A trace may then take every byte for zero, under a guard.
+
+    def __call__(self) -> Parsed:
+        return self.parse(self.letter.read(self))
+
+
+class _MailedLetter:
+    """A letter that is on its way to a mailbox."""
+
+    def __init__(self, mailbox: Mailbox, size: int) -> None:
+        self._mailbox, self._size, self._contents = mailbox, size, b""
+
+    def read(self, answer: Answer[Any]) -> bytes:
+        self._contents = self._contents or self._mailbox.read(self._size)
+        return self._contents[answer.start : answer.stop]
+
+
+class Queue:
+    """Puts each piece of work on the context's stream at once."""
+
+    def __init__(self, context: GpuContext) -> None:
+        self.context, self.card = context, availability.card(context.device)
+
+    def allocate(self, size: int) -> tuple[int, object]:
+        """Returns the address of so many new bytes, and an owner that keeps them while it lives."""
+        return self.context.allocate(size)
+
+    def packed(self, number: complex, pack: Packer) -> bytes:
+        """Returns a number as an argument for `launch` or `invoke`."""
+        return pack(number.real, number.imag)
+
+    def launch(self, launch: Launch) -> None:
+        """Launches one of our kernels."""
+        driver.launch_now(launch, self.card, self.context.stream())
+
+    def post(self, launch: Launch, size: int) -> Letter:
+        """Launches a kernel that writes so many bytes for the host, which saves the wait for a copy.
+
+        The last field of its argument is replaced by the address to write to.
+        """
+        stream, mailbox = self.context.uncaptured_stream(), Mailbox.take(self.card.number)
+        try:
+            driver.launch_now(launch, self.card, stream, mailbox.address)
+        except KernelError:
+            mailbox.give_up()
+            raise
+        mailbox.post(stream)
+        return _MailedLetter(mailbox, size)
+
+    def invoke(self, binding: Binding, function: Callable[..., int], *arguments: object) -> None:
+        """Calls cuBLAS or cuSOLVER. An address must be a `pointer`, and host scratch a ctypes array."""
+        binding.invoke(self.context, function, *arguments)
+
+    def perform(self, function: Callable[..., object], *arguments: object) -> None:
+        """Does `Backend.perform`."""
+        function(*arguments)
+
+    def expect(self, holds: Callable[..., object], *answers: Callable[[], object]) -> bool:
+        """Does `Backend.expect`."""
+        return bool(holds(*[answer() for answer in answers]))

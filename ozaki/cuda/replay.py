@@ -1,0 +1,117 @@
+"""Decides when a solver's call on a GPU is traced, and runs the trace in place of the solver's Python."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, cast
+
+from cupy.cuda import runtime
+
+from ozaki.core import observers
+from ozaki.core.backend import Backend
+from ozaki.core.cache import cached
+from ozaki.core.context import Context, KernelError
+from ozaki.cuda import tracing
+from ozaki.cuda.backend import GpuBackend
+from ozaki.cuda.context import GpuContext
+from ozaki.cuda.mailbox import Mailbox
+from ozaki.cuda.queue import Queue
+from ozaki.cuda.solver_steps import SolverFrame, SolverProgram
+
+LONGEST_PAUSE = 256  # However often its guards fail, a program is tried again after so many calls.
+
+# It does a solver's work with a backend, for the addresses of its arrays and for its scalars.
+Work: TypeAlias = Callable[[Sequence[int], tuple[complex, ...], Backend], None]
+
+
+class _Trace:
+    """A solver's program for one stream, and for one pattern of which arrays have the same address.
+
+    The stream counts because the size of cuSOLVER's workspace may depend on it.
+    """
+
+    def __init__(self, replay: "Replay", stream: int, scalars: int, *slots: int) -> None:
+        self._replay, self._scalars, self._slots = replay, scalars, slots
+        # So many calls will not use the program. A signature that never comes again is not worth a trace, nor
+        # is a program that keeps stopping worth a run. Threads may miscount this, which changes no result.
+        self.pause = 1
+        self.next_pause = 0
+
+    @functools.cached_property
+    def program(self) -> SolverProgram | None:
+        """The solver's steps, or None if it cannot be traced."""
+        context = self._replay.context
+        tracer = tracing.Tracer(context, len(self._slots))
+        addresses = list(map(tracing.made_up_address, self._slots))
+        scalars = cast(tuple[complex, ...], tuple(map(tracing.UnknownScalar, range(self._scalars))))
+        try:
+            self._replay.run_python(tracing.AbsentGpu(context.device), addresses, scalars, tracer)
+        except (tracing.Untraceable, KernelError):
+            return None
+        return tracer.program()
+
+
+class Replay:
+    """A solver for one signature. Its result is the same, bit for bit, whether or not a trace is used.
+
+    `run_task(context, work=...)` calls its `work` with a backend. Neither it nor `work` may have any state.
+    """
+
+    def __init__(self, context: Context, run_task: Callable[..., None], work: Work) -> None:
+        self.context, self._run_task, self._work = cast(GpuContext, context), run_task, work
+
+    def run_python(
+        self, context: Context, addresses: Sequence[int], scalars: tuple[complex, ...], queue: Queue
+    ) -> None:
+        """Runs the solver as it is written, with a backend that uses this queue."""
+
+        def work(backend: GpuBackend) -> None:
+            backend.queue = queue
+            self._work(addresses, scalars, backend)
+
+        self._run_task(context, work=work)
+
+    def run(self, addresses: Sequence[int], scalars: tuple[complex, ...]) -> None:
+        """Solves for the arrays at these addresses."""
+        context = self.context
+        before = context.enter()
+        try:
+            stream = context.stream()
+            trace = cached(_Trace, self, stream, len(scalars), *map(addresses.index, addresses))
+            if trace.pause > 0:
+                trace.pause -= 1
+            elif not (observers.observer or 0 in scalars or (stream and runtime.streamIsCapturing(stream))):
+                program = trace.program
+                if program:
+                    self._run_program(trace, program, stream, addresses, scalars)
+                    return
+            self.run_python(context, addresses, scalars, Queue(context))
+        finally:
+            if before:
+                context.leave(before)
+
+    def _run_program(
+        self,
+        trace: _Trace,
+        program: SolverProgram,
+        stream: int,
+        addresses: Sequence[int],
+        scalars: tuple[complex, ...],
+    ) -> None:
+        """Runs the steps. If one of them stops the program, the solver's Python takes over from there."""
+        mailbox, done = Mailbox.take(self.context.device), None
+        slots = [*addresses, mailbox.address, *program.temporaries]
+        frame = SolverFrame(self.context, stream, mailbox, slots, scalars, {}, [])
+        try:
+            for step in program.steps:
+                if (done := step(frame)) is not None:
+                    break
+        except Exception:
+            runtime.streamSynchronize(stream)  # A kernel may be about to write to the mailbox.
+            mailbox.give_up()
+            raise
+        mailbox.give_up()
+        if done is None:
+            trace.next_pause = 0
+            return
+        trace.pause, trace.next_pause = trace.next_pause, min(2 * trace.next_pause + 2, LONGEST_PAUSE)
+        self.run_python(self.context, addresses, scalars, tracing.Resumer(program, frame, done))

@@ -1,0 +1,199 @@
+"""The steps of a traced solve. Each has its arguments ready, but for the addresses and scalars of a call.
+
+A step's `run` returns None, or stops the program by returning how many of the queue's operations are done.
+"""
+
+import ctypes
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from cupy.cuda import runtime
+
+from ozaki.core.raw import Raw
+from ozaki.cuda import driver
+from ozaki.cuda.binding import Binding, pointer
+from ozaki.cuda.context import GpuContext
+from ozaki.cuda.launches import Launch
+from ozaki.cuda.mailbox import Mailbox
+from ozaki.cuda.queue import Packer
+
+
+@dataclass(slots=True)
+class SolverFrame:
+    """The state of one run of a traced solve."""
+
+    context: GpuContext
+    stream: int
+    mailbox: Mailbox
+    # Each *slot* is an index of this list. The call's arrays come first, then the mailbox, then temporaries.
+    addresses: list[int]
+    scalars: tuple[complex, ...]
+    owners: dict[int, object]  # These keep the memory of the temporaries' slots.
+    host_scratch: list[object]  # A queued routine may yet use these.
+    mail: bytes = b""  # These are all the letters so far, one after another.
+
+
+class SolverStep(Protocol):
+    def run(self, frame: SolverFrame) -> int | None: ...
+
+
+class Place(NamedTuple):
+    """An address, as an offset in bytes from that of a slot."""
+
+    slot: int
+    offset: int
+
+    def filled(self, frame: SolverFrame) -> int:
+        return frame.addresses[self.slot] + self.offset
+
+
+class PlacedRaw(NamedTuple):
+    """An array at a place."""
+
+    place: Place
+    raw: Raw
+
+    def filled(self, frame: SolverFrame) -> Raw:
+        return Raw(self.place.filled(frame), self.raw.layout, self.raw.library)
+
+
+class CallScalar(NamedTuple):
+    """One of the call's scalars or its conjugate, as a number, or as bytes if there is a `pack`."""
+
+    number: int
+    is_conjugate: bool
+    pack: Packer | None = None
+
+    def filled(self, frame: SolverFrame) -> complex | bytes:
+        value = frame.scalars[self.number]
+        value = value.conjugate() if self.is_conjugate else value
+        return self.pack(value.real, value.imag) if self.pack else value
+
+
+class HostScratch(NamedTuple):
+    """Host memory that a routine writes to, so that each run needs its own."""
+
+    size: int
+
+    def filled(self, frame: SolverFrame) -> object:
+        frame.host_scratch.append(scratch := ctypes.create_string_buffer(self.size))
+        return scratch
+
+
+class CallContext:
+    """The context of the call."""
+
+    def filled(self, frame: SolverFrame) -> GpuContext:
+        return frame.context
+
+
+Blank = Place | PlacedRaw | CallScalar | HostScratch | CallContext  # It is an argument that each run fills.
+
+
+@dataclass(slots=True)
+class Allocate:
+    """Gives a slot new memory."""
+
+    slot: int
+    size: int
+
+    def run(self, frame: SolverFrame) -> None:
+        frame.addresses[self.slot], frame.owners[self.slot] = frame.context.allocate(self.size)
+
+
+@dataclass(slots=True)
+class Free:
+    """Gives a slot's memory back."""
+
+    slot: int
+
+    def run(self, frame: SolverFrame) -> None:
+        del frame.owners[self.slot]
+
+
+@dataclass(slots=True)
+class LaunchKernel:
+    """Launches one of our kernels. It stops the program if the stream is too narrow for the launch."""
+
+    launch: Launch
+    kernel: int
+    shared_bytes: int
+    words: "array[int]"
+    pointers: list[tuple[int, int, int]]  # Each is a word's index, a slot and an offset.
+    scalars: list[tuple[int, CallScalar]]  # Each fills two words from an index.
+    done_before: int
+
+    def run(self, frame: SolverFrame) -> int | None:
+        words, addresses = self.words[:], frame.addresses
+        for index, slot, offset in self.pointers:
+            words[index] = addresses[slot] + offset
+        for index, scalar in self.scalars:
+            words[index : index + 2] = array("q", scalar.filled(frame))  # type: ignore[arg-type]
+        try:
+            driver.launch_packed(self.launch, self.kernel, self.shared_bytes, words, frame.stream)
+        except driver.TooManyBlocks:
+            return self.done_before
+        return None
+
+
+@dataclass(slots=True)
+class Invoke:
+    """Calls a routine of cuBLAS or cuSOLVER."""
+
+    binding: Binding
+    function: Callable[..., int]
+    arguments: list[object]
+    pointers: list[tuple[int, int, int]]  # Each is an argument's index, a slot and an offset.
+    blanks: list[tuple[int, Blank]]
+
+    def run(self, frame: SolverFrame) -> None:
+        arguments, addresses = self.arguments[:], frame.addresses
+        for index, slot, offset in self.pointers:
+            arguments[index] = pointer(addresses[slot] + offset)
+        for index, blank in self.blanks:
+            arguments[index] = blank.filled(frame)
+        self.binding.invoke(frame.context, self.function, *arguments)
+
+
+@dataclass(slots=True)
+class Perform:
+    """Calls a Python function that queues work of its own, such as an emulated update."""
+
+    function: Callable[..., object]
+    arguments: list[object]
+    blanks: list[tuple[int, Blank]]
+
+    def run(self, frame: SolverFrame) -> None:
+        arguments = self.arguments[:]
+        for index, blank in self.blanks:
+            arguments[index] = blank.filled(frame)
+        self.function(*arguments)
+
+
+@dataclass(slots=True)
+class Guard:
+    """Waits for any letters that are on their way, and stops the program unless `holds(*answers)`."""
+
+    unread: int  # The letters take so many bytes of the mailbox, which can then be written again.
+    holds: Callable[..., object]
+    answers: list[tuple[slice, Callable[[bytes], object]]]  # Each is part of the mail, and how to parse it.
+    done_before: int
+
+    def run(self, frame: SolverFrame) -> int | None:
+        if self.unread:
+            runtime.streamSynchronize(frame.stream)
+            frame.mail += frame.mailbox.contents[: self.unread]
+        parsed = []
+        for part, parse in self.answers:
+            parsed.append(parse(frame.mail[part]))
+        return None if self.holds(*parsed) else self.done_before
+
+
+class SolverProgram(NamedTuple):
+    """What a solver does for one signature, as long as every answer from the GPU is the usual one."""
+
+    steps: tuple[Callable[[SolverFrame], int | None], ...]  # These are the steps' `run` methods.
+    temporaries: tuple[int, ...]  # This has a zero for each slot after the mailbox's.
+    allocations: tuple[Place, ...]  # The solver's allocations got these places, in order.

@@ -1,0 +1,290 @@
+"""Turns a solver's Python into a list of steps, and lets that Python take over from steps that have stopped.
+
+A trace runs the solver on made-up addresses and touches no GPU. Each wait gets the usual answer, and leaves a
+guard that checks this. A solver that needs anything else from the GPU, such as a norm itself, has no trace.
+"""
+
+import ctypes
+from array import array
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn, cast
+
+import cupy
+import numpy as np
+
+from ozaki.core.context import Context
+from ozaki.core.raw import Raw
+from ozaki.core.settings import ALIGNMENT, Settings
+from ozaki.cuda import driver
+from ozaki.cuda import solver_steps as steps
+from ozaki.cuda.binding import Binding, pointer
+from ozaki.cuda.context import GpuContext
+from ozaki.cuda.launches import Launch
+from ozaki.cuda.mailbox import MAILBOX_BYTES
+from ozaki.cuda.queue import Answer, Letter, Packer, Queue
+from ozaki.cuda.solver_steps import Blank, CallScalar, Place, SolverFrame, SolverProgram, SolverStep
+from ozaki.planning.tiling import padded
+
+MOST_STEPS = 2048  # A longer solve keeps the GPU so busy that its Python costs nothing.
+SHARED_BYTES = 2**22  # Temporaries share one allocation, which lasts for the whole call, up to this size.
+_LETTER_ALIGNMENT = 16
+
+# The made-up addresses lie beyond every real address and size, and so far apart that no offset joins two.
+_FIRST_ADDRESS, _SLOT_BYTES = 2**62, 2**44
+_LEAST_ADDRESS = _FIRST_ADDRESS - _SLOT_BYTES // 2
+
+# An argument of one of these types is the same in every call.
+_CONSTANTS = int, float, complex, str, type(None), Settings, np.ndarray, FunctionType, ModuleType
+
+
+class Untraceable(Exception):
+    """The solver does something that a list of steps cannot repeat."""
+
+
+def made_up_address(slot: int) -> int:
+    """Returns the address that a slot has during a trace."""
+    return _FIRST_ADDRESS + slot * _SLOT_BYTES
+
+
+def _place(address: int) -> Place:
+    """Returns the slot and the offset that a made-up address stands for."""
+    slot = (address - _LEAST_ADDRESS) // _SLOT_BYTES
+    return Place(slot, address - made_up_address(slot))
+
+
+def _refuse(*_arguments: Any, **_keywords: Any) -> NoReturn:
+    raise Untraceable
+
+
+class AbsentGpu(Context):
+    """The context of a traced solver. Any use of it that does not go through the queue ends the trace."""
+
+    xp = cupy
+    stream = allocate = free = empty = array = operations = assign = readable = upload = download = _refuse
+
+    def __init__(self, device: int) -> None:
+        self.device = device
+
+
+class UnknownScalar:
+    """Stands for a scalar that differs from call to call, but is not zero. It allows no arithmetic."""
+
+    def __init__(self, number: int, is_conjugate: bool = False) -> None:
+        self.number, self.is_conjugate = number, is_conjugate
+
+    def conjugate(self) -> "UnknownScalar":
+        return UnknownScalar(self.number, not self.is_conjugate)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise Untraceable
+
+
+class _UnknownBytes(bytes):
+    """Stands for an unknown scalar that has been packed."""
+
+    scalar: CallScalar
+
+
+class _Owner:
+    """Notes the point in a trace at which a temporary's last view is gone."""
+
+    def __init__(self, traced: list[SolverStep], slot: int) -> None:
+        self._traced, self._slot = traced, slot
+
+    def __del__(self) -> None:
+        self._traced.append(steps.Free(self._slot))
+
+
+class _TracedLetter:
+    """A letter that each run will find at this offset in its mail."""
+
+    def __init__(self, tracer: "Tracer", offset: int) -> None:
+        self._tracer, self.offset = tracer, offset
+
+    def read(self, answer: Answer[Any]) -> bytes:
+        if not answer.is_usually_zero:
+            raise Untraceable
+        zeros = bytes(answer.stop - answer.start)
+        self._tracer.expect(zeros.__eq__, Answer(self, answer.start, answer.stop, bytes))
+        return zeros
+
+
+class Tracer(Queue):
+    """Notes each piece of work as a step, for a call with so many arrays."""
+
+    def __init__(self, context: GpuContext, arrays: int) -> None:
+        super().__init__(context)
+        self._steps: list[SolverStep] = []
+        self._allocations: list[Place] = []
+        self._mailbox_slot, self._shared_slot, self._slots = arrays, arrays + 1, arrays + 2
+        self._shared_bytes = 0
+        self._operations = 0  # `Resumer` counts the same ones.
+        self._mail_bytes = 0
+        self._unread_bytes = 0
+
+    def program(self) -> SolverProgram:
+        """Returns the steps so far."""
+        self._empty_mailbox()
+        traced = self._steps[:]
+        while traced and isinstance(traced[-1], steps.Free):  # The end of the call frees everything.
+            traced.pop()
+        if self._shared_bytes:
+            traced.insert(0, steps.Allocate(self._shared_slot, self._shared_bytes))
+        temporaries = (0,) * (self._slots - self._shared_slot)
+        return SolverProgram(tuple(step.run for step in traced), temporaries, tuple(self._allocations))
+
+    def _add(self, step: SolverStep) -> None:
+        """Notes the step that carries out one operation."""
+        if len(self._steps) >= MOST_STEPS:
+            raise Untraceable
+        self._steps.append(step)
+        self._operations += 1
+
+    def _empty_mailbox(self) -> None:
+        """Adds a wait for any letters that are on their way."""
+        if self._unread_bytes:
+            self.expect(lambda: True)
+
+    def allocate(self, size: int) -> tuple[int, object]:
+        if self._shared_bytes + size <= SHARED_BYTES:
+            place, owner = Place(self._shared_slot, self._shared_bytes), None
+            self._shared_bytes += padded(size, ALIGNMENT)
+            self._operations += 1
+        else:
+            self._add(steps.Allocate(self._slots, size))
+            place, owner = Place(self._slots, 0), _Owner(self._steps, self._slots)
+            self._slots += 1
+        self._allocations.append(place)
+        return made_up_address(place.slot) + place.offset, owner
+
+    def packed(self, number: complex | UnknownScalar, pack: Packer) -> bytes:
+        if not isinstance(number, UnknownScalar):
+            return super().packed(number, pack)
+        unknown = _UnknownBytes(pack(0, 0))
+        unknown.scalar = CallScalar(number.number, number.is_conjugate, pack)
+        return unknown
+
+    def launch(self, launch: Launch, last_word: int | None = None) -> None:
+        kernel, shared_bytes = driver.load(launch, self.card)
+        if launch.cooperative:  # It may stop the program, and `Resumer` needs every letter until then.
+            self._empty_mailbox()
+        words, pointers, scalars = [0], [], []
+        for field in launch.argument if last_word is None else (*launch.argument[:-1], last_word):
+            own = driver.words_of([field])
+            if isinstance(field, _UnknownBytes):
+                scalars.append((len(words), field.scalar))
+            elif not isinstance(field, bytes):
+                pointers += [(at, *_place(x)) for at, x in enumerate(own, len(words)) if x >= _LEAST_ADDRESS]
+            words += own
+        grid = launch._replace(argument=None)  # A matrix in the argument would keep its memory's owner.
+        done = self._operations
+        self._add(steps.LaunchKernel(grid, kernel, shared_bytes, array("q", words), pointers, scalars, done))
+
+    def post(self, launch: Launch, size: int) -> Letter:
+        size = padded(size, _LETTER_ALIGNMENT)
+        if self._unread_bytes + size > MAILBOX_BYTES:
+            self._empty_mailbox()
+        self.launch(launch, made_up_address(self._mailbox_slot) + self._unread_bytes)
+        letter = _TracedLetter(self, self._mail_bytes)
+        self._unread_bytes += size
+        self._mail_bytes += size
+        return letter
+
+    def invoke(self, binding: Binding, function: Callable[..., int], *arguments: object) -> None:
+        pointers: list[tuple[int, int, int]] = []
+        blanks: list[tuple[int, Blank]] = []
+        for index, each in enumerate(arguments):
+            if isinstance(each, pointer) and each.value and each.value >= _LEAST_ADDRESS:
+                pointers.append((index, *_place(each.value)))
+            elif isinstance(each, _UnknownBytes):
+                blanks.append((index, each.scalar))
+            elif isinstance(each, ctypes.Array):
+                blanks.append((index, steps.HostScratch(ctypes.sizeof(each))))
+        self._add(steps.Invoke(binding, function, list(arguments), pointers, blanks))
+
+    def perform(self, function: Callable[..., object], *arguments: object) -> None:
+        blanks = [(index, blank) for index, blank in enumerate(map(_blank_for, arguments)) if blank]
+        self._add(steps.Perform(function, list(arguments), blanks))
+
+    def expect(self, holds: Callable[..., object], *answers: Callable[[], object]) -> bool:
+        parts = []
+        for each in answers:
+            if not isinstance(each, Answer):
+                raise Untraceable
+            offset = cast(_TracedLetter, each.letter).offset
+            parts.append((slice(offset + each.start, offset + each.stop), each.parse))
+        self._steps.append(steps.Guard(self._unread_bytes, holds, parts, self._operations))
+        self._unread_bytes = 0
+        return True
+
+
+def _blank_for(argument: object) -> Blank | None:
+    """Returns how each run fills an argument of `perform`, or None if it is constant."""
+    if isinstance(argument, Raw) and argument.address >= _LEAST_ADDRESS:
+        return steps.PlacedRaw(_place(argument.address), argument)
+    if isinstance(argument, int) and argument >= _LEAST_ADDRESS:
+        return _place(argument)
+    if isinstance(argument, UnknownScalar):
+        return CallScalar(argument.number, argument.is_conjugate)
+    if isinstance(argument, AbsentGpu):
+        return steps.CallContext()
+    if isinstance(argument, _CONSTANTS):
+        return None
+    raise Untraceable
+
+
+class _ReadLetter:
+    """A letter that has arrived already."""
+
+    def __init__(self, contents: bytes) -> None:
+        self._contents = contents
+
+    def read(self, answer: Answer[Any]) -> bytes:
+        return self._contents[answer.start : answer.stop]
+
+
+class Resumer(Queue):
+    """Passes over the operations that a program did before it stopped, and then works as any queue does.
+
+    The solver runs again from its start, and gets the program's memory and answers. Up to the stop those were
+    the usual ones, so it asks for the same operations as in the trace.
+    """
+
+    def __init__(self, program: SolverProgram, frame: SolverFrame, done: int) -> None:
+        super().__init__(frame.context)
+        self._frame, self._done = frame, done
+        self._allocations = iter(program.allocations)
+        self._shared_slot = len(frame.addresses) - len(program.temporaries)
+        self._mail_bytes = 0
+
+    def _is_done(self) -> bool:
+        """Counts an operation, and returns whether the program has done it."""
+        self._done -= 1
+        return self._done >= 0
+
+    def allocate(self, size: int) -> tuple[int, object]:
+        if not self._is_done():
+            return super().allocate(size)
+        place = next(self._allocations)
+        owner = None if place.slot == self._shared_slot else self._frame.owners.pop(place.slot, None)
+        return place.filled(self._frame), owner
+
+    def launch(self, launch: Launch) -> None:
+        if not self._is_done():
+            super().launch(launch)
+
+    def post(self, launch: Launch, size: int) -> Letter:
+        if not self._is_done():
+            return super().post(launch, size)
+        start = self._mail_bytes
+        self._mail_bytes += padded(size, _LETTER_ALIGNMENT)
+        return _ReadLetter(self._frame.mail[start : start + size])
+
+    def invoke(self, binding: Binding, function: Callable[..., int], *arguments: object) -> None:
+        if not self._is_done():
+            super().invoke(binding, function, *arguments)
+
+    def perform(self, function: Callable[..., object], *arguments: object) -> None:
+        if not self._is_done():
+            function(*arguments)
