@@ -169,6 +169,7 @@ class SolverCall:
         Each result and operand comes as a `Raw`.
         `work` gets one member of a batch at a time, or `in_batches` many small ones at once.
         """
+        # Each result starts as a `Raw` does, with an address and a layout.
         addresses, layouts, *_ = zip(*self._results, *self.inputs.values(), strict=False)
         if 0 not in layouts[0].shape:
             whole = functools.partial(_work_through, self._plan, work, (), in_batches, layouts, addresses, ())
@@ -187,8 +188,9 @@ class SolverCall:
         On a GPU, a call that repeats all but the addresses and `scalars` runs from a trace of `work`.
         """
         addresses, layouts, _arrays, _own_layouts = zip(*self._results, strict=True)
-        is_on_gpu = self.context.device is not None
-        if not (replay := is_on_gpu and cached(_replay, self._plan, work, flags, in_batches, layouts)):
+        if self.context.device is None or not (
+            replay := cached(_replay, self._plan, work, flags, in_batches, layouts)
+        ):
             return self.run(lambda backend, *arrays: work(backend, *arrays, *scalars, *flags), in_batches)
         replay((*addresses, *self._addresses.values()), scalars)
         return self._delivered()
@@ -219,14 +221,11 @@ def _work_through(
 
 def _most_members(task: Task, device: Device, settings: Settings) -> int:
     """Returns how many members of a batch go together to the libraries' batched routines."""
-    if (
-        tasks.gains(task, device, settings)
-        or tasks.must_emulate(task.dtype, settings)
-        or task.m > LARGEST_BATCHED
-    ):
-        return 1
+    is_native = not (tasks.gains(task, device, settings) or tasks.must_emulate(task.dtype, settings))
     most_bytes = MOST_BYTES_ON_HOST if device is None else MOST_BYTES_ON_GPU
-    return max(min(most_bytes // task.bytes, MOST_MEMBERS), 1)
+    return (
+        max(min(most_bytes // task.bytes, MOST_MEMBERS), 1) if is_native and task.m <= LARGEST_BATCHED else 1
+    )
 
 
 def _replay(

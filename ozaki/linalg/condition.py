@@ -46,8 +46,9 @@ def check_by_inverse(inverse: Matrix, wait_for_norms: Wait[NormRange], shift: in
     backend, wait_for_inverse = inverse.backend, inverse.backend.start_norm_range(inverse)
     is_harmless = functools.partial(_is_harmless, inverse.rows, backend.dtype, False)
     if not backend.expect(is_harmless, wait_for_norms, wait_for_inverse) or shift:
-        inverse_norm = wait_for_inverse().greatest * 2.0**-shift
-        warn_if_ill_conditioned(wait_for_norms().greatest, inverse_norm, backend.dtype)
+        warn_if_ill_conditioned(
+            wait_for_norms().greatest, wait_for_inverse().greatest * 2.0**-shift, backend.dtype
+        )
 
 
 def _is_harmless(order: int, dtype: DType, by_probe: bool, norms: NormRange, evidence: NormRange) -> bool:

@@ -75,3 +75,38 @@ def test_norms_of_any_shape(xp, dtype, shape, spoiler):
         np.testing.assert_allclose(norms, np.atleast_1d(sums.max(-1)), rtol=1e-5)
         np.testing.assert_allclose(norm_range.greatest, sums.max(), rtol=1e-5)
         assert spoiler or norm_range.least == pytest.approx(sums.min(), rel=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8", "u2"])
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("last", [4, 5, 2**15])
+def test_pivots_of_any_type_and_layout_are_checked_and_counted_from_1(xp, dtype, step, last):
+    given, found = np.array([3, 1, 4, 3, last], dtype), []
+
+    def work(backend, a, piv):
+        pivots = backend.load_pivots(piv, 5)
+        found.append(pivots and backend.start_read(pivots)().tolist())
+
+    spread = xp.asarray(given.repeat(step))[::step]
+    SolverCall(task_for, {"device": "cpu"}, a=xp.eye(5), piv=spread).run(work)
+    assert found == [[4, 2, 5, 4, 5] if last == 4 else None]
+
+
+@pytest.mark.parametrize("shape", [(7, 5), (2100, 2100), (900, 3, 3)])
+def test_the_review_of_an_lu(xp, shape):
+    a = np.ones(shape)
+    a[..., 0, 0], a[..., min(shape[-2:]) - 1, -1] = -9, 0.25
+
+    def work(backend, a):
+        matrix = backend.view(a)
+        count = matrix.members * matrix.columns
+        pivots, infos = backend.integers(count), backend.integers(matrix.members)
+        from_0 = backend.integers(count, np.dtype(np.int32))
+        pivots.write(np.arange(count) + 1)
+        infos.write(np.arange(matrix.members) + 2)
+        wait_for_diagonal, wait_for_infos = backend.start_lu_review(matrix, pivots, from_0, infos)
+        assert wait_for_diagonal() == (0.25, 9)
+        assert (wait_for_infos() == np.arange(matrix.members) + 2).all()
+        assert (from_0.read() == np.arange(count)).all()
+
+    SolverCall(task_for, {"device": "cpu"}, a=xp.asarray(a)).run(work)
