@@ -80,7 +80,7 @@ def _of_member(argument: LapackArgument, number: int, members: int) -> LapackArg
 def _norm_range(ranges: bytes) -> NormRange:
     """Returns the range that covers those of a kernel's blocks."""
     if len(ranges) == _RANGE_BYTES:
-        return NormRange._make(_TWO_DOUBLES.unpack(ranges))
+        return tuple.__new__(NormRange, _TWO_DOUBLES.unpack(ranges))  # This runs no Python.
     # The bits of doubles without signs compare as the doubles do, and a NaN is the greatest.
     if len(ranges) <= _FEW_RANGES * _RANGE_BYTES:
         words = memoryview(ranges).cast("Q")

@@ -147,14 +147,19 @@ class Invoke:
     arguments: list[object]
     pointers: list[tuple[int, int, int]]  # Each is an argument's index, a slot and an offset.
     blanks: list[tuple[int, Blank]]
+    # A guard that comes just before the call runs after the arguments are filled, while the GPU is still busy.
+    guard: "Guard | None"
 
-    def run(self, frame: SolverFrame) -> None:
+    def run(self, frame: SolverFrame) -> int | None:
         arguments, addresses = self.arguments[:], frame.addresses
         for index, slot, offset in self.pointers:
             arguments[index] = pointer(addresses[slot] + offset)
         for index, blank in self.blanks:
             arguments[index] = blank.filled(frame)
+        if self.guard and (done := self.guard.run(frame)) is not None:
+            return done
         self.binding.invoke(frame.context, self.function, *arguments)
+        return None
 
 
 @dataclass(slots=True)
@@ -186,7 +191,7 @@ class Guard:
             runtime.streamSynchronize(frame.stream)
             frame.mail += frame.mailbox.contents[: self.unread]
         parsed = []
-        for part, parse in self.answers:
+        for part, parse in self.answers:  # A comprehension would cost a call, while the GPU stands idle.
             parsed.append(parse(frame.mail[part]))
         return None if self.holds(*parsed) else self.done_before
 

@@ -201,7 +201,9 @@ class Tracer(Queue):
                 blanks.append((index, each.scalar))
             elif isinstance(each, ctypes.Array):
                 blanks.append((index, steps.HostScratch(ctypes.sizeof(each))))
-        self._add(steps.Invoke(binding, function, list(arguments), pointers, blanks))
+        follows_guard = self._steps and isinstance(self._steps[-1], steps.Guard)
+        guard = cast(steps.Guard, self._steps.pop()) if follows_guard else None
+        self._add(steps.Invoke(binding, function, list(arguments), pointers, blanks, guard))
 
     def perform(self, function: Callable[..., object], *arguments: object) -> None:
         blanks = [(index, blank) for index, blank in enumerate(map(_blank_for, arguments)) if blank]
