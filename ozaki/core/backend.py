@@ -261,7 +261,7 @@ class Backend(abc.ABC):
     def copy(self, source: Matrix, target: Matrix, lower_only: bool = False) -> None:
         """Copies what is stored, or only its lower triangle."""
         with self.context.operations():
-            mask = {"where": self.context.xp.tri(source.rows, dtype=bool)} if lower_only else {}
+            mask = {"where": self.context.xp.tri(source.rows, source.columns, 0, bool)} if lower_only else {}
             self.context.xp.copyto(target.values, source.values, **mask)
 
     def copy_integers(self, source: Integers, target: Integers, shift: int = 0) -> None:

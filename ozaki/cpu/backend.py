@@ -138,7 +138,9 @@ class HostBackend(Backend):
         self._call("laset", a.members, "L" if a.by_rows else "U", order, order, zero, zero, a[:order, 1:])
 
     def copy(self, source: Matrix, target: Matrix, lower_only: bool = False) -> None:
-        np.copyto(target.values, source.values, where=not lower_only or np.tri(source.rows, dtype=bool))
+        np.copyto(
+            target.values, source.values, where=not lower_only or np.tri(source.rows, source.columns, 0, bool)
+        )
 
     def copy_integers(self, source: Integers, target: Integers, shift: int = 0) -> None:
         given, result = (

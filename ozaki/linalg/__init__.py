@@ -6,9 +6,14 @@ on the `Matrix` of core/matrix.py, whose backend supplies memory and the routine
 
 from scipy.linalg import LinAlgError, LinAlgWarning
 
+from ozaki.linalg.exponential import expm
 from ozaki.linalg.gesv import inv, solve
+from ozaki.linalg.gesvd import polar, svd
 from ozaki.linalg.getrf import lu_factor, lu_solve
 from ozaki.linalg.potrf import cho_factor, cho_solve, cholesky
+from ozaki.linalg.projector import spectral_projector
+from ozaki.linalg.qr_modes import qr
+from ozaki.linalg.syevd import eigh
 from ozaki.linalg.trsm import solve_triangular
 
 __all__ = [
@@ -17,9 +22,15 @@ __all__ = [
     "cho_factor",
     "cho_solve",
     "cholesky",
+    "eigh",
+    "expm",
     "inv",
     "lu_factor",
     "lu_solve",
+    "polar",
+    "qr",
     "solve",
     "solve_triangular",
+    "spectral_projector",
+    "svd",
 ]

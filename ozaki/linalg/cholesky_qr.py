@@ -1,0 +1,63 @@
+"""QR of a tall matrix from the Cholesky factor of its Gram matrix, repeated until Q is orthonormal.
+
+A pass loses orthogonality as the square of the condition, so two suffice up to about 10⁷ (Yamamoto et al.,
+ETNA 44, 2015). Beyond that, a shifted pass first lowers the condition (Fukaya et al., SIAM J. Sci. Comput.
+42, 2020).
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ozaki.core.matrix import Matrix
+from ozaki.linalg import algebra, potrf
+from ozaki.linalg.algebra import combine, frobenius, gram, product
+from ozaki.linalg.decomposition import HandOver, bound, require, roundoff
+from ozaki.linalg.trsm import Triangular
+
+MOST_PLAIN_PASSES = 3
+MOST_SHIFTED_PASSES = 2
+LEAST_ASPECT_TO_SHIFT = 4  # With fewer rows for each column, so many passes would lose to Householder's QR.
+# Passes go on until the errors in a typical column are at most so many u, which is as in Householder's QR.
+MOST_ERROR = 64
+
+
+def factor(A: Matrix) -> tuple[Matrix, Matrix]:
+    """Returns Q and R, both new, or hands over. No column may be tiny or huge."""
+    Q, R, shifts = algebra.explicit(A), None, 0
+    for done in range(MOST_PLAIN_PASSES + MOST_SHIFTED_PASSES):
+        require(done - shifts < MOST_PLAIN_PASSES)
+        G = gram(Q)
+        L, squares = G.copy(), algebra.diagonal(G).real
+        if not R:
+            norms = np.sqrt(squares)
+            require(norms.min() > 0)
+        if is_shifted := bool(potrf.factor(L, clean=True).item()):
+            require(A.rows >= LEAST_ASPECT_TO_SHIFT * A.columns and shifts < MOST_SHIFTED_PASSES)
+            # The trace counts the directions found so far. If they are few, the rank is probably low.
+            require(not R or squares.sum() > A.columns / 4)
+            combine(G.diagonal, (1 + 4 * A.columns * roundoff(A.backend), G.diagonal))
+            L, shifts = G, shifts + 1
+            require(not potrf.factor(L, clean=True).item())
+        Triangular(L.H.T, lower=True).solve(Q.T)  # Q = Q·L⁻ᴴ
+        R = product(L.H, R) if R else algebra.explicit(L.H)
+        if not is_shifted and is_orthonormal(Q):
+            _require_product(A, Q, R, norms)
+            return Q, R
+    raise HandOver
+
+
+def is_orthonormal(Q: Matrix) -> bool:
+    """Returns whether probes find the columns as orthonormal as Householder's QR would make them."""
+    most = min(MOST_ERROR * roundoff(Q.backend) * math.sqrt(Q.columns), bound(Q) / algebra.PROBE_MARGIN)
+    Q, probes = Q.on(Q.backend.native), algebra.probes(Q.backend, Q.columns)
+    return frobenius(product(Q.H, product(Q, probes), probes, beta=-1)) <= most
+
+
+def _require_product(A: Matrix, Q: Matrix, R: Matrix, norms: NDArray) -> None:
+    """Hands over unless probes find A = Q·R, with each column's error measured against its own norm."""
+    most, probes = bound(A) / algebra.PROBE_MARGIN, algebra.probes(A.backend, A.columns)
+    combine(probes, (0, probes), row_weights=1 / norms)
+    A, Q, R = (each.on(A.backend.native) for each in (A, Q, R))
+    require(frobenius(product(Q, product(R, probes), product(A, probes), beta=-1)) <= most)
