@@ -98,7 +98,8 @@ def encode(
 ) -> Variant:
     """Returns the variant of encode.cu, or with `links` of encode_strassen.cu, for a family of forms.
 
-    A digit takes so many 32-bit `words`. `digit_bits` is 0 if each integer is a single digit.
+    A digit takes so many 32-bit `words`. `digit_bits` is 0 if each integer is a single digit. The proof's
+    magnitudes have no forms.
     """
 
     def initializer(form: Form, following: Form | None) -> str:
@@ -117,7 +118,7 @@ def encode(
     macros = kind.macros | {"WORDS": words, "FORMS": forms}
     if links:
         return _variant("encode_strassen", **macros, LINKS=_table(links))
-    return _variant("encode", **macros, DIGIT_BITS=digit_bits)
+    return _variant("encode", **macros, DIGIT_BITS=digit_bits, MAGNITUDES=not family)
 
 
 @functools.cache

@@ -1,7 +1,9 @@
 // Encode scales each row, rounds it to integers and writes planes of bytes. The reference is cpu/encode.py.
-// The macro DIGIT_BITS is the width of a digit, or 0 if each integer is a single digit.
+// The macro DIGIT_BITS is the width of a digit, or 0 if each integer is a single digit. With MAGNITUDES, a variant has
+// the kernels that write the proof's operand instead.
 #include "planes.cuh"
 
+#if !MAGNITUDES
 // This many blocks must fit on a multiprocessor, which limits the registers.
 constexpr int BLOCKS = DIGIT_BITS || BALANCED ? 1 : WORDS > 2 ? 2 / PARTS : 4 / PARTS;
 
@@ -53,7 +55,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode(const __gri
         destination.write_forms(number, side.forms, digits);
     }
 }
-
+#else
 // Writes the proof's operand: the magnitudes, or their fourth roots, cut toward zero to BF16. They fill twice as many
 // chunks of half as many columns. Nonzero ones are raised to at least LEAST. The constants mirror planning/proof.py.
 template <bool ROOTED> __device__ __forceinline__ void write_magnitudes(const Encode& encode) {
@@ -94,3 +96,4 @@ extern "C" __global__ __launch_bounds__(THREADS, MAGNITUDE_BLOCKS) void encode_r
     const __grid_constant__ Encode encode) {
     write_magnitudes<true>(encode);
 }
+#endif
