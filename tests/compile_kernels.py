@@ -35,7 +35,6 @@ def compiles(card, variant):
 
 
 if __name__ == "__main__":
-    os.environ["CUDA_CACHE_DISABLE"] = "1"  # a cached compilation has no resource report
     version = compiler.nvrtc_version()
     print("NVRTC {}.{}".format(*version))
     cards = [gpu_programs.card(each) for each in SHARED_LIMITS if version >= FIRST_NVRTC.get(each, ())]

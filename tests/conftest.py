@@ -6,6 +6,7 @@ import pytest
 
 from ozaki.core.cache import cached
 from ozaki.core.steps import OPEN, Multiply
+from ozaki.cuda import binaries, compiler
 from ozaki.engine import product, program
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes three quarters of the card
@@ -66,8 +67,8 @@ def steps_run(monkeypatch):
             steps.append(step)
             steps.devices.append(frame.context.device)
 
-    def watched(some, card):
-        return [*link(some, card), *(functools.partial(note, step) for step in some)]
+    def watched(some, card, *sequel):
+        return [*link(some, card, *sequel), *(functools.partial(note, step) for step in some)]
 
     monkeypatch.setattr(program, "_link", watched)
     return steps
@@ -82,7 +83,7 @@ def sums_of_magnitudes(monkeypatch):
         _, rows, columns = step.block.out.shape
         found.append(frame.download(step.sums, "f4", (rows, 64 if frame.card else columns))[:, :columns])
 
-    def watched(steps, card):
+    def watched(steps, card, *_sequel):
         for step in steps:
             yield from link([step], card)
             if isinstance(step, Multiply) and step.scheme.floating:
@@ -100,6 +101,22 @@ def addresses_seen(monkeypatch):
         product, "multiply", lambda problem, context, addresses, *_: seen.append(dict(addresses))
     )
     return seen
+
+
+@pytest.fixture
+def builds(monkeypatch, tmp_path):
+    """Empties the kernel cache, stands in for NVRTC, and lists the source, macros and card of each build."""
+    asked = []
+
+    def build(*what):
+        asked.append(what)
+        return repr(what).encode() * 9, ""
+
+    monkeypatch.setenv("OZAKI_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(compiler, "nvrtc_version", lambda: (13, 0))
+    monkeypatch.setattr(compiler, "build", build)
+    monkeypatch.setattr(binaries, "_outcomes", {})
+    return asked
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

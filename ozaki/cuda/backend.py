@@ -163,8 +163,7 @@ class GpuBackend(Backend):
 
     def load_kernels(self, panel_rows: int | None) -> None:
         threads = panel_rows and launches.panel_threads(panel_rows, self.card)
-        for launch in launches.recursion_samples(self.dtype, self.card, threads):
-            driver.load(launch, self.card)
+        driver.load_together(launches.recursion_samples(self.dtype, self.card, threads), self.card)
 
     def substitute(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
         self._launch(launches.substitute(self.dtype, alpha, t, b, lower, unit))

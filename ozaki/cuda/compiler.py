@@ -4,11 +4,13 @@ import contextlib
 import functools
 import hashlib
 import os
+import tempfile
 from enum import IntEnum
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from ozaki.core.context import KernelError
+from ozaki.cuda.claims import claimed
 
 T = TypeVar("T")
 Macros: TypeAlias = tuple[tuple[str, object], ...]  # Each pair is a name and a value for `#define`.
@@ -16,27 +18,49 @@ Macros: TypeAlias = tuple[tuple[str, object], ...]  # Each pair is a name and a 
 KERNELS = Path(__file__).parent / "kernels"
 # Only unfused arithmetic gives the reference's bits, and residue.cuh needs subnormal numbers.
 FLAGS = ("--std=c++17", "--fmad=false", "--ftz=false")
+# After waiting so long for someone else who is compiling a variant, a thread compiles it too.
+PATIENCE_SECONDS = 3.0
 _DIGEST_SIZE = hashlib.sha256().digest_size
+# From this version on NVRTC keeps a cache of its own, for which it would start the driver.
+_FIRST_WITH_OWN_CACHE = 12, 9
+_CACHE_ERRORS = OSError, RuntimeError  # The latter means that there is no home directory.
 
 
 def cubin(kernel: str, macros: Macros, architecture: str) -> bytes:
     """Returns the machine code of kernels/<kernel>.cu, from the cache on disk or else from the compiler.
 
-    A cached file starts with the digest of the rest, so a damaged or half-written one is compiled again. An
-    unwritable cache likewise costs only time.
+    Of the threads and processes that want it at once, one compiles it. An unwritable cache costs only time.
     """
-    key = hashlib.sha256(repr((_sources(), nvrtc_version(), FLAGS, macros)).encode()).hexdigest()
-    name = f"{kernel}-{architecture}-{key[:32]}.bin"
-    with contextlib.suppress(OSError, RuntimeError):  # The latter means that there is no home directory.
-        stored = (cache_directory() / name).read_bytes()
-        digest, binary = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
-        if hashlib.sha256(binary).digest() == digest:
+    if binary := stored(kernel, macros, architecture):
+        return binary
+    with contextlib.ExitStack() as claim:
+        with contextlib.suppress(*_CACHE_ERRORS):
+            claim.enter_context(claimed(_entry(kernel, macros, architecture), PATIENCE_SECONDS))
+        if binary := stored(kernel, macros, architecture):
             return binary
-    binary, _ = build(kernel, macros, architecture)
-    with contextlib.suppress(OSError, RuntimeError):
-        cache_directory().mkdir(parents=True, exist_ok=True)
-        (cache_directory() / name).write_bytes(hashlib.sha256(binary).digest() + binary)
+        binary, _ = build(kernel, macros, architecture)
+        with contextlib.suppress(*_CACHE_ERRORS):
+            _entry(kernel, macros, architecture).write_bytes(hashlib.sha256(binary).digest() + binary)
     return binary
+
+
+def stored(kernel: str, macros: Macros, architecture: str) -> bytes | None:
+    """Returns the machine code if the cache on disk has it.
+
+    A cached file starts with the digest of the rest, so a damaged or half-written one counts as missing.
+    """
+    try:
+        content = _entry(kernel, macros, architecture).read_bytes()
+    except _CACHE_ERRORS:
+        return None
+    digest, binary = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]
+    return binary if hashlib.sha256(binary).digest() == digest else None
+
+
+def _entry(kernel: str, macros: Macros, architecture: str) -> Path:
+    """Returns the file of the cache that is for this variant."""
+    key = hashlib.sha256(repr((sources_digest(), nvrtc_version(), FLAGS, macros)).encode()).hexdigest()
+    return cache_directory() / f"{kernel}-{architecture}-{key[:32]}.bin"
 
 
 def cache_directory() -> Path:
@@ -46,11 +70,27 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ozaki"
 
 
+def why_unwritable() -> str | None:
+    """Returns why nothing can be added to the cache, or None if something can."""
+    try:
+        cache_directory().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_directory(), buffering=0) as file:
+            file.write(b"?")
+    except _CACHE_ERRORS as error:
+        return f"the cache cannot be written ({error})"
+    return None
+
+
 def build(kernel: str, macros: Macros, architecture: str, flags: tuple[str, ...] = ()) -> tuple[bytes, str]:
-    """Compiles kernels/<kernel>.cu, and returns its machine code and the log, or raises `KernelError`."""
+    """Compiles kernels/<kernel>.cu, and returns its machine code and the log, or raises `KernelError`.
+
+    Other threads run meanwhile, and may compile too.
+    """
     from cuda.bindings import nvrtc
 
     source = "".join(f"#define {name} {value}\n" for name, value in macros) + f'#include "{kernel}.cu"\n'
+    if nvrtc_version() >= _FIRST_WITH_OWN_CACHE:
+        flags += ("--no-cache",)
     files = _sources()
     texts, names = list(files.values()), [name.encode() for name in files]
     program = _value_of(nvrtc.nvrtcCreateProgram(source.encode(), b"variant.cu", len(files), texts, names))
@@ -90,6 +130,12 @@ def _value_of(returned: tuple[IntEnum, T]) -> T:
     status, value = returned
     _check(status)
     return value
+
+
+@functools.cache
+def sources_digest() -> str:
+    """Returns a digest that changes whenever a kernel or a header does."""
+    return hashlib.sha256(repr(_sources()).encode()).hexdigest()
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from ozaki.core.context import Frame, KernelError
 from ozaki.core.matrix import Matrix
 from ozaki.core.stack import Address
 from ozaki.core.steps import SELECTION
-from ozaki.cuda import availability, compiler, structs
+from ozaki.cuda import availability, binaries, compiler, structs
 from ozaki.cuda.context import out_of_memory_as_such
 from ozaki.cuda.launches import SHARED_BYTES, Launch
 from ozaki.cuda.mailbox import Mailbox
@@ -35,12 +35,9 @@ class TooManyBlocks(RuntimeError):
 
 @functools.cache
 def _module(variant: Variant, device: int, architecture: str) -> int | str:
-    """Returns the loaded module, which is never unloaded, or the compiler's message.
-
-    Failures are cached too, because NVRTC takes seconds to repeat one.
-    """
+    """Returns the loaded module, which is never unloaded, or why it cannot be compiled or loaded."""
     try:
-        binary = compiler.cubin(*variant, architecture)
+        binary = binaries.machine_code(variant, architecture)
         with out_of_memory_as_such():
             return driver.moduleLoadData(binary)
     except KernelError as error:
@@ -71,6 +68,14 @@ def _load_kernel(variant: Variant, name: str, device: int, shared_bytes: int) ->
 def load(launch: Launch, card: Card) -> _Loaded:
     """Returns the launch's kernel on this card, or raises `KernelError` if it cannot be compiled."""
     return cached(_load_kernel, launch.variant, launch.kernel, card.number, launch.shared_bytes)
+
+
+def load_together(launches: Iterable[Launch], card: Card) -> None:
+    """Does `load` for all these launches, with their kernels compiled at the same time."""
+    launches = list(launches)
+    binaries.obtain((launch.variant for launch in launches), card.architecture)
+    for launch in launches:
+        load(launch, card)
 
 
 def launch_now(launch: Launch, card: Card, stream: int) -> None:

@@ -4,6 +4,7 @@ They are pure, so their programs are cached. The last argument of each is the wo
 bytes that the program may use.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -123,7 +124,18 @@ def first(
     setup = replace(setup, screening=screen, candidates=candidates, gated_level=gated_level)
     measure = partial(measuring.unroll, candidates.ladder, awaited=True, sampling=screen.sampling)
     title = "emulated product" if gated else "measurement"
-    return builder.program(title, setup, lambda: chain(staging.steps, measure(), [] if dry else gated))
+    sequel = tuple if dry else partial(_candidate_products, setup)
+    return builder.program(
+        title, setup, lambda: chain(staging.steps, measure(), [] if dry else gated), sequel=sequel
+    )
+
+
+def _candidate_products(setup: Setup) -> Iterator[Step]:
+    """Yields the first steps of the product under each budget that may be selected, the likeliest first."""
+    assert setup.candidates
+    found, likeliest = setup.candidates.budgets, setup.candidates.likeliest
+    for budget in *found[likeliest:], *found[:likeliest]:
+        yield from emulated(setup, setup.job, budget, False, None, False, setup.usual_limit).head
 
 
 def _first_if_native(builder: ProgramBuilder, staging: Staging, setup: Setup) -> Program[Setup]:

@@ -58,14 +58,16 @@ class Program(Generic[T]):
     head: tuple[Step, ...]  # These are the first steps, up to `MOST_STEPS` of them.
     unroll: Unroll | None  # This generates all the steps. It is None if `head` holds them all.
     outcome: T  # `Run.execute` returns this, to tell its caller what was decided in building the program.
+    sequel: Unroll = tuple  # This generates steps that the same call may run next, the likeliest first.
     actions: list[Action] = field(default_factory=list)  # `link` fills this in if `unroll` is None.
 
     def link(self) -> Iterable[Action]:
         """Returns the steps as actions, with their kernels loaded. A short program also keeps them."""
+        actions = list(_link(self.head, self.card, self.sequel))
         if self.unroll is None:
-            self.actions[:] = list(_link(self.head, self.card))
+            self.actions[:] = actions
             return self.actions
-        return itertools.chain(list(_link(self.head, self.card)), _link_after_head(self.unroll(), self.card))
+        return itertools.chain(actions, _link_after_head(self.unroll(), self.card))
 
     def __str__(self) -> str:
         lines = [f"{self.title} on {self.card.name if self.card else 'the CPU'}"]
@@ -78,13 +80,13 @@ class Program(Generic[T]):
         return "\n".join(lines)
 
 
-def _link(steps: Iterable[Step], card: Card | None) -> Iterable[Action]:
+def _link(steps: Iterable[Step], card: Card | None, sequel: Unroll = tuple) -> Iterable[Action]:
     """Returns the actions that carry out these steps on the card, or on the CPU if there is none."""
     if card is None:
         return map(reference.link, steps)
     from ozaki.cuda import stages
 
-    return stages.link(steps, card)
+    return stages.link(steps, card, sequel)
 
 
 def _link_after_head(steps: Iterable[Step], card: Card | None) -> Iterator[Action]:
@@ -147,7 +149,9 @@ class ProgramBuilder:
             return max(least, LIMIT_PAST_CAP)
         return self.workspace_limit - self.held
 
-    def program(self, title: str, outcome: U, unroll: Unroll, writes_result: bool = False) -> Program[U]:
+    def program(
+        self, title: str, outcome: U, unroll: Unroll, writes_result: bool = False, sequel: Unroll = tuple
+    ) -> Program[U]:
         """Returns the program of the steps that `unroll` generates, and logs it."""
         head = tuple(itertools.islice(unroll(), MOST_STEPS))  # Generating these may take more memory.
         regions = [region for region, size in self.sizes.items() if size]
@@ -162,6 +166,7 @@ class ProgramBuilder:
             head=head,
             unroll=unroll if len(head) == MOST_STEPS else None,
             outcome=outcome,
+            sequel=sequel,
         )
         logger.log(TRACE, "%s", program)
         return program

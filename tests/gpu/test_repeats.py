@@ -120,16 +120,17 @@ def test_threads_share_a_program(cupy):
 
 
 def test_threads_may_race_to_load_a_kernel(cupy, monkeypatch):
-    from ozaki.cuda import compiler, driver
+    from ozaki.cuda import binaries, compiler, driver
 
     a, b = pair(4, 70, 90, 300)
-    cubin, delays = compiler.cubin, iter([0, 0.5])
+    stored, delays = compiler.stored, iter([0, 0.5])
 
     def late_for_the_second_thread(*variant):
         time.sleep(0.1 + next(delays, 0))
-        return cubin(*variant)
+        return stored(*variant)
 
-    monkeypatch.setattr(compiler, "cubin", late_for_the_second_thread)
+    monkeypatch.setattr(compiler, "stored", late_for_the_second_thread)
+    monkeypatch.setattr(binaries, "_outcomes", {})
     driver._module.cache_clear()
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(lambda _: emulated(cupy, a, b)[0], range(8)))

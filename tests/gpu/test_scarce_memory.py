@@ -12,7 +12,7 @@ from oracle import check, emulated, pair
 
 import ozaki
 from ozaki.core.context import KernelError
-from ozaki.cuda import compiler
+from ozaki.cuda import binaries, compiler
 from ozaki.engine import outcomes
 
 pytestmark = pytest.mark.gpu
@@ -77,7 +77,9 @@ def test_a_kernel_that_does_not_compile_means_native_and_one_warning(monkeypatch
         raise KernelError("NVRTC 9.9 cannot compile this\nat length")
 
     a, b, expected = whole_numbers
+    monkeypatch.setattr(compiler, "stored", lambda *_: None)
     monkeypatch.setattr(compiler, "cubin", broken)
+    monkeypatch.setattr(binaries, "_outcomes", {})
     monkeypatch.setattr(driver, "_module", driver._module.__wrapped__)
     monkeypatch.setattr(outcomes, "_warned", threading.Lock())
     with warnings.catch_warnings(record=True) as heard:
