@@ -9,6 +9,7 @@ import ozaki
 from ozaki.cli import run
 from ozaki.cli.calibrate import calibrate
 from ozaki.cli.check import check
+from ozaki.cli.compile import compile_ahead
 from ozaki.core.settings import Settings, parsed, resolve
 
 
@@ -25,10 +26,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         settings = resolve(options)
     except ValueError as error:
         parser.exit(2, f"ozaki: {error}\n")
-    if command in ("check", "calibrate"):
+    if command in ("check", "calibrate", "compile"):
         sys.__stdout__.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         if command == "calibrate":
             return calibrate(settings.device, arguments["file"])
+        if command == "compile":
+            return compile_ahead(settings, is_for_named_card="profile" in options)
         with ozaki.options(**options):
             return check(settings.device, arguments["size"])
 
@@ -74,6 +77,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     checking.add_argument("--size", type=_parse_size, help="m = n = k (default: to suit the device)")
 
+    compiling = add_command(
+        "compile", "Compile the kernels that most programs need, so that no first call waits for them."
+    )
+    compiling.add_argument("--profile", metavar="CARD", help="compile for this card, which need not be here")
+
     running = add_command(
         "run",
         "Run a program with its matrix products sent to ozaki, then list them.",
@@ -101,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--fallback", help="native (default), warn or raise")
     for command in checking, running, exporting:
         command.add_argument("--profile", help="plan for this card, or by this file from `ozaki calibrate`")
-    for command in checking, running, exporting, calibrating:
+    for command in checking, compiling, running, exporting, calibrating:
         command.add_argument("--device", help="auto (default), cpu, cuda or cuda:N")
     return parser
 

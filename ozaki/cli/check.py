@@ -19,6 +19,7 @@ from ozaki.cli.calibrate import (
     measure_profile,
     seconds_per_call,
 )
+from ozaki.cli.compile import fill_cache
 from ozaki.cli.table import format_table
 from ozaki.core.context import HOST
 from ozaki.core.layout import Array, on_gpu
@@ -91,6 +92,9 @@ def _check_gpu(index: int, size: int | None) -> list[str]:
         raise _UnusableGpu(f"there is no cuda:{index}; the last GPU here is cuda:{count - 1}")
     card = availability.card(index).planned_as(resolve({}).profile)
     print(describe_card(card))
+    # The products below decide the check, since they work without a cache and without any rare kernel.
+    if problem := fill_cache(card, resolve({})):
+        print(f"Warning: {problem}")
     with cupy.cuda.Device(index) as gpu:
         free_bytes, _ = gpu.mem_info
         fitting = fitting_size(free_bytes, _GPU_BYTES_PER_ENTRY)

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from ozaki.cli import child, summary
+from ozaki.cli import child, head_start, summary
 from ozaki.cli.tally import Tally
 from ozaki.core.settings import Settings
 from ozaki.cuda.compiler import cache_directory
@@ -38,6 +38,8 @@ def run(
         return _say(f"cannot open {error.filename!r}: {error.strerror}", 2)
 
     with contextlib.ExitStack() as stack:
+        if not dry:
+            stack.enter_context(head_start.compiling(settings, {**os.environ, **variables}))
         try:
             preloaded = _built_library(stack)
             ledger_file, variables[ledger.VARIABLE] = ledger.create()

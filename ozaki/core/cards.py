@@ -91,9 +91,14 @@ def _scaled(sheet: Datasheet, card: Attributes) -> Profile:
 PROFILES = {sheet.card.name: _scaled(sheet, sheet.card) for sheet in DATASHEETS}
 
 
+def datasheet_for(name: str) -> Datasheet | None:
+    """Returns the datasheet of the card that a name mentions, as "NVIDIA H100 PCIe" does the H100."""
+    return next((x for x in DATASHEETS if re.search(rf"\bG?{x.card.name}\b", name, re.I)), None)
+
+
 def profile_of(card: Attributes) -> Profile:
     """Returns the card's profile from the table, or else an estimate scaled from its nearest relative."""
-    sheet = next((x for x in DATASHEETS if re.search(rf"\bG?{x.card.name}\b", card.name, re.I)), None)
+    sheet = datasheet_for(card.name)
     if sheet and sheet.card.capability == card.capability:
         # The name is not enough, because laptops, PCIe boards and MIG slices bear that of a larger card.
         if (
