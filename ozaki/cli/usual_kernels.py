@@ -16,7 +16,7 @@ from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings
 from ozaki.core.stack import Address, Window
 from ozaki.core.steps import Step
-from ozaki.cuda import solver_launches
+from ozaki.cuda import entrywise, solver_launches
 from ozaki.cuda.launches import Launch, launches
 from ozaki.cuda.variants import Variant
 from ozaki.engine import build
@@ -164,3 +164,5 @@ def _solver_launches(card: Card) -> Iterator[Launch]:
     yield from solver_launches.samples(card._replace(capability=(9, 0)))
     for threads, dtype in itertools.product(solver_launches.PANEL_THREADS, _DOUBLE_TYPES):
         yield from solver_launches.recursion_samples(dtype, card, threads)
+    for dtype in _DOUBLE_TYPES:
+        yield from entrywise.samples(dtype)

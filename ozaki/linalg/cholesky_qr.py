@@ -13,44 +13,67 @@ from numpy.typing import NDArray
 from ozaki.core.matrix import Matrix
 from ozaki.linalg import algebra, potrf
 from ozaki.linalg.algebra import combine, frobenius, gram, product
-from ozaki.linalg.decomposition import HandOver, bound, require, roundoff
+from ozaki.linalg.decomposition import MOST_FROBENIUS, HandOver, bound, require, roundoff
 from ozaki.linalg.trsm import Triangular
 
 MOST_PLAIN_PASSES = 3
 MOST_SHIFTED_PASSES = 2
 LEAST_ASPECT_TO_SHIFT = 4  # With fewer rows for each column, so many passes would lose to Householder's QR.
-# Passes go on until the errors in a typical column are at most so many u, which is as in Householder's QR.
-MOST_ERROR = 64
+LEAST_ERROR = (
+    64  # Errors of so many u in a typical column need no further pass. Householder's QR has as much.
+)
 
 
 def factor(A: Matrix) -> tuple[Matrix, Matrix]:
     """Returns Q and R, both new, or hands over. No column may be tiny or huge."""
-    Q, R, shifts = algebra.explicit(A), None, 0
+    Q, R, shifts, u = algebra.explicit(A), None, 0, roundoff(A.backend)
     for done in range(MOST_PLAIN_PASSES + MOST_SHIFTED_PASSES):
         require(done - shifts < MOST_PLAIN_PASSES)
         G = gram(Q)
-        L, squares = G.copy(), algebra.diagonal(G).real
+        squares, is_shifted = algebra.diagonal(G).real, False
         if not R:
+            require(squares.min() > 0)
             norms = np.sqrt(squares)
-            require(norms.min() > 0)
-        if is_shifted := bool(potrf.factor(L, clean=True).item()):
-            require(A.rows >= LEAST_ASPECT_TO_SHIFT * A.columns and shifts < MOST_SHIFTED_PASSES)
-            # The trace counts the directions found so far. If they are few, the rank is probably low.
-            require(not R or squares.sum() > A.columns / 4)
-            combine(G.diagonal, (1 + 4 * A.columns * roundoff(A.backend), G.diagonal))
-            L, shifts = G, shifts + 1
-            require(not potrf.factor(L, clean=True).item())
-        Triangular(L.H.T, lower=True).solve(Q.T)  # Q = Q·L⁻ᴴ
-        R = product(L.H, R) if R else algebra.explicit(L.H)
+        if R and algebra.distance_from_identity(excess := G.copy()) ** 2 < _most_loss(Q) / 4:
+            Q, R = _nudged(Q, R, excess)
+        else:
+            L = G.copy()
+            if is_shifted := bool(potrf.factor(L, clean=True).item()):
+                require(A.rows >= LEAST_ASPECT_TO_SHIFT * A.columns and shifts < MOST_SHIFTED_PASSES)
+                # The trace counts the directions found so far. If they are few, the rank is probably low.
+                require(not R or squares.sum() > A.columns / 4)
+                combine(G.diagonal, (1 + 4 * A.columns * u, G.diagonal))
+                L, shifts = G, shifts + 1
+                require(not potrf.factor(L, clean=True).item())
+            Triangular(L.H.T, lower=True).solve(Q.T)  # Q = Q·L⁻ᴴ
+            R = product(L.H, R) if R else algebra.explicit(L.H)
         if not is_shifted and is_orthonormal(Q):
             _require_product(A, Q, R, norms)
             return Q, R
     raise HandOver
 
 
+def _nudged(Q: Matrix, R: Matrix, excess: Matrix) -> tuple[Matrix, Matrix]:
+    """Makes a pass to first order, for a Q whose Gram matrix is I plus a small excess, which it spoils.
+
+    The Cholesky factor is then I + E, where E is a triangle of the excess, and its inverse is I − E.
+    """
+    Q.backend.clear_above(excess)
+    combine(excess.diagonal, (0.5, excess.diagonal))
+    change = product(Q, excess.H)
+    combine(Q, (1, Q), (-1, change))
+    return Q, combine(R, (1, R), (1, product(excess.H, R, change[: R.rows, :])))
+
+
+def _most_loss(Q: Matrix) -> float:
+    """Returns the Frobenius norm of QᴴQ − I that counts as no loss. Sums over many rows err more."""
+    typical = min(max(LEAST_ERROR, math.sqrt(Q.rows) / 2), MOST_FROBENIUS / 2) * roundoff(Q.backend)
+    return min(typical * math.sqrt(Q.columns), bound(Q) / algebra.PROBE_MARGIN)
+
+
 def is_orthonormal(Q: Matrix) -> bool:
     """Returns whether probes find the columns as orthonormal as Householder's QR would make them."""
-    most = min(MOST_ERROR * roundoff(Q.backend) * math.sqrt(Q.columns), bound(Q) / algebra.PROBE_MARGIN)
+    most = _most_loss(Q)
     Q, probes = Q.on(Q.backend.native), algebra.probes(Q.backend, Q.columns)
     return frobenius(product(Q.H, product(Q, probes), probes, beta=-1)) <= most
 

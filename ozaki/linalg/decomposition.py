@@ -26,6 +26,7 @@ from ozaki.linalg.task import LEAST_FORCED, Task, must_emulate
 from ozaki.planning.dispatch import Card
 
 BOUND = 10  # This is c in the promised bounds, c·n·u.
+MOST_BOUND = 0.1
 MOST_FROBENIUS = 900  # A residual may be so many u of the matrix in the Frobenius norm, which is 10⁻¹³.
 NARROWING = 4  # Norms up to the fourth root of the greatest number need no scaling.
 
@@ -46,10 +47,12 @@ class Decomposition(Task):
     """A routine on an m × n matrix that has a method of ours, made of products, beside the library's."""
 
     least_order: ClassVar[int]  # From this order, our method beats a GPU's library.
+    least_entries: ClassVar[int] = 0  # It also needs so many entries in the matrix's first m × order block.
 
     def gains_on(self, card: Card) -> bool:
         """Returns whether our method beats the library on this card. In single precision it is not tried."""
-        return self.order >= self.least_order and self.dtype.char in "dD"
+        is_large = self.order >= self.least_order and self.m * self.order >= self.least_entries
+        return is_large and self.dtype.char in "dD"
 
     def leaf_order(self, card: Card | None, settings: Settings) -> int | None:
         """Returns the order up to which blocks go to the library, or None if the whole matrix does."""
@@ -92,7 +95,7 @@ def roundoff(backend: Backend) -> float:
 
 def bound(a: Matrix) -> float:
     """Returns c·n·u for a matrix. It is never so large that it would let a meaningless result pass."""
-    return min(BOUND * max(a.rows, a.columns, LEAST_FORCED) * roundoff(a.backend), 0.1)
+    return min(BOUND * max(a.rows, a.columns, LEAST_FORCED) * roundoff(a.backend), MOST_BOUND)
 
 
 def is_small(residual: float, a: Matrix, two_norm: float, frobenius: float) -> bool:

@@ -39,15 +39,18 @@ def converge(A: Matrix, start: Eigenpairs, solve_cluster: ClusterSolver, negligi
         residual = product(A, X, weighted_sum((0, X), column_weights=values), beta=-1)
         error, excess = frobenius(residual), gram(X)
         is_orthonormal = is_small(4 * algebra.distance_from_identity(excess), X, 1, math.sqrt(X.columns))
-        if is_orthonormal and (error <= negligible or is_small(4 * error, A, norm, size)):
-            return _sorted(values, X)
+        if error <= negligible or is_small(4 * error, A, norm, size):
+            if is_orthonormal:
+                return _sorted(values, X)
+            combine(X, (1, X), (-0.5, product(X, excess, residual)))
+            continue
         coupling = _coupling(X, residual)
         del residual
         shifts = _take_diagonal(coupling)
         # The least gap keeps the squares of corrections that are only rounding errors below u.
         gap = max(GAP_OVER_COUPLING * _largest_entry(coupling), 4 * math.sqrt(u) * norm)
         clusters = _Clusters(values, shifts, gap, min(LARGEST_ON_HOST, A.rows // 4))
-        values = clusters.solve(X, coupling, excess, solve_cluster, max(negligible, u * size), norm)
+        values = clusters.solve(X, coupling, excess, solve_cluster, max(negligible / 8, u * size), norm)
         _correct(X, coupling, excess, values, clusters.labels)
     raise HandOver
 

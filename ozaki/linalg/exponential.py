@@ -11,19 +11,21 @@ from typing import Unpack
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import NDArray
 from scipy.linalg import LinAlgError
 
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options, Settings
-from ozaki.linalg import algebra, decomposition
+from ozaki.linalg import algebra, decomposition, entries
 from ozaki.linalg.algebra import combine, product
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.decomposition import NARROWING, Decomposition, NotFinite, Part, Result, roundoff
 from ozaki.linalg.scaling import Moderate
 
 POWERS = 4  # The polynomial is one in A⁴, whose coefficients are sums of lower powers.
+MOST_HARMLESS = 2  # The errors of so few squarings need no care.
 DEGREES = 8, 12, 16  # Each takes one more product. Beyond these, a squaring gains more.
 
 
@@ -49,7 +51,7 @@ def _reach(degree: int, u: float) -> float:
 def exponential(A: Matrix) -> Matrix:
     """Returns the exponential of a finite matrix, or of a batch, whose members are then all scaled alike."""
     backend, u, squarings = A.backend, min(roundoff(A.backend), 2.0**-24), 0
-    largest = Moderate.of(backend.dtype, NARROWING)
+    given, largest = A, Moderate.of(backend.dtype, NARROWING)
     while (norm := backend.one_norm(A)) > largest.greatest:  # The powers would overflow.
         halvings = min(math.frexp(norm)[1] - largest.limit if norm < math.inf else 64, 64)
         A, squarings = algebra.weighted_sum((2.0**-halvings, A)), squarings + halvings
@@ -61,7 +63,17 @@ def exponential(A: Matrix) -> Matrix:
     halvings = math.ceil(math.log2(max(size / _reach(degree, u), 1)))
     F = _taylor_less_one(powers, degree, 2.0**-halvings)
     del A, square, powers
-    return _squared(F, squarings + halvings)
+    squarings += halvings
+    return _squared(F, squarings, _triangles_diagonals(given) if squarings > MOST_HARMLESS else None)
+
+
+def _triangles_diagonals(A: Matrix) -> NDArray | None:
+    """Returns the diagonal as a row if each member is triangular. It then holds the eigenvalues."""
+    return (
+        np.array(A.backend.to_host(A.diagonal))
+        if (entries.are_lower(A) | entries.are_lower(A.T)).all()
+        else None
+    )
 
 
 def _taylor_less_one(powers: Sequence[Matrix], degree: int, scale: float) -> Matrix:
@@ -81,26 +93,30 @@ def _taylor_less_one(powers: Sequence[Matrix], degree: int, scale: float) -> Mat
     return total
 
 
-def _squared(F: Matrix, times: int) -> Matrix:
-    """Returns I + F squared so many times, and spoils F.
+@np.errstate(all="ignore")
+def _squared(F: Matrix, times: int, eigenvalues: NDArray | None) -> Matrix:
+    """Returns I + F squared so many times, and spoils F. A triangle's `eigenvalues` keep its diagonal exact.
 
-    It holds D + F, where D is a diagonal of ones and zeros. A one moves into F once its entry has shrunk.
+    The matrix is held as D + F, where D is a diagonal of ones and zeros. A one moves into F once its entry
+    has shrunk, since the two would cancel from then on.
     """
     backend, other = F.backend, F.backend.empty(F.rows, F.rows, F.members)
     are_apart = np.ones((F.members, 1, F.rows) if F.members > 1 else (1, F.rows), bool)
-
-    def move_in(ones: Array) -> None:
-        if ones.any():
-            combine(F.diagonal, (1, F.diagonal), (1, algebra.upload(ones, backend)))
-            are_apart[ones] = False
-
-    for _ in range(times):
-        if are_apart.any():
-            move_in(are_apart & (abs(1 + backend.to_host(F.diagonal)) < 0.5))
-        if are_apart.any():  # (D + F)² = D + (D·F + F·D + F²)
-            combine(other, (0, F), row_weights=are_apart, column_weights=are_apart)
-        F, other = product(F, F, other, beta=int(are_apart.any())), F
-    move_in(are_apart.copy())
+    for left in range(times, -1, -1):
+        if eigenvalues is not None:
+            exponents = eigenvalues.astype(complex if backend.dtype.kind == "c" else float) * 2.0**-left
+            are_apart &= abs(np.exp(exponents)) >= 0.5 if left else False
+            exact = np.where(are_apart, np.expm1(exponents), np.exp(exponents))
+            combine(F.diagonal, (1, algebra.upload(exact, backend)))
+        elif are_apart.any():
+            moving = are_apart & (abs(1 + backend.to_host(F.diagonal)) < 0.5 if left else True)
+            if moving.any():
+                combine(F.diagonal, (1, F.diagonal), (1, algebra.upload(moving, backend)))
+                are_apart &= ~moving
+        if left:
+            if are_apart.any():  # (D + F)² = D + (D·F + F·D + F²)
+                combine(other, (0, F), row_weights=are_apart, column_weights=are_apart)
+            F, other = product(F, F, other, beta=int(are_apart.any())), F
     return F
 
 

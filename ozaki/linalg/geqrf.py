@@ -7,6 +7,7 @@ are applied by the UT transform (Joffrain et al., ACM TOMS 32, 2006).
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,16 +22,17 @@ from ozaki.linalg.algebra import combine, gram, product
 from ozaki.linalg.decomposition import NARROWING, Decomposition, HandOver, NotFinite, require, unit_factors
 from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.task import first_half
-from ozaki.linalg.trsm import Triangular
+from ozaki.linalg.trsm import Triangular, solve_recursively
 
 LEAST_ASPECT = 2  # A block with so many rows for each column is tall enough for Cholesky QR.
+LARGEST_NATIVE = 1024  # Up to this order, the LU that rebuilds reflectors has only native updates.
 LEAVES_IN_BLOCK = 4  # Q is formed from blocks of reflectors that are as wide as so many leaves.
 
 
 class Geqrf(Decomposition):
     """The QR factorization of an m × n matrix, with Q left as reflectors."""
 
-    name, least_order = "geqrf", 512
+    name, least_order, least_entries = "geqrf", 512, 2**23
 
     @property
     def multiply_adds(self) -> float:
@@ -40,7 +42,7 @@ class Geqrf(Decomposition):
 class Orgqr(Geqrf):
     """The first n columns of a Q of order m, from its reflectors."""
 
-    name, least_order = "orgqr", 512
+    name = "orgqr"
 
 
 class BlockReflector(NamedTuple):
@@ -84,7 +86,6 @@ def with_moderate_columns(a: Matrix) -> tuple[Matrix, NDArray | None]:
 
 def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
     """Replaces a matrix that lies by columns by R and the reflectors, and returns tau."""
-    scaled, factors = with_moderate_columns(a)
 
     def recursively(A: Matrix) -> NDArray:
         # The recursion works on a copy, since the library needs the matrix whole if memory runs out.
@@ -94,11 +95,15 @@ def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
         return tau
 
     task = Geqrf(a.rows, a.columns, a.backend.dtype)
-    tau = (
-        task.attempt(scaled, recursively, _factor_by_library)
-        if tries_cholesky
-        else _factor_by_library(scaled)
+    return _scaling_columns(
+        a, lambda A: task.attempt(A, recursively, _by_library) if tries_cholesky else _by_library(A)
     )
+
+
+def _scaling_columns(a: Matrix, factor_moderate: Callable[[Matrix], NDArray]) -> NDArray:
+    """Does `factor`, through a function that cannot take tiny or huge columns."""
+    scaled, factors = with_moderate_columns(a)
+    tau = factor_moderate(scaled)
     if factors is not None:
         a.backend.copy(scaled, a)
         combine(scaled, (0, scaled), column_weights=1 / factors)
@@ -106,12 +111,29 @@ def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
     return tau
 
 
-def _factor_by_library(A: Matrix) -> NDArray:
-    """Does `factor` by LAPACK or cuSOLVER."""
+def _by_library(A: Matrix) -> NDArray:
+    """Does `factor` by LAPACK or cuSOLVER, for columns that are neither tiny nor huge.
+
+    cuSOLVER's reflectors are far from unitary where a column's squares underflow, as they do after a few
+    steps on a matrix of equal entries. Such a matrix is factored again, with noise in its last bits.
+    """
     backend, order = A.backend, min(A.rows, A.columns)
-    tau = backend.empty(order, 1)
-    backend.lapack("geqrf", A.rows, A.columns, A, Vector(tau), Workspace(), backend.integers(1))
-    return backend.context.download(tau.address, backend.dtype, (order,))
+
+    def call() -> NDArray:
+        tau = backend.empty(order, 1)
+        backend.lapack("geqrf", A.rows, A.columns, A, Vector(tau), Workspace(), backend.integers(1))
+        return backend.context.download(tau.address, backend.dtype, (order,))
+
+    if not backend.card:
+        return call()
+    kept, tau = A.copy(), call()
+    if np.all((tau == 0) | (abs(algebra.diagonal(A)) >= Moderate.of(backend.dtype, 2).least)):
+        return tau
+    with backend.context.operations():
+        sizes = HOST.readable(backend.column_sums(kept)) / A.rows
+    combine(A, noise=2 * float(np.finfo(backend.dtype).eps))
+    combine(A, (0, A), (1, kept), column_weights=sizes)
+    return call()
 
 
 def _factor_columns(A: Matrix, tau: NDArray, leaf: int, is_sound: bool = True) -> bool:
@@ -126,7 +148,7 @@ def _factor_columns(A: Matrix, tau: NDArray, leaf: int, is_sound: bool = True) -
             return True
         is_sound = False
     if not is_sound or (order == A.columns and order < 2 * leaf):
-        tau[:] = _factor_by_library(A)
+        tau[:] = _scaling_columns(A, _by_library)
         return is_sound
     half = min(first_half(order, leaf), A.rows // LEAST_ASPECT) if order == A.columns else order
     left, right = A[:, :half], A[:, half:]
@@ -156,11 +178,12 @@ def _factor_signed(A: Matrix) -> None:
     if A.rows <= LARGEST_SIGNED_LU:
         algebra.factor_signed(A)
         return
+    A = A.on(A.backend.native) if A.rows <= LARGEST_NATIVE else A
     half = first_half(A.rows, LARGEST_SIGNED_LU)
     A11, A12, A21, A22 = A[:half, :half], A[:half, half:], A[half:, :half], A[half:, half:]
     _factor_signed(A11)
-    Triangular(A11, lower=True, unit=True).solve(A12)
-    Triangular(A11.T, lower=True).solve(A21.T)
+    solve_recursively(1, A11, A12, lower=True, unit=True, leaf=half)  # A12 = L11⁻¹·A12
+    solve_recursively(1, A11.T, A21.T, lower=True, unit=False, leaf=half)  # A21 = A21·U11⁻¹
     A22 -= A21 @ A12
     _factor_signed(A22)
 

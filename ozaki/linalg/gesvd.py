@@ -15,7 +15,7 @@ from ozaki.core.context import HOST
 from ozaki.core.layout import Array, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
-from ozaki.linalg import algebra, decomposition, qdwh, qr_modes, syevd
+from ozaki.linalg import algebra, decomposition, newton_schulz, qr_modes, syevd
 from ozaki.linalg.algebra import combine, frobenius, product, weighted_sum
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.decomposition import Decomposition, Part, Result, is_small, require, require_orthonormal
@@ -71,7 +71,7 @@ def _by_polar(A: Matrix, full: bool) -> tuple[Matrix, NDArray, Matrix]:
     Q, R = (
         qr_modes.decompose(A, A.rows if full else n) if _is_reduced(A) or (full and A.rows > n) else (None, A)
     )
-    W, _ = qdwh.unitary_factor(R[:n, :] if Q else R)
+    W, _ = newton_schulz.unitary_factor(R[:n, :] if Q else R)
     P = _hermitian_factor(W, R[: W.rows, :])
     # The eigenvalues of −P come in the wanted order, but for any that are rounding errors.
     values, V = syevd.eigenpairs(combine(P, (-1, P)), vectors=True)
@@ -151,7 +151,7 @@ def _polar_by_iteration(A: Matrix) -> tuple[Matrix, Matrix]:
     """Returns the checked U and P of A = U·P."""
     tall = A if A.rows >= A.columns else A.H
     Q, R = qr_modes.decompose(tall, tall.columns) if _is_reduced(tall) else (None, tall)
-    U, two_norm = qdwh.unitary_factor(R)
+    U, two_norm = newton_schulz.unitary_factor(R)
     U = product(Q, U) if Q else U
     del Q, R
     require_orthonormal(U)

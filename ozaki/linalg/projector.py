@@ -35,7 +35,7 @@ MOST_FROBENIUS = 9000  # The commutator may be so many u of the matrix in the Fr
 class Projector(Decomposition):
     """The projector on some eigenvectors of a matrix of order m."""
 
-    name, least_order = "projector", 1024
+    name, least_order = "projector", 2048
 
     @property
     def multiply_adds(self) -> float:

@@ -14,8 +14,15 @@ from ozaki.linalg import algebra, cholesky_qr, decomposition, geqrf
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.decomposition import Part, Result, matrix_shape
 from ozaki.linalg.geqrf import Geqrf
+from ozaki.linalg.scaling import Moderate
 
 _MODES = "full", "qr", "r", "economic", "raw"
+
+
+class DirectQr(Geqrf):
+    """The QR factorization of a matrix that is not wide, with a Q of its shape. It needs no reflectors."""
+
+    least_entries = 2**20
 
 
 def decompose(a: Matrix, columns: int) -> tuple[Matrix, Matrix]:
@@ -28,7 +35,7 @@ def decompose(a: Matrix, columns: int) -> tuple[Matrix, Matrix]:
         tau = geqrf.factor(reflectors, tries_cholesky=not is_direct)
         return geqrf.form_q(reflectors, tau, columns), _upper(reflectors, columns)
 
-    task = Geqrf(a.rows, a.columns, a.backend.dtype)
+    task = DirectQr(a.rows, a.columns, a.backend.dtype)
     Q, R = task.attempt(scaled, cholesky_qr.factor, by_reflectors) if is_direct else by_reflectors(scaled)
     return Q, R if factors is None else algebra.combine(R, (0, R), column_weights=1 / factors)
 
@@ -40,9 +47,11 @@ def _upper(a: Matrix, rows: int) -> Matrix:
     return R
 
 
-def _task_for(operands: Operands) -> Geqrf:
+def _task_for(operands: Operands, mode: str) -> Geqrf:
     """Checks the operand of `qr`, and returns its task."""
-    return Geqrf(*matrix_shape(operands), operands.lapack_type())
+    m, n = matrix_shape(operands)
+    is_direct = m >= n if mode == "economic" else m == n and mode not in ("r", "raw")
+    return (DirectQr if is_direct else Geqrf)(m, n, operands.lapack_type())
 
 
 @compilable
@@ -69,9 +78,12 @@ def qr(
     def plainly(a: Matrix) -> Sequence[Part] | None:
         if a.members == 1 and not a.backend.card:
             return by_scipy(a)
-        if has_q and not pivoting:
-            return a.backend.context.xp.linalg.qr(a.values, "reduced" if rows < m else "complete")
-        return None
+        if pivoting or not has_q:
+            return None
+        q, r = a.backend.context.xp.linalg.qr(a.values, "reduced" if rows < m else "complete")
+        # A tiny entry on the diagonal says that cuSOLVER may have met the underflow that geqrf.py describes.
+        pivots = a.backend.start_norm_range(algebra.adopt(r, a.backend).diagonal)()
+        return (q, r) if pivots.least >= Moderate.of(dtype, 2).least else None
 
     def by_scipy(a: Matrix) -> Sequence[Part]:
         first, *others = scipy.linalg.qr(a.backend.to_host(a), False, lwork, mode, pivoting, False)
@@ -79,7 +91,7 @@ def qr(
 
     if mode not in _MODES:
         raise ValueError("Mode argument should be one of ['full', 'r', 'economic', 'raw']")
-    call = SolverCall(_task_for, options, a=a)
+    call = SolverCall(_task_for, options, mode, a=a)
     m, n, dtype, has_q = call.task.m, call.task.n, call.task.dtype, mode not in ("r", "raw")
     rows = min(m, n) if mode in ("economic", "raw") else m
     results = [Result((m, rows), dtype, is_unitary=True)] if has_q else []

@@ -87,7 +87,7 @@ def decompose(
     metric, further = b and Metric.of(b.on(backend), kind), 1.0
     if metric:
         A, further = decomposition.moderated(metric.standard_form(A))
-    values, X = _refined(A) if refine else eigenpairs(A, vectors)
+    values, X = _refined(A, factor) if refine else eigenpairs(A, vectors)
     if metric:
         X = metric.vectors_from(X) if X else None
         factor, further = (
@@ -114,8 +114,8 @@ def _from_single_precision(A: Matrix, negligible: float = 0) -> Eigenpairs:
     return values / factor, X
 
 
-def _refined(A: Matrix) -> Eigenpairs:
-    """Returns eigenpairs that are right to their last bits, or else warns."""
+def _refined(A: Matrix, scaling: float) -> Eigenpairs:
+    """Returns eigenpairs that are right to their last bits, or else warns. A has been scaled by `scaling`."""
     converged = []
 
     def polished(A: Matrix, negligible: float = 0) -> Eigenpairs:
@@ -126,10 +126,14 @@ def _refined(A: Matrix) -> Eigenpairs:
         converged.append(has_converged)
         return values / factor, X
 
-    found = polished(A)
+    values, X = polished(A)
+    lost = abs(decomposition.unscaled(values, scaling, A.backend.dtype) * np.float64(scaling) - values)
+    u = float(np.finfo(A.backend.dtype).eps) / 2
     if not all(converged):
         warn_caller("refinement did not converge: the eigenpairs may not be accurate", LinAlgWarning)
-    return found
+    elif not np.all(lost <= u * abs(values) + 1e5 * u * u * abs(values).max()):
+        warn_caller("some eigenvalues overflow or underflow, and so are not accurate", LinAlgWarning)
+    return values, X
 
 
 def _solved_as(dtype: DType, A: Matrix) -> Eigenpairs:
@@ -268,7 +272,14 @@ def eigh(
         found = scipy.linalg.eigh(
             a.values, b and b.values, lower=lower, eigvals_only=eigvals_only, check_finite=False, **chosen
         )
-        return (found,) if eigvals_only else found
+        if eigvals_only:
+            return (found,)
+        # LAPACK's routines for subsets can leave close eigenvalues' vectors far from orthogonal.
+        vectors = algebra.adopt(found[1], a.backend) if found[0].size and not b else None
+        is_sound = not vectors or algebra.distance_from_identity(algebra.gram(vectors)) < decomposition.bound(
+            a
+        )
+        return found if is_sound else None
 
     has_subset = subset_by_index is not None or subset_by_value is not None
     _check_keywords(driver, b is not None, type, has_subset)
