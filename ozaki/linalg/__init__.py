@@ -1,7 +1,8 @@
-"""Cholesky, LU and solves as in `scipy.linalg`, with nearly all their work in emulated products.
+"""Solvers and decompositions as in `scipy.linalg`, with nearly all their work in emulated products.
 
-Each factorization has one file, under LAPACK's name for it: trsm.py, potrf.py and getrf.py. They are written
-on the `Matrix` of core/matrix.py, whose backend supplies memory and the routines for small blocks.
+Each factorization has one file, under LAPACK's name for it: trsm.py, potrf.py, getrf.py, geqrf.py, gesvd.py
+and syevd.py. They are written on the `Matrix` of core/matrix.py, whose backend supplies memory and the
+routines for small blocks. decomposition.py holds what the last three share with the matrix functions.
 """
 
 from scipy.linalg import LinAlgError, LinAlgWarning
