@@ -147,7 +147,7 @@ class Invoke:
     arguments: list[object]
     pointers: list[tuple[int, int, int]]  # Each is an argument's index, a slot and an offset.
     blanks: list[tuple[int, Blank]]
-    # A guard that comes just before the call runs after the arguments are filled, while the GPU is still busy.
+    # This guard comes just before the call. It runs last, so that filling the arguments overlaps its wait.
     guard: "Guard | None"
 
     def run(self, frame: SolverFrame) -> int | None:

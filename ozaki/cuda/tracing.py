@@ -119,7 +119,7 @@ class Tracer(Queue):
         self._allocations: list[Place] = []
         self._mailbox_slot, self._shared_slot, self._slots = arrays, arrays + 1, arrays + 2
         self._shared_bytes = 0
-        self._operations = 0  # `Resumer` counts the same ones.
+        self._operations = 0  # This counts all but the guards and the frees, just as `Resumer` does.
         self._mail_bytes = 0
         self._unread_bytes = 0
 

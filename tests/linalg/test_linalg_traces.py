@@ -166,6 +166,21 @@ def test_bad_pivots_are_refused_by_a_trace(cupy, python_runs):
     assert python_runs == ["Queue", "Tracer", "Resumer"]
 
 
+def test_the_solver_takes_over_at_a_panel_that_the_stream_cannot_run(cupy, python_runs, monkeypatch):
+    from ozaki.cuda import driver
+
+    def narrow(launch, *rest, launch_packed=driver.launch_packed):
+        if launch.cooperative:
+            raise driver.TooManyBlocks
+        launch_packed(launch, *rest)
+
+    monkeypatch.setattr(driver, "launch_packed", narrow)
+    monkeypatch.setattr(task.Task, "leaf_order", lambda *_: 10**6)
+    expected = first_outcome(cupy, CALLS["solve"], *system(13))
+    assert outcome(cupy, CALLS["solve"], *system(13)) == expected
+    assert python_runs == ["Queue", "Tracer", "Resumer"]
+
+
 def test_a_trace_that_keeps_failing_is_seldom_run(cupy, python_runs):
     a = cupy.zeros((4, 4))
     for _ in range(40):
