@@ -162,7 +162,7 @@ class Backend(abc.ABC):
             return values.min() >= 0 and values.max() < rows
 
         pivots = self.integers(source.layout.size)
-        if given := self.view_integers(source):
+        if self.card and (given := self.view_integers(source)):
             self.copy_integers(given, pivots, 1)
             return pivots if self.expect(are_rows, self.start_read(given)) else None
         with self.context.operations():

@@ -116,10 +116,11 @@ class SolverCall:
         )
         self._plan, self.operands, self.task = plan, plan.operands, plan.task
         self.library, self.context = plan.operands.signature.library, plan.operands.signature.context
-        # Each result has its address, its layout as matrices, its array, and if that is new its own layout.
-        self._results: list[tuple[int, Layout, Array, Layout | None]] = []
+        self._result_addresses: list[int] = []
+        self._result_layouts: list[Layout] = []  # In these, a vector counts as a column.
+        self._results: list[tuple[Array, Layout | None]] = []  # Only a new array has its own layout here.
 
-    @functools.cached_property
+    @property
     def inputs(self) -> dict[str, Raw]:
         """The operands, by name."""
         return {
@@ -143,9 +144,9 @@ class SolverCall:
     def add_result_like(self, name: str, overwrite: object, least_axes: int = 0) -> None:
         """Adds a result with an operand's shape. It is the operand itself, if that may be overwritten."""
         if overwrite and self.may_overwrite(name):
-            self._results.append(
-                (self._addresses[name], self.operands.layouts[name], self.values[name], None)
-            )
+            self._result_addresses.append(self._addresses[name])
+            self._result_layouts.append(self.operands.layouts[name])
+            self._results.append((self.values[name], None))
         else:
             shape = self.operands.shape(name)[-2:]
             self.add_result(shape + (1,) * (least_axes - len(shape)), self.task.dtype)
@@ -161,7 +162,9 @@ class SolverCall:
         finally:
             if before:
                 context.leave(before)
-        self._results.append((address, as_matrices, array, layout))
+        self._result_addresses.append(address)
+        self._result_layouts.append(as_matrices)
+        self._results.append((array, layout))
 
     def run(self, work: Callable[..., None], in_batches: bool = True) -> list[Array]:
         """Calls `work(backend, *results, *operands)`, and returns the results as the caller's kind of array.
@@ -169,12 +172,7 @@ class SolverCall:
         Each result and operand comes as a `Raw`.
         `work` gets one member of a batch at a time, or `in_batches` many small ones at once.
         """
-        # Each result starts as a `Raw` does, with an address and a layout.
-        addresses, layouts, *_ = zip(*self._results, *self.inputs.values(), strict=False)
-        if 0 not in layouts[0].shape:
-            whole = functools.partial(_work_through, self._plan, work, (), in_batches, layouts, addresses, ())
-            tasks.run(self.task, self.library, self.context, self.settings, whole)
-        return self._delivered()
+        return self._run(work, (), (), in_batches, may_trace=False)
 
     def run_traced(
         self,
@@ -187,18 +185,28 @@ class SolverCall:
 
         On a GPU, a call that repeats all but the addresses and `scalars` runs from a trace of `work`.
         """
-        addresses, layouts, _arrays, _own_layouts = zip(*self._results, strict=True)
-        if self.context.device is None or not (
-            replay := cached(_replay, self._plan, work, flags, in_batches, layouts)
-        ):
-            return self.run(lambda backend, *arrays: work(backend, *arrays, *scalars, *flags), in_batches)
-        replay((*addresses, *self._addresses.values()), scalars)
-        return self._delivered()
+        return self._run(work, flags, scalars, in_batches, may_trace=self.context.device is not None)
 
-    def _delivered(self) -> list[Array]:
-        """Returns the results as the caller's kind of array."""
-        library = self.library
-        return [library.deliver(x, own) if own else library.written(x) for _, _, x, own in self._results]
+    def _run(
+        self,
+        work: Callable[..., None],
+        flags: tuple[Hashable, ...],
+        scalars: tuple[complex, ...],
+        in_batches: bool,
+        may_trace: bool,
+    ) -> list[Array]:
+        """Does `run` or `run_traced`."""
+        addresses, library = [*self._result_addresses, *self._addresses.values()], self.library
+        if may_trace and (
+            replay := cached(_replay, self._plan, work, flags, in_batches, *self._result_layouts)
+        ):
+            replay(addresses, scalars)
+        elif 0 not in (layouts := [*self._result_layouts, *self.operands.layouts.values()])[0].shape:
+            whole = functools.partial(
+                _work_through, self._plan, work, flags, in_batches, layouts, addresses, scalars
+            )
+            tasks.run(self.task, library, self.context, self.settings, whole)
+        return [library.deliver(x, own) if own else library.written(x) for x, own in self._results]
 
 
 def _work_through(
@@ -233,7 +241,7 @@ def _replay(
     work: Callable[..., None],
     flags: tuple[Hashable, ...],
     in_batches: bool,
-    results: Sequence[Layout],
+    *results: Layout,
 ) -> Callable[[Sequence[int], tuple[complex, ...]], None] | None:
     """Returns the function that runs a call on a GPU from its addresses and scalars, if it may be traced."""
     from ozaki.cuda.replay import Replay

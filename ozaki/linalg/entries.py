@@ -58,15 +58,16 @@ def conjugate(values: Array) -> None:
 
 def mirror_lower(a: Matrix, hermitian: bool) -> None:
     """Makes the matrix symmetric or Hermitian, from its lower triangle."""
-    xp, conjugates = a.backend.context.xp, hermitian and a.backend.dtype.kind == "c"
     for run in a.strips(1024):
-        a.backend.compute(_mirror_strip, xp, a[run.start :, run].T, a[run, run.start :], conjugates)
+        a.backend.compute(
+            _mirror_strip, a.backend.context.xp, a[run.start :, run].T, a[run, run.start :], hermitian
+        )
 
 
-def _mirror_strip(xp: ModuleType, original: Array, strip: Array, conjugates: bool) -> None:
+def _mirror_strip(xp: ModuleType, original: Array, strip: Array, hermitian: bool) -> None:
     """Writes the part of a strip of rows that lies above the diagonal, from the transposed columns."""
     image = original.copy()
-    if conjugates:
+    if hermitian and strip.dtype.kind == "c":
         conjugate(image)
         make_diagonal_real(strip)
     xp.copyto(strip, image, where=~xp.tri(*strip.shape[-2:], dtype=bool))
