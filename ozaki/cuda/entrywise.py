@@ -5,7 +5,7 @@ The launches are described apart from being made, so that CI can check them with
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ from ozaki.core.layout import DType
 from ozaki.core.matrix import Matrix
 from ozaki.core.sums import MOST_TERMS, Sum
 from ozaki.cuda.launches import Launch
-from ozaki.cuda.solver_launches import _stand_ins as stand_ins
-from ozaki.cuda.solver_launches import _tiles as tiles
-from ozaki.cuda.solver_launches import _variant as variant_for
+from ozaki.cuda.solver_launches import stand_ins, tiles, variant_for
+
+if TYPE_CHECKING:
+    from ozaki.cuda.backend import GpuBackend
 
 _THREADS = 256
 _SIGNED_LU_THREADS = 1024
@@ -83,6 +84,11 @@ def samples(dtype: DType) -> Iterator[Launch]:
     yield _factoring(dtype, a)
 
 
+def _launch(a: Matrix, launch: Launch) -> None:
+    """Launches a kernel on the stream of a matrix's backend."""
+    cast("GpuBackend", a.backend).queue.launch(launch)
+
+
 def combine(target: Matrix, job: Sum) -> None:
     backend, owners = target.backend, []
 
@@ -94,17 +100,18 @@ def combine(target: Matrix, job: Sum) -> None:
         backend.context.upload(address, weights.astype(np.float64))
         return address
 
-    backend._launch(
-        _combining(backend.dtype, target, job, uploaded(job.row_weights), uploaded(job.column_weights))
+    _launch(
+        target,
+        _combining(backend.dtype, target, job, uploaded(job.row_weights), uploaded(job.column_weights)),
     )
 
 
 def sum_squares(a: Matrix) -> float:
     sums, _owner = a.backend.context.allocate(8 * _MOST_PARTIAL_SUMS)
     launch = _summing(a.backend.dtype, a, sums)
-    a.backend._launch(launch)
+    _launch(a, launch)
     return float(a.backend.context.download(sums, np.float64, (launch.blocks,)).sum())
 
 
 def factor_signed(a: Matrix) -> None:
-    a.backend._launch(_factoring(a.backend.dtype, a))
+    _launch(a, _factoring(a.backend.dtype, a))

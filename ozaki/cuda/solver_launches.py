@@ -101,7 +101,7 @@ class _Review(NamedTuple):
 
 
 @functools.cache
-def _variant(source: str, dtype: DType, **macros: int) -> Variant:
+def variant_for(source: str, dtype: DType, **macros: int) -> Variant:
     """Returns a source file's variant for entries of this type."""
     return Variant(source, (("ELEMENT", dtype.name), *macros.items()))
 
@@ -118,7 +118,7 @@ def substitute(dtype: DType, alpha: bytes, t: Matrix, b: Matrix, lower: bool, un
         t.address += (t.rows - 1) * (t.down + t.across)
         b.address += (b.rows - 1) * b.down
         t.down, t.across, b.down = -t.down, -t.across, -b.down
-    variant = _variant("substitute", dtype, ORDER=LARGEST_TRIANGLE)
+    variant = variant_for("substitute", dtype, ORDER=LARGEST_TRIANGLE)
     system = _System(t, b, unit, t.conjugate, alpha)
     blocks, shared_bytes = _blocks(b.columns, _COLUMNS_IN_BLOCK), (LARGEST_TRIANGLE + 1) ** 2 * dtype.itemsize
     return Launch(variant, "substitute", blocks, _THREADS, system, shared_bytes)
@@ -156,7 +156,7 @@ def panel(
 ) -> Launch:
     """Returns the launch that factors a strip of columns from row and column `first`, but swaps no rows."""
     width = panel_width(dtype, threads)
-    variant = _variant("panel", dtype, THREADS=threads, WIDTH=width, MOST_BLOCKS=_panel_blocks(card))
+    variant = variant_for("panel", dtype, THREADS=threads, WIDTH=width, MOST_BLOCKS=_panel_blocks(card))
     argument = _Panel(a, first, pivots.address, infos.address, boxes)
     return Launch(variant, "factor", _blocks(a.rows, threads), threads, argument, cooperative=True)
 
@@ -168,7 +168,7 @@ def swaps(
 
     `moves` is scratch of 16 bytes for each swap.
     """
-    variant = _variant("swaps", dtype, BATCH=_SWAPS_IN_BATCH, MOVES=_MOVES_IN_THREAD)
+    variant = variant_for("swaps", dtype, BATCH=_SWAPS_IN_BATCH, MOVES=_MOVES_IN_THREAD)
     argument, blocks = _Swaps(a, pivots.address, first, count, backwards, moves), a.columns
     if count > _SWAPS_IN_BATCH:
         blocks = min(blocks, max(_CACHED_BYTES // ((a.rows - first) * a.down), card.multiprocessors))
@@ -181,7 +181,7 @@ def swap_in_members(dtype: DType, a: Matrix, pivots: Integers, backwards: bool) 
     """Returns the launch that swaps every row of every member of a batch with its pivot."""
     argument = _MemberSwaps(a, pivots.address, backwards)
     blocks = _blocks(a.members * a.columns, _THREADS)
-    return Launch(_variant("passes", dtype), "swap_in_members", blocks, _THREADS, argument)
+    return Launch(variant_for("passes", dtype), "swap_in_members", blocks, _THREADS, argument)
 
 
 def copy(
@@ -194,18 +194,18 @@ def copy(
     argument = _Copy(source, target, lower_only, clears_above)
     if target.members > 1:
         blocks = _blocks(target.members * target.rows * target.columns, _THREADS)
-        return Launch(_variant("passes", dtype), "copy_members", blocks, _THREADS, argument)
-    return Launch(_variant("passes", dtype), "copy_tiles", _tiles(source), _THREADS, argument)
+        return Launch(variant_for("passes", dtype), "copy_members", blocks, _THREADS, argument)
+    return Launch(variant_for("passes", dtype), "copy_tiles", tiles(source), _THREADS, argument)
 
 
 def clear_above(dtype: DType, a: Matrix) -> Launch:
     """Returns the launch that writes zeros above the diagonal."""
     if a.members > 1:
         return copy(dtype, a, a, lower_only=True, clears_above=True)
-    return Launch(_variant("passes", dtype), "clear_tiles", _tiles(a), _THREADS, _Copy(a, a, True, True))
+    return Launch(variant_for("passes", dtype), "clear_tiles", tiles(a), _THREADS, _Copy(a, a, True, True))
 
 
-def _tiles(a: Matrix) -> int:
+def tiles(a: Matrix) -> int:
     """Returns how many of the copy kernel's square tiles cover a matrix."""
     return _blocks(a.rows, _TILE_SIDE) * _blocks(a.columns, _TILE_SIDE)
 
@@ -215,7 +215,7 @@ def copy_integers(dtype: DType, source: Integers, target: Integers, shift: int) 
     widths = source.dtype.itemsize, target.dtype.itemsize
     argument = _IntegerCopy(source.address, *widths, source.count, shift, target.address)
     return Launch(
-        _variant("passes", dtype), "copy_integers", _blocks(source.count, _THREADS), _THREADS, argument
+        variant_for("passes", dtype), "copy_integers", _blocks(source.count, _THREADS), _THREADS, argument
     )
 
 
@@ -223,7 +223,7 @@ def list_members(dtype: DType, batches: Sequence[Matrix], lists: Integers) -> La
     """Returns the launch that writes the addresses of the members of one or two batches, in that order."""
     argument = _Lists(batches[0], batches[-1], lists.count, lists.address)
     return Launch(
-        _variant("passes", dtype), "list_members", _blocks(lists.count, _THREADS), _THREADS, argument
+        variant_for("passes", dtype), "list_members", _blocks(lists.count, _THREADS), _THREADS, argument
     )
 
 
@@ -240,7 +240,7 @@ def norm_ranges(dtype: DType, a: Matrix, ranges: int, most_blocks: int | None) -
     else:
         in_block, threads = a.columns, min(32 * _blocks(a.columns * lanes, 32), _THREADS)
     argument = _Norms(a, lanes, in_block, ranges)
-    return Launch(_variant("passes", dtype), "norm_ranges", _blocks(columns, in_block), threads, argument)
+    return Launch(variant_for("passes", dtype), "norm_ranges", _blocks(columns, in_block), threads, argument)
 
 
 def review_lu(
@@ -254,7 +254,7 @@ def review_lu(
     return Launch(norms.variant, "review_lu", norms.blocks, _THREADS, argument)
 
 
-def _stand_ins(members: int) -> tuple[Matrix, Integers]:
+def stand_ins(members: int) -> tuple[Matrix, Integers]:
     """Returns a matrix and integers that have no memory, for launches that are only compiled."""
     nowhere = cast(Backend, None)
     matrix = Matrix(nowhere, None, 0, 1, 1, 1, 1, members=members)
@@ -263,7 +263,7 @@ def _stand_ins(members: int) -> tuple[Matrix, Integers]:
 
 def recursion_samples(dtype: DType, card: Card, threads: int | None) -> Iterator[Launch]:
     """Yields a launch of each kernel that a recursion needs. Only LU's, which gives `threads`, has panels."""
-    a, integers = _stand_ins(1)
+    a, integers = stand_ins(1)
     yield substitute(dtype, bytes(16), a, a, lower=True, unit=False)
     if threads:
         yield panel(dtype, card, threads, a, 0, integers, integers, 0)
@@ -272,7 +272,7 @@ def recursion_samples(dtype: DType, card: Card, threads: int | None) -> Iterator
 
 def samples(card: Card) -> Iterator[Launch]:
     """Yields a launch of each kernel in its largest type, and on Hopper in two more."""
-    (a, integers), (batch, _) = _stand_ins(1), _stand_ins(2)
+    (a, integers), (batch, _) = stand_ins(1), stand_ins(2)
     for dtype in map(np.dtype, "Ddf" if card.capability == (9, 0) else "D"):
         yield from recursion_samples(dtype, card, PANEL_THREADS[0])
         yield copy(dtype, a, a, False)

@@ -228,7 +228,9 @@ def _filled(result: Result, value: float) -> Array:
     """Returns a result on the host that holds only NaN, or that is right for an empty matrix."""
     if result.is_unitary and not value:
         return np.eye(*result.shape, dtype=result.dtype)
-    return np.full(result.shape, value if result.dtype.kind in "fc" else 0, result.dtype)
+    if result.dtype.kind == "i":  # These are pivots, which then move nothing.
+        return np.arange(*result.shape, dtype=result.dtype)
+    return np.full(result.shape, value, result.dtype)
 
 
 def _store(backend: Backend, part: Part, home: Raw) -> None:

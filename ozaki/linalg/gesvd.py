@@ -18,7 +18,15 @@ from ozaki.core.settings import Options
 from ozaki.linalg import algebra, decomposition, newton_schulz, qr_modes, syevd
 from ozaki.linalg.algebra import combine, frobenius, product, weighted_sum
 from ozaki.linalg.call import Operands, SolverCall
-from ozaki.linalg.decomposition import Decomposition, Part, Result, is_small, require, require_orthonormal
+from ozaki.linalg.decomposition import (
+    Decomposition,
+    NotFinite,
+    Part,
+    Result,
+    is_small,
+    require,
+    require_orthonormal,
+)
 
 LEAST_ASPECT_TO_REDUCE = 1.25  # From so many rows for each column, a QR first saves more than it costs.
 MOST_UNLIKE = 16  # Norms that are within this factor of each other count as alike.
@@ -128,7 +136,10 @@ def svd(
     """Return u, s and vh with a = u·diag(s)·vh, or only s, as `scipy.linalg.svd` does."""
 
     def carefully(a: Matrix) -> Sequence[Part]:
-        U, s, V = decompose(a, full, vectors)
+        try:
+            U, s, V = decompose(a, full, vectors)
+        except NotFinite:  # SciPy refuses it even without `check_finite`.
+            raise ValueError("A has a NaN entry or an infinite one") from None
         return (U, s, V.H) if V else (s,)
 
     if not isinstance(lapack_driver, str):
