@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gpu_programs
 import numpy as np
 
-from ozaki.cuda import compiler, entrywise, solver_launches
+from ozaki.cuda import compiler, entrywise_launches, solver_launches
 from ozaki.cuda.launches import SHARED_BYTES, launches
 
 # The shared memory that one block may have, in KiB.
@@ -19,7 +19,7 @@ FIRST_NVRTC = {(10, 0): (12, 8), (12, 0): (12, 8)}
 def variants(card):
     programs = [*gpu_programs.usual(card), *(gpu_programs.unusual(card) if card.capability == (9, 0) else ())]
     used = {launch.variant for each in programs for step in each.head for launch in launches(step, card)}
-    samples = *solver_launches.samples(card), *entrywise.samples(np.dtype("D"))
+    samples = *solver_launches.samples(card), *entrywise_launches.samples(np.dtype("D"))
     return used | {launch.variant for launch in samples}
 
 

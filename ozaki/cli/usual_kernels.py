@@ -16,7 +16,7 @@ from ozaki.core.layout import Layout
 from ozaki.core.settings import Settings
 from ozaki.core.stack import Address, Window
 from ozaki.core.steps import Step
-from ozaki.cuda import entrywise, solver_launches
+from ozaki.cuda import entrywise_launches, solver_launches
 from ozaki.cuda.launches import Launch, launches
 from ozaki.cuda.variants import Variant
 from ozaki.engine import build
@@ -165,4 +165,4 @@ def _solver_launches(card: Card) -> Iterator[Launch]:
     for threads, dtype in itertools.product(solver_launches.PANEL_THREADS, _DOUBLE_TYPES):
         yield from solver_launches.recursion_samples(dtype, card, threads)
     for dtype in _DOUBLE_TYPES:
-        yield from entrywise.samples(dtype)
+        yield from entrywise_launches.samples(dtype)

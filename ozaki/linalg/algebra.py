@@ -3,7 +3,9 @@
 Products follow the options of their first factor's backend. Short vectors, such as eigenvalues, are NumPy's.
 """
 
+import functools
 import math
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,15 +21,22 @@ from ozaki.core.raw import Raw
 from ozaki.core.stack import Triangle
 from ozaki.core.sums import Sum
 from ozaki.cpu import entrywise as on_host
-from ozaki.cuda import entrywise as on_gpu
 
 PROBES = 32
 PROBE_MARGIN = 2.5
 
 
-def _passes(a: Matrix) -> Any:
+def _passes(a: Matrix) -> ModuleType:
     """Returns the module that makes passes over a matrix on its device."""
-    return on_gpu if a.backend.card else on_host
+    return _on_gpu() if a.backend.card else on_host
+
+
+@functools.cache
+def _on_gpu() -> ModuleType:
+    """Returns a GPU's passes, whose module needs CuPy."""
+    from ozaki.cuda import entrywise
+
+    return entrywise
 
 
 def product(

@@ -143,9 +143,10 @@ def unscale(a: Matrix, factor: float) -> None:
 
 
 @np.errstate(all="ignore")
-def unscaled(values: NDArray, factor: float, dtype: DType) -> NDArray:
-    """Returns eigenvalues or singular values without the scaling of `moderated`, in a type's precision."""
-    return (values.astype(float) / factor).astype(real_type(dtype))
+def unscaled(values: NDArray, factors: Sequence[float], dtype: DType) -> NDArray:
+    """Returns eigenvalues or singular values divided by these powers of two, in a type's precision."""
+    exponent = sum(math.frexp(factor)[1] - 1 for factor in factors)
+    return np.ldexp(values.astype(float), -exponent).astype(real_type(dtype))
 
 
 def matrix_shape(operands: Operands, name: str = "a") -> tuple[int, int]:

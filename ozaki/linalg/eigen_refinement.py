@@ -20,6 +20,7 @@ from ozaki.linalg.algebra import combine, frobenius, gram, product, weighted_sum
 from ozaki.linalg.decomposition import HandOver, is_small, require, roundoff
 
 MOST_STEPS = 10
+WISHED_MARGIN = 4  # Errors that are not so many times under their bounds get another step.
 GAP_OVER_COUPLING = 64  # Eigenvalues are apart if their gap is so many times the largest coupling.
 LARGEST_ON_HOST = 256  # Clusters up to this size, or a quarter of the matrix, are solved by LAPACK.
 # With exact residuals, eigenvalues that are so many u of the norm apart are in different clusters.
@@ -34,14 +35,17 @@ ClusterSolver: TypeAlias = Callable[[Matrix, float], Eigenpairs]
 def converge(A: Matrix, start: Eigenpairs, solve_cluster: ClusterSolver, negligible: float = 0) -> Eigenpairs:
     """Returns checked eigenpairs, from rough ones, or hands over. A residual of `negligible` is enough."""
     (values, X), u, size = start, roundoff(A.backend), frobenius(A)
+    margin = WISHED_MARGIN
     for _ in range(MOST_STEPS):
         norm = float(abs(values).max())
         residual = product(A, X, weighted_sum((0, X), column_weights=values), beta=-1)
         error, excess = frobenius(residual), gram(X)
-        is_orthonormal = is_small(4 * algebra.distance_from_identity(excess), X, 1, math.sqrt(X.columns))
-        if error <= negligible or is_small(4 * error, A, norm, size):
-            if is_orthonormal:
-                return _sorted(values, X)
+        error, loss = 0 if error <= negligible else error, algebra.distance_from_identity(excess)
+        if is_small(margin * error, A, norm, size) and is_small(margin * loss, X, 1, math.sqrt(X.columns)):
+            return _sorted(values, X)
+        if is_small(error, A, norm, size) and is_small(loss, X, 1, math.sqrt(X.columns)):
+            margin = 1  # One more step brings the errors as low as the products allow.
+        if not error:
             combine(X, (1, X), (-0.5, product(X, excess, residual)))
             continue
         coupling = _coupling(X, residual)

@@ -25,7 +25,7 @@ from ozaki.linalg.decomposition import NARROWING, Decomposition, NotFinite, Part
 from ozaki.linalg.scaling import Moderate
 
 POWERS = 4  # The polynomial is one in A⁴, whose coefficients are sums of lower powers.
-MOST_HARMLESS = 2  # The errors of so few squarings need no care.
+MOST_HARMLESS = 3  # So few squarings cannot magnify the errors much, and need no care.
 DEGREES = 8, 12, 16  # Each takes one more product. Beyond these, a squaring gains more.
 
 
@@ -64,7 +64,12 @@ def exponential(A: Matrix) -> Matrix:
     F = _taylor_less_one(powers, degree, 2.0**-halvings)
     del A, square, powers
     squarings += halvings
-    return _squared(F, squarings, _triangles_diagonals(given) if squarings > MOST_HARMLESS else None)
+    if squarings > MOST_HARMLESS:
+        return _squared(F, squarings, _triangles_diagonals(given))
+    X = combine(F, (1, F), shift=1)
+    for _ in range(squarings):
+        X = product(X, X)
+    return X
 
 
 def _triangles_diagonals(A: Matrix) -> NDArray | None:
@@ -114,7 +119,9 @@ def _squared(F: Matrix, times: int, eigenvalues: NDArray | None) -> Matrix:
                 combine(F.diagonal, (1, F.diagonal), (1, algebra.upload(moving, backend)))
                 are_apart &= ~moving
         if left:
-            if are_apart.any():  # (D + F)² = D + (D·F + F·D + F²)
+            if are_apart.all():  # (D + F)² = D + (D·F + F·D + F²)
+                combine(other, (2, F))
+            elif are_apart.any():
                 combine(other, (0, F), row_weights=are_apart, column_weights=are_apart)
             F, other = product(F, F, other, beta=int(are_apart.any())), F
     return F

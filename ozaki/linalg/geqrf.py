@@ -8,7 +8,7 @@ are applied by the UT transform (Joffrain et al., ACM TOMS 32, 2006).
 import contextlib
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,13 @@ from ozaki.core.backend import Vector, Workspace
 from ozaki.core.context import HOST
 from ozaki.core.matrix import Matrix
 from ozaki.core.sums import LARGEST_SIGNED_LU
-from ozaki.linalg import algebra, cholesky_qr
+from ozaki.linalg import algebra, cholesky_qr, underflow
 from ozaki.linalg.algebra import combine, gram, product
 from ozaki.linalg.decomposition import NARROWING, Decomposition, HandOver, NotFinite, require, unit_factors
 from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.task import first_half
 from ozaki.linalg.trsm import Triangular, solve_recursively
+from ozaki.planning.dispatch import Card
 
 LEAST_ASPECT = 2  # A block with so many rows for each column is tall enough for Cholesky QR.
 LARGEST_NATIVE = 1024  # Up to this order, the LU that rebuilds reflectors has only native updates.
@@ -33,6 +34,11 @@ class Geqrf(Decomposition):
     """The QR factorization of an m × n matrix, with Q left as reflectors."""
 
     name, least_order, least_entries = "geqrf", 512, 2**23
+    has_reflectors: ClassVar[bool] = True
+
+    def gains_on(self, card: Card) -> bool:
+        """Returns whether our method wins. On the very tallest shapes, reflectors cost more than it saves."""
+        return super().gains_on(card) and not (self.has_reflectors and self.m > self.order**2 // 2)
 
     @property
     def multiply_adds(self) -> float:
@@ -112,11 +118,7 @@ def _scaling_columns(a: Matrix, factor_moderate: Callable[[Matrix], NDArray]) ->
 
 
 def _by_library(A: Matrix) -> NDArray:
-    """Does `factor` by LAPACK or cuSOLVER, for columns that are neither tiny nor huge.
-
-    cuSOLVER's reflectors are far from unitary where a column's squares underflow, as they do after a few
-    steps on a matrix of equal entries. Such a matrix is factored again, with noise in its last bits.
-    """
+    """Does `factor` by LAPACK or cuSOLVER, for columns that are neither tiny nor huge."""
     backend, order = A.backend, min(A.rows, A.columns)
 
     def call() -> NDArray:
@@ -127,12 +129,9 @@ def _by_library(A: Matrix) -> NDArray:
     if not backend.card:
         return call()
     kept, tau = A.copy(), call()
-    if np.all((tau == 0) | (abs(algebra.diagonal(A)) >= Moderate.of(backend.dtype, 2).least)):
+    if np.all((tau == 0) | (abs(algebra.diagonal(A)) >= underflow.least_safe(backend.dtype))):
         return tau
-    with backend.context.operations():
-        sizes = HOST.readable(backend.column_sums(kept)) / A.rows
-    combine(A, noise=2 * float(np.finfo(backend.dtype).eps))
-    combine(A, (0, A), (1, kept), column_weights=sizes)
+    backend.copy(underflow.with_noise_by_column(kept), A)
     return call()
 
 

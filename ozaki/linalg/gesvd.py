@@ -15,7 +15,7 @@ from ozaki.core.context import HOST
 from ozaki.core.layout import Array, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
-from ozaki.linalg import algebra, decomposition, newton_schulz, qr_modes, syevd
+from ozaki.linalg import algebra, decomposition, newton_schulz, qr_modes, syevd, underflow
 from ozaki.linalg.algebra import combine, frobenius, product, weighted_sum
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.decomposition import (
@@ -70,7 +70,7 @@ def decompose(a: Matrix, full: bool, vectors: bool) -> tuple[Matrix | None, NDAr
 
     scaled, factor = decomposition.moderated(a)
     U, s, V = Gesvd(a.rows, a.columns, a.backend.dtype).attempt(scaled, by_polar, by_library)
-    return U, decomposition.unscaled(s, factor, a.backend.dtype), V
+    return U, decomposition.unscaled(s, [factor], a.backend.dtype), V
 
 
 def _by_polar(A: Matrix, full: bool) -> tuple[Matrix, NDArray, Matrix]:
@@ -111,11 +111,24 @@ def _hermitian_factor(W: Matrix, A: Matrix) -> Matrix:
 
 def _by_library(a: Matrix, full: bool, vectors: bool, driver: str = "gesdd") -> Sequence[Array]:
     """Returns the library's u, s and vh, or only s. Call it inside `context.operations()`."""
-    if a.backend.card or a.members > 1:
-        found = a.backend.context.xp.linalg.svd(a.values, full, vectors)
+    backend = a.backend
+
+    def call(a: Matrix) -> Sequence[Array]:
+        if backend.card or a.members > 1:
+            found = backend.context.xp.linalg.svd(a.values, full, vectors)
+        else:
+            found = scipy.linalg.svd(a.values, full, vectors, check_finite=False, lapack_driver=driver)
+        return found if vectors else (found,)
+
+    found = call(a)
+    if not backend.card or a.members > 1 or a.rows == a.columns:  # Only other shapes may start with a QR.
+        return found
+    if vectors:
+        longer = algebra.adopt(found[0 if a.rows > a.columns else 2], backend)
+        is_sound = underflow.has_unit_norms(longer, backend.dtype)
     else:
-        found = scipy.linalg.svd(a.values, full, vectors, check_finite=False, lapack_driver=driver)
-    return found if vectors else (found,)
+        is_sound = underflow.keeps_norm(a, HOST.readable(found[0]))
+    return found if is_sound else call(underflow.with_noise(a, backend.dtype))
 
 
 def _task_for(operands: Operands) -> Gesvd:

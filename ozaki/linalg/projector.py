@@ -96,8 +96,8 @@ def _by_squaring(A: Matrix, count: int) -> Matrix:
 
     # The cut probably lies between these two points. They go through every step, which shows whether it did.
     below, doubt = np.cumsum(shares), 4 * math.sqrt(2 * share * (1 - share) / A.rows)
-    filled = (top - levels[below < share - doubt].max(initial=bottom)) / (top - bottom)
-    empty = (top - levels[below - shares > share + doubt].min(initial=top)) / (top - bottom)
+    filled = float((top - levels[below < share - doubt].max(initial=bottom)) / (top - bottom))
+    empty = float((top - levels[below - shares > share + doubt].min(initial=top)) / (top - bottom))
 
     square = gram(X)
     require(
@@ -166,12 +166,10 @@ def spectral_projector(a: Array, count: int, b: Array = None, **options: Unpack[
 
     def carefully(a: Matrix, b: Matrix | None = None) -> Sequence[Part]:
         backend = a.backend.using(task.update_settings(a.backend.settings))
-        metric = b and syevd.Metric.of(b.on(backend))
+        A, _, metric = syevd.standard_form(a.on(backend), b, kind=1)
         if count in (0, task.order):
-            P = combine(backend.empty(a.rows, a.rows), shift=bool(count))
+            P = combine(A, shift=bool(count))
         else:
-            A, _ = decomposition.moderated(weighted_sum((1, a.on(backend)), hermitian=True))
-            A, _ = decomposition.moderated(metric.standard_form(A)) if metric else (A, 1)
             P = task.attempt(A, lambda A: _by_squaring(A, count), lambda A: _by_eigenvectors(A, count))
         if metric:
             P = metric.vectors_from(algebra.explicit(metric.vectors_from(P).H))

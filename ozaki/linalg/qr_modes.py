@@ -10,11 +10,10 @@ from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
-from ozaki.linalg import algebra, cholesky_qr, decomposition, geqrf
+from ozaki.linalg import algebra, cholesky_qr, decomposition, geqrf, underflow
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.decomposition import Part, Result, matrix_shape
 from ozaki.linalg.geqrf import Geqrf
-from ozaki.linalg.scaling import Moderate
 
 _MODES = "full", "qr", "r", "economic", "raw"
 
@@ -22,7 +21,7 @@ _MODES = "full", "qr", "r", "economic", "raw"
 class DirectQr(Geqrf):
     """The QR factorization of a matrix that is not wide, with a Q of its shape. It needs no reflectors."""
 
-    least_entries = 2**20
+    least_entries, has_reflectors = 2**20, False
 
 
 def decompose(a: Matrix, columns: int) -> tuple[Matrix, Matrix]:
@@ -81,12 +80,12 @@ def qr(
         if pivoting or not has_q:
             return None
         q, r = a.backend.context.xp.linalg.qr(a.values, "reduced" if rows < m else "complete")
-        # A tiny entry on the diagonal says that cuSOLVER may have met the underflow that geqrf.py describes.
         pivots = a.backend.start_norm_range(algebra.adopt(r, a.backend).diagonal)()
-        return (q, r) if pivots.least >= Moderate.of(dtype, 2).least else None
+        return (q, r) if pivots.least >= underflow.least_safe(dtype) else None
 
     def by_scipy(a: Matrix) -> Sequence[Part]:
-        first, *others = scipy.linalg.qr(a.backend.to_host(a), False, lwork, mode, pivoting, False)
+        values = a.backend.to_host(a)
+        first, *others = scipy.linalg.qr(values, mode=mode, pivoting=pivoting, check_finite=False)
         return (*first, *others) if mode == "raw" else (first, *others)
 
     if mode not in _MODES:

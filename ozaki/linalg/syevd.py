@@ -11,19 +11,19 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError, LinAlgWarning
+from scipy.linalg import LinAlgWarning
 
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.context import HOST
 from ozaki.core.layout import Array, DType, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
-from ozaki.linalg import algebra, decomposition, eigen_refinement, potrf
-from ozaki.linalg.algebra import combine, product, weighted_sum
+from ozaki.linalg import algebra, decomposition, eigen_refinement, underflow
+from ozaki.linalg.algebra import weighted_sum
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.decomposition import Decomposition, Part, Result
 from ozaki.linalg.eigen_refinement import Eigenpairs
-from ozaki.linalg.trsm import Triangular
+from ozaki.linalg.generalized import Metric
 from ozaki.planning.dispatch import Card
 from ozaki.report import warn_caller
 
@@ -43,57 +43,26 @@ class Syevd(Decomposition):
         return card.profile.has_weak_fp64 and super().gains_on(card)
 
 
-class Metric(NamedTuple):
-    """The definite matrix b of a generalized problem, as L·Lᴴ/factor. `kind` is LAPACK's type of problem."""
-
-    L: Triangular
-    factor: float
-    kind: int
-
-    @staticmethod
-    def of(b: Matrix, kind: int = 1) -> "Metric":
-        """Factors a copy of b, from its lower triangle, or raises SciPy's error."""
-        L, factor = decomposition.moderated(weighted_sum((1, b), hermitian=True))
-        if info := potrf.factor(L, clean=True).item():
-            raise LinAlgError(
-                f"The leading minor of order {info} of B is not positive definite. The factorization of B "
-                "could not be completed and no eigenvalues or eigenvectors were computed."
-            )
-        return Metric(Triangular(L, lower=True), factor, kind)
-
-    def standard_form(self, A: Matrix) -> Matrix:
-        """Returns L⁻¹·A·L⁻ᴴ for a problem of the first kind, and otherwise Lᴴ·A·L. It may spoil A."""
-        if self.kind != 1:
-            A = product(self.L.matrix.H.on(A.backend), product(A, self.L.matrix), A)
-        else:
-            self.L.solve(A)
-            self.L.H.T.solve(A.T)
-        return combine(A, (1, A), hermitian=True)
-
-    def vectors_from(self, Y: Matrix) -> Matrix:
-        """Returns the problem's eigenvectors, given those of its standard form, which it may spoil."""
-        if self.kind == 3:
-            return product(self.L.matrix.on(Y.backend), Y, alpha=1 / math.sqrt(self.factor))
-        self.L.H.solve(Y)
-        return Y if self.factor == 1 else combine(Y, (math.sqrt(self.factor), Y))
-
-
 def decompose(
     a: Matrix, vectors: bool, b: Matrix | None = None, kind: int = 1, refine: bool = False
 ) -> tuple[NDArray, Matrix | None]:
     """Returns the ascending eigenvalues, and perhaps the vectors. Only lower triangles are read."""
     backend = a.backend.using(Syevd(a.rows, a.rows, a.backend.dtype).update_settings(a.backend.settings))
-    A, factor = decomposition.moderated(weighted_sum((1, a.on(backend)), hermitian=True))
-    metric, further = b and Metric.of(b.on(backend), kind), 1.0
-    if metric:
-        A, further = decomposition.moderated(metric.standard_form(A))
-    values, X = _refined(A, factor) if refine else eigenpairs(A, vectors)
-    if metric:
-        X = metric.vectors_from(X) if X else None
-        factor, further = (
-            (factor / metric.factor, further) if kind == 1 else (factor, further * metric.factor)
-        )
-    return decomposition.unscaled(values / further, factor, backend.dtype), X if vectors else None
+    A, factors, metric = standard_form(a.on(backend), b, kind)
+    values, X = _refined(A, *factors) if refine else eigenpairs(A, vectors)
+    if not (vectors and X):
+        return decomposition.unscaled(values, factors, backend.dtype), None
+    return decomposition.unscaled(values, factors, backend.dtype), metric.vectors_from(X) if metric else X
+
+
+def standard_form(a: Matrix, b: Matrix | None, kind: int) -> tuple[Matrix, tuple[float, ...], Metric | None]:
+    """Returns a problem as a whole, moderate matrix, with the factors that have scaled it, and any metric."""
+    A = weighted_sum((1, a), hermitian=True)
+    if not b:
+        A, factor = decomposition.moderated(A)
+        return A, (factor,), None
+    metric = Metric.of(b.on(a.backend), kind)
+    return *metric.standard_form(A), metric
 
 
 def eigenpairs(A: Matrix, vectors: bool) -> tuple[NDArray[np.float64], Matrix | None]:
@@ -127,7 +96,7 @@ def _refined(A: Matrix, scaling: float) -> Eigenpairs:
         return values / factor, X
 
     values, X = polished(A)
-    lost = abs(decomposition.unscaled(values, scaling, A.backend.dtype) * np.float64(scaling) - values)
+    lost = abs(decomposition.unscaled(values, [scaling], A.backend.dtype) * np.float64(scaling) - values)
     u = float(np.finfo(A.backend.dtype).eps) / 2
     if not all(converged):
         warn_caller("refinement did not converge: the eigenpairs may not be accurate", LinAlgWarning)
@@ -138,15 +107,31 @@ def _refined(A: Matrix, scaling: float) -> Eigenpairs:
 
 def _solved_as(dtype: DType, A: Matrix) -> Eigenpairs:
     """Returns the library's eigenpairs of the matrix rounded to a type."""
-    with A.backend.context.operations():
-        values, vectors = _by_library(A.backend.context.xp, A.values.astype(dtype, copy=False), True, True)
-        return HOST.readable(values).astype(float), algebra.adopt(vectors, A.backend)
+    backend = A.backend
+
+    def solved(A: Matrix) -> Eigenpairs:
+        with backend.context.operations():
+            values, vectors = _by_library(backend.context.xp, A.values.astype(dtype, copy=False), True, True)
+            return HOST.readable(values).astype(float), algebra.adopt(vectors, backend)
+
+    values, X = solved(A)
+    if backend.card and not underflow.has_unit_norms(X, dtype):
+        return solved(underflow.with_noise(A, dtype, hermitian=True))
+    return values, X
 
 
 def _values_of(A: Matrix) -> NDArray[np.float64]:
     """Returns the library's eigenvalues."""
-    with A.backend.context.operations():
-        return HOST.readable(_by_library(A.backend.context.xp, A.values, True, False)[0]).astype(float)
+    backend = A.backend
+
+    def solved(A: Matrix) -> NDArray[np.float64]:
+        with backend.context.operations():
+            return HOST.readable(_by_library(backend.context.xp, A.values, True, False)[0]).astype(float)
+
+    values = solved(A)
+    if backend.card and not (underflow.keeps_norm(A, values) and underflow.keeps_trace(A, values)):
+        return solved(underflow.with_noise(A, backend.dtype, hermitian=True))
+    return values
 
 
 def _by_library(xp: Array, a: Array, lower: bool, vectors: bool) -> Sequence[Array]:
@@ -256,13 +241,16 @@ def eigh(
         return (values[wanted], X[:, wanted]) if X else (values[wanted],)
 
     def plainly(a: Matrix, b: Matrix | None = None) -> Sequence[Part] | None:
-        if refine:
+        is_checked = a.backend.card and a.members == 1
+        if refine or (is_checked and eigvals_only):
             return None
         if not (b or has_subset or driver):
-            return _by_library(a.backend.context.xp, a.values, lower, not eigvals_only)
+            found = _by_library(a.backend.context.xp, a.values, lower, not eigvals_only)
+            is_sound = not is_checked or underflow.has_unit_norms(algebra.adopt(found[1], a.backend), dtype)
+            return found if is_sound else None
         if a.backend.card or a.members > 1:
             return None
-        by_index = subset_by_index and (subset.indices[0], subset.indices[-1])
+        by_index = None if subset_by_index is None else (subset.indices[0], subset.indices[-1])
         chosen = {
             "subset_by_index": by_index,
             "subset_by_value": subset_by_value,

@@ -11,7 +11,7 @@ from gpu_programs import WORKSPACE_LIMIT, card, emulated, first, layout, problem
 import ozaki
 from ozaki.core import cache, steps
 from ozaki.core.stack import Address
-from ozaki.cuda import compiler, entrywise, solver_launches, structs
+from ozaki.cuda import compiler, entrywise_launches, solver_launches, structs
 from ozaki.cuda.launches import launches
 from ozaki.engine import program
 from ozaki.planning import budgets, rows, selection
@@ -225,7 +225,7 @@ def one_launch_of_each_kernel():
         for step in (step for built in programs for step in built.head):
             for launch in launches(step, on):
                 found.setdefault(f"{launch.variant.source}-{launch.kernel}", (launch, on))
-    for launch in *solver_launches.samples(H100), *entrywise.samples(np.dtype("D")):
+    for launch in *solver_launches.samples(H100), *entrywise_launches.samples(np.dtype("D")):
         found.setdefault(f"{launch.variant.source}-{launch.kernel}", (launch, H100))
     return found
 
