@@ -29,9 +29,8 @@ class Metric(NamedTuple):
         """Factors a copy of b, from its lower triangle, or raises SciPy's error."""
         B, exponents = weighted_sum((1, b), hermitian=True), np.frexp(algebra.diagonal(b).real)[1] // 2
         low, high = exponents.min(), exponents.max()
-        lengths = (
-            np.ldexp(1.0, exponents - (low + high) // 2) if high - low > math.log2(MOST_UNLIKE) else None
-        )
+        is_graded = high - low > math.log2(MOST_UNLIKE)
+        lengths = np.ldexp(1.0, exponents - (low + high) // 2) if is_graded else None
         L, factor = moderated(B if lengths is None else _scaled(B, 1 / lengths))
         if info := potrf.factor(L, clean=True).item():
             raise LinAlgError(
