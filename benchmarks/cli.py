@@ -11,7 +11,7 @@ from benchmarks import tables
 from benchmarks.case import Settings
 from benchmarks.run import run, select
 from benchmarks.suites import SUITES
-from validation import cublas_folder
+from validation import cublas_folder, cusolver
 from validation.device import NoGpuError
 from validation.output import MALFORMED, Row
 
@@ -21,7 +21,7 @@ def make_parser() -> argparse.ArgumentParser:
         prog="python -m benchmarks",
         description="Times ozaki against native cuBLAS, checks each result, and prints Markdown tables.\n"
         "The exit status is 1 if a result is wrong or a case fails, whatever the speed.",
-        epilog="suites:\n" + "\n".join(f"  {name:12}{suite.about}" for name, suite in SUITES.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:16}{suite.about}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add, usual = parser.add_argument, Settings()
@@ -36,6 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="picks the dispatch suite's shapes and the real suite's data",
     )
     cublas_folder.add_option(parser)
+    cusolver.add_option(parser)
     add("--json", type=Path, metavar="FILE", help="save the results here, row by row")
     add("--load", type=Path, nargs="+", metavar="FILE", help="print saved results instead; needs no GPU")
     add("--plot", type=Path, metavar="IMAGE", help="with --load: draw the shapes and peers suites")

@@ -114,7 +114,7 @@ def test_damaged_results_get_one_line_and_nothing_is_written(tmp_path, capsys, r
     ("arguments", "message"),
     [
         ([], "The benchmarks need a CUDA GPU"),
-        (["shape"], "choose from calls, dispatch"),
+        (["shape"], "choose from calls, decompositions"),
         (["--only", "nothing"], "no case has"),
         (["--seconds", "0"], "must be positive"),
         (["--load", __file__], "not written by --json"),
