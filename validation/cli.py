@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from validation import cublas, cublas_folder, plans, solvers
+from validation.decompositions import trials as decompositions
 from validation.device import Device, NoGpuError, cpu, gpu
 from validation.output import MALFORMED, Row, write_json
 from validation.own_data import BadInputError, own_trial
-from validation.run import run
+from validation.run import AnyTrial, run
 from validation.tables import broken_promises, markdown
-from validation.trial import Trial
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -107,14 +107,15 @@ def _choose_device(arguments: argparse.Namespace) -> Device:
         return cpu()
 
 
-def _choose_trials(arguments: argparse.Namespace, device: Device) -> Sequence[Trial | solvers.SolverTrial]:
+def _choose_trials(arguments: argparse.Namespace, device: Device) -> Sequence[AnyTrial]:
     if arguments.matrices:
         if len(arguments.matrices) != 2:
             raise BadInputError(f"give two files, A and B, not {len(arguments.matrices)}")
         return [own_trial(arguments.matrices[0], arguments.matrices[1], device)]
     plan = plans.FULL if arguments.full else plans.QUICK_ON_GPU if device.is_gpu else plans.QUICK
-    trials: list[Trial | solvers.SolverTrial] = list(plans.trials(plan, device, arguments.seed))
+    trials: list[AnyTrial] = list(plans.trials(plan, device, arguments.seed))
     trials += solvers.trials(plan.families.m, arguments.seed)
+    trials += decompositions.trials(plan.decomposition_order, arguments.seed)
     if arguments.only:
         trials = [trial for trial in trials if any(text in trial.name for text in arguments.only)]
     if not trials:

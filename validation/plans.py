@@ -34,11 +34,17 @@ class Plan:
     families: Size  # off the tile grid on purpose
     timed: Size
     long_k: Size | None = None
+    decomposition_order: int = 18  # Every entry of their residuals goes to mpmath, so this is small.
 
 
 QUICK = Plan(Size(61, 52, 256, 14), timed=Size(192, 192, 192, 14))
 QUICK_ON_GPU = Plan(QUICK.families, timed=Size(4096, 4096, 4096, 6))
-FULL = Plan(Size(300, 270, 1024, 24), timed=Size(8192, 8192, 8192, 8), long_k=Size(132, 70, 16384, 7))
+FULL = Plan(
+    Size(300, 270, 1024, 24),
+    timed=Size(8192, 8192, 8192, 8),
+    long_k=Size(132, 70, 16384, 7),
+    decomposition_order=36,
+)
 
 
 def trials(plan: Plan, device: Device, seed: int) -> Iterator[Trial]:

@@ -7,7 +7,9 @@ import multiprocessing
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
+from typing import TypeAlias
 
+from validation.decompositions.trials import DecompositionTrial
 from validation.device import Device
 from validation.judge import judge
 from validation.observe import observe
@@ -16,8 +18,10 @@ from validation.solvers import SolverTrial
 from validation.trial import Trial
 from validation.worker import PATIENCE, Worker, on_gpu
 
+AnyTrial: TypeAlias = Trial | SolverTrial | DecompositionTrial
 
-def run(trials: Sequence[Trial | SolverTrial], device: Device, processes: int) -> Iterator[Row]:
+
+def run(trials: Sequence[AnyTrial], device: Device, processes: int) -> Iterator[Row]:
     """A record for each trial, in order. One that could not be carried out has a "failure"."""
     observed = _observe_all(trials, device)
     if processes == 1 or len(trials) == 1:
@@ -32,7 +36,7 @@ def run(trials: Sequence[Trial | SolverTrial], device: Device, processes: int) -
         yield from (future.result() for future in waiting)
 
 
-def _observe_all(trials: Sequence[Trial | SolverTrial], device: Device) -> Iterator[Row]:
+def _observe_all(trials: Sequence[AnyTrial], device: Device) -> Iterator[Row]:
     if not device.is_gpu or len(trials) == 1:  # a fault cannot spread to other trials
         for trial in trials:
             yield from _observe(trial, device)
@@ -45,8 +49,8 @@ def _observe_all(trials: Sequence[Trial | SolverTrial], device: Device) -> Itera
         worker.close()
 
 
-def _observe(trial: Trial | SolverTrial, device: Device) -> Iterator[Row]:
-    yield trial.record(device) if isinstance(trial, SolverTrial) else {"evidence": observe(trial, device)}
+def _observe(trial: AnyTrial, device: Device) -> Iterator[Row]:
+    yield {"evidence": observe(trial, device)} if isinstance(trial, Trial) else trial.record(device)
 
 
 def _conclude(seen: Row) -> Row:

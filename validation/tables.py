@@ -23,6 +23,16 @@ SHOWN = (
 SOLVERS = (
     "Largest errors, ours / LAPACK's, in units of u times the scale of their bound. Refinement's is forward."
 )
+DECOMPOSITIONS = (
+    "Largest errors, ours / LAPACK's, in units of u times the scale of their bound. "
+    "Those of refined eigenpairs are forward."
+)
+EXPONENTIALS = "Forward errors, ours / SciPy's, in units of u times the norm of each quarter of the result."
+SOLVER_GROUPS = {
+    "solvers": ("Solvers", SOLVERS),
+    "decompositions": ("Decompositions", DECOMPOSITIONS),
+    "exponentials": ("Exponentials", EXPONENTIALS),
+}
 
 
 def broken_promises(records: Sequence[Row]) -> list[str]:
@@ -46,8 +56,9 @@ def markdown(results: Row) -> str:
             blocks += [f"### {record['name']}: {_size(record)}", "\n".join(_by_setting(record))]
         if record["group"] == "own":
             blocks += advice(record, results["on_gpu"])
-    if solved := [record for record in records if record["group"] == "solvers"]:
-        blocks += [f"### Solvers, order {solved[0]['order']}", SOLVERS, "\n".join(_by_solver(solved))]
+    for group, (title, caption) in SOLVER_GROUPS.items():
+        if solved := [record for record in records if record["group"] == group]:
+            blocks += [f"### {title}, order {solved[0]['order']}", caption, "\n".join(_by_solver(solved))]
     return "\n\n".join([*blocks, _conclusion(records)]) + "\n"
 
 
@@ -81,7 +92,7 @@ def _by_solver(records: Sequence[Row]) -> Iterator[str]:
         results = map(record["results"].get, labels)
         errors = [f"{_number(x['max'])} / {_number(x['lapack'])}" if x else "" for x in results]
         verdict = "BROKEN" if broken_promises([record]) else "kept"
-        yield table_row([record["name"].removeprefix("solvers: "), *errors, verdict])
+        yield table_row([record["name"].partition(": ")[2], *errors, verdict])
 
 
 def _size(record: Row) -> str:
@@ -119,7 +130,7 @@ def _conclusion(records: Sequence[Row]) -> str:
         for result in record["results"].values()
         if "checked" in result and "ran" in result
     ]
-    solved = sum(len(record["results"]) for record in records if record["group"] == "solvers")
+    solved = sum(len(record["results"]) for record in records if record["group"] in SOLVER_GROUPS)
     counts = [f"{sum(checked)} entries of {len(checked)} products"] * bool(checked or not solved)
     counts += [f"{solved} solves and factorizations"] * bool(solved)
     return f"Every promise was kept: {' and '.join(counts)} checked against mpmath."

@@ -1,5 +1,7 @@
-"""`--cublas`, on tiny libraries that are linked as NVIDIA's are."""
+"""`--cublas` and `--cusolver`, on tiny libraries that are linked as NVIDIA's are."""
 
+import argparse
+import ctypes
 import os
 import shutil
 import subprocess
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.cli import main
+from validation import cusolver
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 CHOOSE = """
@@ -63,3 +66,25 @@ def test_a_folder_without_both_files_is_refused(tmp_path, capsys, files, message
     with pytest.raises(SystemExit, match="2"):
         main(["--cublas", str(tmp_path)])
     assert message in capsys.readouterr().err
+
+
+def test_a_second_cusolver_calls_its_own_functions(tmp_path, monkeypatch):
+    """The first is global, as it is once PyTorch has loaded it. These have a release that no real one has."""
+    for folder, number in ("old", 1), ("new/nvidia/cu13/lib", 2):
+        source = f"int solver_inner(void) {{ return {number}; }}"
+        source += f"int solver_outer(void) {{ return {10 * number} + solver_inner(); }}"
+        build(tmp_path / folder, "libcusolver.so.99", source)
+    old = str(tmp_path / "old/libcusolver.so.99")
+    monkeypatch.setattr(cusolver, "installed", lambda: ctypes.CDLL(old, os.RTLD_GLOBAL))
+    monkeypatch.setenv(cusolver.VARIABLE, "")
+    assert cusolver.chosen.__wrapped__() is None
+    cusolver.add_option(parser := argparse.ArgumentParser())
+    parser.parse_args(["--cusolver", str(tmp_path / "new")])
+    assert cusolver.chosen.__wrapped__().solver_outer() == 22
+    assert ctypes.CDLL("libcusolver.so.99").solver_outer() == 11
+
+
+def test_a_folder_without_cusolver_is_refused(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["--cusolver", str(tmp_path)])
+    assert "must hold one libcusolver.so.NN, and holds 0" in capsys.readouterr().err
