@@ -65,7 +65,9 @@ def test_noise_is_the_same_on_every_device_and_looks_random(xp):
 def test_the_frobenius_norm(xp, dtype, shape):
     a, found = sample(np.random.default_rng(43), shape, dtype), []
     after(lambda a: found.extend([algebra.frobenius(a), algebra.frobenius(a.T)]), xp, a)
-    assert found == pytest.approx([np.linalg.norm(a.astype(complex))] * 2, rel=100 * np.finfo(dtype).eps)
+    assert found == pytest.approx(
+        [np.linalg.norm(a.astype(complex))] * 2, rel=100 * float(np.finfo(dtype).eps)
+    )
 
 
 @TYPES
