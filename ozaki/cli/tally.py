@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from ozaki.api.arguments import TYPES
 from ozaki.cli.table import format_table
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Accuracy, Settings
@@ -65,7 +66,7 @@ class Tally:
         emulated = [row for row in self._rows if row.outcome > Outcome.NATIVE]
         emulated_calls = sum(row.calls for row in emulated)
         all_multiply_adds = sum(row.multiply_adds for row in self._rows)
-        share = sum(row.multiply_adds for row in emulated) / max(all_multiply_adds, 1)
+        share = sum(row.emulated_multiply_adds for row in emulated) / max(all_multiply_adds, 1)
         lines = [
             f"{self._headline()}, {emulated_calls} emulated ({share:.1%} of the arithmetic)",
             self._table(with_reasons=True),
@@ -190,7 +191,7 @@ def _cells(row: Row) -> tuple[str, ...]:
     if row.rounded:
         shape = f"about {shape}"
     routine = row.routine.decode()
-    dtype = estimates.TYPES[routine[0]]
+    dtype = TYPES[routine[0]]
     method = Outcome(max(row.outcome, Outcome.NATIVE)).name.lower()
     device = "cuda" if row.ran_on_gpu else "cpu"
     return f"{_total_seconds([row]):.3f}", str(row.calls), shape, str(dtype), f"{method} on {device}", routine
@@ -199,4 +200,6 @@ def _cells(row: Row) -> tuple[str, ...]:
 def _reason(row: Row) -> str:
     """Returns a row's cell in the column "why"."""
     reason = row.why.decode(errors="ignore") or _WHY.get(Outcome(row.outcome), "")
+    if row.inner_work:
+        reason = f"passed on, but for products inside it{reason and ': '}{reason}"
     return f"{reason}; native entries in all: {row.native_entries}" if row.native_entries else reason

@@ -7,15 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from ozaki.api.arguments import TYPES
 from ozaki.arrays.library import Library
 from ozaki.core.cache import cached
 from ozaki.core.context import Context
 from ozaki.core.layout import Device, DType, Layout, real_type
 from ozaki.core.raw import Raw
-from ozaki.hooks.preload.routines import FLAGS, ROUTINES
+from ozaki.core.stack import Triangle
+from ozaki.hooks.preload.routines import FLAGS, INTEGERS, ROUTINES
 from ozaki.hooks.preload.structs import Element, Operand, Request
 
-_TYPES = tuple(map(np.dtype, "fdFD"))
+_TYPES = tuple(TYPES.values())
+_PARTS: tuple[Triangle | None, ...] = None, "lower", "upper"  # This is `enum part` in c/call.h.
 _ROUTINES = tuple(ROUTINES.values())
 
 
@@ -30,16 +33,21 @@ class Arguments:
         self.routine, self.dtype = _ROUTINES[request.routine], _TYPES[request.type]
         self.device: Device = None if request.device < 0 else request.device
         self.context: Context = cached(library.context, self.device)
-        self.names = (self.routine.arguments or self.routine.offered).split()
+        self.names = self.routine.argument_names
         self.operands: dict[str, Operand] = {
             name: each
             for name, each in zip(self.routine.operands, request.operands, strict=False)
             if each.is_given
         }
+        self.is_written_to = False  # A decomposition sets this when it starts to store its results.
 
     def flags(self) -> dict[str, int]:
         """Returns the call's flags, such as `lower` and `trans_a`, numbered as in SciPy's wrappers."""
-        return {name: getattr(self.request, name) for name in self.names if name in FLAGS}
+        return {name: getattr(self.request, name) for name in self.names if name in FLAGS or name in INTEGERS}
+
+    def triangle_of(self, name: str) -> Triangle | None:
+        """Returns the one triangle of an operand that the routine touches, or None if it is the whole."""
+        return _PARTS[self.operands[name].part]
 
     @functools.cached_property
     def scalars(self) -> dict[str, complex]:

@@ -82,7 +82,8 @@ def _guarding_inputs(arguments: Arguments, steps: Sized) -> Iterator[None]:
             with context.entered(), context.operations():
                 context.assign(values, backup)
         is_refusal = isinstance(error, _REFUSALS) and len(steps) == count and not arguments.routine.is_solver
-        if backups or is_refusal or not inputs:
+        is_untouched = arguments.routine.is_decomposition and not arguments.is_written_to
+        if backups or is_refusal or is_untouched or not inputs:
             raise
         request.outcome, request.status = Outcome.NATIVE, EXECUTION_FAILED
         request.why = fitted(f"it failed part-way: {error!r}")

@@ -1,10 +1,11 @@
 """Estimates what a run's calls would gain, if their data is well scaled."""
 
 import math
+import pkgutil
 from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
-
+from ozaki.api.arguments import TYPES
 from ozaki.core.cache import cached
 from ozaki.core.job import precision
 from ozaki.core.layout import DType
@@ -12,16 +13,37 @@ from ozaki.core.profile import Profile
 from ozaki.core.settings import Accuracy, Settings
 from ozaki.core.stack import Shape
 from ozaki.cuda import availability
-from ozaki.hooks.preload.routines import ROUTINES
+from ozaki.hooks.preload.routines import ROUTINES, listed_as
 from ozaki.hooks.preload.structs import Outcome, Request, Row, fitted
 from ozaki.planning import dispatch
-from ozaki.planning.dispatch import Work
+from ozaki.planning.dispatch import Card, Work
 from ozaki.report import Report
 
-TYPES = dict(zip("sdcz", map(np.dtype, "fdFD"), strict=True))
 HALF_PRODUCTS = "syrk", "herk", "trmm"
 NO_UPDATE = "it has no update large enough to emulate"
 LEAST_ORDER = 128  # A solver's updates are priced down to this order.
+LEAST_FITTED_ORDER = 2048  # A smaller decomposition is priced at the rates of this order.
+COMPLEX_SLOWDOWN = 1.5  # Outside its products, a decomposition takes so much longer for complex numbers.
+
+
+class _Cost(NamedTuple):
+    """The rough cost of a decomposition, for each multiply-add in the count of a real one by LAPACK.
+
+    The times are those spent outside products. They come from an H200 at orders from 2048 to 8192, are in
+    units of that card's native multiply-add, and are taken to be the same on any card.
+    """
+
+    library_time: float
+    our_time: float
+    our_multiply_adds: float
+
+
+_COSTS = {
+    "geqrf": _Cost(5, 2, 2),
+    "orgqr": _Cost(1, 0.5, 1),
+    "gesvd": _Cost(140, 12, 6),
+    "syevd": _Cost(11, 9, 3),
+}
 
 
 def multiply_adds(report: Report) -> int:
@@ -55,12 +77,34 @@ def _normwise_saving(report: Report, settings: Settings) -> int:
 
 def on_card(row: Row, profile: Profile, accuracy: Accuracy) -> tuple[float, float]:
     """Returns the seconds of a ledger row's products on the card: natively, and with ozaki."""
+    if listed_as(row.routine.decode()).is_decomposition:
+        return _decomposition_on_card(row, profile, accuracy)
     native_total = our_total = 0.0
     for count, work in _products(row):
         native, ours = _seconds(profile, work, accuracy)
         native_total += row.calls * count * native
         our_total += row.calls * count * ours
     return native_total, our_total
+
+
+def _decomposition_on_card(row: Row, profile: Profile, accuracy: Accuracy) -> tuple[float, float]:
+    """Does `on_card` for QR, an SVD or an eigensolver. The library's time stands where ours would lose."""
+    name = row.routine.decode()
+    routine, dtype = listed_as(name), TYPES[name[0]]
+    if not (routine.adapter and row.m * row.n * row.k * row.batch):
+        return 0, 0
+    task = pkgutil.resolve_name(routine.handler)(row.m, row.n, dtype, row.batch)
+    cost, settings = _COSTS[task.name], task.update_settings(Settings(accuracy=accuracy))
+    sizes = [max(task.order, LEAST_FITTED_ORDER)] * 3
+    typical = _work(dtype, *sizes)
+    count = row.multiply_adds / (typical.flops / 2)  # The row's arithmetic is that of so many such products.
+    native, emulated = _seconds(profile, typical, settings.accuracy)
+    unit = dispatch.native_seconds(dispatch.H200, _work(TYPES["d"], *sizes))
+    unit *= COMPLEX_SLOWDOWN if dtype.kind == "c" else 1
+    library = count * (native + cost.library_time * unit)
+    ours = count * (cost.our_multiply_adds * emulated + cost.our_time * unit)
+    card = Card(0, profile.name, (8, 0), profile.memory, profile, "cublas")  # Only its profile matters.
+    return library, min(ours, library) if task.leaf_order(card, settings) else library
 
 
 def saving(row: Row, profile: Profile, accuracy: Accuracy) -> float:

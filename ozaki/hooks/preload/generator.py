@@ -6,7 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ozaki.hooks.preload import structs
-from ozaki.hooks.preload.routines import FLAGS, ROUTINES, SIZES, CaughtRoutine
+from ozaki.hooks.preload.routines import (
+    FLAGS,
+    INTEGERS,
+    ROUTINES,
+    SIZES,
+    WORKSPACE_LENGTHS,
+    CaughtRoutine,
+    Subset,
+    SvdJob,
+    name_for,
+)
 from ozaki.hooks.preload.symbols import Symbol, symbols
 
 _SCALARS = {"s": "float", "d": "double", "c": "struct float_pair", "z": "struct double_pair"}
@@ -33,7 +43,7 @@ def header() -> str:
     lines = ["#pragma once", _enumeration("routine", [*map(str.upper, ROUTINES), "ROUTINES"])]
     for name, routine in ROUTINES.items():
         lines.append(_enumeration("", (f"{name}_{operand}".upper() for operand in routine.operands)))
-    for kind in structs.Outcome, structs.Scope, structs.Phase, structs.Element:
+    for kind in structs.Outcome, structs.Scope, structs.Phase, structs.Element, SvdJob, Subset:
         lines.append(_enumeration(kind.__name__.lower(), kind.__members__))
     lines += [f"#define {name} {getattr(structs, name)}" for name in ("LANES", "SHAPES", "MOST_OPERANDS")]
     lines.append(f"struct operand {{ {_members(structs.Operand)} }};")
@@ -41,8 +51,10 @@ def header() -> str:
     lines.append(f"#define REQUEST_BYTES {ctypes.sizeof(structs.Request)}")
     for shared in structs.Row, structs.Ledger:  # Every process of a run adds to their words.
         lines.append(f"struct {shared.__name__.lower()} {{ {_members(shared, atomic=True)} }};")
-    names = ", ".join(f'"{routine.counted_as or name}"' for name, routine in ROUTINES.items())
-    return "\n".join([*lines, f"#define ROUTINE_NAMES {{{names}}}", ""])
+    for kind_of_type, letter in ("REAL", "d"), ("COMPLEX", "z"):
+        names = ", ".join(f'"{row.counted_as or name_for(letter, name)}"' for name, row in ROUTINES.items())
+        lines.append(f"#define {kind_of_type}_NAMES {{{names}}}")
+    return "\n".join([*lines, ""])
 
 
 def _enumeration(name: str, members: Iterable[str]) -> str:
@@ -63,12 +75,15 @@ def _members(struct: type[ctypes.Structure], atomic: bool = False) -> str:
     return " ".join(member(name, kind) for name, kind, *_ in struct._fields_)
 
 
-def source() -> str:
-    """Returns the text of entry_points.c, with a reader for each routine and a function for each symbol."""
-    readers = (_reader(name, routine) for name, routine in ROUTINES.items())
-    return "\n".join(
-        ['#include "arguments.h"', '#include "catch.h"', *readers, *map(_entry_point, symbols()), ""]
-    )
+def sources(count: int) -> list[str]:
+    """Returns the reader of each routine and the function of each symbol, as so many files of C."""
+    includes = [f'#include "{name}.h"' for name in ("arguments", "catch", "workspaces")]
+    every_symbol = list(symbols())
+    files = [includes.copy() for _ in range(count)]
+    for name, routine in ROUTINES.items():
+        entry_points = (_entry_point(symbol) for symbol in every_symbol if symbol.routine == name)
+        min(files, key=len).extend([_reader(name, routine), *entry_points])
+    return ["\n".join([*parts, ""]) for parts in files]
 
 
 def _reader(name: str, routine: CaughtRoutine) -> str:
@@ -79,13 +94,13 @@ def _reader(name: str, routine: CaughtRoutine) -> str:
 
 def _reader_lines(name: str, routine: CaughtRoutine) -> Iterator[str]:
     """Yields the statements of the C function that decodes a routine's arguments."""
-    arguments = (routine.arguments or routine.offered).split()
-    yield "UNUSED const bool is_complex = call->type >= TYPE_C;"
+    arguments = routine.argument_names
+    yield "UNUSED const bool is_complex = call->type >= TYPE_C, on_gpu = call->device >= 0;"
     for each in arguments:
         if flag := FLAGS.get(each):
-            spelling = f'"{flag.letters}", {flag.first_in_cblas}, {int(flag.is_reversed_in_cuda)}'
+            spelling = f'"{flag.letters}", {flag.first_in_cblas}, {flag.in_cuda}'
             yield f"UNUSED const word {each} = call->{each} = flag_value(call, call->{each}, {spelling});"
-        elif each in SIZES:
+        elif each in (*SIZES, *INTEGERS, *WORKSPACE_LENGTHS.values()):
             yield f"const word {each} = call->{each} = integer_value(call, call->{each});"
     yield f"if ({routine.query}) return NOT_OURS;"
     negative = " || ".join(f"{each} < 0" for each in arguments if each in FLAGS or each in SIZES)
@@ -98,13 +113,16 @@ def _reader_lines(name: str, routine: CaughtRoutine) -> Iterator[str]:
         has_leading = str(f"ld{operand}" in arguments or bool(rule.default)).lower()
         layout = f"{rule.shape}, {rule.transposed}, {has_leading}, {rule.part}, {rule.element}"
         index = f"{name}_{operand}".upper()
-        yield f"if (!describe_operand(call, {index}, {layout}, {rule.read}, {rule.written})) return ILLEGAL;"
+        check = f"describe_operand(call, {index}, {layout}, {rule.read}, {rule.written})"
+        if rule.used != "true":
+            check = f"(({rule.used}) ? {check} : leave_out_operand(call, {index}, {has_leading}))"
+        yield f"if (!{check}) return ILLEGAL;"
     yield f"if (set_sizes(call, {routine.sizes})) {{"
     yield "    const wide rows = (wide)call->m, columns = (wide)call->n, depth = (wide)call->k;"
     sizes = {"m": "rows", "n": "columns", "k": "depth"}
     yield "    set_work(call, {});".format(re.sub(r"\b[mnk]\b", lambda size: sizes[size[0]], routine.work))
     yield "}"
-    yield "return LEGAL;"
+    yield f"return ({routine.takeable}) ? LEGAL : ONLY_LISTED;"
 
 
 def _entry_point(symbol: Symbol) -> str:
@@ -128,6 +146,7 @@ def _entry_point(symbol: Symbol) -> str:
         ".width": symbol.width,
         ".listed": int(symbol.listed),
         ".batched": int("batch" in names),
+        ".is_decomposition": int(ROUTINES[symbol.routine].is_decomposition),
     }
     # A scalar that comes by value is stored by its address, as the other conventions give it.
     call_fields = {

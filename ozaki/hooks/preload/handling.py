@@ -11,14 +11,17 @@ from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, from_environment
 from ozaki.engine.placement import Placement, method_for, place
 from ozaki.engine.problem import Problem
-from ozaki.hooks.preload import estimates
+from ozaki.hooks.preload import decompositions, estimates
 from ozaki.hooks.preload.arguments import Arguments
 from ozaki.hooks.preload.structs import Outcome, Request, Scope, fitted
+from ozaki.linalg import LinAlgError
 from ozaki.linalg import task as tasks
+from ozaki.linalg.decomposition import HandOver, NotFinite
 from ozaki.linalg.task import Task
 from ozaki.planning.dispatch import Card
 from ozaki.report import record
 
+ORIGINAL_IS_FASTER = "the library's own routine should be faster"
 _handler = functools.cache(pkgutil.resolve_name)
 
 
@@ -42,6 +45,9 @@ def answer(request: Request, work: Callable[[], object]) -> str:
         work()
     except Declined as refusal:
         request.outcome, request.refused, request.why = Outcome.DECLINED, refusal.scope, fitted(refusal.why)
+    except (HandOver, LinAlgError) as error:
+        why = "it has an Inf or a NaN" if isinstance(error, NotFinite) else "our method failed its own check"
+        request.outcome, request.why = Outcome.DECLINED, fitted(str(error) or why)
     except Exception as error:
         if isinstance(error, MemoryError) and not request.forced:
             request.outcome, request.why = Outcome.DECLINED, fitted("there is too little memory free")
@@ -55,7 +61,8 @@ def task_of(arguments: Arguments) -> Task:
     kind, request = _handler(arguments.routine.handler), arguments.request
     if kind.has_sides:
         return kind(request.k, max(request.m * request.n // max(request.k, 1), 1), arguments.dtype)
-    return kind(request.m, request.n, arguments.dtype)
+    # What orgqr gains follows from the number of its reflectors, k, and not from the columns of Q.
+    return kind(request.m, request.k if "k" in arguments.names else request.n, arguments.dtype)
 
 
 def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] | None = None) -> Card | None:
@@ -67,7 +74,7 @@ def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] 
     if arguments.routine.is_solver:
         task = task_of(arguments)
         if not (tasks.gains(task, arguments.device, settings) or request.has_no_original):
-            raise Declined(estimates.NO_UPDATE)
+            raise Declined(ORIGINAL_IS_FASTER if arguments.routine.is_decomposition else estimates.NO_UPDATE)
         return tasks.card_for(task, arguments.device, settings)
     card, scalars = None, arguments.stand_in_scalars()
     may_decline = not (request.forced or request.has_no_original)
@@ -105,7 +112,10 @@ def prepare(arguments: Arguments, settings: Settings) -> list[Callable[[], objec
     scalars, batches = arguments.scalars, arguments.batches()
     if arguments.routine.is_solver:
         task = task_of(arguments)
-        solve = functools.partial(task.in_place, **scalars, **batches[0], **arguments.flags())
+        if adapter := arguments.routine.adapter:
+            solve = functools.partial(decompositions.carry_out, arguments, getattr(decompositions, adapter))
+        else:
+            solve = functools.partial(task.in_place, **scalars, **batches[0], **arguments.flags())
         step = functools.partial(tasks.run, task, arguments.library, arguments.context, settings, solve)
         return [step] if task.order else []
     if len(batches) > 1:
@@ -123,6 +133,9 @@ def carry_out(arguments: Arguments, settings: Settings, steps: list[Callable[[],
         while steps:
             steps[-1]()
             steps.pop()
-    estimates.note_outcome(request, reports, settings, arguments.device is not None)
+    on_gpu = arguments.device is not None
+    if arguments.routine.is_solver:  # A solver may visit the GPU and make no product of ours there.
+        on_gpu = tasks.card_for(task_of(arguments), arguments.device, settings) is not None
+    estimates.note_outcome(request, reports, settings, on_gpu)
     if request.forced and reports and arguments.scalars.get("alpha") == 0:  # It took no native product.
         request.outcome = Outcome.OZAKI1 if settings.method == "ozaki1" else Outcome.OZAKI2

@@ -22,6 +22,7 @@ FLAGS = (
     "-Werror=implicit-function-declaration",  # An older C library must fail now, and not in mid-run.
     "-fno-stack-protector",  # The canary belongs to a thread, and keeper.c has code that runs on none.
 )
+GENERATED_FILES = 8  # The entry points are shared among so many files, which are compiled at once.
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _OUR_LIBRARY = re.compile(r"libozaki-\w+\.so$")
 
@@ -62,20 +63,21 @@ def _is_whole(path: Path) -> bool:
 def compile_to(path: Path) -> None:
     """Compiles the library, with the generated sources and the objects in the same folder."""
     folder = path.parent
-    entry_points = folder / "entry_points.c"
     (folder / "table.h").write_text(generator.header())
-    entry_points.write_text(generator.source())
+    entry_points = [folder / f"entry_points_{number}.c" for number in range(GENERATED_FILES)]
+    for file, text in zip(entry_points, generator.sources(GENERATED_FILES), strict=True):
+        file.write_text(text)
 
     def compile_object(source: Path) -> str:
         # The scans in operands.c need vectorizing, which would take long on the hundreds of entry points.
-        optimization = "-O1" if source == entry_points else "-O3"
+        optimization = "-O1" if source in entry_points else "-O3"
         includes = "-iquote", str(SOURCES), "-iquote", str(folder)
         target = str(folder / f"{source.stem}.o")
         _run_compiler(*FLAGS, *includes, optimization, str(source), "-c", "-o", target)
         return target
 
     with ThreadPoolExecutor() as pool:
-        objects = list(pool.map(compile_object, [entry_points, *sorted(SOURCES.glob("*.c"))]))
+        objects = list(pool.map(compile_object, [*entry_points, *sorted(SOURCES.glob("*.c"))]))
     # Only a glibc before 2.34 needs -pthread and -ldl. Later ones have both in libc.
     _run_compiler("-shared", "-Wl,-z,now", *objects, "-pthread", "-ldl", "-o", str(path))
 

@@ -3,7 +3,7 @@
 import ctypes
 import enum
 
-from ozaki.hooks.preload.routines import FLAGS, ROUTINES, SIZES, TYPES
+from ozaki.hooks.preload.routines import FLAGS, INTEGERS, ROUTINES, SIZES, TYPES, WORKSPACE_LENGTHS
 
 WHY_BYTES = 144
 LANES = 16  # The rows for calls of any shape come in so many copies, among which the threads spread.
@@ -69,7 +69,9 @@ class Request(ctypes.Structure):
     """
 
     _fields_ = (
-        *_fields(ctypes.c_int64, *FLAGS, *SIZES, "batch alpha beta stream"),
+        *_fields(
+            ctypes.c_int64, *FLAGS, *SIZES, *INTEGERS, *WORKSPACE_LENGTHS.values(), "batch alpha beta stream"
+        ),
         ("operands", Operand * MOST_OPERANDS),
         # The helper's shared memory must hold `bytes`, and the program has `mapped` so much of it.
         *_fields(ctypes.c_int64, "bytes mapped"),
@@ -90,6 +92,8 @@ class Row(ctypes.Structure):
     _fields_ = (
         *_fields(ctypes.c_int64, "key calls nanoseconds"),
         *_fields(ctypes.c_uint64, "work work_carries"),  # These count real multiply-adds.
+        # If the calls were passed on, this counts those of the products that were emulated inside them.
+        ("inner_work", ctypes.c_uint64),
         *_fields(ctypes.c_int64, "native_entries normwise_saving"),
         ("routine", ctypes.c_char * 8),
         *_fields(ctypes.c_int32, "outcome ran_on_gpu rounded unused"),
@@ -103,14 +107,20 @@ class Row(ctypes.Structure):
         return self.work + (self.work_carries << 64)
 
     @property
+    def emulated_multiply_adds(self) -> int:
+        """Returns how many of an emulated row's multiply-adds were ozaki's and not the original routine's."""
+        return min(self.inner_work, self.multiply_adds) or self.multiply_adds
+
+    @property
     def table_key(self) -> tuple[object, ...]:
         """Returns a key that is equal for the rows that the closing table shows as one line."""
         method, shape = max(self.outcome, Outcome.NATIVE), (self.m, self.n, self.k, self.batch)
-        return self.routine, method, self.ran_on_gpu, self.rounded, shape
+        return self.routine, method, self.ran_on_gpu, self.rounded, shape, bool(self.inner_work)
 
     def add(self, other: "Row") -> None:
         """Adds another row's counts to this one."""
         self.work_carries, self.work = divmod(self.multiply_adds + other.multiply_adds, 2**64)
+        self.inner_work += other.inner_work
         self.calls += other.calls
         self.nanoseconds += other.nanoseconds
         self.native_entries += other.native_entries

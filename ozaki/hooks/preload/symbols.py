@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ozaki.hooks.preload.routines import ROUTINES, TYPES, CaughtRoutine
+from ozaki.hooks.preload.routines import ROUTINES, TYPES, CaughtRoutine, name_for
 
 # Each pattern of names has the bytes in its integers, or 0 where only the library itself can tell.
 _FORTRAN_NAMES = {"{}_": 0, "{}_64_": 8, "scipy_{}_": 4, "scipy_{}_64_": 8}
@@ -36,9 +36,9 @@ def symbols() -> Iterator[Symbol]:
     for name, routine in ROUTINES.items():
         for letter in routine.types:
             yield from _typed_symbols(name, letter, routine)
-        if routine.cusolver:
-            _, generic_arguments = routine.cusolver
-            yield Symbol(f"cusolverDnX{name}", name, "", "CUSOLVER", 8, f"handle {generic_arguments}")
+        for form, arguments in routine.cusolver.items():
+            if form != "{}":
+                yield Symbol(f"cusolverDn{form}", name, "", "CUSOLVER", 8, f"handle {arguments}")
     yield from _cublas_gemm_symbols()
 
 
@@ -48,14 +48,16 @@ def _typed_symbols(name: str, letter: str, routine: CaughtRoutine) -> Iterator[S
     def symbol(full_name: str, convention: str, width: int, arguments: str) -> Symbol:
         return Symbol(full_name, name, letter, convention, width, arguments)
 
+    own_name = name_for(letter, name)
     if routine.library != "none":
+        own_arguments = re.sub(r" \[(\w+)\]", r" \1" if letter in "cz" else "", routine.arguments)
         for pattern, width in _FORTRAN_NAMES.items():
-            yield symbol(pattern.format(letter + name), "FORTRAN", width, routine.arguments)
+            yield symbol(pattern.format(letter + own_name), "FORTRAN", width, own_arguments)
     if routine.offered:
         yield symbol(f"ozaki_offer_{letter}{name}", "OFFER", 8, routine.offered)
     if routine.cusolver:
-        typed_arguments, _ = routine.cusolver
-        yield symbol(f"cusolverDn{letter.upper()}{name}", "CUSOLVER", 4, f"handle {typed_arguments}")
+        typed_arguments = f"handle {routine.cusolver['{}']}"
+        yield symbol(f"cusolverDn{letter.upper()}{own_name}", "CUSOLVER", 4, typed_arguments)
     if routine.library != "BLAS":
         return
     for pattern, width in _CBLAS_NAMES.items():

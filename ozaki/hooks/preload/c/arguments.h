@@ -7,7 +7,14 @@
 
 typedef unsigned __int128 wide;
 
+enum flag_in_cuda { INDEX, REVERSED_INDEX, LETTER };
+
 enum reading read_arguments(struct call *call);
+
+// Returns whether these are the first and the last of some eigenvalues, counted from 1.
+static inline bool is_index_range(word first, word last, word n) {
+    return 1 <= first && first <= larger(n, 1) && smaller(n, first) <= last && last <= n;
+}
 
 static inline word integer_value(const struct call *call, word given) {
     if (call->symbol->convention != FORTRAN) return call->width == 8 ? given : (int32_t)given;
@@ -16,18 +23,19 @@ static inline word integer_value(const struct call *call, word given) {
 
 // Returns the index of a flag's letter, or a negative number if it has none.
 static inline word flag_value(const struct call *call, word given, const char *letters, int first_in_cblas,
-                              bool is_reversed_in_cuda) {
+                              enum flag_in_cuda in_cuda) {
     const enum convention convention = call->symbol->convention;
     const word choices = (word)strlen(letters);
-    if (convention == FORTRAN || convention == OFFER || convention == LEGACY_CUBLAS) {
-        const int letter = (convention == FORTRAN ? *(const char *)given : (char)given) & ~0x20;
+    if (convention == FORTRAN || convention == OFFER || convention == LEGACY_CUBLAS || in_cuda == LETTER) {
+        const int case_bit = convention == CUSOLVER ? 0 : 0x20;
+        const int letter = (convention == FORTRAN ? *(const char *)given : (char)given) & ~case_bit;
         word value = choices - 1;
         while (value >= 0 && letters[value] != letter) value--;
         return value;
     }
     const word value = (word)(int32_t)given - (convention == CBLAS ? first_in_cblas : 0);
     if (value < 0 || value >= choices) return -1;
-    return convention != CBLAS && is_reversed_in_cuda ? choices - 1 - value : value;
+    return convention != CBLAS && in_cuda == REVERSED_INDEX ? choices - 1 - value : value;
 }
 
 static inline uint8_t scalar_bytes(const struct call *call, bool is_real) {
@@ -60,6 +68,13 @@ static inline bool describe_operand(struct call *call, int index, word rows, wor
     const word run = operand->row_major ? operand->columns : operand->rows, least = run > 1 ? run : 1;
     operand->leading = has_leading ? integer_value(call, operand->leading) : least;
     return operand->leading >= least && (operand->address || !rows || !columns);
+}
+
+// Drops an operand that this call does not touch, and returns whether its leading dimension is legal.
+static inline bool leave_out_operand(struct call *call, int index, bool has_leading) {
+    const word leading = call->operands[index].leading;
+    call->operands[index] = (struct operand){0};
+    return !has_leading || integer_value(call, leading) >= 1;
 }
 
 // Returns false if the sizes are so large that the work is taken as unlimited.

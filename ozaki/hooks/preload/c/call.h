@@ -32,7 +32,7 @@ struct double_pair { double real, imag; };
 
 enum type { TYPE_S, TYPE_D, TYPE_C, TYPE_Z, TYPE_UNKNOWN };
 enum part { WHOLE, LOWER, UPPER };
-enum reading { LEGAL, ILLEGAL, NOT_OURS };
+enum reading { LEGAL, ONLY_LISTED, ILLEGAL, NOT_OURS };
 
 // An OFFER comes from the Python hook, and has no original. The conventions from LEGACY_CUBLAS on have device arrays.
 enum convention { FORTRAN, CBLAS, OFFER, LEGACY_CUBLAS, CUBLAS, CUBLAS_LT, CUSOLVER };
@@ -46,7 +46,7 @@ struct symbol {
     enum type type;
     enum convention convention;
     int width;  // This is the size of its integers in bytes, or 0 if only the library can tell.
-    bool listed, batched;
+    bool listed, batched, is_decomposition;
     struct origin *_Atomic origins;
 };
 
@@ -65,10 +65,12 @@ struct call {
 
     struct symbol *symbol;
     const struct origin *origin;
-    word order, handle, descriptor, compute;
-    uint64_t work;  // This counts real multiply-adds.
+    word order, handle, descriptor, compute, parameters;
+    uint64_t work;        // This counts real multiply-adds.
+    uint64_t inner_work;  // This counts those of the products that were emulated inside the original routine.
     uint8_t alpha_bytes, beta_bytes;
     bool counted, illegal, tiny;
+    bool encloses, is_enclosed;  // A decomposition that is passed on encloses the calls that its original makes.
     word began, weight, gpu_weight;  // So many calls' time is judged from this one's.
     void *start_event;
 };
@@ -85,6 +87,9 @@ static inline const char *variable(const char *name) {
     const char *value = getenv(name);
     return value ? value : "";
 }
+
+static inline word smaller(word one, word other) { return one < other ? one : other; }
+static inline word larger(word one, word other) { return one > other ? one : other; }
 
 // Returns a hash that is never 0.
 static inline uint64_t hashed(const word *words, size_t count) {

@@ -4,6 +4,7 @@
 #include "driver.h"
 #include "handles.h"
 #include "helper.h"
+#include "jacobi.h"
 #include "ledger.h"
 #include "operands.h"
 #include "originals.h"
@@ -22,6 +23,15 @@
 _Thread_local bool inside;
 // An illegal call is counted at once and leaves `inside` alone, since an error handler may never return.
 static _Thread_local bool refusing;
+
+// While the original of a decomposition runs, this sums up the calls inside it that were emulated. It is not kept in
+// that call's own frame, out of which a signal's handler may jump.
+static _Thread_local struct enclosure {
+    bool is_open, ran_on_gpu;
+    int8_t outcome;
+    uint64_t work;
+    word native_entries;
+} enclosure;
 
 static struct {
     bool dry, forced[2];      // The second is for single and for double precision.
@@ -117,15 +127,42 @@ static __attribute__((noinline)) void offer_large_call(struct call *call) {
     if (call->refused == THIS_SHAPE) *declined = key;
 }
 
-static void offer(struct call *call) {
+static void offer(struct call *call, bool is_takeable) {
     const bool on_gpu = call->device >= 0;
-    if (call->has_no_original && !on_gpu) offer_large_call(call);  // It looked for an optional BLAS, and found us.
+    // A program that has no original looked for an optional BLAS, and found us.
+    if (call->has_no_original && !on_gpu && is_takeable) offer_large_call(call);
     else if (!call->work) call->outcome = EMPTY;
     else if (options.dry) call->outcome = DRY_RUN;
     else if (!call->forced && call->work < (on_gpu ? LEAST_DEVICE_WORK : options.least_host_work))
         call->outcome = SMALL;
     else if (!call->forced && options.obstacle[on_gpu]) pass_on(call, DECLINED, options.obstacle[on_gpu]);
+    else if (!is_takeable) pass_on(call, DECLINED, "ozaki does not have this form of the routine");
     else offer_large_call(call);
+}
+
+// Nothing inside a small call, or in a dry run, would be taken.
+static void open_enclosure(struct call *call) {
+    call->encloses = call->outcome == DECLINED || call->outcome == UNSAFE || call->outcome == FAILED;
+    if (call->encloses) enclosure = (struct enclosure){.is_open = true};
+}
+
+static void close_enclosure(struct call *call) {
+    enclosure.is_open = false;
+    if (!enclosure.work) return;
+    call->outcome = enclosure.outcome, call->ran_on_gpu = enclosure.ran_on_gpu;
+    call->inner_work = enclosure.work, call->native_entries = enclosure.native_entries;
+}
+
+// A call inside an enclosure is offered like any other, but is not counted. Another decomposition is left alone, since
+// the outer one may have been passed on for its accuracy, but the products inside that are offered in their turn.
+static void take_up_enclosed(struct call *call) {
+    if (call->symbol->is_decomposition || read_arguments(call) != LEGAL) return;
+    call->is_enclosed = true, enclosure.is_open = false;
+    call->forced = options.forced[call->type & 1];
+    offer(call, true);
+    if (call->outcome <= NATIVE) return;
+    enclosure.outcome = call->outcome, enclosure.ran_on_gpu = call->ran_on_gpu;
+    enclosure.work += call->work, enclosure.native_entries += call->native_entries;
 }
 
 static void take_up(struct call *call) {
@@ -137,7 +174,11 @@ static void take_up(struct call *call) {
     call->forced = options.forced[call->type & 1];
     refusing = call->illegal;
     start_counting(call);
-    if (!call->illegal) return offer(call);
+    if (!call->illegal) {
+        offer(call, reading == LEGAL);
+        if (call->symbol->is_decomposition) open_enclosure(call);
+        return;
+    }
     if (!call->width) pass_on(call, NOT_UNDERSTOOD, "the size of its integers is unknown");
     call->outcome = NOT_UNDERSTOOD;
     call->m = call->n = call->k = call->batch = 0;
@@ -152,7 +193,10 @@ void *begin(struct call *call, void *caller) {
         inside = true;
         take_up(call);
         inside = call->counted && !call->illegal;
+    } else if (enclosure.is_open) {
+        take_up_enclosed(call);
     }
+    if (call->parameters) note_jacobi_call(call->parameters, call->outcome >= NATIVE);
     errno = callers_errno;
     if (call->outcome >= NATIVE) return NULL;
     if (!call->origin->original && call->symbol->convention <= CBLAS) {
@@ -164,6 +208,8 @@ void *begin(struct call *call, void *caller) {
 }
 
 int end(struct call *call, int status) {
+    if (call->is_enclosed) enclosure.is_open = true;
+    if (call->encloses) close_enclosure(call);
     if (call->counted) {
         const int callers_errno = errno;
         // An offer that is refused comes back as an ordinary call, and is counted then.

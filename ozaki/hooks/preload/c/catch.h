@@ -3,7 +3,7 @@
 #include "ledger.h"
 #include "originals.h"
 
-// While a thread is in the original or in ozaki, the calls that it makes are part of that one.
+// While a thread is in the original or in ozaki, the calls that it makes are part of that one, and are not counted.
 extern _Thread_local bool inside HIDDEN;
 
 // Returns the original routine, unless the work is done or there is none.

@@ -133,6 +133,16 @@ static bool computes_in_own_type(const struct call *call) {
            (compute & ~1) == (call->type & 1 ? COMPUTE_64F : COMPUTE_32F);
 }
 
+// A generic routine of cuSOLVER is told the type of each of its arrays of numbers.
+static bool has_uniform_types(const struct call *call) {
+    for (int index = 0; index < MOST_OPERANDS; index++) {
+        const struct operand *operand = &call->operands[index];
+        const enum type wanted = (enum type)(operand->element == REAL ? call->type & 1 : call->type);
+        if (operand->is_given && operand->element < INTEGER && cuda_type(operand->type) != wanted) return false;
+    }
+    return true;
+}
+
 bool read_stream(struct call *call) {
     int (*get_stream)(word, void *) = call->origin->queries[0];
     if (call->symbol->convention == LEGACY_CUBLAS) call->stream = legacy_stream;
@@ -152,5 +162,6 @@ bool read_modes(struct call *call) {
         if (!(call->type & 1) && ((math_mode & 3) == TENSOR_OP_MATH || (math_mode & 3) == TF32_MATH)) return false;
         call->scalars_on_device = pointer_mode;
     }
-    return call->symbol->type != TYPE_UNKNOWN || computes_in_own_type(call);
+    if (call->symbol->type != TYPE_UNKNOWN) return true;
+    return computes_in_own_type(call) && (call->symbol->convention != CUSOLVER || has_uniform_types(call));
 }

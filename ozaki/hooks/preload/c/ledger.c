@@ -66,9 +66,9 @@ static bool sign_in(void) {
 static bool ran_on_gpu(const struct call *call) { return call->device >= 0 || call->ran_on_gpu; }
 
 static void describe(struct row *row, const struct call *call) {
-    static const char NAMES[][sizeof row->routine - 1] = ROUTINE_NAMES;
+    static const char NAMES[][ROUTINES][sizeof row->routine - 1] = {REAL_NAMES, COMPLEX_NAMES};
     row->routine[0] = "sdcz"[call->type];
-    memcpy(row->routine + 1, NAMES[call->routine], sizeof *NAMES);
+    memcpy(row->routine + 1, NAMES[call->type >= TYPE_C][call->routine], sizeof **NAMES);
     row->outcome = (int32_t)call->outcome;
     row->ran_on_gpu = ran_on_gpu(call);
 }
@@ -81,7 +81,7 @@ static word to_three_bits(word size) {
 // Once the table is half full, new shapes are rounded, so that like ones share a row. Empty calls have no shape.
 static struct row *row_by_shape(const struct call *call, bool rounded) {
     word key[] = {call->m, call->n, call->k, call->batch, call->routine + 1, call->type, call->outcome,
-                  ran_on_gpu(call), rounded};
+                  ran_on_gpu(call), rounded, call->inner_work != 0};
     for (int axis = 0; axis < 4; axis++) key[axis] = !call->work ? 0 : rounded ? to_three_bits(key[axis]) : key[axis];
     const uint64_t hash = hashed(key, LENGTH(key));
     for (uint64_t probe = 0; probe < PROBES; probe++) {
@@ -119,6 +119,7 @@ static struct row *add(const struct call *call, word calls, word nanoseconds) {
     if (nanoseconds) row->nanoseconds += nanoseconds;
     if (!calls) return row;
     if (atomic_fetch_add(&row->work, call->work) + call->work < call->work) row->work_carries++;
+    if (call->inner_work) row->inner_work += call->inner_work;
     if (call->native_entries) row->native_entries += call->native_entries;
     if (call->normwise_saving) row->normwise_saving += call->normwise_saving;
     return row;
