@@ -295,3 +295,174 @@ def test_a_dry_run_has_the_gpus_time_and_a_forecast(runner):
     done = runner.run("--dry-run", path)
     assert done.counts == {"dgemm": (21, 0)} and "Estimated saving" in done.errors
     assert done.summary["routines"]["dgemm"]["seconds"] > 0.5 * float(done.output)
+
+
+FORCED = "--method", "ozaki2", "--accuracy", "normwise"
+# These check the results of PyTorch or CuPy on the host, where the script's own calls are not counted.
+CHECKS = """
+        import ctypes
+        import numpy as np
+
+        def checked(test):
+            def uncounted(*arrays):
+                arrays = [x.get() if hasattr(x, "get") else x.cpu().resolve_conj().numpy() for x in arrays]
+                ctypes.CDLL(None).ozaki_set_inside(True)
+                for actual, right in test(*arrays):
+                    assert np.linalg.norm(actual - right) <= 1e-11 * np.linalg.norm(right)
+                ctypes.CDLL(None).ozaki_set_inside(False)
+
+            return uncounted
+
+        def orthonormal(q):
+            return q.conj().T @ q, np.eye(q.shape[1])
+
+        @checked
+        def check_qr(a, q, r):
+            return orthonormal(q), (q @ np.triu(r), a)
+
+        @checked
+        def check_svd(a, u, s, vh):
+            return orthonormal(u), orthonormal(vh.conj().T), (u[:, : len(s)] * s @ vh[: len(s)], a)
+
+        @checked
+        def check_singular_values(a, s):
+            return [(s, np.linalg.svd(a, compute_uv=False))]
+
+        @checked
+        def check_eigh(a, w, x):
+            return orthonormal(x), (a @ x, x * w), (w, np.sort(w))
+
+        def random(rows, columns, dtype=float):
+            parts = np.random.default_rng(0).standard_normal((2, rows, columns))
+            return parts[0] + 1j * parts[1] if dtype is complex else parts[0]
+"""
+LIBRARIES = [
+    pytest.param("import torch as xp; on_gpu = lambda a: xp.tensor(a, device='cuda')", marks=needs_torch),
+    "import cupy as xp; on_gpu = xp.array",
+]
+in_both_libraries = pytest.mark.parametrize("library", LIBRARIES, ids=["torch", "cupy"])
+
+
+def test_every_decomposition_of_cusolver_agrees_with_its_original(runner):
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    script = Path(__file__).parent / "programs" / "every_decomposition.py"
+    done = runner.run(*FORCED, sys.executable, script, "cuda", load_nvidia_dynamic_lib("cusolver").abs_path)
+    calls = json.loads((runner.folder / "calls.json").read_text())
+    assert len(calls) == 4 * 5
+    assert (done.counts, done.warnings) == ({name: tuple(counts) for name, counts in calls.items()}, [])
+
+
+@in_both_libraries
+@pytest.mark.parametrize("dtype", ["float", "complex"])
+def test_qr_svd_and_eigh_are_taken_when_emulation_is_forced(runner, library, dtype):
+    path = runner.script(f"""{CHECKS}
+        {library}
+        tall, wide, square = (on_gpu(random(*shape, {dtype})) for shape in ((150, 40), (40, 70), (70, 70)))
+        for a, mode in (tall, "reduced"), (tall, "complete"), (wide, "reduced"):
+            check_qr(a, *xp.linalg.qr(a, mode))
+        for a, full in (tall, False), (tall, True), (wide, False), (wide, True):
+            check_svd(a, *xp.linalg.svd(a, full))
+        is_torch = xp.__name__ == "torch"
+        s = xp.linalg.svdvals(tall) if is_torch else xp.linalg.svd(tall, compute_uv=False)
+        check_singular_values(tall, s)
+        check_svd(wide, *xp.linalg.svd(wide, False, **({{"driver": "gesvd"}} if is_torch else {{}})))
+        hermitian = square + square.conj().T
+        check_eigh(hermitian, *xp.linalg.eigh(xp.tril(hermitian), "L"))
+        check_eigh(hermitian, *xp.linalg.eigh(xp.triu(hermitian), "U"))
+    """)
+    done = runner.run(*FORCED, sys.executable, path)
+    names = "dgeqrf dorgqr dgesvd dsyevd" if dtype == "float" else "zgeqrf zungqr zgesvd zheevd"
+    assert done.counts == dict(zip(names.split(), [(3, 3), (3, 3), (6, 6), (2, 2)], strict=True))
+    assert not done.warnings and "passed on" not in done.errors
+
+
+@in_both_libraries
+@pytest.mark.parametrize("options", [(), ("--dry-run",)], ids=["default", "dry"])
+def test_large_decompositions_are_listed_once_by_name(runner, library, options):
+    path = runner.script(f"""{CHECKS}
+        {library}
+        tall, square = on_gpu(random(16384, 2048)), on_gpu(random(2048, 2048))
+        check_qr(tall, *xp.linalg.qr(tall))
+        check_svd(square, *xp.linalg.svd(square))
+        check_eigh(square + square.T, *xp.linalg.eigh(square + square.T))
+    """)
+    done = runner.run(*options, sys.executable, path, OPENBLAS_NUM_THREADS="8")
+    assert {name: calls for name, (calls, _) in done.counts.items()} == dict.fromkeys(
+        ("dgeqrf", "dorgqr", "dgesvd", "dsyevd"), 1
+    )
+    assert not done.warnings and all(x["seconds"] > 0 for x in done.summary["routines"].values())
+    if options:
+        assert not any(emulated for _, emulated in done.counts.values()) and "Estimated saving" in done.errors
+    else:
+        assert not re.search("(dgeqrf|dgesvd) .*(passed on|own routine|too small|its own check)", done.errors)
+
+
+def test_a_graded_or_infinite_matrix_gets_cusolvers_own_result(runner):
+    path = runner.script("""
+        import cupy, numpy
+
+        a = cupy.array(numpy.random.default_rng(0).standard_normal((512, 512)))
+        print(cupy.linalg.svd(a * cupy.logspace(0, -30, 512), compute_uv=False)[-3:].get())
+        a[3, 3] = numpy.inf
+        print(bool(cupy.isfinite(cupy.linalg.qr(a, "r")).all()))
+    """)
+    done = runner.run_alike(sys.executable, path, options=())
+    assert (done.counts, done.warnings) == ({"dgesvd": (1, 0), "dgeqrf": (1, 0)}, [])
+    assert "graded" in done.errors
+
+
+def test_a_decomposition_that_fails_late_leaves_the_matrix_to_the_original(runner):
+    path = runner.script(f"""{CHECKS}
+        import cupy
+        from ozaki.linalg import geqrf
+
+        def failing(a, factor=geqrf.factor):
+            factor(a)
+            raise RuntimeError("planted")
+
+        geqrf.factor, a = failing, cupy.array(random(150, 40))
+        check_qr(a, *cupy.linalg.qr(a))
+    """)
+    done = runner.run(*FORCED, path)
+    assert done.counts["dgeqrf"][0] == 1 and "planted" in done.warnings[0]
+
+
+def test_gesvdjs_residual_and_sweeps_are_those_of_the_latest_call(runner):
+    path = runner.script("""
+        import cupy, numpy
+        from cupy.cuda import device
+        from cupy_backends.cuda.libs import cusolver
+
+        handle, parameters = device.get_cusolver_handle(), cusolver.createGesvdjInfo()
+        for n in 40, 8, 40:  # An order of 8 is never taken.
+            a, u, v = cupy.array(numpy.random.default_rng(0).standard_normal((3, n, n)))
+            s, info = cupy.empty(n), cupy.empty(1, "i")
+            matrices = a.data.ptr, n, s.data.ptr, u.data.ptr, n, v.data.ptr, n
+            work = cupy.empty(cusolver.dgesvdj_bufferSize(handle, 1, 0, n, n, *matrices, parameters))
+            workspace = work.data.ptr, work.size
+            cusolver.dgesvdj(handle, 1, 0, n, n, *matrices, *workspace, info.data.ptr, parameters)
+            cupy.cuda.Device().synchronize()
+            assert info == 0 and cusolver.xgesvdjGetResidual(handle, parameters) < 1e-10
+            assert (cusolver.xgesvdjGetSweeps(handle, parameters) > 0) == (n == 8)
+        cusolver.destroyGesvdjInfo(parameters)
+    """)
+    done = runner.run(*FORCED, path)
+    assert done.counts["dgesvd"][0] == 3 and done.counts["dgesvd"][1] >= 2 and not done.warnings
+
+
+def test_large_decompositions_of_host_arrays_go_to_the_gpu(runner):
+    path = runner.script(f"""{CHECKS}
+        import scipy.linalg
+
+        a = random(3072, 3072)
+        hermitian = a + a.T
+        found = np.linalg.qr(a), np.linalg.svd(a), np.linalg.eigh(hermitian), scipy.linalg.eigh(hermitian)
+        ctypes.CDLL(None).ozaki_set_inside(True)
+        (q, r), (u, s, vh), *pairs = found
+        assert np.allclose(q @ r, a) and np.allclose(u * s @ vh, a)
+        assert all(np.allclose(x * w @ x.T, hermitian) for w, x in pairs)
+    """)
+    done = runner.run(path, OPENBLAS_NUM_THREADS="8")
+    assert done.counts.keys() == {"dgeqrf", "dorgqr", "dgesdd", "dsyevd", "dsyevr"} and not done.warnings
+    assert not re.search("on cpu +d(gesdd|syev)", done.errors)

@@ -206,6 +206,8 @@ if on_gpu:
 for symbol in symbols():
     if not (library := library_with(symbol.name)) or on_gpu != symbol.name.startswith("cu"):
         continue
+    if ROUTINES[symbol.routine].is_decomposition:  # every_decomposition.py has these.
+        continue
     for letter in symbol.type or "sdcz":
         calls[letter + symbol.routine] += 1
         if symbol.convention == "CUBLAS_LT":
