@@ -79,6 +79,9 @@ class Context:
         """Returns how many more bytes could be allocated."""
         return math.inf
 
+    def release(self) -> None:
+        """Gives back the memory that the allocator has cached, which may be too fragmented to use."""
+
     def is_capturing(self) -> bool:
         """Returns whether the context's stream is being captured into a CUDA graph."""
         return False

@@ -100,6 +100,11 @@ class GpuContext(Context):
             free, limit = runtime.memGetInfo()[0] + self.pool.free_bytes(), self.pool.get_limit()
         return min(free, limit - self.pool.used_bytes() + HEADROOM) if limit else free
 
+    def release(self) -> None:
+        pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+        if not self.allocator and isinstance(pool, cupy.cuda.MemoryPool):
+            pool.free_all_blocks()
+
     def empty(self, layout: Layout, order: str) -> tuple[int, Array]:
         address, owner = self.allocate(max(len(layout.byte_range), 1))
         return address, self.array(layout, address, owner)

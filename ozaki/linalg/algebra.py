@@ -18,7 +18,6 @@ from ozaki.core.backend import Backend
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.raw import Raw
-from ozaki.core.stack import Triangle
 from ozaki.core.sums import Sum
 from ozaki.cpu import entrywise as on_host
 
@@ -45,13 +44,13 @@ def product(
     out: Matrix | None = None,
     alpha: float = 1,
     beta: float = 0,
-    triangle: Triangle | None = None,
+    addend: Matrix | None = None,
 ) -> Matrix:
-    """Returns alpha·a·b + beta·out, in `out` or in new memory. With a `triangle`, only that is computed."""
+    """Returns alpha·a·b + beta·addend, in `out` or in new memory. The addend is `out` by default."""
     out = out or a.backend.empty(a.rows, b.columns, a.members)
     left, right = ((x.T if x.conjugate else x).raw for x in (a, b))
     flags = 2 * a.conjugate, 2 * b.conjugate
-    level3.gemm(alpha, left, right, beta, out.raw, *flags, a.backend.settings, triangle=triangle)
+    level3.gemm(alpha, left, right, beta, out.raw, *flags, a.backend.settings, addend=addend and addend.raw)
     return out
 
 

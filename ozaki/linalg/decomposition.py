@@ -3,6 +3,7 @@
 Each has a method made of products, which checks its own result and hands over to the library if that fails.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
@@ -76,14 +77,19 @@ class Decomposition(Task):
         """Returns what our method finds, or the library if ours would lose, fails or lacks memory."""
         backend = a.backend
         with observed(self, backend.context, backend.settings):
+            is_short = False
             if self.leaf_on(backend):
                 try:
                     return ours(a.on(backend.using(self.update_settings(backend.settings))))
-                except (HandOver, MemoryError):
-                    pass  # Leaving this block frees the method's memory.
+                except HandOver:
+                    pass
+                except MemoryError:
+                    is_short = True
                 except KernelError:
                     if must_emulate(self.dtype, backend.settings):
                         raise
+            if is_short:  # The method's memory is free only now that its error is gone.
+                backend.context.release()
             return library(a)
 
 
@@ -183,7 +189,7 @@ def run(
     task, moderate = call.task, Moderate.of(call.task.dtype, NARROWING)
     assert isinstance(task, Decomposition)
 
-    def parts_for(backend: Backend, operands: Sequence[Raw]) -> Sequence[Part] | None:
+    def parts_for(backend: Backend, operands: Sequence[Raw], is_short: bool = False) -> Sequence[Part] | None:
         if not task.order:
             return [_filled(result, 0) for result in results]
         matrices, is_plain = [backend.view(raw) or backend.load(raw) for raw in operands], True
@@ -193,7 +199,7 @@ def run(
                 raise ValueError("array must not contain infs or NaNs")
             each_matters = columns_matter or matrix.members > 1
             is_plain &= moderate.holds(norms if each_matters else norms._replace(least=norms.greatest))
-        if is_plain and not task.leaf_on(backend):
+        if is_plain and (is_short or not task.leaf_on(backend)):
             with observed(task, backend.context, backend.settings), backend.context.operations():
                 if (parts := plainly(*matrices)) is not None:
                     return parts
@@ -212,9 +218,15 @@ def run(
                 _store(backend, part, home)
 
     def for_one(backend: Backend) -> None:
-        delivered[:] = [
-            _delivered(call, backend, x) for x in parts_for(backend, [*call.inputs.values()]) or ()
-        ]
+        def compute(is_short: bool) -> list[Array]:
+            parts = parts_for(backend, [*call.inputs.values()], is_short)
+            return [_delivered(call, backend, part) for part in parts or ()]
+
+        with contextlib.suppress(MemoryError):
+            delivered[:] = compute(is_short=False)
+        if not delivered:  # The library alone needs no copy of the operands or of the results.
+            backend.context.release()
+            delivered[:] = compute(is_short=True)
 
     if call.operands.batch:
         for result in results:

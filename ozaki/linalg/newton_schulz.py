@@ -29,19 +29,20 @@ def unitary_factor(A: Matrix) -> tuple[Matrix, float]:
     fourth_size = frobenius(combine(fourth, (1, fourth), hermitian=True))
     del fourth
     lower, upper = size * math.sqrt(fourth_size / square_size), size * fourth_size**0.25
-    # Noise below the rounding errors gives a singular matrix full rank, so that U comes out complete.
-    X = weighted_sum((1 / upper, A), noise=u * lower / upper / math.sqrt(A.rows))
+    # Noise as small as the rounding errors gives a singular matrix full rank, so that U comes out complete.
+    X = weighted_sum((1 / upper, A), noise=3 * u * lower / upper / math.sqrt(A.rows))
     combine(G, ((size / upper) ** 2, G))
     Y, distance = A.backend.empty(A.rows, A.columns), math.inf
     for _ in range(MOST_ROUNDS):
         least = math.sqrt(1 - distance) if distance < 0.5 else _least_singular_value(G)
         for scale in _scales(least, u):
-            combine(G, (-0.5 * scale**3, G), shift=1.5 * scale, hermitian=True)
-            X, Y = product(X, G, Y), X
+            # X is added apart from the product, which would round its smallest columns away.
+            combine(G, (-0.5 * scale**3, G), hermitian=True)
+            X, Y = product(X, G, Y, beta=1.5 * scale, addend=X), X
             gram(X, G)
         distance = algebra.distance_from_identity(G)
         if distance < math.sqrt(A.columns * u):  # One more step squares what is left.
-            return combine(X, (1, X), (1, product(X, G, Y, -0.5))), lower
+            return product(X, G, Y, -0.5, 1, addend=X), lower
         combine(G, (1, G), shift=1)
     raise HandOver
 

@@ -101,7 +101,7 @@ def projector(device: Device, dtype: Any, order: int) -> Problem:
 
 
 def expm(device: Device, dtype: Any, order: int) -> Problem:
-    """The matrix has a 2-norm of about 1, and the residual is the distance from the native result."""
+    """The matrix has a 2-norm of about 1, so its series gives the right result on some vectors."""
     a = spectra.gaussian(device.rng, order, order, dtype)
     a *= order**0.5 / 2 / frobenius.norm(a)
 
@@ -112,5 +112,11 @@ def expm(device: Device, dtype: Any, order: int) -> Problem:
 
         return device.xp.from_dlpack(torch.linalg.matrix_exp(torch.from_dlpack(a)))
 
-    expected = native()
-    return Problem(a, lambda: ozaki.linalg.expm(a), native, lambda found: frobenius.distance(found, expected))
+    vectors = spectra.gaussian(device.rng, order, 16, dtype)
+    term = expected = vectors
+    for power in range(1, 30):
+        term = a @ term / power
+        expected = expected + term
+    return Problem(
+        a, lambda: ozaki.linalg.expm(a), native, lambda found: frobenius.distance(found @ vectors, expected)
+    )
