@@ -8,13 +8,13 @@ from oracle import host, sample
 from ozaki.cpu import entrywise
 from ozaki.linalg import algebra
 from ozaki.linalg.call import SolverCall
-from ozaki.linalg.task import Task
+from ozaki.linalg.gesvd import Gesvd
 
 TYPES = pytest.mark.parametrize("dtype", "fdFD")
 
 
 def task_for(operands):
-    return Task(*operands.shape("a")[-2:], operands.lapack_type())
+    return Gesvd(*operands.shape("a")[-2:], operands.lapack_type())
 
 
 def after(work, xp, a, *others):
