@@ -7,6 +7,7 @@ routines for small blocks. decomposition.py holds what the last three share with
 
 from scipy.linalg import LinAlgError, LinAlgWarning
 
+from ozaki.linalg.eigh_keywords import eigh
 from ozaki.linalg.exponential import expm
 from ozaki.linalg.gesv import inv, solve
 from ozaki.linalg.gesvd import polar, svd
@@ -14,7 +15,6 @@ from ozaki.linalg.getrf import lu_factor, lu_solve
 from ozaki.linalg.potrf import cho_factor, cho_solve, cholesky
 from ozaki.linalg.projector import spectral_projector
 from ozaki.linalg.qr_modes import qr
-from ozaki.linalg.syevd import eigh
 from ozaki.linalg.trsm import solve_triangular
 
 __all__ = [

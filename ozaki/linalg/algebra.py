@@ -21,8 +21,8 @@ from ozaki.core.raw import Raw
 from ozaki.core.sums import Sum
 from ozaki.cpu import entrywise as on_host
 
-PROBES = 32
-PROBE_MARGIN = 2.5
+PROBES = 32  # A check that does not form a whole residual applies it to so many vectors.
+PROBE_MARGIN = 2.5  # The norm that the probes find must be so many times under its bound.
 
 
 def _passes(a: Matrix) -> ModuleType:
@@ -90,7 +90,7 @@ def frobenius(a: Matrix) -> float:
 
 
 def distance_from_identity(lower: Matrix) -> float:
-    """Turns the lower triangle of a Hermitian G into the whole of G − I. Returns that one's norm."""
+    """Turns the lower triangle of a Hermitian G into the whole of G − I, and returns ‖G − I‖ (Frobenius)."""
     return frobenius(combine(lower, (1, lower), shift=-1, hermitian=True))
 
 
@@ -123,7 +123,7 @@ def adopt(array: Array, backend: Backend) -> Matrix:
     """Returns a library's result on the backend's device as a matrix, with no copy if it has the type."""
     raw = raw_of(array)
     matrix = backend.load(raw, raw)
-    matrix.owner = matrix.owner, array
+    matrix.owner = matrix.owner, array  # If the matrix is a view of the array, this keeps its memory.
     return matrix
 
 

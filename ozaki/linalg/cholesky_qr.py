@@ -19,9 +19,8 @@ from ozaki.linalg.trsm import Triangular
 MOST_PLAIN_PASSES = 3
 MOST_SHIFTED_PASSES = 2
 LEAST_ASPECT_TO_SHIFT = 4  # With fewer rows for each column, so many passes would lose to Householder's QR.
-LEAST_ERROR = (
-    64  # Errors of so many u in a typical column need no further pass. Householder's QR has as much.
-)
+# Errors of so many u in a typical column need no further pass. Householder's QR has as much.
+HARMLESS_ERROR = 64
 
 
 def factor(A: Matrix) -> tuple[Matrix, Matrix]:
@@ -67,7 +66,7 @@ def _nudged(Q: Matrix, R: Matrix, excess: Matrix) -> tuple[Matrix, Matrix]:
 
 def _most_loss(Q: Matrix) -> float:
     """Returns the Frobenius norm of QᴴQ − I that counts as no loss. Sums over many rows err more."""
-    typical = min(max(LEAST_ERROR, math.sqrt(Q.rows) / 2), MOST_FROBENIUS / 2) * roundoff(Q.backend)
+    typical = min(max(HARMLESS_ERROR, math.sqrt(Q.rows) / 2), MOST_FROBENIUS / 2) * roundoff(Q.backend)
     return min(typical * math.sqrt(Q.columns), bound(Q) / algebra.PROBE_MARGIN)
 
 

@@ -1,12 +1,12 @@
-"""What QR, the SVD, `eigh` and the matrix functions share: tasks, checks, and the way to a library.
+"""What QR, the SVD, `eigh` and the matrix functions share: their tasks, checks and scaling.
 
 Each has a method made of products, which checks its own result and hands over to the library if that fails.
 """
 
-import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import ClassVar, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,26 +14,23 @@ from numpy.typing import NDArray
 from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
 from ozaki.core.context import KernelError
-from ozaki.core.layout import Array, DType, Layout, Sizes, real_type
+from ozaki.core.layout import Array, DType, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.core.observers import observed
-from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings
+from ozaki.engine import outcomes
 from ozaki.linalg import algebra
-from ozaki.linalg import task as tasks
-from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.task import LEAST_FORCED, Task, must_emulate
 from ozaki.planning.dispatch import Card
 
 BOUND = 10  # This is c in the promised bounds, c·n·u.
-MOST_BOUND = 0.1
+MOST_BOUND = 0.1  # However few the bits, a result with a larger error fails its check.
 MOST_FROBENIUS = 900  # A residual may be so many u of the matrix in the Frobenius norm, which is 10⁻¹³.
 NARROWING = 4  # Norms up to the fourth root of the greatest number need no scaling.
 
+Parameters = ParamSpec("Parameters")
 Found = TypeVar("Found")
-# A part of a result is a matrix on the device, or an array there or on the host.
-Part: TypeAlias = Matrix | Array
 
 
 class HandOver(Exception):
@@ -77,20 +74,35 @@ class Decomposition(Task):
         """Returns what our method finds, or the library if ours would lose, fails or lacks memory."""
         backend = a.backend
         with observed(self, backend.context, backend.settings):
-            is_short = False
+            lacks_memory = False
             if self.leaf_on(backend):
                 try:
                     return ours(a.on(backend.using(self.update_settings(backend.settings))))
                 except HandOver:
                     pass
                 except MemoryError:
-                    is_short = True
-                except KernelError:
+                    lacks_memory = True
+                except KernelError as error:
                     if must_emulate(self.dtype, backend.settings):
                         raise
-            if is_short:  # The method's memory is free only now that its error is gone.
+                    outcomes.obstacle(error)  # This warns, once.
+            if lacks_memory:  # The method's memory is free only now that its error is gone.
                 backend.context.release()
             return library(a)
+
+
+def ignoring_flags(function: Callable[Parameters, Found]) -> Callable[Parameters, Found]:
+    """Decorates a function so that it overflows and underflows in silence, as LAPACK does.
+
+    With `np.errstate` as the decorator, our warnings would name NumPy as their caller.
+    """
+
+    @functools.wraps(function)
+    def silent(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Found:
+        with np.errstate(all="ignore"):
+            return function(*arguments, **keywords)
+
+    return silent
 
 
 def roundoff(backend: Backend) -> float:
@@ -131,7 +143,10 @@ def unit_factors(norms: Array, dtype: DType) -> Array:
 
 
 def moderated(a: Matrix) -> tuple[Matrix, float]:
-    """Returns a matrix, or if it is tiny or huge a scaled copy, and the factor. It raises `NotFinite`."""
+    """Returns a matrix and 1, or if it is tiny or huge a scaled copy and its factor.
+
+    An Inf or a NaN in the matrix raises `NotFinite`.
+    """
     norm, moderate = a.backend.one_norm(a), Moderate.of(a.backend.dtype, 2 * NARROWING)
     if math.isnan(norm):
         raise NotFinite
@@ -148,129 +163,7 @@ def unscale(a: Matrix, factor: float) -> None:
         algebra.combine(a, (1 / factor, a))
 
 
-@np.errstate(all="ignore")
 def unscaled(values: NDArray, factors: Sequence[float], dtype: DType) -> NDArray:
     """Returns eigenvalues or singular values divided by these powers of two, in a type's precision."""
     exponent = sum(math.frexp(factor)[1] - 1 for factor in factors)
     return np.ldexp(values.astype(float), -exponent).astype(real_type(dtype))
-
-
-def matrix_shape(operands: Operands, name: str = "a") -> tuple[int, int]:
-    """Returns an operand's rows and columns, or raises SciPy's error if it is not a matrix or a batch."""
-    shape = operands.shape(name)
-    if len(shape) < 2:
-        raise ValueError(f"expected a matrix, a 2-D array, but {name} has shape {shape}")
-    return shape[-2], shape[-1]
-
-
-class Result(NamedTuple):
-    """One of a function's results, for one member of a batch."""
-
-    shape: Sizes
-    dtype: DType
-    is_unitary: bool = False  # For an empty matrix, such a result is the identity, and any other is zero.
-
-
-def run(
-    call: SolverCall,
-    results: Sequence[Result],
-    check_finite: bool,
-    carefully: Callable[..., Sequence[Part]],
-    plainly: Callable[..., Sequence[Part] | None],
-    in_batches: bool = True,
-    columns_matter: bool = False,
-) -> list[Array]:
-    """Computes a public function's results, and returns them as the caller's kind of array.
-
-    Both functions get the operands as matrices, which they must not change. `plainly` calls the library, also
-    for a batch of small matrices, or returns None if it cannot. It gets only operands that need no scaling,
-    as a whole or, if `columns_matter`, in any column. `carefully` takes any one member.
-    """
-    task, moderate = call.task, Moderate.of(call.task.dtype, NARROWING)
-    assert isinstance(task, Decomposition)
-
-    def parts_for(backend: Backend, operands: Sequence[Raw], is_short: bool = False) -> Sequence[Part] | None:
-        if not task.order:
-            return [_filled(result, 0) for result in results]
-        matrices, is_plain = [backend.view(raw) or backend.load(raw) for raw in operands], True
-        for matrix in matrices:
-            norms = backend.start_norm_range(matrix)()
-            if check_finite and math.isnan(norms.greatest):
-                raise ValueError("array must not contain infs or NaNs")
-            each_matters = columns_matter or matrix.members > 1
-            is_plain &= moderate.holds(norms if each_matters else norms._replace(least=norms.greatest))
-        if is_plain and (is_short or not task.leaf_on(backend)):
-            with observed(task, backend.context, backend.settings), backend.context.operations():
-                if (parts := plainly(*matrices)) is not None:
-                    return parts
-        try:
-            return carefully(*matrices) if matrices[0].members == 1 else None
-        except NotFinite:
-            return [_filled(result, np.nan) for result in results]
-
-    def for_batch(backend: Backend, *raws: Raw) -> None:
-        parts = parts_for(backend, raws[len(results) :])
-        if parts is None:
-            for number in range(raws[0].shape[0]):
-                for_batch(backend, *(raw.member(number) for raw in raws))
-        else:
-            for part, home in zip(parts, raws, strict=False):
-                _store(backend, part, home)
-
-    def for_one(backend: Backend) -> None:
-        def compute(is_short: bool) -> list[Array]:
-            parts = parts_for(backend, [*call.inputs.values()], is_short)
-            return [_delivered(call, backend, part) for part in parts or ()]
-
-        with contextlib.suppress(MemoryError):
-            delivered[:] = compute(is_short=False)
-        if not delivered:  # The library alone needs no copy of the operands or of the results.
-            backend.context.release()
-            delivered[:] = compute(is_short=True)
-
-    if call.operands.batch:
-        for result in results:
-            call.add_result(result.shape, result.dtype)
-        return call.run(for_batch, in_batches and bool(task.order))
-    delivered: list[Array] = []
-    tasks.run(task, call.library, call.context, call.settings, for_one)
-    return delivered
-
-
-def _filled(result: Result, value: float) -> Array:
-    """Returns a result on the host that holds only NaN, or that is right for an empty matrix."""
-    if result.is_unitary and not value:
-        return np.eye(*result.shape, dtype=result.dtype)
-    if result.dtype.kind == "i":  # These are pivots, which then move nothing.
-        return np.arange(*result.shape, dtype=result.dtype)
-    return np.full(result.shape, value, result.dtype)
-
-
-def _store(backend: Backend, part: Part, home: Raw) -> None:
-    """Writes a part to the memory of its result, in which a vector counts as a column."""
-    if not home.layout.size:
-        return
-    if isinstance(part, Matrix):
-        backend.store(algebra.explicit(part) if part.conjugate else part, home)
-        return
-    array = part if part.ndim == len(home.shape) else part[..., None]
-    if target := backend.view(home):
-        backend.assign(target, algebra.raw_of(array))
-    else:
-        backend.copy_array(algebra.raw_of(array), home)
-
-
-def _delivered(call: SolverCall, backend: Backend, part: Part) -> Array:
-    """Returns a part as the caller's kind of array. A library's own result of that kind is not copied."""
-    library, device = call.library, call.context.device
-    if isinstance(part, Matrix):
-        shape, dtype = (part.rows, part.columns), backend.dtype
-    elif library.namespace is None and isinstance(part, np.ndarray) == (device is None):
-        return part
-    else:
-        shape, dtype = part.shape, part.dtype
-    order = "C" if library.row_major else "F"
-    layout = Layout.packed(shape, dtype, device, order)
-    address, array = library.empty(layout, order)
-    _store(backend, part, Raw(address, Layout.packed((*shape, 1)[:2], dtype, device, order), library))
-    return library.deliver(array, layout)

@@ -40,12 +40,14 @@ def converge(A: Matrix, start: Eigenpairs, solve_cluster: ClusterSolver, negligi
         norm = float(abs(values).max())
         residual = product(A, X, weighted_sum((0, X), column_weights=values), beta=-1)
         error, excess = frobenius(residual), gram(X)
-        error, loss = 0 if error <= negligible else error, algebra.distance_from_identity(excess)
+        loss = algebra.distance_from_identity(excess)  # This leaves XᴴX − I in `excess`.
+        if error <= negligible:
+            error = 0
         if is_small(margin * error, A, norm, size) and is_small(margin * loss, X, 1, math.sqrt(X.columns)):
             return _sorted(values, X)
         if is_small(error, A, norm, size) and is_small(loss, X, 1, math.sqrt(X.columns)):
             margin = 1  # One more step brings the errors as low as the products allow.
-        if not error:
+        if not error:  # Only the orthogonality is left to mend.
             combine(X, (1, X), (-0.5, product(X, excess, residual)))
             continue
         coupling = _coupling(X, residual)
@@ -62,22 +64,17 @@ def converge(A: Matrix, start: Eigenpairs, solve_cluster: ClusterSolver, negligi
 def polish(
     A: Matrix, start: Eigenpairs, solve_cluster: ClusterSolver, negligible: float = 0
 ) -> tuple[Eigenpairs, bool]:
-    """Takes good eigenpairs to their last bits, with exactly rounded residuals. Says whether it converged."""
+    """Returns eigenpairs refined by exactly rounded residuals, and whether their last bits have settled."""
     (values, X), backend = start, A.backend
     settings = backend.settings._replace(accuracy="exact", max_bits=None)
     exact = backend.using(settings._replace(method="auto") if settings.method == "native" else settings)
     u, norm = roundoff(exact), float(abs(values).max())
+    # A cluster must be much narrower than the spectrum, or solving it again would never end.
+    gap = min(EXACT_GAP * u, 0.25 / A.rows) * norm
     for _ in range(MOST_STEPS):
-        # X·Λ is split into its rounded value and the exact rest, so that A·X − X·Λ keeps all its digits.
-        residual = weighted_sum((0, X), column_weights=values)
-        spectrum = combine(backend.empty(A.rows, A.rows))
-        combine(spectrum.diagonal, (1, algebra.upload(values[None], backend)))
-        rest = product(X.on(exact), spectrum, residual.copy(), beta=-1)
-        combine(residual, (1, product(A.on(exact), X, residual, beta=-1)), (-1, rest))
-        coupling = _coupling(X, residual)
-        del residual, rest, spectrum
+        coupling = _coupling(X, _exact_residual(A.on(exact), X, values))
         excess = product(X.H.on(exact), X, algebra.identity(backend, A.rows, A.rows), beta=-1)
-        clusters = _Clusters(values, _take_diagonal(coupling), EXACT_GAP * u * norm, LARGEST_ON_HOST_IF_EXACT)
+        clusters = _Clusters(values, _take_diagonal(coupling), gap, LARGEST_ON_HOST_IF_EXACT)
         found = clusters.solve(
             X, coupling, excess, solve_cluster, max(negligible, 1000 * u * u * norm), math.inf
         )
@@ -91,8 +88,18 @@ def polish(
     return _sorted(values, X), False
 
 
+def _exact_residual(A: Matrix, X: Matrix, values: NDArray) -> Matrix:
+    """Returns A·X − X·Λ to all its digits, for an A whose products are exactly rounded."""
+    # X·Λ is split into its rounded value and the exact rest.
+    residual = weighted_sum((0, X), column_weights=values)
+    spectrum = combine(X.backend.empty(A.rows, A.rows))
+    combine(spectrum.diagonal, (1, algebra.upload(values[None], X.backend)))
+    rest = product(X.on(A.backend), spectrum, residual.copy(), beta=-1)
+    return combine(residual, (1, product(A, X, residual, beta=-1)), (-1, rest))
+
+
 def _coupling(X: Matrix, residual: Matrix) -> Matrix:
-    """Returns the Hermitian part of Xᴴ·(A·X − X·Λ). To first order it is A − Λ, in X made orthonormal."""
+    """Returns the Hermitian part of Xᴴ·(A·X − X·Λ). To first order, that is A − Λ in X's basis."""
     coupling = product(X.H, residual)
     return combine(coupling, (0.5, coupling), (0.5, coupling.H), hermitian=True)
 
@@ -111,7 +118,7 @@ def _largest_entry(a: Matrix) -> float:
 
 
 class _Clusters:
-    """The runs of eigenvalues that have no gap between them. An eigenvalue is a value plus a shift."""
+    """The runs of eigenvalues that are within `gap` of a neighbor. Each is a value plus a shift."""
 
     def __init__(self, values: NDArray, shifts: NDArray, gap: float, largest_on_host: int) -> None:
         self.values, self.shifts, self.largest_on_host = values, shifts, largest_on_host
@@ -153,22 +160,18 @@ class _Clusters:
         for _, together in itertools.groupby(small, lambda run: run.start // LARGEST_ON_HOST):
             runs = list(together)
             span = slice(runs[0].start, runs[-1].stop)
-            blocks, rotation = (
-                backend.to_host(coupling[span, span]),
-                np.eye(span.stop - span.start, dtype=backend.dtype),
-            )
+            blocks = backend.to_host(coupling[span, span])
+            rotation = np.eye(span.stop - span.start, dtype=backend.dtype)
             for run in runs:
-                own, (center, diagonal) = (
-                    slice(run.start - span.start, run.stop - span.start),
-                    self._centered(run),
-                )
+                own = slice(run.start - span.start, run.stop - span.start)
+                center, diagonal = self._centered(run)
                 offsets, rotation[own, own] = np.linalg.eigh(blocks[own, own] + np.diag(diagonal))
                 found[run] = center + offsets
             turn(span, algebra.upload(rotation, backend))
         return found
 
     def _centered(self, run: slice) -> tuple[float, NDArray[np.float64]]:
-        """Returns a cluster's center and its eigenvalues' distances from it, which never exceed them."""
+        """Returns a cluster's center, which is 0 for one near zero, and its eigenvalues' offsets from it."""
         low, high = self.values[run].min(), self.values[run].max()
         center = (low + high) / 2 if high - low < min(abs(low), abs(high)) else 0
         return center, self.values[run] - center + self.shifts[run]

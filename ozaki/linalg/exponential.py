@@ -5,6 +5,7 @@ the norms of powers, as in Al-Mohy and Higham (SIAM J. Matrix Anal. Appl. 31, 20
 loses digits, because the diagonal is then nearly 1. So those ones are kept apart for as long as that helps.
 """
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Unpack
@@ -18,14 +19,15 @@ from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options, Settings
-from ozaki.linalg import algebra, decomposition, entries
+from ozaki.linalg import algebra, decomposition_call, entries
 from ozaki.linalg.algebra import combine, product
 from ozaki.linalg.call import Operands, SolverCall
-from ozaki.linalg.decomposition import NARROWING, Decomposition, NotFinite, Part, Result, roundoff
+from ozaki.linalg.decomposition import NARROWING, Decomposition, NotFinite, roundoff
+from ozaki.linalg.decomposition_call import Part, Result
 from ozaki.linalg.scaling import Moderate
 
 POWERS = 4  # The polynomial is one in A⁴, whose coefficients are sums of lower powers.
-MOST_HARMLESS = 3  # So few squarings cannot magnify the errors much, and need no care.
+HARMLESS_SQUARINGS = 3  # So few squarings cannot magnify the errors much, and need no care.
 DEGREES = 8, 12, 16  # Each takes one more product. Beyond these, a squaring gains more.
 
 
@@ -39,7 +41,7 @@ class Expm(Decomposition):
         return 8 * self.m**3
 
     def update_settings(self, settings: Settings) -> Settings:
-        """Returns the options as they are. Normwise products would lose a small block beside a large."""
+        """Returns the options as they are. Normwise products would lose a block beside a larger one."""
         return settings
 
 
@@ -51,9 +53,9 @@ def _reach(degree: int, u: float) -> float:
 def exponential(A: Matrix) -> Matrix:
     """Returns the exponential of a finite matrix, or of a batch, whose members are then all scaled alike."""
     backend, u, squarings = A.backend, min(roundoff(A.backend), 2.0**-24), 0
-    given, largest = A, Moderate.of(backend.dtype, NARROWING)
-    while (norm := backend.one_norm(A)) > largest.greatest:  # The powers would overflow.
-        halvings = min(math.frexp(norm)[1] - largest.limit if norm < math.inf else 64, 64)
+    given, moderate = A, Moderate.of(backend.dtype, NARROWING)
+    while (norm := backend.one_norm(A)) > moderate.greatest:  # The powers would overflow.
+        halvings = min(math.frexp(norm)[1] - moderate.limit if norm < math.inf else 64, 64)
         A, squarings = algebra.weighted_sum((2.0**-halvings, A)), squarings + halvings
     square = product(A, A)
     powers = A, square, product(square, A), product(square, square)
@@ -64,21 +66,18 @@ def exponential(A: Matrix) -> Matrix:
     F = _taylor_less_one(powers, degree, 2.0**-halvings)
     del A, square, powers
     squarings += halvings
-    if squarings > MOST_HARMLESS:
-        return _squared(F, squarings, _triangles_diagonals(given))
+    if squarings > HARMLESS_SQUARINGS:
+        return _squared(F, squarings, _eigenvalues_if_triangular(given))
     X = combine(F, (1, F), shift=1)
     for _ in range(squarings):
         X = product(X, X)
     return X
 
 
-def _triangles_diagonals(A: Matrix) -> NDArray | None:
-    """Returns the diagonal as a row if each member is triangular. It then holds the eigenvalues."""
-    return (
-        np.array(A.backend.to_host(A.diagonal))
-        if (entries.are_lower(A) | entries.are_lower(A.T)).all()
-        else None
-    )
+def _eigenvalues_if_triangular(A: Matrix) -> NDArray | None:
+    """Returns each member's diagonal as a row if all of them are triangular, and otherwise None."""
+    are_triangular = entries.are_lower(A) | entries.are_lower(A.T)
+    return np.array(A.backend.to_host(A.diagonal)) if are_triangular.all() else None
 
 
 def _taylor_less_one(powers: Sequence[Matrix], degree: int, scale: float) -> Matrix:
@@ -98,7 +97,6 @@ def _taylor_less_one(powers: Sequence[Matrix], degree: int, scale: float) -> Mat
     return total
 
 
-@np.errstate(all="ignore")
 def _squared(F: Matrix, times: int, eigenvalues: NDArray | None) -> Matrix:
     """Returns I + F squared so many times, and spoils F. A triangle's `eigenvalues` keep its diagonal exact.
 
@@ -128,9 +126,17 @@ def _squared(F: Matrix, times: int, eigenvalues: NDArray | None) -> Matrix:
 
 
 def _by_scipy(a: Matrix) -> Matrix:
-    """Returns SciPy's exponential of one matrix, which is computed on the host."""
+    """Returns SciPy's exponential of a matrix or a batch, which is computed on the host."""
     values = scipy.linalg.expm(a.backend.to_host(a))
     return a.backend.load(algebra.raw_of(values))
+
+
+def _on_gpu(a: Matrix) -> Matrix:
+    """Stands in for the exponential that a GPU's libraries lack. With too little memory, SciPy does it."""
+    with contextlib.suppress(MemoryError):
+        return exponential(a)
+    a.backend.context.release()
+    return _by_scipy(a)
 
 
 def _task_for(operands: Operands) -> Expm:
@@ -151,13 +157,12 @@ def expm(a: Array, **options: Unpack[Options]) -> Array:
     def carefully(a: Matrix) -> Sequence[Part]:
         if math.isnan(a.backend.one_norm(a)):
             raise NotFinite
-        # A GPU's libraries have no exponential, so there our method runs even with native products.
-        instead = exponential if a.backend.card and not task.leaf_on(a.backend) else _by_scipy
+        instead = _on_gpu if a.backend.card and not task.leaf_on(a.backend) else _by_scipy
         return (task.attempt(a, exponential, instead),)
 
     def plainly(a: Matrix) -> Sequence[Part]:
-        return (exponential(a) if a.backend.card else scipy.linalg.expm(a.values),)
+        return (_on_gpu(a) if a.backend.card else scipy.linalg.expm(a.values),)
 
     call = SolverCall(_task_for, options, a=a)
     task = Expm(call.task.m, call.task.m, call.task.dtype)
-    return decomposition.run(call, [Result((task.m, task.m), task.dtype)], False, carefully, plainly)[0]
+    return decomposition_call.run(call, [Result((task.m, task.m), task.dtype)], False, carefully, plainly)[0]

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgError
 
+from ozaki.core.backend import NormRange
 from ozaki.core.matrix import Matrix
-from ozaki.linalg import algebra, potrf
+from ozaki.linalg import algebra, potrf, scaling
 from ozaki.linalg.algebra import combine, product, weighted_sum
 from ozaki.linalg.decomposition import moderated
 from ozaki.linalg.trsm import Triangular
@@ -44,8 +45,9 @@ class Metric(NamedTuple):
 
         That is L⁻¹·A·L⁻ᴴ for a problem of the first kind, and otherwise Lᴴ·A·L.
         """
+        first: tuple[float, ...] = ()
         if self.lengths is not None:
-            _scaled(A, 1 / self.lengths if self.kind == 1 else self.lengths)
+            first = _scale_within_range(A, 1 / self.lengths if self.kind == 1 else self.lengths)
         A, before = moderated(A)
         if self.kind == 1:
             self.L.solve(A)
@@ -53,7 +55,7 @@ class Metric(NamedTuple):
         else:
             product(self.L.matrix.H, product(A, self.L.matrix), A)
         A, after = moderated(combine(A, (1, A), hermitian=True))
-        return A, (before, after, 1 / self.factor if self.kind == 1 else self.factor)
+        return A, (*first, before, after, 1 / self.factor if self.kind == 1 else self.factor)
 
     def vectors_from(self, Y: Matrix) -> Matrix:
         """Returns the problem's eigenvectors, given those of its standard form, which it may spoil."""
@@ -69,3 +71,19 @@ class Metric(NamedTuple):
 def _scaled(A: Matrix, weights: NDArray[np.float64]) -> Matrix:
     """Scales both the rows and the columns in place, and returns the matrix."""
     return combine(A, (0, combine(A, (0, A), row_weights=weights)), column_weights=weights)
+
+
+def _scale_within_range(A: Matrix, weights: NDArray[np.float64]) -> tuple[float, ...]:
+    """Does `_scaled` by powers of two. Returns any further factors that keep the entries in range."""
+    norm, low, high = A.backend.one_norm(A), weights.min(), weights.max()
+    extremes = NormRange(norm * low * low, norm * high * high)
+    if not norm > 0 or scaling.Moderate.of(A.backend.dtype).holds(extremes):
+        _scaled(A, weights)
+        return ()
+    # Such matrices are rare, so each entry gets its whole shift at once, on the host.
+    exponents, sizes = np.frexp(weights)[1] - 1, scaling.sizes(A)
+    shifts = exponents[:, None] + exponents
+    greatest = (np.frexp(sizes)[1] + shifts)[sizes > 0].max()
+    half = int(np.clip(-greatest // 2, -1022, 1022))  # The whole factor may lie beyond the range.
+    scaling.scale(A, shifts + 2 * half)
+    return 2.0**half, 2.0**half

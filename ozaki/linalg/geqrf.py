@@ -19,7 +19,15 @@ from ozaki.core.matrix import Matrix
 from ozaki.core.sums import LARGEST_SIGNED_LU
 from ozaki.linalg import algebra, cholesky_qr, underflow
 from ozaki.linalg.algebra import combine, gram, product
-from ozaki.linalg.decomposition import NARROWING, Decomposition, HandOver, NotFinite, require, unit_factors
+from ozaki.linalg.decomposition import (
+    NARROWING,
+    Decomposition,
+    HandOver,
+    NotFinite,
+    ignoring_flags,
+    require,
+    unit_factors,
+)
 from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.task import first_half
 from ozaki.linalg.trsm import Triangular, solve_recursively
@@ -61,13 +69,13 @@ class BlockReflector(NamedTuple):
     def of(reflectors: Matrix, tau: NDArray) -> "BlockReflector":
         """Returns the product of the reflectors that lie below a matrix's diagonal."""
         backend, width = reflectors.backend, reflectors.columns
-        V, counts = reflectors.copy(), tau != 0  # A tau of zero stands for the identity.
+        V, reflects = reflectors.copy(), tau != 0  # A tau of zero stands for the identity.
         backend.clear_above(V[:width, :])
         combine(V.diagonal, (1, algebra.upload(np.ones((1, width)), backend)))
-        if not counts.all():
-            combine(V, (0, V), column_weights=counts)
+        if not reflects.all():
+            combine(V, (0, V), column_weights=reflects)
         lower = gram(V)
-        combine(lower.diagonal, (1, algebra.upload(1 / np.where(counts, tau.conj(), 1)[None], backend)))
+        combine(lower.diagonal, (1, algebra.upload(1 / np.where(reflects, tau.conj(), 1)[None], backend)))
         return BlockReflector(V, Triangular(lower, lower=True).H)
 
     def apply_adjoint(self, C: Matrix) -> None:
@@ -90,6 +98,7 @@ def with_moderate_columns(a: Matrix) -> tuple[Matrix, NDArray | None]:
     return algebra.weighted_sum((0, a), column_weights=factors), factors
 
 
+@ignoring_flags
 def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
     """Replaces a matrix that lies by columns by R and the reflectors, and returns tau."""
 
@@ -187,6 +196,7 @@ def _factor_signed(A: Matrix) -> None:
     _factor_signed(A22)
 
 
+@ignoring_flags
 def form_q(reflectors: Matrix, tau: NDArray, columns: int) -> Matrix:
     """Returns so many columns of the Q that some reflectors stand for, as LAPACK's orgqr does."""
     backend, count = reflectors.backend, len(tau)
@@ -217,8 +227,6 @@ def form_q(reflectors: Matrix, tau: NDArray, columns: int) -> Matrix:
         backend.lapack(name, Q.rows, columns, count, Q, factors, Workspace(), backend.integers(1))
         return Q
 
-    return (
-        task.attempt(reflectors, in_blocks, by_library)
-        if count
-        else algebra.identity(backend, task.m, columns)
-    )
+    if not count:
+        return algebra.identity(backend, reflectors.rows, columns)
+    return task.attempt(reflectors, in_blocks, by_library)

@@ -15,21 +15,21 @@ from ozaki.core.context import HOST
 from ozaki.core.layout import Array, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
-from ozaki.linalg import algebra, decomposition, newton_schulz, qr_modes, syevd, underflow
+from ozaki.linalg import algebra, decomposition, decomposition_call, newton_schulz, qr_modes, syevd, underflow
 from ozaki.linalg.algebra import combine, frobenius, product, weighted_sum
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.decomposition import (
     Decomposition,
     NotFinite,
-    Part,
-    Result,
     is_small,
     require,
     require_orthonormal,
 )
+from ozaki.linalg.decomposition_call import Part, Result, matrix_shape
 
 LEAST_ASPECT_TO_REDUCE = 1.25  # From so many rows for each column, a QR first saves more than it costs.
 MOST_UNLIKE = 16  # Norms that are within this factor of each other count as alike.
+LARGEST_JACOBI = 32  # CuPy gives a batch of matrices up to this size to Jacobi's method, with no reflectors.
 
 
 class Gesvd(Decomposition):
@@ -51,8 +51,14 @@ def has_alike_norms(a: Matrix) -> bool:
     return all(norms.greatest <= MOST_UNLIKE * norms.least for norms in ranges)
 
 
-def decompose(a: Matrix, full: bool, vectors: bool) -> tuple[Matrix | None, NDArray, Matrix | None]:
-    """Returns U, s and V with a = U·diag(s)·Vᴴ. With `full`, U and V are square. Either may be conjugated."""
+@decomposition.ignoring_flags
+def decompose(
+    a: Matrix, full: bool, vectors: bool, driver: str = "gesdd"
+) -> tuple[Matrix | None, NDArray, Matrix | None]:
+    """Returns U, s and V with a = U·diag(s)·Vᴴ. With `full`, U and V are square. Either may be conjugated.
+
+    The `driver` is LAPACK's routine, in case the matrix goes there.
+    """
 
     def by_polar(A: Matrix) -> tuple[Matrix | None, NDArray, Matrix | None]:
         if A.rows < A.columns:
@@ -62,8 +68,8 @@ def decompose(a: Matrix, full: bool, vectors: bool) -> tuple[Matrix | None, NDAr
 
     def by_library(A: Matrix) -> tuple[Matrix | None, NDArray, Matrix | None]:
         with A.backend.context.operations():
-            found = _by_library(A, full, vectors)
-            s = HOST.readable(found[vectors])
+            found = _by_library(A, full, vectors, driver)
+            s = HOST.readable(found[1 if vectors else 0])
         if not vectors:
             return None, s, None
         return algebra.adopt(found[0], A.backend), s, algebra.adopt(found[2], A.backend).H
@@ -76,12 +82,12 @@ def decompose(a: Matrix, full: bool, vectors: bool) -> tuple[Matrix | None, NDAr
 def _by_polar(A: Matrix, full: bool) -> tuple[Matrix, NDArray, Matrix]:
     """Returns the checked SVD of a matrix that is not wide."""
     n = A.columns
-    Q, R = (
-        qr_modes.decompose(A, A.rows if full else n) if _is_reduced(A) or (full and A.rows > n) else (None, A)
-    )
+    needs_qr = _is_reduced(A) or (full and A.rows > n)
+    Q, R = qr_modes.decompose(A, A.rows if full else n) if needs_qr else (None, A)
     W, _ = newton_schulz.unitary_factor(R[:n, :] if Q else R)
     P = _hermitian_factor(W, R[: W.rows, :])
-    # The eigenvalues of −P come in the wanted order, but for any that are rounding errors.
+    # The eigenvalues of −P come in the wanted order. Sorting their magnitudes moves only those that are
+    # rounding errors, so the vectors stay in place, and the residual below checks that.
     values, V = syevd.eigenpairs(combine(P, (-1, P)), vectors=True)
     assert V
     del P, R
@@ -110,30 +116,45 @@ def _hermitian_factor(W: Matrix, A: Matrix) -> Matrix:
 
 
 def _by_library(a: Matrix, full: bool, vectors: bool, driver: str = "gesdd") -> Sequence[Array]:
-    """Returns the library's u, s and vh, or only s. Call it inside `context.operations()`."""
-    backend = a.backend
-
-    def call(a: Matrix) -> Sequence[Array]:
-        if backend.card or a.members > 1:
-            found = backend.context.xp.linalg.svd(a.values, full, vectors)
-        else:
-            found = scipy.linalg.svd(a.values, full, vectors, check_finite=False, lapack_driver=driver)
+    """Returns the library's u, s and vh of one matrix, or only s. Call it inside `context.operations()`."""
+    if not a.backend.card:
+        found = scipy.linalg.svd(a.values, full, vectors, check_finite=False, lapack_driver=driver)
         return found if vectors else (found,)
+    found = _by_array_library(a, full, vectors)
+    if _has_underflowed(a, found):
+        return _by_array_library(underflow.with_noise(a, a.backend.dtype), full, vectors)
+    return found
 
-    found = call(a)
-    if not backend.card or a.members > 1 or a.rows == a.columns:  # Only other shapes may start with a QR.
-        return found
-    if vectors:
-        longer = algebra.adopt(found[0 if a.rows > a.columns else 2], backend)
-        is_sound = underflow.has_unit_norms(longer, backend.dtype)
-    else:
-        is_sound = underflow.keeps_norm(a, HOST.readable(found[0]))
-    return found if is_sound else call(underflow.with_noise(a, backend.dtype))
+
+def _batch_by_library(a: Matrix, full: bool, vectors: bool, driver: str = "gesdd") -> Sequence[Array] | None:
+    """Does `_by_library` for a batch, or returns None if its members must go there one at a time."""
+    if not a.backend.card:  # NumPy has only one driver.
+        return _by_array_library(a, full, vectors) if driver == "gesdd" else None
+    found = _by_array_library(a, full, vectors)
+    return None if max(a.rows, a.columns) > LARGEST_JACOBI and _has_underflowed(a, found) else found
+
+
+def _by_array_library(a: Matrix, full: bool, vectors: bool) -> Sequence[Array]:
+    """Returns NumPy's or CuPy's u, s and vh, or only s, with no check."""
+    found = a.backend.context.xp.linalg.svd(a.values, full, vectors)
+    return found if vectors else (found,)
+
+
+def _has_underflowed(a: Matrix, found: Sequence[Array]) -> bool:
+    """Returns whether underflow has spoiled cuSOLVER's SVD of a matrix, or of any member of a batch."""
+    if a.rows == a.columns:  # Only other shapes may start with a QR.
+        return False
+    numbers = range(a.members)
+    if len(found) == 1:
+        values = HOST.readable(found[0]).reshape(a.members, -1)
+        return not all(underflow.keeps_norm(a.member(number), values[number]) for number in numbers)
+    longer = algebra.adopt(found[0 if a.rows > a.columns else 2], a.backend)
+    return not all(underflow.has_unit_norms(longer.member(number), a.backend.dtype) for number in numbers)
 
 
 def _task_for(operands: Operands) -> Gesvd:
     """Checks the operand of `svd` or `polar`, and returns its task."""
-    return Gesvd(*decomposition.matrix_shape(operands), operands.lapack_type())
+    return Gesvd(*matrix_shape(operands), operands.lapack_type())
 
 
 @compilable
@@ -150,10 +171,13 @@ def svd(
 
     def carefully(a: Matrix) -> Sequence[Part]:
         try:
-            U, s, V = decompose(a, full, vectors)
+            U, s, V = decompose(a, full, vectors, lapack_driver)
         except NotFinite:  # SciPy refuses it even without `check_finite`.
             raise ValueError("A has a NaN entry or an infinite one") from None
         return (U, s, V.H) if V else (s,)
+
+    def plainly(a: Matrix) -> Sequence[Part] | None:
+        return (_by_library if a.members == 1 else _batch_by_library)(a, full, vectors, lapack_driver)
 
     if not isinstance(lapack_driver, str):
         raise TypeError("lapack_driver must be a string")
@@ -165,9 +189,7 @@ def svd(
     if vectors:
         left, right = (m, m if full else order), (n if full else order, n)
         results = [Result(left, dtype, is_unitary=True), *results, Result(right, dtype, is_unitary=True)]
-    found = decomposition.run(
-        call, results, check_finite, carefully, lambda a: _by_library(a, full, vectors, lapack_driver)
-    )
+    found = decomposition_call.run(call, results, check_finite, carefully, plainly)
     return tuple(found) if vectors else found[0]
 
 
@@ -186,9 +208,8 @@ def _polar_by_iteration(A: Matrix) -> tuple[Matrix, Matrix]:
     return U, P
 
 
-def _polar_by_library(a: Matrix) -> Sequence[Array]:
+def _polar_from_svd(w: Array, s: Array, vh: Array) -> Sequence[Array]:
     """Returns U and P of a = U·P from the library's SVD. Call it inside `context.operations()`."""
-    w, s, vh = _by_library(a, full=False, vectors=True)
     p = (vh.conj().swapaxes(-1, -2) * s[..., None, :]) @ vh
     return w @ vh, (p + p.conj().swapaxes(-1, -2)) / 2
 
@@ -199,7 +220,8 @@ def polar(a: Array, side: str = "right", **options: Unpack[Options]) -> tuple[Ar
 
     def by_library(A: Matrix) -> tuple[Matrix, ...]:
         with A.backend.context.operations():
-            return tuple(algebra.adopt(each, A.backend) for each in _polar_by_library(A))
+            factors = _polar_from_svd(*_by_library(A, full=False, vectors=True))
+            return tuple(algebra.adopt(each, A.backend) for each in factors)
 
     def carefully(a: Matrix) -> Sequence[Part]:
         scaled, factor = decomposition.moderated(a.T if is_left else a)
@@ -207,13 +229,16 @@ def polar(a: Array, side: str = "right", **options: Unpack[Options]) -> tuple[Ar
         decomposition.unscale(P, factor)
         return (U.T, P.T) if is_left else (U, P)
 
-    def plainly(a: Matrix) -> Sequence[Part]:
-        return [each.swapaxes(-1, -2) for each in _polar_by_library(a.T)] if is_left else _polar_by_library(a)
+    def plainly(a: Matrix) -> Sequence[Part] | None:
+        library_svd = _by_library if a.members == 1 else _batch_by_library
+        if (found := library_svd(a.T if is_left else a, full=False, vectors=True)) is None:
+            return None
+        return [each.swapaxes(-1, -2) if is_left else each for each in _polar_from_svd(*found)]
 
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")
     call, is_left = SolverCall(_task_for, options, a=a), side == "left"
     m, n, dtype = call.task.m, call.task.n, call.task.dtype
     results = Result((m, n), dtype), Result((m, m) if is_left else (n, n), dtype)
-    u, p = decomposition.run(call, results, True, carefully, plainly)
+    u, p = decomposition_call.run(call, results, True, carefully, plainly)
     return u, p

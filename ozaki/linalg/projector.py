@@ -19,17 +19,18 @@ from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
-from ozaki.linalg import algebra, decomposition, potrf, syevd
+from ozaki.linalg import algebra, decomposition_call, potrf, syevd
 from ozaki.linalg.algebra import PROBE_MARGIN, combine, frobenius, gram, product, weighted_sum
 from ozaki.linalg.call import Operands, SolverCall
-from ozaki.linalg.decomposition import Decomposition, HandOver, Part, Result, bound, require, roundoff
+from ozaki.linalg.decomposition import Decomposition, HandOver, bound, require, roundoff
+from ozaki.linalg.decomposition_call import Part, Result
 from ozaki.linalg.task import LEAST_FORCED
 
 LANCZOS_STEPS = 32
-STEPS_FOR_EACH_FOLD = 4.7  # Each time that the gap shrinks by a factor of e, so many more steps are needed.
+STEPS_PER_LOG_GAP = 4.7  # Each time that the gap shrinks by a factor of e, so many more steps are needed.
 CLOSING_STEPS = 12  # A wide gap takes so many steps.
 LEAST_TO_FOLD = 0.2  # Steps fold for as long as so much of [0, 1] is known to be on one side of the cut.
-MOST_FROBENIUS = 9000  # The commutator may be so many u of the matrix in the Frobenius norm, or 10⁻¹².
+MOST_COMMUTATOR = 9000  # The commutator may be so many u of the matrix in the Frobenius norm, or 10⁻¹².
 
 
 class Projector(Decomposition):
@@ -94,15 +95,14 @@ def _by_squaring(A: Matrix, count: int) -> Matrix:
     require(top - bottom > least_gap)
     X = weighted_sum((-1 / (top - bottom), A), shift=top / (top - bottom))
 
-    # The cut probably lies between these two points. They go through every step, which shows whether it did.
+    # The cut probably lies between `empty` and `filled`. They go through every step, which shows if it did.
     below, doubt = np.cumsum(shares), 4 * math.sqrt(2 * share * (1 - share) / A.rows)
     filled = float((top - levels[below < share - doubt].max(initial=bottom)) / (top - bottom))
     empty = float((top - levels[below - shares > share + doubt].min(initial=top)) / (top - bottom))
 
     square = gram(X)
-    require(
-        not potrf.factor(weighted_sum((1, X), (-1, square), hermitian=True)).item()
-    )  # No level was missed.
+    # X − X² is definite only if every level lies within (0, 1), so that Lanczos's ends have missed none.
+    require(not potrf.factor(weighted_sum((1, X), (-1, square), hermitian=True)).item())
 
     def take(step: Quadratic, is_last: bool = False) -> None:
         nonlocal empty, filled
@@ -111,7 +111,7 @@ def _by_squaring(A: Matrix, count: int) -> Matrix:
         if not is_last:
             gram(X, square)
 
-    steps_left = CLOSING_STEPS + round(STEPS_FOR_EACH_FOLD * math.log((top - bottom) / least_gap))
+    steps_left = CLOSING_STEPS + round(STEPS_PER_LOG_GAP * math.log((top - bottom) / least_gap))
     while empty + 1 - filled > LEAST_TO_FOLD and steps_left > 0:
         take(_folding(empty, filled))
         steps_left -= 2  # A step that folds does as much as two others.
@@ -129,7 +129,7 @@ def _by_squaring(A: Matrix, count: int) -> Matrix:
 
 def _require_projector(P: Matrix, A: Matrix, norm: float) -> None:
     """Hands over unless P² = P and A·P = P·A, as nearly as promised, for an A of at least this 2-norm."""
-    most, most_relative = bound(A) / PROBE_MARGIN, MOST_FROBENIUS * roundoff(A.backend) / PROBE_MARGIN
+    most, most_relative = bound(A) / PROBE_MARGIN, MOST_COMMUTATOR * roundoff(A.backend) / PROBE_MARGIN
     size, backend = frobenius(A), A.backend.native
     P, A, probes = P.on(backend), A.on(backend), algebra.probes(backend, A.rows)
     projected = product(P, probes)
@@ -140,9 +140,12 @@ def _require_projector(P: Matrix, A: Matrix, norm: float) -> None:
 
 def _by_eigenvectors(A: Matrix, count: int) -> Matrix:
     """Returns the projector of a whole Hermitian matrix from its eigenvectors, or raises if it has none."""
+    eps = float(np.finfo(A.backend.dtype).eps)
+    if roundoff(A.backend) > eps / 2:  # With so few bits, rounding errors would pass for a gap.
+        A = A.on(A.backend.using(A.backend.settings._replace(accuracy="normwise")))
     values, X = syevd.eigenpairs(A, vectors=True)
     assert X
-    rounding = 2 * max(A.rows, LEAST_FORCED) * float(np.finfo(A.backend.dtype).eps) * abs(values).max()
+    rounding = 2 * max(A.rows, LEAST_FORCED) * eps * abs(values).max()
     if values[count] - values[count - 1] <= rounding:
         raise LinAlgError(
             f"the cut falls between eigenvalues {count} and {count + 1}, which are equal to rounding"
@@ -153,7 +156,8 @@ def _by_eigenvectors(A: Matrix, count: int) -> Matrix:
 
 def _task_for(operands: Operands) -> Projector:
     """Checks the operands of `spectral_projector`, and returns its task."""
-    return Projector(syevd.checked_order(operands), syevd.checked_order(operands), operands.lapack_type())
+    order = syevd.checked_order(operands)
+    return Projector(order, order, operands.lapack_type())
 
 
 @compilable
@@ -181,4 +185,4 @@ def spectral_projector(a: Array, count: int, b: Array = None, **options: Unpack[
     if not 0 <= count <= task.order:
         raise ValueError(f"count must be from 0 to {task.order}, the order of a, but is {count}")
     results = [Result((task.order, task.order), task.dtype)]
-    return decomposition.run(call, results, True, carefully, lambda *_: None, in_batches=False)[0]
+    return decomposition_call.run(call, results, True, carefully, lambda *_: None, in_batches=False)[0]

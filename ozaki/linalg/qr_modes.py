@@ -10,9 +10,10 @@ from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
-from ozaki.linalg import algebra, cholesky_qr, decomposition, geqrf, underflow
+from ozaki.linalg import algebra, cholesky_qr, decomposition_call, geqrf, underflow
 from ozaki.linalg.call import Operands, SolverCall
-from ozaki.linalg.decomposition import Part, Result, matrix_shape
+from ozaki.linalg.decomposition import NotFinite
+from ozaki.linalg.decomposition_call import Part, Result, matrix_shape
 from ozaki.linalg.geqrf import Geqrf
 
 _MODES = "full", "qr", "r", "economic", "raw"
@@ -25,7 +26,7 @@ class DirectQr(Geqrf):
 
 
 def decompose(a: Matrix, columns: int) -> tuple[Matrix, Matrix]:
-    """Returns so many columns of Q, and as many rows of R. There must be at least min(m, n)."""
+    """Returns so many columns of Q and as many rows of R, where `columns` is at least min(m, n)."""
     scaled, factors = geqrf.with_moderate_columns(a)
     is_direct = columns == a.columns
 
@@ -67,6 +68,8 @@ def qr(
 
     def carefully(a: Matrix) -> Sequence[Part]:
         if pivoting:
+            if not a.backend.are_finite(a):
+                raise NotFinite
             return by_scipy(a)
         if has_q:
             return decompose(a, rows)
@@ -80,8 +83,8 @@ def qr(
         if pivoting or not has_q:
             return None
         q, r = a.backend.context.xp.linalg.qr(a.values, "reduced" if rows < m else "complete")
-        pivots = a.backend.start_norm_range(algebra.adopt(r, a.backend).diagonal)()
-        return (q, r) if pivots.least >= underflow.least_safe(dtype) else None
+        diagonal = a.backend.start_norm_range(algebra.adopt(r, a.backend).diagonal)()
+        return (q, r) if diagonal.least >= underflow.least_safe(dtype) else None
 
     def by_scipy(a: Matrix) -> Sequence[Part]:
         values = a.backend.to_host(a)
@@ -99,5 +102,5 @@ def qr(
     if pivoting:
         results += [Result((n,), np.dtype(np.int32))]
         call.settings = call.settings._replace(method="native", accuracy="entrywise", device="cpu")
-    found = decomposition.run(call, results, check_finite, carefully, plainly, columns_matter=True)
+    found = decomposition_call.run(call, results, check_finite, carefully, plainly, columns_matter=True)
     return ((found[0], found[1]), *found[2:]) if mode == "raw" else tuple(found)

@@ -38,9 +38,8 @@ def has_unit_norms(vectors: Matrix, dtype: DType) -> bool:
 def keeps_norm(a: Matrix, values: NDArray) -> bool:
     """Returns whether singular values or eigenvalues have the whole matrix's Frobenius norm."""
     squares = values.astype(float) ** 2
-    return (
-        abs(squares.sum() - algebra.frobenius(a) ** 2) <= 2 * _allowance(a, a.backend.dtype) * squares.max()
-    )
+    error = squares.sum() - algebra.frobenius(a) ** 2
+    return abs(error) <= 2 * _allowance(a, a.backend.dtype) * squares.max()
 
 
 def keeps_trace(a: Matrix, values: NDArray) -> bool:
