@@ -1,4 +1,4 @@
-"""Products, sums and norms of `Matrix` views, in which the decompositions are written.
+"""The products, sums and norms of `Matrix` views that the decompositions are written in.
 
 Products follow the options of their first factor's backend. Short vectors, such as eigenvalues, are NumPy's.
 """

@@ -30,7 +30,7 @@ def factor(A: Matrix) -> tuple[Matrix, Matrix]:
         require(done - shifts < MOST_PLAIN_PASSES)
         G = gram(Q)
         squares, is_shifted = algebra.diagonal(G).real, False
-        if not R:
+        if not R:  # This is the first pass, so Q is still A.
             require(squares.min() > 0)
             norms = np.sqrt(squares)
         if R and algebra.distance_from_identity(excess := G.copy()) ** 2 < _most_loss(Q) / 4:
@@ -53,7 +53,7 @@ def factor(A: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _nudged(Q: Matrix, R: Matrix, excess: Matrix) -> tuple[Matrix, Matrix]:
-    """Makes a pass to first order, for a Q whose Gram matrix is I plus a small excess, which it spoils.
+    """Makes a pass to first order, in place, for a Q whose Gram matrix is I + `excess`. It spoils `excess`.
 
     The Cholesky factor is then I + E, where E is a triangle of the excess, and its inverse is I − E.
     """

@@ -81,7 +81,7 @@ def _eigenvalues_if_triangular(A: Matrix) -> NDArray | None:
 
 
 def _taylor_less_one(powers: Sequence[Matrix], degree: int, scale: float) -> Matrix:
-    """Returns Taylor's polynomial of scale·A without its constant term, given A, A², A³ and A⁴."""
+    """Returns Taylor's polynomial of scale·A less the identity, given A, A², A³ and A⁴. It spoils A⁴."""
 
     def coefficients(first: int, count: int) -> Matrix:
         terms = [(scale**j / math.factorial(first + j), powers[j - 1]) for j in range(1, count + 1)]

@@ -86,7 +86,7 @@ class BlockReflector(NamedTuple):
 
 
 def with_moderate_columns(a: Matrix) -> tuple[Matrix, NDArray | None]:
-    """Returns a matrix, or a copy with each column scaled and the factors. That changes only R's columns."""
+    """Returns the matrix and None, or if any column is tiny or huge a scaled copy and the factors."""
     backend = a.backend
     norms = backend.start_norm_range(a)()
     if math.isnan(norms.greatest):
@@ -100,7 +100,7 @@ def with_moderate_columns(a: Matrix) -> tuple[Matrix, NDArray | None]:
 
 @ignoring_flags
 def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
-    """Replaces a matrix that lies by columns by R and the reflectors, and returns tau."""
+    """Overwrites a column-major matrix with R and the reflectors, and returns tau."""
 
     def recursively(A: Matrix) -> NDArray:
         # The recursion works on a copy, since the library needs the matrix whole if memory runs out.
@@ -144,25 +144,27 @@ def _by_library(A: Matrix) -> NDArray:
     return call()
 
 
-def _factor_columns(A: Matrix, tau: NDArray, leaf: int, is_sound: bool = True) -> bool:
-    """Factors a block and fills its tau. Returns whether every Cholesky QR so far has been sound.
+def _factor_columns(A: Matrix, tau: NDArray, leaf: int, cholesky_works: bool = True) -> bool:
+    """Factors a block and fills its tau. Returns whether every Cholesky QR so far has worked.
 
     After one has failed, the matrix is too near to singular for them, and the library takes each block whole.
     """
     order = len(tau)
-    if is_sound and A.rows >= LEAST_ASPECT * A.columns and order >= leaf:
+    if cholesky_works and A.rows >= LEAST_ASPECT * A.columns and order >= leaf:
         with contextlib.suppress(HandOver):
             tau[:] = _rebuild_reflectors(A, *cholesky_qr.factor(A))
             return True
-        is_sound = False
-    if not is_sound or (order == A.columns and order < 2 * leaf):
+        cholesky_works = False
+    if not cholesky_works or (order == A.columns and order < 2 * leaf):
         tau[:] = _scaling_columns(A, _by_library)
-        return is_sound
+        return cholesky_works
     half = min(first_half(order, leaf), A.rows // LEAST_ASPECT) if order == A.columns else order
     left, right = A[:, :half], A[:, half:]
-    is_sound = _factor_columns(left, tau[:half], leaf)
+    cholesky_works = _factor_columns(left, tau[:half], leaf)
     BlockReflector.of(left, tau[:half]).apply_adjoint(right)
-    return _factor_columns(right[half:, :], tau[half:], leaf, is_sound) if half < order else is_sound
+    return (
+        _factor_columns(right[half:, :], tau[half:], leaf, cholesky_works) if half < order else cholesky_works
+    )
 
 
 def _rebuild_reflectors(A: Matrix, Q: Matrix, R: Matrix) -> NDArray:

@@ -24,6 +24,7 @@ def unitary_factor(A: Matrix) -> tuple[Matrix, float]:
     u, size = roundoff(A.backend), frobenius(A)
     require(size > 0 and bound(A) < MOST_BOUND)  # Larger errors could turn a singular value negative.
     G = gram(A)
+    # The Frobenius norms of G and G² bracket ‖A‖₂. Each pass also mirrors a lower triangle.
     square_size = frobenius(combine(G, (size**-2, G), hermitian=True))
     fourth = gram(G)
     fourth_size = frobenius(combine(fourth, (1, fourth), hermitian=True))

@@ -67,7 +67,7 @@ def _folding(empty: float, filled: float) -> Quadratic:
 
 
 def _density_of_states(A: Matrix) -> tuple[NDArray, NDArray, NDArray]:
-    """Returns Lanczos's estimate of the spectrum: levels, the share of states near each, and their errors."""
+    """Returns Lanczos's levels, the share of all states that lies near each, and each level's error."""
     backend, diagonal, beside = A.backend.native, [], [0.0]
     vector = np.random.default_rng(0).standard_normal(A.rows)
     previous, vector = 0 * vector, vector / np.linalg.norm(vector)
@@ -84,9 +84,16 @@ def _density_of_states(A: Matrix) -> tuple[NDArray, NDArray, NDArray]:
     return levels, vectors[0] ** 2, beside[-1] * abs(vectors[-1])
 
 
+def _sides_of_cut(shares: NDArray, count: int, order: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Returns which of Lanczos's levels are very likely below the cut, and which are very likely above it."""
+    wanted, up_to = count / order, np.cumsum(shares)
+    doubt = 4 * math.sqrt(2 * wanted * (1 - wanted) / order)  # This is four standard deviations.
+    return up_to < wanted - doubt, up_to - shares > wanted + doubt
+
+
 def _by_squaring(A: Matrix, count: int) -> Matrix:
     """Returns the checked projector of a whole Hermitian matrix, or hands over if the gap is too small."""
-    u, share = roundoff(A.backend), count / A.rows
+    u = roundoff(A.backend)
     levels, shares, errors = _density_of_states(A)
     norm, margin = max(-levels[0], levels[-1]), 0.01 * (levels[-1] - levels[0])
     bottom, top = levels[0] - errors[0] - margin, levels[-1] + errors[-1] + margin
@@ -96,9 +103,9 @@ def _by_squaring(A: Matrix, count: int) -> Matrix:
     X = weighted_sum((-1 / (top - bottom), A), shift=top / (top - bottom))
 
     # The cut probably lies between `empty` and `filled`. They go through every step, which shows if it did.
-    below, doubt = np.cumsum(shares), 4 * math.sqrt(2 * share * (1 - share) / A.rows)
-    filled = float((top - levels[below < share - doubt].max(initial=bottom)) / (top - bottom))
-    empty = float((top - levels[below - shares > share + doubt].min(initial=top)) / (top - bottom))
+    are_filled, are_empty = _sides_of_cut(shares, count, A.rows)
+    filled = float((top - levels[are_filled].max(initial=bottom)) / (top - bottom))
+    empty = float((top - levels[are_empty].min(initial=top)) / (top - bottom))
 
     square = gram(X)
     # X − X² is definite only if every level lies within (0, 1), so that Lanczos's ends have missed none.
