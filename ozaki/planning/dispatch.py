@@ -40,6 +40,8 @@ NATIVE_CALL_SECONDS = 5e-6
 # cuBLAS works in square tiles of this side, and each tile costs as much as so many further columns of k.
 NATIVE_TILE = 64
 NATIVE_TILE_OVERHEAD = 45
+# A tile of double-precision complex numbers is only this long on one of its sides.
+NARROW_NATIVE_TILE = 32
 # cuBLAS takes longer by these shares if the result's leading dimension is odd, or for real data if k is.
 ODD_REAL_PENALTY = 0.33
 ODD_COMPLEX_PENALTY = 0.15
@@ -181,7 +183,9 @@ def native_seconds(card: Profile, work: Work) -> float:
 def _native_slowdown(card: Profile, work: Work) -> float:
     """Returns how many times as long cuBLAS's arithmetic takes on this shape as at its sustained rate."""
     m, n, k = work.shape.m, work.shape.n, work.shape.k
-    slowdown = padded(m, NATIVE_TILE) / m * padded(n, NATIVE_TILE) / n * (k + NATIVE_TILE_OVERHEAD) / k
+    narrow = NARROW_NATIVE_TILE if any(work.kinds) and work.precision == 53 else NATIVE_TILE
+    tiled = min(padded(m, NATIVE_TILE) * padded(n, narrow), padded(m, narrow) * padded(n, NATIVE_TILE))
+    slowdown = tiled / (m * n) * (k + NATIVE_TILE_OVERHEAD) / k
     is_leading_odd = (m if work.column_major else n) % 2
     if any(work.kinds):
         if is_leading_odd:

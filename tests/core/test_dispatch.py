@@ -43,6 +43,15 @@ def test_hopper_emulates_only_large_products(shape, is_complex, method):
     assert chosen(dispatch.H200, *shape, is_complex) == method
 
 
+@pytest.mark.parametrize("card", ["H100", "H200"])
+@pytest.mark.parametrize(
+    ("m", "k", "method"), [(400, 4000, "native"), (640, 640, "native"), (512, 4000, "ozaki2")]
+)
+def test_hopper_leaves_alone_the_complex_batches_that_it_cannot_win(card, m, k, method):
+    work = dispatch.Work(Shape(m, m, k, (64,), ((64,), (64,))), (True, True), 53)
+    assert dispatch.choose(PROFILES[card], work, "entrywise", native_allowed=True)[0] == method
+
+
 def test_weak_fp64_makes_emulation_pay_much_sooner():
     assert RTX_4090.fp32 > 40 * RTX_4090.fp64
     for shape in (384, 384, 384), (16384, 16384, 128), (16384, 128, 16384):
