@@ -119,7 +119,7 @@ class Votes(NamedTuple):
     planning/screening.py says what is counted.
 
     Attributes:
-        words: The address of four one-byte counts for each thread block, or None if there was no sample.
+        words: The address of a `screening.VOTE` for each thread block, or None if there was no sample.
         blocks: The number of those blocks.
         most_expensive: With more expensive entries than this, the product is hopeless, but for two cases.
         least_graded: With this many graded entries, balancing may save it.

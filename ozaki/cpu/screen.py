@@ -3,6 +3,7 @@
 Its figures are estimates. They need not be bounds, because the screen never proves anything.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from ozaki.core.context import Frame
 from ozaki.core.stack import View, Window
 from ozaki.core.steps import Sampling, Screen, Votes
 from ozaki.cpu import panels
-from ozaki.planning.screening import FILLS, PAIRS
+from ozaki.planning.screening import FILLS, OCCUPIED_STEPS, PAIRS, VOTE
 from ozaki.schemes.scheme import CHUNK
 
 # The sample follows a low-discrepancy sequence. These are its steps along the two sides of the result and
@@ -52,7 +53,7 @@ class _SampledRows(NamedTuple):
 def screen(step: Screen, frame: Frame) -> None:
     """Estimates what a sample of entries would need, and stores the counts of each sort among them."""
     out = step.block.out
-    votes = frame.records(step.votes, np.uint8, (step.sampling.blocks, 4))
+    votes = frame.records(step.votes, VOTE, (step.sampling.blocks,))
     left_matrices = panels.matrix_numbers(step.block.left, out)
     right_matrices = panels.matrix_numbers(step.block.right, out)
     k = len(step.block.left.columns)
@@ -66,18 +67,19 @@ def screen(step: Screen, frame: Frame) -> None:
         matrix = (batch_place * len(left_matrices)) >> 32
         a = _read_parts(step.left, int(left_matrices[matrix]), left_place, starts, frame)
         b = _read_parts(step.right, int(right_matrices[matrix]), right_place, starts, frame)
-        masks = _classify(step.sampling, _estimate(a, columns_read), _estimate(b, columns_read), columns_read)
-        expensive, graded, hard = np.sum(masks, axis=1)
-        stray = hard if hard < PAIRS else 0
-        votes[block] = expensive, graded, hard, stray
+        left, right = _estimate(a, columns_read), _estimate(b, columns_read)
+        votes[block] = _vote(step.sampling, left, right, columns_read)
 
 
 def tally(votes: Votes, frame: Frame) -> Tally:
     """Adds up the screen's counts, and returns whether the product is hopeless and whether it is graded."""
     if votes.words is None:
         return Tally(hopeless=False, graded=False)
-    counts = frame.records(votes.words, np.uint8, (votes.blocks, 4))
-    expensive, graded, hard, stray = counts.sum(axis=0).tolist()
+    cast = frame.records(votes.words, VOTE, (votes.blocks,))
+    graded, hard, stray, occupied = (int(cast[x].sum()) for x in ("graded", "hard", "stray", "occupied"))
+    whole = OCCUPIED_STEPS * PAIRS * votes.blocks
+    nearest_fill = sum(2 * occupied <= (more + less) * whole for more, less in itertools.pairwise(FILLS))
+    expensive = min(int((cast["expensive"] >> 4 * fill & 15).sum()) for fill in (0, nearest_fill))
     is_graded = graded >= votes.least_graded
     is_repairable = hard <= votes.most_hard and stray <= votes.most_expensive
     is_hopeless = expensive > votes.most_expensive and not (is_graded or is_repairable)
@@ -124,12 +126,16 @@ def _estimate(parts: NDArray[np.float64], k: int) -> _SampledRows:
     return _SampledRows(magnitudes, norm, weight, mean, deviation, span, shared_chunks | is_scattered)
 
 
-def _classify(sampling: Sampling, a: _SampledRows, b: _SampledRows, k: int) -> tuple[NDArray[np.bool_], ...]:
-    """Returns masks of the expensive, graded and hard entries among the four products a[i]·b[i]."""
-    fill = ((a.occupied & b.occupied).sum(axis=1) + 2) / a.occupied.shape[1]
-    reaches = np.array(sampling.reaches)[(fill[:, None] <= FILLS[1:]).sum(axis=1)]
-    moments_reach, magnitudes_reach, spans_reach = reaches.T
+def _vote(sampling: Sampling, a: _SampledRows, b: _SampledRows, k: int) -> tuple[int, ...]:
+    """Returns the fields of the `VOTE` on the four entries a[i]·b[i]."""
+    # The rows of a whole slab are taken to reach two chunks further than these.
+    shared, chunks = (a.occupied & b.occupied).sum(axis=1), a.occupied.shape[1]
+    occupied = (shared > 0) * (OCCUPIED_STEPS * np.minimum(shared + 2, chunks) // chunks)
+    own_fills = (shared[:, None] + 2 <= np.multiply(FILLS[1:], chunks)).sum(axis=1)
 
+    # These, and so `expensive`, are fill × entry.
+    fills = np.maximum(np.arange(len(FILLS))[:, None], own_fills)
+    moments_reach, magnitudes_reach, spans_reach = np.array(sampling.reaches).T[:, fills]
     terms = a.magnitudes * b.magnitudes
     error = a.norm * b.weight + b.norm * a.weight
     floor = terms.sum(axis=(1, 2))
@@ -143,4 +149,6 @@ def _classify(sampling: Sampling, a: _SampledRows, b: _SampledRows, k: int) -> t
     needs_much = error > sampling.hard_from * floor
     # Terms are of similar size if their mean is above a quarter of their rms.
     has_even_terms = 16 * floor * floor > k * (terms * terms).sum(axis=(1, 2))
-    return expensive, needs_much & has_even_terms, needs_much | expensive
+    graded, hard = (needs_much & has_even_terms).sum(), (needs_much | expensive[0]).sum()
+    stray = hard if hard < PAIRS else 0
+    return graded, hard, stray, occupied.sum(), expensive.sum(axis=1) @ 16 ** np.arange(len(FILLS))

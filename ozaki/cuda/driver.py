@@ -14,17 +14,19 @@ from ozaki.core.context import Frame, KernelError
 from ozaki.core.matrix import Matrix
 from ozaki.core.stack import Address
 from ozaki.core.steps import SELECTION
-from ozaki.cuda import availability, binaries, compiler, structs
+from ozaki.cuda import availability, binaries, compiler, libcuda, structs
 from ozaki.cuda.context import out_of_memory_as_such
-from ozaki.cuda.launches import SHARED_BYTES, Launch
+from ozaki.cuda.launches import SHARED_BYTES, STARTING_EARLY, Launch
 from ozaki.cuda.mailbox import Mailbox
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 
 _MAX_DYNAMIC_SHARED_SIZE = 8  # This is a CUfunction_attribute.
 _COOPERATIVE_LAUNCH_TOO_LARGE = 720
+_STREAM = Address("stream")  # Each run fills in its stream as it does an address.
 
-launch_kernel = driver.launchKernel  # The benchmarks time each stage here.
+# The benchmarks time each stage here.
+launch_kernel, launch_configured = driver.launchKernel, libcuda.launch
 kernel_names: dict[int, str] = {}
 _matrix_words = operator.attrgetter(*structs.MATRIX)
 
@@ -120,15 +122,22 @@ class Launches:
         self.words = array("q")
         self.pointers: list[tuple[int, str, int]] = []  # Each is a word's index, and a name and offset.
         self.scalars: list[int] = []  # These are the bytes at which alpha and beta go.
-        self.selects = False  # This says whether one of the kernels selects the precision.
-        self.kernels = []
+        launches = list(launches)
+        arguments = []
         for launch in launches:
-            kernel, shared_bytes = load(launch, card)
-            start = 8 * len(self.words)
+            arguments.append(start := 8 * len(self.words))
             self._pack([Address("arguments", start + 8), launch.argument])
-            selects = not self.selects and any(name == structs.MAILBOX.name for _, name, _ in self.pointers)
-            self.kernels.append((kernel, launch.blocks, launch.threads, shared_bytes, start, selects))
-            self.selects |= selects
+        # This says whether one of the kernels selects the precision, and the host will wait for that.
+        self.selects = any(name == structs.MAILBOX.name for _, name, _ in self.pointers)
+
+        # Such launches are never captured in a graph, in which older drivers cannot start a kernel early.
+        may_overlap = self.selects and card.capability >= (9, 0)
+        self.kernels: list[tuple[int, int, int]] = []  # Each has the bytes at which its two structs start.
+        for launch, argument in zip(launches, arguments, strict=True):
+            kernel, shared_bytes = load(launch, card)
+            early = may_overlap and bool(self.kernels) and launch.kernel in STARTING_EARLY
+            self.kernels.append((kernel, 8 * len(self.words), argument))
+            self._pack(libcuda.configuration(launch.blocks, launch.threads, shared_bytes, _STREAM, early))
 
     def _pack(self, field: object) -> None:
         """Appends a field's words, and notes those that each run must fill."""
@@ -149,26 +158,27 @@ class Launches:
         words, addresses, alpha, beta = self.words[:], frame.addresses, frame.alpha, frame.beta
         first = addresses["arguments"] = words.buffer_info()[0]
         stream = frame.context.uncaptured_stream() if self.selects else frame.context.stream()
+        addresses[_STREAM.name] = stream
         if self.selects:
             mailbox = Mailbox.take(self.device)
-            addresses[structs.MAILBOX.name], frame.selection = mailbox.address, _Selection(mailbox)
+            mailbox.clear(SELECTION.size)
+            addresses[structs.MAILBOX.name], frame.selection = mailbox.address, _Selection(mailbox, stream)
         for index, name, offset in self.pointers:
             words[index] = addresses[name] + offset
         for start in self.scalars:
             struct.pack_into("4d", words, start, alpha.real, alpha.imag, beta.real, beta.imag)
-        for kernel, blocks, threads, shared, start, selects in self.kernels:
-            launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, first + start, 0)
-            if selects:
-                mailbox.post(stream)
+        for kernel, configuration, argument in self.kernels:
+            launch_configured(kernel, first + configuration, first + argument)
 
 
 class _Selection:
     """Calling it waits for the selection in a mailbox and returns its fields, as often as need be."""
 
-    def __init__(self, mailbox: Mailbox) -> None:
+    def __init__(self, mailbox: Mailbox, stream: int) -> None:
         self._mailbox = mailbox
+        self._stream = stream
         self._fields: tuple[Any, ...] = ()
 
     def __call__(self) -> tuple[Any, ...]:
-        self._fields = self._fields or SELECTION.unpack(self._mailbox.read(SELECTION.size))
+        self._fields = self._fields or SELECTION.unpack(self._mailbox.watch(self._stream))
         return self._fields

@@ -37,6 +37,13 @@ SHARED_BYTES = {
     "multiply_ampere": 96 * 1024,
     "repair": 96 * 1024,
 }
+# These kernels begin with `await_previous_kernel` of gate.cuh, so they may be started before that has ended.
+STARTING_EARLY = frozenset(
+    ("measure_chunks", "measure_rows", "select_precision", "encode", "encode_strassen", "multiply", "decode")
+)
+# So many blocks of `measure_chunks` for each multiprocessor run without waiting for the screen's votes. They
+# take about as long as the screen and the host's answer to it.
+HEAD_START_BLOCKS = 8
 
 
 class Launch(NamedTuple):
@@ -96,7 +103,9 @@ def _screen_launches(step: Screen, card: Card) -> Iterator[Launch]:
         "hard_from": sampling.hard_from,
         "reaches": list(sampling.reaches),
     }
-    yield Launch(variants.screen(step.left.stack, step.right.stack), "screen", sampling.blocks, 512, argument)
+    left, right = step.left.stack, step.right.stack
+    threads = 256 if "c" in (left.dtype.kind, right.dtype.kind) else 512
+    yield Launch(variants.screen(left, right), "screen", sampling.blocks, threads, argument)
 
 
 @launches.register
@@ -118,8 +127,14 @@ def _measure_launches(step: Measure, card: Card) -> Iterator[Launch]:
         by_chunks.append(_Work(variant, _tile_count(window, STRIP, CHUNK), side))
         by_rows.append(_Work(merging, -(-matrices * rows // MERGED_ROWS), side))
 
-    for work in _merge_sides(by_chunks):
-        yield Launch(work.variant, "measure_chunks", work.blocks, 256, measure_struct(work))
+    for number, work in enumerate(_merge_sides(by_chunks)):
+        follows_screen = number == 0 and first.first and step.votes.words
+        chunks = {
+            "measure": measure_struct(work),
+            "outbox": structs.outbox(step.selector if number == 0 and step.votes.words else None),
+            "head_start": HEAD_START_BLOCKS * card.multiprocessors if follows_screen else 0,
+        }
+        yield Launch(work.variant, "measure_chunks", work.blocks, 256, chunks)
     (work,) = _merge_sides(by_rows)
     selector = structs.selector(step.selector) if step.selector else structs.NO_SELECTOR
     argument = {"measure": measure_struct(work), "selector": selector}

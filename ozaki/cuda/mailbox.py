@@ -1,17 +1,24 @@
 """Pinned host memory in which a kernel leaves a small answer for the host."""
 
+from array import array
 from collections import defaultdict
+from ctypes import c_char
 
 from cupy.cuda import runtime
 
 from ozaki.core.context import Bytes
+from ozaki.cuda import libcuda
 from ozaki.cuda.context import out_of_memory_as_such
 
 MAILBOX_BYTES = 2**16
+_BLANK = -(2**62)  # This word has not arrived yet. As a float64 it is -2.
 
 
 class Mailbox:
-    """A piece of pinned memory, with an event that says when it has been written.
+    """A piece of pinned memory, in which a kernel leaves an answer.
+
+    The host either waits for an event after the kernel, with `post` and `read`, or sees the words arrive,
+    with `clear` and `watch`. The second needs nothing in the stream, and the kernel need not have ended.
 
     It is used again only after it has been read, since a kernel of an interrupted call may yet write to it.
     """
@@ -22,6 +29,7 @@ class Mailbox:
             self.address: int = runtime.hostAlloc(MAILBOX_BYTES, runtime.hostAllocPortable)
             self._posted = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
         self.contents = Bytes.from_address(self.address)
+        self._words = memoryview((c_char * MAILBOX_BYTES).from_address(self.address)).cast("B").cast("q")
 
     @staticmethod
     def take(device: int) -> "Mailbox":
@@ -39,6 +47,19 @@ class Mailbox:
         """Waits for the answer, returns so many bytes of it, and gives the mailbox up."""
         runtime.eventSynchronize(self._posted)
         answer = self.contents[:size]
+        self.give_up()
+        return answer
+
+    def clear(self, size: int) -> None:
+        """Blanks so many bytes for `watch`. The kernel must write each word once, and never a blank."""
+        self._watched = self._words[: size // 8]
+        self._watched[:] = array("q", [_BLANK]) * len(self._watched)
+
+    def watch(self, stream: int) -> bytes:
+        """Waits until a kernel on this stream has written every blank word. The rest is as in `read`."""
+        while _BLANK in self._watched and libcuda.is_busy(stream):
+            pass
+        answer = self._watched.tobytes()
         self.give_up()
         return answer
 

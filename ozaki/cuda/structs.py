@@ -85,6 +85,11 @@ def view(source: View) -> Struct:
     }
 
 
+def outbox(step: SelectPrecision | None) -> Struct:
+    """Returns an `Outbox` of selection.cuh. Without a step, its pointers are null."""
+    return {"selection": step and step.selection, "mailbox": MAILBOX if step and step.awaited else None}
+
+
 def selector(step: SelectPrecision) -> Struct:
     """Returns a `SelectPrecision` of selection.cuh."""
     ladder = step.ladder
@@ -92,8 +97,7 @@ def selector(step: SelectPrecision) -> Struct:
     return {
         "sides": list(step.sides),
         "votes": step.votes,
-        "selection": step.selection,
-        "mailbox": MAILBOX if step.awaited else None,
+        "outbox": outbox(step),
         "occupancy_bits": step.occupancy_bits,
         "accuracy": ("entrywise", "normwise", "bits").index(ladder.accuracy),
         "count": len(ladder.rungs),

@@ -13,7 +13,7 @@ from ozaki.engine.program import SCRATCH, ProgramBuilder, Region
 from ozaki.engine.staging import Streamer, table_of
 from ozaki.planning import tiling
 from ozaki.planning.rows import CHUNK_RECORD, FIGURES, occupancy_bits, table_bytes
-from ozaki.planning.screening import MOST_BLOCKS
+from ozaki.planning.screening import MOST_BLOCKS, VOTE
 from ozaki.schemes.scheme import CHUNK
 
 MOST_CHUNK_BYTES = 2**27  # A factor whose chunks need more scratch than this is measured in several steps.
@@ -36,7 +36,8 @@ class Measuring:
 
     def __init__(self, builder: ProgramBuilder, job: Job, region: Region) -> None:
         self.device = builder.device
-        self.selection = builder.take(region, "selection, summaries and votes", VOTES + 4 * MOST_BLOCKS)
+        size = VOTES + VOTE.itemsize * MOST_BLOCKS
+        self.selection = builder.take(region, "selection, summaries and votes", size)
         summaries = {"left": SUMMARIES, "right": SUMMARIES + 8 * FIGURES}
         factors = {"left": job.left, "right": job.right}
         unmeasured = [name for name, factor in factors.items() if not factor.rows]

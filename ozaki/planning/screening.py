@@ -1,12 +1,14 @@
 """The limits by which a product is given up early, when its data is too hard for emulation to beat native.
 
-A large product is screened by a sample of its entries. Where measuring is about as quick, the selection
-serves instead. Either can only send a product to native, and never proves anything.
+A product is screened by a sample of its entries, and again by its selection. Either can only send it to
+native, and never proves anything.
 
 An entry's *need* is its error bound at a row range of 1, over its floor. So a budget proves needs up to a
 fixed multiple of its row range. The screen stage counts four sorts of sampled entries:
 
-- An *expensive* entry is out of the `Reach` of every budget that beats native.
+- An *expensive* entry is out of the `Reach` of every budget that beats native. Blocks of zeros make
+  emulation faster, so these are counted for several fills, and the sample's mean fill picks one count.
+  An entry whose own fill is less is judged by that, since it is so much cheaper to repair.
 - A *hard* entry is expensive, or needs well over the ordinary budget.
 - A *graded* entry needs that much although its terms are of similar size, so balancing should help.
 - A *stray* entry is hard although a neighbour is not.
@@ -19,6 +21,8 @@ import bisect
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ozaki.core.steps import Reach, Sampling
 from ozaki.planning import budgets
 from ozaki.planning.break_even import BreakEven
@@ -29,8 +33,20 @@ from ozaki.schemes.scheme import CHUNK
 # Each thread block of the screen stage samples PAIRS entries, and there are at most MOST_BLOCKS blocks.
 PAIRS = 4
 MOST_BLOCKS = 64
-# A `Reach` is worked out for each of these fills, since blocks of zeros make emulation faster.
-FILLS = 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
+# A `Reach` is worked out for each of these fills. gate.cuh has them too.
+FILLS = tuple(sixteenths / 16 for sixteenths in (16, 13, 10, 8, 6, 4, 2, 1))
+# For the mean, an entry's own fill is rounded down to a multiple of one over this.
+OCCUPIED_STEPS = 30
+# This is what one thread block finds. It mirrors `Vote` in gate.cuh.
+VOTE = np.dtype(
+    [
+        ("graded", "u1"),
+        ("hard", "u1"),
+        ("stray", "u1"),
+        ("occupied", "u1"),  # This is the sum of the entries' own fills, in their steps.
+        ("expensive", "u4"),  # This has a count of four bits for each of the fills.
+    ]
+)
 
 # If more than this share of the sample is expensive, the repairs would use up the gain.
 EXPENSIVE_SHARE = 1 / 40
@@ -48,8 +64,6 @@ READING_SHARE = 0.002
 ROUND_CHUNKS = 16
 ROUND_SECONDS = 3e-6
 LEAST_ROUNDS = 4
-# If measuring takes no longer than this, a sample would cost easy data more than it saves hard data.
-QUICK_MEASURING_SECONDS = 50e-6
 # If the ordinary budget is this many times as fast as native, hardly any data is hopeless.
 SURE_SPEEDUP = 6
 
@@ -76,11 +90,7 @@ def screening(goal: Goal, may_sample: bool) -> Screening:
     ordinary = budgets.ordinary(promise)
     if not break_even or promise.method != "ozaki2" or promise.accuracy != "entrywise":
         return NO_SCREENING
-    sample_pays = (
-        break_even.measuring > QUICK_MEASURING_SECONDS
-        and break_even.speedup(ordinary) < SURE_SPEEDUP
-        and not goal.allows_deep_budgets
-    )
+    sample_pays = break_even.speedup(ordinary) < SURE_SPEEDUP and not goal.allows_deep_budgets
     # A caller who asks to hear of fallbacks must hear how the proof itself ends.
     samples = may_sample and sample_pays and not (goal.max_bits or goal.avoid_repairs)
     spans = math.inf

@@ -6,7 +6,7 @@ from oracle import check, emulated, pair
 
 import ozaki
 from ozaki.core.stack import Shape
-from ozaki.core.steps import Encode, Prove
+from ozaki.core.steps import Encode, Prove, Screen
 from ozaki.engine import build, outcomes
 from ozaki.planning import dispatch
 from ozaki.planning.break_even import BreakEven
@@ -73,15 +73,15 @@ CASES = {
     "short Gaussians": (lambda rng: gaussians(rng, 0.08), 8192, "native", "a sample"),
     "long Gaussians": (lambda rng: gaussians(rng, 0.3), 8192, "ozaki2", "magnitudes"),
     "heavy tails": (lambda rng: scattered(rng, 1, 2), 8192, "ozaki2", "magnitudes"),
-    "heavy tails, small": (lambda rng: scattered(rng, 1, 2), 2560, "native", "further proof"),
+    "heavy tails, small": (lambda rng: scattered(rng, 1, 2), 2560, "native", "a sample"),
     "light tails, small": (lambda rng: scattered(rng, 1, 0.5), 2560, "ozaki2", "row and column"),
-    "sparse, small": (lambda rng: scattered(rng, 0.1, 0.5), 2560, "native", "further proof"),
+    "sparse, small": (lambda rng: scattered(rng, 0.1, 0.5), 2560, "native", "a sample"),
     "sparse whole numbers, small": (whole_numbers, 2560, "ozaki2", "exact"),
     "sparse, middling": (lambda rng: scattered(rng, 0.1, 3), 3456, "native", "a sample"),
     "banded": (banded, 4096, "ozaki2", ""),
     "huge": (huge, 3456, "ozaki2", "row and column"),
     "graded": (lambda rng: graded(rng, 40), 8192, "ozaki2", "balancing"),
-    "graded, small": (lambda rng: graded(rng, 40), 2560, "native", "further proof"),
+    "graded, small": (lambda rng: graded(rng, 40), 2560, "native", "a sample"),
 }
 
 
@@ -95,6 +95,27 @@ def test_hard_data_is_given_up_at_a_glance_or_rescued(break_even, steps_run, xp,
     assert ('"normwise" should be' in report.reason) == (method == "native")
     assert any(isinstance(step, Encode | Prove) for step in steps_run) == (method != "native")
     check(c[:3, :40], report, a[:3], b[:, :40])
+
+
+@pytest.mark.parametrize("name", ["heavy tails, small", "sparse, small", "graded, small"])
+def test_without_a_sample_the_selection_gives_hard_data_up(break_even, steps_run, xp, name):
+    make, size, *_ = CASES[name]
+    break_even(size)
+    report = planned(xp, *make(np.random.default_rng(0)), fallback="raise")
+    assert report.method == "native" and "further proof" in report.reason
+    assert not any(isinstance(step, Screen | Encode | Prove) for step in steps_run)
+
+
+@pytest.mark.parametrize(("triangular", "method"), [(True, "ozaki2"), (False, "native")])
+def test_the_zeros_of_the_whole_product_pay_for_its_densest_entries(triangular, method):
+    """Shuffling k keeps every term, but leaves no blocks of zeros, and so no time to round nothing."""
+    a, b = pair(8, 1024, 1024, 1024, complex, phi=0.5)
+    a, b = np.triu(a), np.triu(b)
+    if not triangular:
+        order = np.random.default_rng(8).permutation(1024)
+        a, b = a[:, order], b[order]
+    report = ozaki.explain(a, b, profile="H200")
+    assert (report.method, "a sample" in report.reason) == (method, not triangular)
 
 
 def test_the_sample_is_the_same_for_the_transposed_product(break_even, xp):

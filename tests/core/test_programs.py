@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import re
 
 import numpy as np
 import pytest
@@ -12,9 +13,9 @@ import ozaki
 from ozaki.core import cache, steps
 from ozaki.core.stack import Address
 from ozaki.cuda import compiler, entrywise_launches, solver_launches, structs
-from ozaki.cuda.launches import launches
+from ozaki.cuda.launches import STARTING_EARLY, launches
 from ozaki.engine import program
-from ozaki.planning import budgets, rows, selection
+from ozaki.planning import budgets, rows, screening, selection
 from ozaki.planning.search import Search
 
 H100 = card()
@@ -37,17 +38,18 @@ def leaves(value, path=""):
         yield from leaves(field, f"{path}[{name}]" if isinstance(name, int) else f"{path}.{name}")
 
 
-def test_a_mid_size_product_is_one_program_of_five_launches():
+def test_a_mid_size_product_is_one_program_of_six_launches():
     built = first(problem(layout((2048, 2048)), layout((2048, 2048)), method="auto"))
     strips, squares = 2 * 64 * 16, 32 * 32
     assert kernels(built) == [
+        ("screen", 32),
         ("measure_chunks", strips),
         ("measure_rows", 2 * 2048 // 16),
         ("encode", strips),
         ("multiply", 132),
         ("decode", squares),
     ]
-    assert {step.gate.level for step in built.head[1:]} == {built.outcome.gated_level}
+    assert {step.gate.level for step in built.head[2:]} == {built.outcome.gated_level}
     assert built.outcome.candidates.budgets[built.outcome.gated_level].scheme.gemms == 14
     with pytest.raises(AttributeError):
         built.head = ()
@@ -57,6 +59,21 @@ def test_a_mid_size_product_is_one_program_of_five_launches():
 def test_a_large_product_is_screened_if_a_kernel_takes_its_axes(batch, screens):
     a, b = layout((*batch, 4096, 4096)), layout((2,) * len(batch) + (4096, 4096))
     assert (kernels(first(problem(a, b, method="auto")))[0][0] == "screen") == screens
+
+
+@pytest.mark.parametrize("dtypes", ["dd", "dD"])
+@pytest.mark.parametrize("workspace_limit", [WORKSPACE_LIMIT, 2**20])
+def test_only_the_launch_after_the_screen_has_a_head_start_and_only_one_gives_up(dtypes, workspace_limit):
+    """Two types take two launches in each round of measuring, and little memory takes several rounds."""
+    product = problem(*(layout((4096, 4096), dtype) for dtype in dtypes), method="auto")
+    made = [
+        x for step in all_steps(first(product, workspace_limit=workspace_limit)) for x in launches(step, H100)
+    ]
+    assert [each.kernel for each in made[:2]] == ["screen", "measure_chunks"]
+    measuring = [each.argument for each in made if each.kernel == "measure_chunks"]
+    assert [index for index, each in enumerate(measuring) if each["head_start"]] == [0]
+    (giving_up,) = (each for each in measuring if each["outbox"]["mailbox"])
+    assert giving_up["measure"]["finished"]  # It belongs to the round that would make the selection.
 
 
 def test_a_native_product_is_one_step_and_no_memory():
@@ -128,7 +145,7 @@ def extents(step):
     for launch in launches(step, H100):
         argument = launch.argument
         if launch.kernel == "measure_chunks":
-            for side in argument["factors"]["sides"]:
+            for side in argument["measure"]["factors"]["sides"]:
                 count, height, width = side.panel.view.window.shape
                 yield side.chunks, count * height * -(-width // 128) * 32
                 yield (
@@ -194,6 +211,7 @@ RECORDS = {
     "measure": {"Row": rows.ROW, "Summary": np.dtype([(name, "f8") for name in rows.Summary._fields])},
 }
 SIZES = {
+    "screen": {"Vote": screening.VOTE.itemsize},
     "measure": {"Chunk": rows.CHUNK_RECORD, "Member": 5 * 8, "Selection": steps.SELECTION.size},
     "multiply_hopper": {"Sum": structs.SUM.size},
 }
@@ -241,6 +259,20 @@ def compile_with(monkeypatch, launch, on, checks):
 def test_each_field_lies_where_the_compiled_struct_has_it(monkeypatch, name):
     launch, on = one_launch_of_each_kernel()[name]
     compile_with(monkeypatch, launch, on, layout_checks(launch))
+
+
+@pytest.mark.parametrize("kernel", sorted(STARTING_EARLY))
+def test_a_kernel_that_starts_early_waits_before_it_touches_global_memory(monkeypatch, kernel):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    monkeypatch.setattr(nvrtc, "nvrtcGetCUBINSize", nvrtc.nvrtcGetPTXSize)
+    monkeypatch.setattr(nvrtc, "nvrtcGetCUBIN", nvrtc.nvrtcGetPTX)
+    variants = [each.variant for each, _ in one_launch_of_each_kernel().values() if each.kernel == kernel]
+    assert variants
+    for variant in variants:
+        ptx, _ = compiler.build(variant.source, variant.macros, H100.architecture)
+        body = ptx.decode().partition(f".entry {kernel}(")[2]
+        first_access = re.search(r"\s(ld|st|atom|red|cp)\.(?!param|shared|local|const)", body)
+        assert 0 <= body.find("griddepcontrol.wait") < first_access.start()
 
 
 def test_two_fields_in_the_wrong_order_are_noticed(monkeypatch):

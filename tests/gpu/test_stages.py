@@ -29,6 +29,7 @@ from ozaki.engine import emulation
 from ozaki.engine.measuring import Measuring
 from ozaki.engine.program import ProgramBuilder, Region
 from ozaki.planning import budgets, proof, rows, tiling
+from ozaki.planning.screening import FILLS, VOTE
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import MAGNITUDES, Scaling
 
@@ -224,17 +225,19 @@ def test_screen(dtypes, order, chunk_step):
     a[:, 40:] *= abs(np.arange(k) - 100 * np.arange(M - 40)[:, None]) < 20 * np.arange(M - 40)[:, None] + 9
     b = b.mT
     job = problem(*(layout(x.shape, x.dtype, order=order) for x in (a, b))).job
-    reaches = tuple(Reach(30.0, 3.0 * 4**fill, 2.0**70) for fill in range(5))
+    reaches = tuple(Reach(30.0, 3.0 * 2**fill, 2.0**70) for fill in range(len(FILLS)))
     (block,) = tiling.uncut(job.shape).blocks()
     views = View(job.left.stack, block.left), View(job.right.stack, block.right)
     step = Screen(*views, block, Sampling(128, chunk_step, 100.0, reaches, (0, 0, 0)), Address("votes"))
     memory = {
         "a": a.ravel(order).view(np.uint8),
         "b": b.ravel(order).view(np.uint8),
-        "votes": np.zeros(512, "B"),
+        "votes": np.zeros(128 * VOTE.itemsize, "B"),
     }
     np.testing.assert_array_equal(compare(step, memory)["votes"], memory["votes"])
-    assert all(0 < count < 480 for count in memory["votes"].reshape(-1, 4).sum(axis=0))
+    votes = memory["votes"].view(VOTE)
+    assert all(0 < votes[name].sum() < 480 for name in ("graded", "hard", "stray"))
+    assert len(set(votes["occupied"])) > 4 and len(set(votes["expensive"])) > 4
 
 
 @each_budget

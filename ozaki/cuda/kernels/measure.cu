@@ -44,6 +44,12 @@ struct Measure {
     u32* finished;  // This counts the finished blocks of measure_rows. It is null if they make no selection.
 };
 
+struct MeasureChunks {
+    Measure measure;
+    Outbox outbox;   // A hopeless product is reported here, unless its pointers are null.
+    i64 head_start;  // So many blocks after the first do not wait for the screen, which is the previous kernel.
+};
+
 struct MeasureAndSelect {
     Measure measure;
     SelectPrecision selector;
@@ -55,9 +61,18 @@ __device__ __forceinline__ u64 magnitude_bits(double x) {
 }
 
 // Writes a Chunk for each chunk of each row. It also clears what measure_rows will accumulate into.
-extern "C" __global__ __launch_bounds__(THREADS,
-                                        MEASURE_BLOCKS) void measure_chunks(const __grid_constant__ Measure measure) {
-    if (measure.votes.hopeless()) return;
+extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(
+    const __grid_constant__ MeasureChunks launch) {
+    const Measure& measure = launch.measure;
+    admit_next_kernel();
+    // The first block always waits, so that this kernel cannot end before the previous one.
+    if (blockIdx.x == 0 || blockIdx.x > u32(launch.head_start)) {
+        await_previous_kernel();
+        if (measure.votes.hopeless()) {
+            if (blockIdx.x == 0 && threadIdx.x < 32 && launch.outbox.selection) launch.outbox.give_up();
+            return;
+        }
+    }
     const MeasureInput& side = measure.factors.of(blockIdx.x);
     const View& view = side.panel.view;
     const u32 block = measure.factors.within(blockIdx.x);
@@ -233,10 +248,9 @@ __device__ __forceinline__ void merge_rows(const MeasureInput& side, u32 block) 
 extern "C" __global__ __launch_bounds__(SELECTING_THREADS, 3) void measure_rows(
     const __grid_constant__ MeasureAndSelect both) {
     const Measure& measure = both.measure;
-    if (measure.votes.hopeless()) {
-        if (measure.finished && blockIdx.x == 0 && threadIdx.x == 0) both.selector.post(HOPELESS);
-        return;
-    }
+    await_previous_kernel();
+    admit_next_kernel();
+    if (measure.votes.hopeless()) return;
     merge_rows(measure.factors.of(blockIdx.x), measure.factors.within(blockIdx.x));
     if (!measure.finished) return;
     __syncthreads();
@@ -252,5 +266,7 @@ extern "C" __global__ __launch_bounds__(SELECTING_THREADS, 3) void measure_rows(
 // Makes the selection by itself, for factors that were both measured before.
 extern "C" __global__ __launch_bounds__(SELECTING_THREADS) void select_precision(
     const __grid_constant__ SelectPrecision selector) {
-    make_selection(selector);
+    await_previous_kernel();
+    if (!selector.votes.hopeless()) make_selection(selector);
+    else if (threadIdx.x < 32) selector.outbox.give_up();
 }

@@ -17,12 +17,33 @@ struct Rung {
     double left, right, least_span;
 };
 
-// This is what the host reads from the mailbox. planning/selection.py explains the fields.
+// This is what the host reads from the mailbox. planning/selection.py explains the fields. The host takes it as soon as
+// every word has arrived, so each must be written exactly once.
 struct Selection {
     i64 level;
     double used, summaries[2][FIGURES], fill, spreads[2];
     i64 graded;
 };
+
+// Says where the selection goes.
+struct Outbox {
+    i64* selection;
+    Selection* mailbox;  // It lies in the host's memory, and is null if the host does not wait.
+
+    // Stores the level for the gates of later kernels, and for the host.
+    __device__ __forceinline__ void post(i64 level) const {
+        *selection = level;
+        if (mailbox) mailbox->level = level;
+    }
+
+    // Posts a whole selection, which says only that the product is hopeless. One warp calls it.
+    __device__ __forceinline__ void give_up() const {
+        if (threadIdx.x == 0) post(HOPELESS);
+        else if (mailbox && threadIdx.x < sizeof(Selection) / 8) reinterpret_cast<i64*>(mailbox)[threadIdx.x] = 0;
+        __threadfence_system();  // The host should not have to wait for the end of the kernel.
+    }
+};
+static_assert(sizeof(Selection) <= 32 * 8);
 
 // Locates one factor's summary and table.
 struct MeasuredSide {
@@ -42,17 +63,10 @@ struct MeasuredSide {
 struct SelectPrecision {
     MeasuredSide sides[2];
     Votes votes;
-    i64* selection;
-    Selection* mailbox;  // It lies in the host's memory, and is null if the host does not wait.
+    Outbox outbox;
     i64 occupancy_bits, accuracy, count;
     double margins[2];
     Rung rungs[RUNGS];
-
-    // Stores the level for the gates of later kernels, and for the host.
-    __device__ __forceinline__ void post(i64 level) const {
-        *selection = level;
-        if (mailbox) mailbox->level = level;
-    }
 };
 
 // Returns the largest size and the largest weight of a factor's rows, as planning/proof.py defines them.
@@ -75,8 +89,8 @@ __device__ __forceinline__ void climb(const SelectPrecision& selector, const Sum
     const u32 proved = __ballot_sync(~0u, usable && lane < selector.count && used <= 1);
     if (lane != (proved ? __ffs(proved) - 1 : 0)) return;
     const bool settled = proved && fmin(left.span, right.span) > rung.least_span;
-    selector.post(settled ? lane : UNSETTLED);
-    if (selector.mailbox) selector.mailbox->used = settled ? used : 0;
+    selector.outbox.post(settled ? lane : UNSETTLED);
+    if (selector.outbox.mailbox) selector.outbox.mailbox->used = settled ? used : 0;
 }
 
 // Makes the selection, and fills in any mailbox. The whole block calls it. Other blocks of its launch may have written
@@ -100,15 +114,15 @@ __device__ __forceinline__ void make_selection(const SelectPrecision& selector) 
 
     if (threadIdx.x < 32)
         climb(selector, *reinterpret_cast<Summary*>(summaries[0]), *reinterpret_cast<Summary*>(summaries[1]));
-    if (!selector.mailbox || own / 32 != 1) return;
-    if (own % 32 < FIGURES) selector.mailbox->summaries[side][own % 32] = summaries[side][own % 32];
+    Selection* const mailbox = selector.outbox.mailbox;
+    if (!mailbox || own / 32 != 1) return;
+    if (own % 32 < FIGURES) mailbox->summaries[side][own % 32] = summaries[side][own % 32];
     const auto total = [&](int i) {
         return double(warp_sum(own % 32 < SAMPLED_ROWS / 32 ? partial[side][i][own % 32] : 0));
     };
     const double bits_set = total(BITS_SET), rows = total(NONZERO_ROWS), squares = total(SQUARES);
     const bool graded = selector.votes.graded();
     if (own % 32) return;
-    selector.mailbox->spreads[side] = sqrt(squares / fmax(rows, 1.0)) / 64;
-    if (side == 0)
-        selector.mailbox->fill = bits_set / (SAMPLED_ROWS * selector.occupancy_bits), selector.mailbox->graded = graded;
+    mailbox->spreads[side] = sqrt(squares / fmax(rows, 1.0)) / 64;
+    if (side == 0) mailbox->fill = bits_set / (SAMPLED_ROWS * selector.occupancy_bits), mailbox->graded = graded;
 }
