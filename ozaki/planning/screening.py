@@ -1,7 +1,7 @@
 """The limits by which a product is given up early, when its data is too hard for emulation to beat native.
 
-A product is screened by a sample of its entries, and again by its selection. Either can only send it to
-native, and never proves anything.
+All but the shortest products are screened by a sample of their entries, and every product by its selection.
+Either can only send a product to native, and never proves anything.
 
 An entry's *need* is its error bound at a row range of 1, over its floor. So a budget proves needs up to a
 fixed multiple of its row range. The screen stage counts four sorts of sampled entries:
@@ -64,6 +64,9 @@ READING_SHARE = 0.002
 ROUND_CHUNKS = 16
 ROUND_SECONDS = 3e-6
 LEAST_ROUNDS = 4
+# A sample delays easy data by about this long, and may add this share to the time of emulating it.
+SAMPLE_DELAY_SECONDS = 6e-6
+DELAY_SHARE = 0.015
 # If the ordinary budget is this many times as fast as native, hardly any data is hopeless.
 SURE_SPEEDUP = 6
 
@@ -90,7 +93,11 @@ def screening(goal: Goal, may_sample: bool) -> Screening:
     ordinary = budgets.ordinary(promise)
     if not break_even or promise.method != "ozaki2" or promise.accuracy != "entrywise":
         return NO_SCREENING
-    sample_pays = break_even.speedup(ordinary) < SURE_SPEEDUP and not goal.allows_deep_budgets
+    sample_pays = (
+        DELAY_SHARE * break_even.seconds(ordinary) >= SAMPLE_DELAY_SECONDS
+        and break_even.speedup(ordinary) < SURE_SPEEDUP
+        and not goal.allows_deep_budgets
+    )
     # A caller who asks to hear of fallbacks must hear how the proof itself ends.
     samples = may_sample and sample_pays and not (goal.max_bits or goal.avoid_repairs)
     spans = math.inf

@@ -38,18 +38,17 @@ def leaves(value, path=""):
         yield from leaves(field, f"{path}[{name}]" if isinstance(name, int) else f"{path}.{name}")
 
 
-def test_a_mid_size_product_is_one_program_of_six_launches():
+def test_a_mid_size_product_is_one_program_of_five_launches():
     built = first(problem(layout((2048, 2048)), layout((2048, 2048)), method="auto"))
     strips, squares = 2 * 64 * 16, 32 * 32
     assert kernels(built) == [
-        ("screen", 32),
         ("measure_chunks", strips),
         ("measure_rows", 2 * 2048 // 16),
         ("encode", strips),
         ("multiply", 132),
         ("decode", squares),
     ]
-    assert {step.gate.level for step in built.head[2:]} == {built.outcome.gated_level}
+    assert {step.gate.level for step in built.head[1:]} == {built.outcome.gated_level}
     assert built.outcome.candidates.budgets[built.outcome.gated_level].scheme.gemms == 14
     with pytest.raises(AttributeError):
         built.head = ()
@@ -59,6 +58,15 @@ def test_a_mid_size_product_is_one_program_of_six_launches():
 def test_a_large_product_is_screened_if_a_kernel_takes_its_axes(batch, screens):
     a, b = layout((*batch, 4096, 4096)), layout((2,) * len(batch) + (4096, 4096))
     assert (kernels(first(problem(a, b, method="auto")))[0][0] == "screen") == screens
+
+
+@pytest.mark.parametrize(
+    ("order", "dtype", "screens"),
+    [(1024, "D", False), (2048, "D", True), (2048, "d", False), (2560, "d", True)],
+)
+def test_a_product_is_screened_unless_easy_data_would_notice(order, dtype, screens):
+    square = layout((order, order), dtype)
+    assert (kernels(first(problem(square, square, method="auto")))[0][0] == "screen") == screens
 
 
 @pytest.mark.parametrize("dtypes", ["dd", "dD"])

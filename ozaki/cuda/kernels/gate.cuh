@@ -12,8 +12,8 @@ __device__ __forceinline__ void await_previous_kernel() {
 #endif
 }
 
-// Lets the next kernel start once every block of this one has called it or ended. The last kernel of a program never
-// calls it, since the next is then another library's.
+// Lets the next kernel start once every block of this one has called it. Otherwise it starts as the last block exits.
+// The last kernel of a program must not call it, since the next is then another library's.
 __device__ __forceinline__ void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

@@ -64,7 +64,6 @@ __device__ __forceinline__ u64 magnitude_bits(double x) {
 extern "C" __global__ __launch_bounds__(THREADS, MEASURE_BLOCKS) void measure_chunks(
     const __grid_constant__ MeasureChunks launch) {
     const Measure& measure = launch.measure;
-    admit_next_kernel();
     // The first block always waits, so that this kernel cannot end before the previous one.
     if (blockIdx.x == 0 || blockIdx.x > u32(launch.head_start)) {
         await_previous_kernel();
@@ -249,7 +248,6 @@ extern "C" __global__ __launch_bounds__(SELECTING_THREADS, 3) void measure_rows(
     const __grid_constant__ MeasureAndSelect both) {
     const Measure& measure = both.measure;
     await_previous_kernel();
-    admit_next_kernel();
     if (measure.votes.hopeless()) return;
     merge_rows(measure.factors.of(blockIdx.x), measure.factors.within(blockIdx.x));
     if (!measure.finished) return;
