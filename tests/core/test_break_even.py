@@ -110,9 +110,10 @@ def test_without_a_sample_the_selection_gives_hard_data_up(break_even, steps_run
 def test_the_zeros_of_the_whole_product_pay_for_its_densest_entries(break_even, xp, triangular, method):
     """Shuffling k keeps every term, but leaves no blocks of zeros, and so no time to round nothing."""
     break_even(2560)
-    a, b = (np.triu(x) for x in pair(8, 1024, 1024, 1024, phi=0.5))
+    a, b = pair(8, K, 256, K, phi=1)
+    a = np.triu(a)
     if not triangular:
-        order = np.random.default_rng(8).permutation(1024)
+        order = np.random.default_rng(8).permutation(K)
         a, b = a[:, order], b[order]
     report = planned(xp, a, b)
     assert (report.method, "a sample" in report.reason) == (method, not triangular)
