@@ -265,7 +265,8 @@ def _decode_launches(step: Decode, card: Card) -> Iterator[Launch]:
         "lowest_bit": scheme.lowest_diagonal * scheme.digit_bits,
     }
     variant = variants.decode(result.out.stack.dtype, scheme, plain, result.epilogue.fused)
-    yield Launch(variant, "decode", _tile_count(result.block.out, GRANULE, GRANULE), 256, argument)
+    threads = variants.decode_threads(scheme, result.epilogue.fused)
+    yield Launch(variant, "decode", _tile_count(result.block.out, GRANULE, GRANULE), threads, argument)
 
 
 @launches.register

@@ -197,8 +197,13 @@ def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
     else:
         tables = _remainder_tables(scheme, parts)
     tables |= {"SUMS": len(scheme.sums), "DIAGONALS": len(scheme.diagonals), "DIGIT_BITS": scheme.digit_bits}
-    words = -(-scheme.result_bits // 32)
-    return _variant("decode", RESULT=result.name, PLAIN=plain, FUSED=fused, WORDS=words, **tables)
+    tables |= {"RESULT_BITS": scheme.result_bits, "THREADS": decode_threads(scheme, fused)}
+    return _variant("decode", RESULT=result.name, PLAIN=plain, FUSED=fused, **tables)
+
+
+def decode_threads(scheme: Scheme, fused: bool) -> int:
+    """Returns the threads in a block of decode.cu. Small blocks are faster only where an entry is cheap."""
+    return 256 if scheme.wide or fused or scheme.result_bits > 192 else 128
 
 
 def repair(result: DType, left: Stack, right: Stack, triangular: bool) -> Variant:

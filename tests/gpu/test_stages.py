@@ -58,7 +58,7 @@ def sums_order(scheme, out):
     matrices, height, width = out.shape
     plane, matrix, row, c = np.ogrid[: scheme.planes, :matrices, :height, :width]
     square = (matrix * -(-height // 64) + row // 64) * -(-width // 64) + c // 64
-    within = c % 64 if scheme.wide else c % 8 // 2 * 16 + c % 64 // 32 * 8 + c % 2 * 4 + c % 32 // 8
+    within = c % 64 if scheme.wide else c % 8 * 8 + c % 64 // 8
     return ((square * scheme.planes + plane) * 64 + row % 64) * 64 + within
 
 

@@ -2,22 +2,30 @@
 //
 // It takes these macros:
 //   SUMS, DIAGONALS, DIGIT_BITS  planes in each diagonal of digits, diagonals, and the bits between them
-//   WORDS                        32-bit words that hold the whole integer
+//   RESULT_BITS                  bits that hold the whole integer
 //   LIMBS                        16-bit limbs in P, the product of the moduli; 0 if the sums are wide
 //   PAIRS                        pairs of terms in each part
 //   TERMS, WEIGHTS, PRODUCT      the tables below
 //   FUSED                        whether alpha and beta, being powers of two, go in before the rounding
+//   THREADS                      threads in a block, at least 128
+//
+// A block takes a square of 64 x 64, and each of its warps two rows at a time.
 #include "gate.cuh"
 #include "instructions.cuh"
 #include "integer.cuh"
 #include "result.cuh"
 #include "sums.cuh"
 
-constexpr int THREADS = 256, SIDE = GROUP;
+constexpr int SIDE = GROUP, WORDS = (RESULT_BITS + 31) / 32;
 constexpr int OWNED = 4;  // A thread takes columns c, c + 8, c + 16 and c + 24 of a row.
-constexpr int ROW_THREADS = SIDE / OWNED;
-// This many blocks must fit on a multiprocessor; 0 leaves it open. The usual budgets gain even with a few spills.
-constexpr int BLOCKS = !LIMBS || WORDS > 4 || FUSED ? 0 : PARTS == 1 ? 5 : SUMS <= 30 ? 4 : 3;
+constexpr int ROWS_AT_ONCE = THREADS * OWNED / SIDE;
+// This many blocks must fit on a multiprocessor; 0 leaves it open.
+constexpr int BLOCKS = THREADS == 128 && PARTS == 1 && WORDS <= 4 ? 8 : 0;
+
+// These return which of its warp's two rows a thread takes, and the column of its entry i. In sums.cuh's order, the
+// lanes' residues are consecutive words.
+__device__ __forceinline__ u32 own_row() { return threadIdx.x % 32 / 16; }
+__device__ __forceinline__ u32 own_column(int i) { return threadIdx.x % 2 * 32 + 8 * i + threadIdx.x % 16 / 2; }
 
 #if LIMBS
 // Describes a residue of one part of the result: sum number `first`, plus `sign` times the next sum.
@@ -46,10 +54,8 @@ struct Diagonal {
     using Value = Integer<(LIMBS + 1) / 2>;
     u32 sums[SUMS];  // Each word has a byte for each entry.
 
-    // Returns where column c lies in its group, in sums.cuh's order.
-    static __device__ __forceinline__ int place(int c) { return c % 8 / 2 * 16 + c / 32 * 8 + c % 2 * 4; }
-
-    __device__ __forceinline__ Diagonal(const u8* first) {
+    __device__ __forceinline__ Diagonal(const u8* rows) {
+        const u8* first = rows + threadIdx.x % 32 * OWNED;
 #pragma unroll
         for (int s = 0; s < SUMS; ++s) sums[s] = __ldcs(reinterpret_cast<const u32*>(first + s * PLANE_STRIDE));
     }
@@ -94,11 +100,12 @@ struct Diagonal {
     using Value = Integer<2>;
     i64 sums[OWNED][SUMS];
 
-    static __device__ __forceinline__ int place(int c) { return c; }
-
-    __device__ __forceinline__ Diagonal(const i64* first) {
+    __device__ __forceinline__ Diagonal(const i64* rows) {
 #pragma unroll
-        for (int i = 0; i < OWNED * SUMS; ++i) sums[i / SUMS][i % SUMS] = first[i % SUMS * PLANE_STRIDE + i / SUMS * 8];
+        for (int i = 0; i < OWNED; ++i) {
+#pragma unroll
+            for (int s = 0; s < SUMS; ++s) sums[i][s] = rows[s * PLANE_STRIDE + own_row() * SIDE + own_column(i)];
+        }
     }
 
     __device__ __forceinline__ void values(int part, Value (&out)[OWNED]) const {
@@ -114,8 +121,38 @@ struct Diagonal {
 };
 #endif
 
-// Scales an entry's integers back and rounds them, and returns alpha times that plus beta times the addend.
-__device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&integers)[PARTS]) {
+// Starts to bring a warp's two rows of residues into L2. They fill one line of each plane.
+__device__ __forceinline__ void prefetch_residues(const Diagonal::Entry* rows) {
+#pragma unroll
+    for (int first = 0; first < DIAGONALS * SUMS; first += 32) {
+        const u32 plane = first + threadIdx.x % 32;
+        if (LIMBS && plane < DIAGONALS * SUMS) prefetch(rows + plane * PLANE_STRIDE);
+    }
+}
+
+using Integers = Integer<WORDS>[PARTS];
+
+// Rebuilds the integers of a thread's entries from the sums of its warp's two rows.
+__device__ __forceinline__ void rebuild(const Diagonal::Entry* rows, Integers (&integers)[OWNED]) {
+#pragma unroll 1
+    for (int d = DIAGONALS - 1; d >= 0; --d) {
+        const Diagonal diagonal(rows + d * SUMS * PLANE_STRIDE);
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) {
+            Diagonal::Value values[OWNED];
+            diagonal.values(part, values);
+#pragma unroll
+            for (int i = 0; i < OWNED; ++i) {
+                Integer<WORDS>& integer = integers[i][part];
+                integer = DIAGONALS == 1 ? values[i].shifted<0, WORDS>() : integer.shifted<DIGIT_BITS, WORDS>();
+                if (DIAGONALS > 1) integer.add(values[i]);
+            }
+        }
+    }
+}
+
+// Scales an entry's integers back and rounds them. If FUSED, alpha and beta times the addend go in first.
+__device__ __forceinline__ Result rounded_entry(const Entry& entry, Integers& integers) {
     const int exponent = entry.row.exponent + entry.column.exponent;
     const Target& target = entry.target;
     Result value = FUSED ? entry.addend() : Result{};
@@ -131,7 +168,20 @@ __device__ __forceinline__ Result finished(const Entry& entry, Integer<WORDS> (&
         const int beta_exponent = target.addend.data ? ilogb(target.beta[0]) : 0;
         x = isfinite(y) ? rounded_sum<Real>(integers[part], exponent + ilogb(target.alpha[0]), y, beta_exponent) : y;
     }
-    return FUSED ? value : entry.combined(value);
+    return value;
+}
+
+// Does what `rounded_entry` does, in fewer instructions, and returns whether it could. Rows are scaled to fill the
+// range of the moduli, so it usually can: the integers need only reach the top 32 of their bits.
+__device__ __forceinline__ bool try_rounding_entry(const Entry& entry, const Integers& integers, Result& value) {
+    constexpr int UNUSED = 32 * WORDS - RESULT_BITS;
+    if (FUSED || !LIMBS || DIAGONALS > 1) return false;
+    const int exponent = entry.row.exponent + entry.column.exponent - UNUSED;
+    bool done = true;
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part)
+        done &= try_rounding(integers[part].shifted<UNUSED, WORDS>(), exponent, value.part[part]);
+    return done;
 }
 
 struct Decode {
@@ -153,6 +203,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void decode(const __gri
     const i64 above_diagonal = target.lead + group * SIDE - first_row;
     if (!PLAIN && target.triangle * above_diagonal < 0) return;
 
+    const auto* square = sums.at<Diagonal::Entry>(matrix, 0, group, first_row);
+    const u32 rows = min(u32(SIDE), u32(sums.rows) - first_row), warp_row = threadIdx.x / 32 * 2;
+    prefetch_residues(square + warp_row * SIDE);
     if (threadIdx.x < 2 * SIDE) {
         const bool is_row = threadIdx.x < SIDE;
         Row measured = {};
@@ -163,33 +216,26 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void decode(const __gri
     }
     __syncthreads();
 
-    const int rows = min(u32(SIDE), u32(sums.rows) - first_row);
-    const int column = threadIdx.x % ROW_THREADS / 8 * 32 + threadIdx.x % 8;
 #pragma unroll 1
-    for (int row = threadIdx.x / ROW_THREADS; row < rows; row += THREADS / ROW_THREADS) {
-        Integer<WORDS> integers[OWNED][PARTS] = {};
-#pragma unroll 1
-        for (int d = DIAGONALS - 1; d >= 0; --d) {
-            const auto* first = sums.at<Diagonal::Entry>(matrix, d * SUMS, group, first_row + row);
-            const Diagonal diagonal(first + Diagonal::place(column));
+    for (u32 row = warp_row; row < rows; row += ROWS_AT_ONCE) {
+        const auto entry = [&](int i) { return Entry{target, lines[row + own_row()], lines[SIDE + own_column(i)]}; };
+        if (row + ROWS_AT_ONCE < rows) prefetch_residues(square + (row + ROWS_AT_ONCE) * SIDE);
 #pragma unroll
-            for (int part = 0; part < PARTS; ++part) {
-                Diagonal::Value values[OWNED];
-                diagonal.values(part, values);
+        for (int i = 0; i < OWNED; ++i) entry(i).prefetch_addend();
+        Integers integers[OWNED] = {};
+        rebuild(square + row * SIDE, integers);
+
+        Result values[OWNED];
+        bool all_rounded = true;
 #pragma unroll
-                for (int i = 0; i < OWNED; ++i) {
-                    Integer<WORDS>& integer = integers[i][part];
-                    integer = DIAGONALS == 1 ? values[i].shifted<0, WORDS>() : integer.shifted<DIGIT_BITS, WORDS>();
-                    if (DIAGONALS > 1) integer.add(values[i]);
-                }
-            }
-        }
-        const Line own_row = lines[row];
+        for (int i = 0; i < OWNED; ++i) all_rounded &= try_rounding_entry(entry(i), integers[i], values[i]);
+        if (!all_rounded) {
 #pragma unroll(WORDS > 8 ? 1 : OWNED)
-        for (int i = 0; i < OWNED; ++i) {
-            const Line own_column = lines[SIDE + column + 8 * i];
-            const Entry entry = {target, own_row, own_column};
-            if (entry.decoded()) entry.store(finished(entry, integers[i]));
+            for (int i = 0; i < OWNED; ++i)
+                if (!FUSED || entry(i).decoded()) values[i] = rounded_entry(entry(i), integers[i]);
         }
+#pragma unroll(WORDS > 8 ? 1 : OWNED)
+        for (int i = 0; i < OWNED; ++i)
+            if (entry(i).decoded()) entry(i).store(FUSED ? values[i] : entry(i).combined(values[i]));
     }
 }

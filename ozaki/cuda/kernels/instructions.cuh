@@ -18,6 +18,18 @@ __device__ __forceinline__ u32 dp2a_hi(u32 a, u32 b, u32 c) {
     return c;
 }
 
+// Returns the place of the highest bit that differs from the sign bit, or -1 if none does.
+__device__ __forceinline__ int highest_unlike_sign(u32 word) {
+    int place;
+    asm("bfind.s32 %0, %1;" : "=r"(place) : "r"(word));
+    return place;
+}
+
+// Starts to bring the line of memory around an address into L2.
+__device__ __forceinline__ void prefetch(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Returns the sum of all 32 lanes' values to each of them.
 __device__ __forceinline__ u32 warp_sum(u32 value) {
     asm volatile("redux.sync.add.u32 %0, %0, 0xffffffff;" : "+r"(value));

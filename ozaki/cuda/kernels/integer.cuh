@@ -1,7 +1,7 @@
 // Two's-complement integers of many words, and their rounding to floating point. The reference is cpu/integers.py.
 // Every index is a constant after unrolling, so the words stay in registers.
 #pragma once
-#include "view.cuh"
+#include "instructions.cuh"
 
 template <int SIZE> struct Integer {
     u32 word[SIZE];
@@ -42,15 +42,35 @@ template <int SIZE> struct Integer {
     }
 };
 
-// Describes a floating-point type by its bits of precision and its largest exponent.
+// Describes a floating-point type by its bits of precision and its largest exponent. `scaled` returns x · 2^n, where
+// both that and x are normal numbers.
 template <class Real> struct Format;
 template <> struct Format<double> {
     static constexpr int PRECISION = 53, LARGEST = 1023;
     static __device__ __forceinline__ double power_of_two(int n) { return __hiloint2double((n + LARGEST) << 20, 0); }
+    static __device__ __forceinline__ double scaled(double x, int n) {
+        return __hiloint2double(__double2hiint(x) + (u32(n) << 20), __double2loint(x));
+    }
 };
 template <> struct Format<float> {
     static constexpr int PRECISION = 24, LARGEST = 127;
     static __device__ __forceinline__ float power_of_two(int n) { return __uint_as_float((n + LARGEST) << 23); }
+    static __device__ __forceinline__ float scaled(float x, int n) {
+        return __uint_as_float(__float_as_uint(x) + (u32(n) << 23));
+    }
+};
+
+// Holds the leading 64 bits of three words, which round as the whole integer does, because the last one is sticky.
+// `rest` is nonzero if any bit below the three words is set.
+struct Head {
+    i64 bits;
+    int spare;  // So many repeats of the sign were dropped. It is 31 if the high word held nothing else.
+
+    __device__ __forceinline__ Head(u32 high, u32 middle, u32 low, u32 rest) {
+        spare = 30 - highest_unlike_sign(high);
+        const u32 tail = __funnelshift_l(low, middle, spare) | min(rest | low << spare, 1u);
+        bits = u64(__funnelshift_l(middle, high, spare)) << 32 | tail;
+    }
 };
 
 // Returns head · 2^exponent, rounded once, where 2^exponent itself is out of range. The head has 63 bits or is zero.
@@ -74,13 +94,25 @@ template <class Real, int SIZE> __device__ __forceinline__ Real rounded(const In
         if (int(x.word[w]) != int(x.word[w - 1]) >> 31)
             high = x.word[w], middle = x.word[w - 1], low = x.at(w - 2), sticky = passed, top = w;
     }
-    // Their leading 64 bits, the last one sticky, round as x does.
-    const int spare = __clz(high ^ int(high) >> 31) - 1;
-    const u32 tail = __funnelshift_l(low, middle, spare) | min(sticky | low << spare, 1u);
-    const i64 head = u64(__funnelshift_l(middle, high, spare)) << 32 | tail;
-    exponent += 32 * top - 32 - spare;
-    if (abs(exponent) >= Format<Real>::LARGEST) return rounded_far_out<Real>(head, exponent);
-    return Real(head) * Format<Real>::power_of_two(exponent);
+    const Head head(high, middle, low, sticky);
+    exponent += 32 * top - 32 - head.spare;
+    if (abs(exponent) >= Format<Real>::LARGEST) return rounded_far_out<Real>(head.bits, exponent);
+    return Real(head.bits) * Format<Real>::power_of_two(exponent);
+}
+
+// Does what `rounded` does, without a search or a branch, and returns whether it could. It cannot if the top word of x
+// is all sign, or if the result may be subnormal or overflow.
+template <class Real, int SIZE>
+__device__ __forceinline__ bool try_rounding(const Integer<SIZE>& x, int exponent, Real& result) {
+    constexpr int LARGEST = Format<Real>::LARGEST;
+    u32 rest = 0;
+#pragma unroll
+    for (int w = 0; w < SIZE - 3; ++w) rest |= x.word[w];
+    const Head head(x.at(SIZE - 1), x.at(SIZE - 2), x.at(SIZE - 3), rest);
+    exponent += 32 * (SIZE - 2) - head.spare;
+    result = Format<Real>::scaled(Real(head.bits), exponent);
+    // The head rounds to between 2^62 and 2^63, and normal numbers start at 2^(1 - LARGEST).
+    return head.spare < 31 & u32(exponent + 62 - (1 - LARGEST)) < 2 * LARGEST - 1;
 }
 
 // Returns x · 2^exponent + y · 2^y_exponent, rounded once, for a finite y.

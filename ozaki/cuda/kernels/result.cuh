@@ -3,6 +3,7 @@
 //
 // The macro RESULT is the result's type. PLAIN says that there is no epilogue, triangle or level to heed.
 #pragma once
+#include "instructions.cuh"
 #include "rows.cuh"
 
 using Result = RESULT;
@@ -82,6 +83,11 @@ struct Entry {
         return target.addend.data ? *reinterpret_cast<const Result*>(row.addend + column.addend) : Result{};
     }
 
+    __device__ __forceinline__ void prefetch_addend() const {
+        if (!PLAIN && target.addend.data && (row.state | column.state) == FINITE && in_triangle())
+            prefetch(reinterpret_cast<const Result*>(row.addend + column.addend));
+    }
+
     // Returns alpha·product + beta·addend.
     __device__ __forceinline__ Result combined(Result product) const {
         if (PLAIN) return product;
@@ -100,7 +106,8 @@ struct Entry {
             if (target.activation == GELU) x = Real(0.5) * erfc(x * Real(-0.70710678118654752440)) * x;
             if (PARTS == 2 && target.hermitian && row.index == column.index) value.part[PARTS - 1] = 0;
         }
-        *reinterpret_cast<Result*>(row.out + column.out) = value;
+        // A store that is not known to be global would make the compiler read the lines again.
+        *static_cast<Result*>(__cvta_global_to_generic(row.out + column.out)) = value;
     }
 
     // Returns factor·x. A real factor scales each part alone.

@@ -2,7 +2,7 @@
 // A matrix's squares are in row-major order.
 //
 // Entries are bytes for residues, floats for magnitudes, and otherwise 64-bit integers. The bytes of a group are
-// ordered so that a tensor-core thread stores 16 adjacent ones: column 32h + 8b + 2t + e is byte 16t + 8h + 4e + b.
+// ordered so that a tensor-core thread stores 16 adjacent ones: column 8j + i is byte 8i + j.
 #pragma once
 #include "view.cuh"
 

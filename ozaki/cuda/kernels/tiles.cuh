@@ -123,7 +123,7 @@ __device__ __forceinline__ uint4 residues(const Sum& sum, const int* fragments, 
         u32 bytes[4];
 #pragma unroll
         for (int b = 0; b < 4; ++b) {
-            const u32 entry = fragments[16 * (word / 2) + 4 * b + 2 * r + word % 2] ^ 1u << 31;
+            const u32 entry = fragments[16 * (word % 2) + 4 * b + 2 * r + word / 2] ^ 1u << 31;
             bytes[b] = sum.modulus.remainder(dp4a(entry, sum.weights, sum.bias + (old >> 8 * b & 255)));
         }
         return packed(bytes);
