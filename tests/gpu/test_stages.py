@@ -257,6 +257,33 @@ def test_decode(dtype, name):
     assert np.count_nonzero(memory["out"].view(dtype)) == (M - 2) * (N - 1)
 
 
+@pytest.mark.parametrize(("dtype", "moduli"), [("d", 4), ("d", 14), ("d", 16), ("d", 25), ("f", 7)])
+def test_decode_rounds_near_ties_at_every_size(dtype, moduli):
+    """Each row's integers have one length, and the results run from underflow to overflow."""
+    rng, info = np.random.default_rng(4), np.finfo(dtype)
+    budget = ozaki2.split_capacity(moduli, (False, False), (np.inf, np.inf), (np.inf, np.inf))
+    steps, memory = prepare(dtype, budget)
+    for name, count in ("a", M), ("b", N):
+        exponents = np.linspace(info.minexp - 60, info.maxexp + 40, count).astype(int) // 2
+        memory[name].view(dtype)[:] = np.ldexp(rng.uniform(1, 2, (count, K)), exponents[:, None]).ravel()
+    memory["c"][:] = 0
+    decode = next(step for step in steps if isinstance(step, Decode))
+    for step in steps[: steps.index(decode)]:
+        run_on_reference(step, memory)
+
+    longest = int(budget.scheme.capacity).bit_length() - 1
+    lengths = np.where(np.arange(N) % 8 < 6, longest - rng.integers(0, 34, N), rng.integers(0, longest, N))
+    ties = 2 * rng.integers(2**info.nmant, 2 ** (info.nmant + 1), (N, M)).astype(object) + 1
+    integers = (ties << lengths.clip(0).astype(object)[:, None]) >> info.nmant + 2
+    integers = (integers + rng.integers(-1, 2, (N, M))) * rng.choice([-1, 1], (N, M))
+    residues = np.array([integers % each.modulus for each in budget.scheme.sums], np.uint8)
+    typed(memory, decode.sums, np.uint8)[: residues.size] = residues.ravel()
+
+    found, expected = compare(decode, memory)["out"].view(dtype), memory["out"].view(dtype)
+    np.testing.assert_array_equal(found, expected)
+    assert np.isinf(expected).any() and ((expected > 0) & (expected < info.smallest_normal)).any()
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_repair(dtype):
     steps, memory = prepare(dtype, special=True)
