@@ -105,6 +105,7 @@ def test_commands_are_accepted(line, tmp_path, monkeypatch):
 
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", stop)
     monkeypatch.setattr("validation.cublas_folder._choose", Path)
+    monkeypatch.setattr("validation.cusolver._choose", Path)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(Parsed):
         pytest.importorskip(f"{name}.cli").main(arguments)
