@@ -51,6 +51,10 @@ class NormRange(NamedTuple):
     least: float
     greatest: float
 
+    def covers(self, other: "NormRange") -> bool:
+        """Returns whether another range lies within this one. A range with a NaN does not."""
+        return self.least <= other.least and other.greatest <= self.greatest
+
 
 Result = TypeVar("Result", covariant=True)
 Wait: TypeAlias = Callable[[], Result]  # Calling it waits for work that was started, and returns the result.
@@ -103,21 +107,28 @@ class Backend(abc.ABC):
     # A solver can be traced (cuda/tracing.py) if it uses the context only through these methods and those
     # below, and if its decisions on the data come from `expect` and from values of `info`.
 
-    def perform(self, function: Callable[..., object], *arguments: object) -> None:
+    def perform(self, function: Callable[..., object], *arguments: object, is_quiet: bool = False) -> None:
         """Calls a top-level function that writes to the device's memory, and has no other result.
 
         Its arguments may be constants, scalars, addresses, `Raw`s and the context, but not matrices.
+        `is_quiet` says that it never warns or reports, so that a trace may run it on speculation.
         """
         function(*arguments)
 
     def compute(self, function: Callable[..., object], *arguments: object) -> None:
         """Does `perform` for a function in NumPy's or CuPy's operations, which gets each matrix's values."""
         raws = (each.raw if isinstance(each, Matrix) else each for each in arguments)
-        self.perform(_compute, self.context, function, *raws)
+        self.perform(_compute, self.context, function, *raws, is_quiet=True)
 
     def expect(self, holds: Callable[..., object], *waits: Wait[object]) -> bool:
-        """Waits for some results, and returns `holds(*results)`. That must be pure, and usually true."""
+        """Waits for some results, and returns `holds(*results)`. That must be pure, and usually true.
+
+        A trace may *speculate*: it starts the work that follows, and checks this afterwards.
+        """
         return bool(holds(*[wait() for wait in waits]))
+
+    def stop_speculating(self) -> None:  # noqa: B027 (the host has no traces)
+        """Says that the work from here on is safe only if every `expect` before it has held."""
 
     # These methods find memory, and move operands into it and results out of it.
 
@@ -127,7 +138,7 @@ class Backend(abc.ABC):
 
     def upload(self, address: int, array: Array) -> None:
         """Copies a NumPy array, which must not change afterwards, to packed memory on the device."""
-        self.perform(_upload, self.context, address, array)
+        self.perform(_upload, self.context, address, array, is_quiet=True)
 
     def empty(self, rows: int, columns: int, members: int = 1) -> Matrix:
         """Returns a new matrix, or a batch, that lies by columns."""
@@ -164,6 +175,7 @@ class Backend(abc.ABC):
         pivots = self.integers(source.layout.size)
         if self.card and (given := self.view_integers(source)):
             self.copy_integers(given, pivots, 1)
+            self.stop_speculating()  # A swap with a bad pivot would write outside its matrix.
             return pivots if self.expect(are_rows, self.start_read(given)) else None
         with self.context.operations():
             context = HOST if source.layout.device is None else self.context
@@ -222,7 +234,8 @@ class Backend(abc.ABC):
 
     def copy_array(self, source: Raw, target: Raw, triangle: Triangle | None = None) -> None:
         """Copies and casts a matrix or a batch of any layout. With a `triangle`, only that is needed."""
-        self.perform(_copy_array, HOST if target.layout.device is None else self.context, source, target)
+        context = HOST if target.layout.device is None else self.context
+        self.perform(_copy_array, context, source, target, is_quiet=True)
 
     def to_host(self, a: Matrix) -> Array:
         """Returns what is stored as a NumPy array that must not be written to, with `a.values`'s shape."""
@@ -357,6 +370,14 @@ class Backend(abc.ABC):
         if greatest == math.inf:
             greatest = float(Backend.one_norms(self, a).max())
         return lambda: NormRange(least, greatest)
+
+    def has_diagonal_within(self, a: Matrix, bounds: NormRange, b: Matrix | None = None) -> bool:
+        """Expects the magnitudes on the diagonal to lie within these bounds, and returns whether they do.
+
+        Give a `b` only if the solver writes to no other operand before its next `expect`. A trace can then
+        speculate even where `b` is the caller's own memory.
+        """
+        return self.expect(bounds.covers, self.start_norm_range(a.diagonal))
 
     def one_norms(self, a: Matrix) -> NDArray[np.float64]:
         """Returns each member's 1-norm. It is NaN for a member with an Inf or a NaN, and Inf on overflow."""

@@ -145,11 +145,16 @@ class GpuBackend(Backend):
     def allocate(self, size: int) -> tuple[int, object]:
         return self.queue.allocate(size)
 
-    def perform(self, function: Callable[..., object], *arguments: object) -> None:
+    def perform(self, function: Callable[..., object], *arguments: object, is_quiet: bool = False) -> None:
+        if not is_quiet:
+            self.stop_speculating()
         self.queue.perform(function, *arguments)
 
     def expect(self, holds: Callable[..., object], *waits: Wait[object]) -> bool:
         return self.queue.expect(holds, *waits)
+
+    def stop_speculating(self) -> None:
+        self.queue.stop_speculating()
 
     def scalar(self, value: complex) -> bytes:
         return self.queue.packed(value, cached(column_major.packer, self.dtype))
@@ -205,6 +210,8 @@ class GpuBackend(Backend):
         self.copy(factor, a, lower_only=True)
 
     def getrf(self, a: Matrix, pivots: Integers, infos: Integers) -> None:
+        if a.rows > self.tallest_safe_lu:
+            self.stop_speculating()
         if a.members > 1 and a.rows == a.columns:
             (listed,), _lists = self._listed(a)
             outputs = pointer(pivots.address), pointer(infos.address)
@@ -285,6 +292,14 @@ class GpuBackend(Backend):
         launch = launches.norm_ranges(self.dtype, a, 0, _MOST_RANGES)
         size = launch.blocks * _RANGE_BYTES
         return Answer(self.queue.post(launch, size), 0, size, _norm_range)
+
+    def has_diagonal_within(self, a: Matrix, bounds: NormRange, b: Matrix | None = None) -> bool:
+        backup = self.queue.backup_for(b) if b else None
+        if not (b and backup):
+            return super().has_diagonal_within(a, bounds)
+        launch = launches.watch_diagonal(self.dtype, a, bounds, b, backup, _MOST_RANGES)
+        size = launch.blocks * _RANGE_BYTES
+        return self.expect(bounds.covers, Answer(self.queue.post(launch, size), 0, size, _norm_range))
 
     @_or_by_cupy
     def start_lu_review(

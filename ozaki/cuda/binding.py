@@ -7,7 +7,7 @@ would take `ozaki run`'s entry points for the library's own, or another cuBLAS t
 import ctypes
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
@@ -55,8 +55,13 @@ class Binding:
 
     def invoke(self, context: Context, function: Callable[..., int], *arguments: object) -> None:
         """Calls a function that takes a handle first, on the context's stream, and raises if it fails."""
-        stream, handle = context.stream(), self.handles.get(context.device)
-        handle = handle or self._new_handle(cast("GpuContext", context))
+        self.invoke_on(context, context.stream(), function, arguments)
+
+    def invoke_on(
+        self, context: Context, stream: int, function: Callable[..., int], arguments: Sequence[object]
+    ) -> None:
+        """Does `invoke` for a caller that has looked the context's stream up already."""
+        handle = self.handles.get(context.device) or self._new_handle(cast("GpuContext", context))
         with handle.lock:
             # Only the default stream, 0, need not be set twice. Any other may have been destroyed, and its
             # address given to a new stream.

@@ -43,9 +43,13 @@ class Mailbox:
         """Marks the point in a stream at which the answer has been written."""
         runtime.eventRecord(self._posted, stream)
 
+    def wait(self) -> None:
+        """Waits for the point that `post` marked."""
+        runtime.eventSynchronize(self._posted)
+
     def read(self, size: int) -> bytes:
         """Waits for the answer, returns so many bytes of it, and gives the mailbox up."""
-        runtime.eventSynchronize(self._posted)
+        self.wait()
         answer = self.contents[:size]
         self.give_up()
         return answer

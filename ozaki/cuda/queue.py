@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from ozaki.core.context import KernelError
+from ozaki.core.matrix import Matrix
 from ozaki.cuda import availability, driver
 from ozaki.cuda.binding import Binding
 from ozaki.cuda.context import GpuContext
@@ -90,3 +91,13 @@ class Queue:
     def expect(self, holds: Callable[..., object], *answers: Callable[[], object]) -> bool:
         """Does `Backend.expect`."""
         return bool(holds(*[answer() for answer in answers]))
+
+    def stop_speculating(self) -> None:
+        """Does `Backend.stop_speculating`. Only a trace speculates."""
+
+    def backup_for(self, b: Matrix) -> Matrix | None:
+        """Returns memory for a copy of the caller's b, if that would let a trace pass the next `expect`.
+
+        The kernel that answers this `expect` must make the copy whenever it is going to fail.
+        """
+        return None

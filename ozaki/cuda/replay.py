@@ -10,21 +10,22 @@ from ozaki.core import observers
 from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
 from ozaki.core.context import Context, KernelError
+from ozaki.core.layout import Array
 from ozaki.cuda import tracing
 from ozaki.cuda.backend import GpuBackend
 from ozaki.cuda.context import GpuContext
 from ozaki.cuda.mailbox import Mailbox
 from ozaki.cuda.queue import Queue
-from ozaki.cuda.solver_steps import SolverFrame, SolverProgram
+from ozaki.cuda.solver_steps import ResultMaker, SolverFrame, SolverProgram
 
 LONGEST_PAUSE = 256  # However often its guards fail, a program is tried again after so many calls.
 
-# It does a solver's work with a backend, for the addresses of its arrays and for its scalars.
+# It does a solver's work with a backend, for the addresses of its operands and new results, and its scalars.
 Work: TypeAlias = Callable[[Sequence[int], tuple[complex, ...], Backend], None]
 
 
 class _Trace:
-    """A solver's program for one stream, and for one pattern of which arrays have the same address.
+    """A solver's program for one stream, and for one pattern of which operands have the same address.
 
     The stream counts because the size of cuSOLVER's workspace may depend on it.
     """
@@ -39,9 +40,10 @@ class _Trace:
     @functools.cached_property
     def program(self) -> SolverProgram | None:
         """The solver's steps, or None if it cannot be traced."""
-        context = self._replay.context
-        tracer = tracing.Tracer(context, len(self._slots))
-        addresses = list(map(tracing.made_up_address, self._slots))
+        context, results, operands = self._replay.context, self._replay.results, len(self._slots)
+        tracer = tracing.Tracer(context, operands, results, self._replay.overwrites)
+        slots = *self._slots, *range(operands, operands + len(results))
+        addresses = list(map(tracing.made_up_address, slots))
         scalars = cast(tuple[complex, ...], tuple(map(tracing.UnknownScalar, range(self._scalars))))
         try:
             self._replay.run_python(tracing.AbsentGpu(context.device), addresses, scalars, tracer)
@@ -54,10 +56,19 @@ class Replay:
     """A solver for one signature. Its result is the same, bit for bit, whether or not a trace is used.
 
     `run_task(context, work=...)` calls its `work` with a backend. Neither it nor `work` may have any state.
+    `overwrites` says whether `work` may write to an operand.
     """
 
-    def __init__(self, context: Context, run_task: Callable[..., None], work: Work) -> None:
+    def __init__(
+        self,
+        context: Context,
+        run_task: Callable[..., None],
+        work: Work,
+        results: Sequence[ResultMaker],
+        overwrites: bool,
+    ) -> None:
         self.context, self._run_task, self._work = cast(GpuContext, context), run_task, work
+        self.results, self.overwrites = results, overwrites
 
     def run_python(
         self, context: Context, addresses: Sequence[int], scalars: tuple[complex, ...], queue: Queue
@@ -70,21 +81,20 @@ class Replay:
 
         self._run_task(context, work=work)
 
-    def run(self, addresses: Sequence[int], scalars: tuple[complex, ...]) -> None:
-        """Solves for the arrays at these addresses."""
+    def run(self, operands: list[int], scalars: tuple[complex, ...]) -> list[Array]:
+        """Solves for the operands at these addresses, and returns the new results."""
         context = self.context
         before = context.enter()
         try:
             stream = context.stream()
-            trace = cached(_Trace, self, stream, len(scalars), *map(addresses.index, addresses))
+            trace = cached(_Trace, self, stream, len(scalars), *map(operands.index, operands))
             if trace.pause > 0:
                 trace.pause -= 1
             elif not (observers.observer or 0 in scalars or (stream and runtime.streamIsCapturing(stream))):
                 program = trace.program
                 if program:
-                    self._run_program(trace, program, stream, addresses, scalars)
-                    return
-            self.run_python(context, addresses, scalars, Queue(context))
+                    return self._run_program(trace, program, stream, operands, scalars)
+            return self._finish_in_python(operands[:], [], scalars, Queue(context))
         finally:
             if before:
                 context.leave(before)
@@ -94,13 +104,14 @@ class Replay:
         trace: _Trace,
         program: SolverProgram,
         stream: int,
-        addresses: Sequence[int],
+        operands: list[int],
         scalars: tuple[complex, ...],
-    ) -> None:
+    ) -> list[Array]:
         """Runs the steps. If one of them stops the program, the solver's Python takes over from there."""
         mailbox, done = Mailbox.take(self.context.device), None
-        slots = [*addresses, mailbox.address, *program.temporaries]
-        frame = SolverFrame(self.context, stream, mailbox, slots, scalars, {}, [])
+        slots = [*operands, *program.other_slots]
+        slots[program.mailbox_slot] = mailbox.address
+        frame = SolverFrame(self.context, stream, mailbox, slots, scalars, [], {}, [])
         try:
             for step in program.steps:
                 if (done := step(frame)) is not None:
@@ -112,6 +123,20 @@ class Replay:
         mailbox.give_up()
         if done is None:
             trace.next_pause = 0
-            return
+            return frame.results
         trace.pause, trace.next_pause = trace.next_pause, min(2 * trace.next_pause + 2, LONGEST_PAUSE)
-        self.run_python(self.context, addresses, scalars, tracing.Resumer(program, frame, done))
+        if not done:  # The solver starts afresh, and allocates temporaries of its own.
+            frame.owners.clear()
+        known = slots[: len(operands) + len(frame.results)]
+        return self._finish_in_python(known, frame.results, scalars, tracing.Resumer(program, frame, done))
+
+    def _finish_in_python(
+        self, addresses: list[int], results: list[Array], scalars: tuple[complex, ...], queue: Queue
+    ) -> list[Array]:
+        """Makes the new results that these lists still lack, does `run_python`, and returns all of them."""
+        for make in self.results[len(results) :]:
+            address, result = make()
+            addresses.append(address)
+            results.append(result)
+        self.run_python(self.context, addresses, scalars, queue)
+        return results

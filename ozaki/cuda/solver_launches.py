@@ -4,12 +4,13 @@ Each argument is a named tuple with the fields of the kernel's struct. `structs.
 """
 
 import functools
+import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from ozaki.core.backend import Backend
+from ozaki.core.backend import Backend, NormRange
 from ozaki.core.layout import DType
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.cuda.launches import Launch
@@ -86,6 +87,16 @@ class _Norms(NamedTuple):
     a: Matrix
     lanes: int
     columns_in_block: int
+    ranges: int
+
+
+class _Watch(NamedTuple):
+    a: Matrix
+    lanes: int
+    columns_in_block: int
+    bounds: bytes
+    b: Matrix
+    backup: Matrix
     ranges: int
 
 
@@ -236,11 +247,23 @@ def norm_ranges(dtype: DType, a: Matrix, ranges: int, most_blocks: int | None) -
     lanes = min(1 << (a.rows // 8).bit_length(), 8 if a.by_rows else 32)
     columns, threads = a.members * a.columns, _THREADS
     if most_blocks:
-        in_block = max(threads // lanes, _ENTRIES_IN_BLOCK // a.rows, _blocks(columns, most_blocks))
+        # A thread waits for each of its columns in turn, so a single row is spread over more blocks.
+        entries = _ENTRIES_IN_BLOCK if a.rows > 1 else threads
+        in_block = max(threads // lanes, entries // a.rows, _blocks(columns, most_blocks))
     else:
         in_block, threads = a.columns, min(32 * _blocks(a.columns * lanes, 32), _THREADS)
     argument = _Norms(a, lanes, in_block, ranges)
     return Launch(variant_for("passes", dtype), "norm_ranges", _blocks(columns, in_block), threads, argument)
+
+
+def watch_diagonal(
+    dtype: DType, a: Matrix, bounds: NormRange, b: Matrix, backup: Matrix, most_blocks: int
+) -> Launch:
+    """Returns the launch that does `norm_ranges` for a diagonal, and backs b up if that is out of bounds."""
+    norms = norm_ranges(dtype, a.diagonal, 0, most_blocks)
+    diagonal, lanes, in_block, ranges = norms.argument
+    argument = _Watch(diagonal, lanes, in_block, struct.pack("2d", *bounds), b, backup, ranges)
+    return Launch(norms.variant, "watch_diagonal", norms.blocks, _THREADS, argument)
 
 
 def review_lu(
@@ -282,5 +305,6 @@ def samples(card: Card) -> Iterator[Launch]:
         yield list_members(dtype, [batch], integers)
         yield swap_in_members(dtype, batch, integers, False)
         yield norm_ranges(dtype, batch, 0, None)
+        yield watch_diagonal(dtype, a, NormRange(0, 1), a, a, 1)
         yield review_lu(dtype, a, integers, None, integers, 1)
     yield from recursion_samples(np.dtype("D"), card, PANEL_THREADS[-1])

@@ -1,16 +1,19 @@
 """The steps of a traced solve. Each has its arguments ready, but for the addresses and scalars of a call.
 
 A step's `run` returns None, or stops the program by returning how many of the queue's operations are done.
+If it returns 0, the solver starts afresh.
 """
 
 import ctypes
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from cupy.cuda import runtime
 
+from ozaki.core.context import OutOfMemory
+from ozaki.core.layout import Array
 from ozaki.core.raw import Raw
 from ozaki.cuda import driver
 from ozaki.cuda.binding import Binding, pointer
@@ -18,6 +21,8 @@ from ozaki.cuda.context import GpuContext
 from ozaki.cuda.launches import Launch
 from ozaki.cuda.mailbox import Mailbox
 from ozaki.cuda.queue import Packer
+
+ResultMaker: TypeAlias = Callable[[], tuple[int, Array]]  # It returns a new result's address and array.
 
 
 @dataclass(slots=True)
@@ -27,9 +32,10 @@ class SolverFrame:
     context: GpuContext
     stream: int
     mailbox: Mailbox
-    # Each *slot* is an index of this list. The call's arrays come first, then the mailbox, then temporaries.
+    # Each *slot* is an index of this list: first the operands, then new results, the mailbox and temporaries.
     addresses: list[int]
     scalars: tuple[complex, ...]
+    results: list[Array]  # These are the new results that have been made so far.
     owners: dict[int, object]  # These keep the memory of the temporaries' slots.
     host_scratch: list[object]  # A queued routine may yet use these.
     mail: bytes = b""  # These are all the letters so far, one after another.
@@ -99,8 +105,32 @@ class Allocate:
     slot: int
     size: int
 
-    def run(self, frame: SolverFrame) -> None:
+    def run(self, frame: SolverFrame) -> int | None:
         frame.addresses[self.slot], frame.owners[self.slot] = frame.context.allocate(self.size)
+        return None
+
+
+class AllocateBackup(Allocate):
+    """Gives a slot memory that only the program needs. If there is none, the solver's Python does without."""
+
+    def run(self, frame: SolverFrame) -> int | None:
+        try:
+            frame.addresses[self.slot], frame.owners[self.slot] = frame.context.allocate(self.size)
+        except OutOfMemory:
+            return 0
+        return None
+
+
+@dataclass(slots=True)
+class MakeResult:
+    """Allocates the next new result. That is left until a step needs it, when the GPU may have work to do."""
+
+    slot: int
+    make: ResultMaker
+
+    def run(self, frame: SolverFrame) -> None:
+        frame.addresses[self.slot], result = self.make()
+        frame.results.append(result)
 
 
 @dataclass(slots=True)
@@ -158,7 +188,7 @@ class Invoke:
             arguments[index] = blank.filled(frame)
         if self.guard and (done := self.guard.run(frame)) is not None:
             return done
-        self.binding.invoke(frame.context, self.function, *arguments)
+        self.binding.invoke_on(frame.context, frame.stream, self.function, arguments)
         return None
 
 
@@ -177,28 +207,52 @@ class Perform:
         self.function(*arguments)
 
 
-@dataclass(slots=True)
-class Guard:
-    """Waits for any letters that are on their way, and stops the program unless `holds(*answers)`."""
+class MarkLetters:
+    """Marks the point after the last letter, so that a guard need not wait for the work that follows it."""
 
-    unread: int  # The letters take so many bytes of the mailbox, which can then be written again.
+    def run(self, frame: SolverFrame) -> None:
+        frame.mailbox.post(frame.stream)
+
+
+class Check(NamedTuple):
+    """One `expect` of the solver's."""
+
     holds: Callable[..., object]
     answers: list[tuple[slice, Callable[[bytes], object]]]  # Each is part of the mail, and how to parse it.
     done_before: int
 
+
+@dataclass(slots=True)
+class Guard:
+    """Waits for any letters that are on their way, and stops the program at the first check that fails."""
+
+    unread: int  # The letters take so many bytes of the mailbox, which can then be written again.
+    is_marked: bool  # This says that `MarkLetters` has run since the last of them.
+    checks: list[Check]
+    restore: LaunchKernel | None  # After a failure, this copies a backup over the caller's operand.
+
     def run(self, frame: SolverFrame) -> int | None:
         if self.unread:
-            runtime.streamSynchronize(frame.stream)
+            if self.is_marked:
+                frame.mailbox.wait()
+            else:
+                runtime.streamSynchronize(frame.stream)
             frame.mail += frame.mailbox.contents[: self.unread]
-        parsed = []
-        for part, parse in self.answers:  # A comprehension would cost a call, while the GPU stands idle.
-            parsed.append(parse(frame.mail[part]))
-        return None if self.holds(*parsed) else self.done_before
+        for holds, answers, done_before in self.checks:
+            parsed = []
+            for part, parse in answers:  # A comprehension would cost a call, while the GPU stands idle.
+                parsed.append(parse(frame.mail[part]))
+            if not holds(*parsed):
+                if self.restore:
+                    self.restore.run(frame)
+                return done_before
+        return None
 
 
 class SolverProgram(NamedTuple):
     """What a solver does for one signature, as long as every answer from the GPU is the usual one."""
 
     steps: tuple[Callable[[SolverFrame], int | None], ...]  # These are the steps' `run` methods.
-    temporaries: tuple[int, ...]  # This has a zero for each slot after the mailbox's.
+    other_slots: tuple[int, ...]  # This has a zero for each slot after the operands'.
+    mailbox_slot: int  # The next slot is the allocation that small temporaries share.
     allocations: tuple[Place, ...]  # The solver's allocations got these places, in order.

@@ -2,11 +2,14 @@
 
 A trace runs the solver on made-up addresses and touches no GPU. Each wait gets the usual answer, and leaves a
 guard that checks this. A solver that needs anything else from the GPU, such as a norm itself, has no trace.
+
+A wait leaves the GPU idle, so guards are put off and share one. While the solver could still start afresh,
+the work after a guard is even queued ahead of it, on speculation.
 """
 
 import ctypes
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn, cast
 
@@ -14,20 +17,30 @@ import cupy
 import numpy as np
 
 from ozaki.core.context import Context
+from ozaki.core.matrix import Matrix
 from ozaki.core.raw import Raw
 from ozaki.core.settings import ALIGNMENT, Settings
-from ozaki.cuda import driver
+from ozaki.cuda import driver, solver_launches
 from ozaki.cuda import solver_steps as steps
 from ozaki.cuda.binding import Binding, pointer
 from ozaki.cuda.context import GpuContext
 from ozaki.cuda.launches import Launch
 from ozaki.cuda.mailbox import MAILBOX_BYTES
 from ozaki.cuda.queue import Answer, Letter, Packer, Queue
-from ozaki.cuda.solver_steps import Blank, CallScalar, Place, SolverFrame, SolverProgram, SolverStep
+from ozaki.cuda.solver_steps import (
+    Blank,
+    CallScalar,
+    Place,
+    ResultMaker,
+    SolverFrame,
+    SolverProgram,
+    SolverStep,
+)
 from ozaki.planning.tiling import padded
 
 MOST_STEPS = 2048  # A longer solve keeps the GPU so busy that its Python costs nothing.
 SHARED_BYTES = 2**22  # Temporaries share one allocation, which lasts for the whole call, up to this size.
+MOST_BACKUP_BYTES = 2**25  # A solve for more right-hand sides takes so long that one wait adds little.
 _LETTER_ALIGNMENT = 16
 
 # The made-up addresses lie beyond every real address and size, and so far apart that no offset joins two.
@@ -87,13 +100,13 @@ class _UnknownBytes(bytes):
 
 
 class _Owner:
-    """Notes the point in a trace at which a temporary's last view is gone."""
+    """Notes that a temporary's last view is gone."""
 
-    def __init__(self, traced: list[SolverStep], slot: int) -> None:
-        self._traced, self._slot = traced, slot
+    def __init__(self, frees: list[steps.Free], slot: int) -> None:
+        self._frees, self._slot = frees, slot
 
     def __del__(self) -> None:
-        self._traced.append(steps.Free(self._slot))
+        self._frees.append(steps.Free(self._slot))
 
 
 class _TracedLetter:
@@ -111,28 +124,37 @@ class _TracedLetter:
 
 
 class Tracer(Queue):
-    """Notes each piece of work as a step, for a call with so many arrays."""
+    """Notes each piece of work as a step, for a call with so many operands and with these new results."""
 
-    def __init__(self, context: GpuContext, arrays: int) -> None:
+    def __init__(
+        self, context: GpuContext, operands: int, results: Sequence[ResultMaker], overwrites: bool
+    ) -> None:
         super().__init__(context)
         self._steps: list[SolverStep] = []
-        self._allocations: list[Place] = []
-        self._mailbox_slot, self._shared_slot, self._slots = arrays, arrays + 1, arrays + 2
+        self._operations = 0  # This counts the calls that `Resumer` counts.
+        self._operands, self._mailbox_slot = operands, operands + len(results)
+        self._shared_slot, self._slots = self._mailbox_slot + 1, self._mailbox_slot + 2
         self._shared_bytes = 0
-        self._operations = 0  # This counts all but the guards and the frees, just as `Resumer` does.
+        self._allocations: list[Place] = []
         self._mail_bytes = 0
         self._unread_bytes = 0
+        self._after_letters = 0  # This is the index of the step after the last that posted a letter.
+        # These steps are put off: a result until it is used, and the others until more work comes.
+        self._unmade = [steps.MakeResult(slot, make) for slot, make in enumerate(results, operands)]
+        self._frees: list[steps.Free] = []
+        self._checks: list[steps.Check] = []
+        self._speculates = not overwrites
+        self._restore: steps.LaunchKernel | None = None  # This is set while a backup allows speculation.
+        self._backup_slot = 0
 
     def program(self) -> SolverProgram:
-        """Returns the steps so far."""
-        self._empty_mailbox()
-        traced = self._steps[:]
-        while traced and isinstance(traced[-1], steps.Free):  # The end of the call frees everything.
-            traced.pop()
-        if self._shared_bytes:
-            traced.insert(0, steps.Allocate(self._shared_slot, self._shared_bytes))
-        temporaries = (0,) * (self._slots - self._shared_slot)
-        return SolverProgram(tuple(step.run for step in traced), temporaries, tuple(self._allocations))
+        """Returns the steps so far. The last temporaries need none, as the end of the call frees them."""
+        self._make_results(range(self._mailbox_slot))
+        self._guard()
+        shared = [steps.Allocate(self._shared_slot, self._shared_bytes)] if self._shared_bytes else []
+        runs = tuple(step.run for step in [*shared, *self._steps])
+        other_slots = (0,) * (self._slots - self._operands)
+        return SolverProgram(runs, other_slots, self._mailbox_slot, tuple(self._allocations))
 
     def _add(self, step: SolverStep) -> None:
         """Notes the step that carries out one operation."""
@@ -141,22 +163,69 @@ class Tracer(Queue):
         self._steps.append(step)
         self._operations += 1
 
-    def _empty_mailbox(self) -> None:
-        """Adds a wait for any letters that are on their way."""
-        if self._unread_bytes:
-            self.expect(lambda: True)
+    def _make_results(self, slots: Iterable[int]) -> None:
+        """Adds the steps that make any new results among these slots, and all those before them."""
+        last = max((slot for slot in slots if slot < self._mailbox_slot), default=-1)
+        while self._unmade and self._unmade[0].slot <= last:
+            self._steps.append(self._unmade.pop(0))
+
+    def _prepare_for_work(self, slots: Iterable[int]) -> None:
+        """Adds the steps that must precede work on these slots, unless that work only posts a letter."""
+        self._make_results(slots)
+        if self._speculates:  # The work may spoil the memory with which the solver would have resumed.
+            self._checks = [check._replace(done_before=0) for check in self._checks]
+        elif self._checks:
+            self._guard()
+        self._steps += self._frees
+        self._frees.clear()
+
+    def _guard(self) -> None:
+        """Adds a wait for any letters that are on their way, with the checks that have been put off."""
+        if not (self._unread_bytes or self._checks):
+            return
+        is_marked = bool(self._unread_bytes) and self._after_letters < len(self._steps)
+        if is_marked:
+            self._steps.insert(self._after_letters, steps.MarkLetters())
+        self._steps.append(steps.Guard(self._unread_bytes, is_marked, self._checks, self._restore))
+        self._unread_bytes, self._checks = 0, []
+        if self._restore:
+            self._frees.append(steps.Free(self._backup_slot))
+            self._speculates, self._restore = False, None
+
+    def _allocate_slot(self, step: Callable[[int, int], SolverStep], size: int) -> int:
+        """Adds a step that allocates a new slot, and returns that slot."""
+        self._prepare_for_work(())
+        self._steps.append(step(self._slots, size))
+        self._slots += 1
+        return self._slots - 1
 
     def allocate(self, size: int) -> tuple[int, object]:
         if self._shared_bytes + size <= SHARED_BYTES:
             place, owner = Place(self._shared_slot, self._shared_bytes), None
             self._shared_bytes += padded(size, ALIGNMENT)
-            self._operations += 1
         else:
-            self._add(steps.Allocate(self._slots, size))
-            place, owner = Place(self._slots, 0), _Owner(self._steps, self._slots)
-            self._slots += 1
+            place = Place(self._allocate_slot(steps.Allocate, size), 0)
+            owner = _Owner(self._frees, place.slot)
+        self._operations += 1
         self._allocations.append(place)
         return made_up_address(place.slot) + place.offset, owner
+
+    def stop_speculating(self) -> None:
+        self._speculates = False
+
+    def backup_for(self, b: Matrix) -> Matrix | None:
+        dtype = b.backend.dtype
+        size = b.rows * b.columns * dtype.itemsize
+        # After any other operation, there may be more to undo, or a check whose failure would find no copy.
+        is_wanted = not (self._speculates or self._operations) and _place(b.address).slot < self._operands
+        if not (is_wanted and b.members == 1 and size <= MOST_BACKUP_BYTES):
+            return None
+        self._backup_slot = self._allocate_slot(steps.AllocateBackup, size)
+        address, across = made_up_address(self._backup_slot), b.rows * dtype.itemsize
+        backup = Matrix(b.backend, None, address, b.rows, b.columns, dtype.itemsize, across)
+        self._restore = self._launch_step(solver_launches.copy(dtype, backup, b, lower_only=False))
+        self._speculates = True
+        return backup
 
     def packed(self, number: complex | UnknownScalar, pack: Packer) -> bytes:
         if not isinstance(number, UnknownScalar):
@@ -165,10 +234,9 @@ class Tracer(Queue):
         unknown.scalar = CallScalar(number.number, number.is_conjugate, pack)
         return unknown
 
-    def launch(self, launch: Launch, last_word: int | None = None) -> None:
+    def _launch_step(self, launch: Launch, last_word: int | None = None) -> steps.LaunchKernel:
+        """Returns the step for a launch. A `last_word` replaces the last field of its argument."""
         kernel, shared_bytes = driver.load(launch, self.card)
-        if launch.cooperative:  # It may stop the program, and `Resumer` needs every letter until then.
-            self._empty_mailbox()
         words, pointers, scalars = [0], [], []
         for field in launch.argument if last_word is None else (*launch.argument[:-1], last_word):
             own = driver.words_of([field])
@@ -179,13 +247,23 @@ class Tracer(Queue):
             words += own
         grid = launch._replace(argument=None)  # A matrix in the argument would keep its memory's owner.
         done = self._operations
-        self._add(steps.LaunchKernel(grid, kernel, shared_bytes, array("q", words), pointers, scalars, done))
+        return steps.LaunchKernel(grid, kernel, shared_bytes, array("q", words), pointers, scalars, done)
+
+    def launch(self, launch: Launch) -> None:
+        step = self._launch_step(launch)
+        if launch.cooperative:  # It may stop the program, and `Resumer` needs every letter until then.
+            self._guard()
+        self._prepare_for_work(slot for _, slot, _ in step.pointers)
+        self._add(step)
 
     def post(self, launch: Launch, size: int) -> Letter:
         size = padded(size, _LETTER_ALIGNMENT)
         if self._unread_bytes + size > MAILBOX_BYTES:
-            self._empty_mailbox()
-        self.launch(launch, made_up_address(self._mailbox_slot) + self._unread_bytes)
+            self._guard()
+        step = self._launch_step(launch, made_up_address(self._mailbox_slot) + self._unread_bytes)
+        self._make_results(slot for _, slot, _ in step.pointers)
+        self._add(step)
+        self._after_letters = len(self._steps)
         letter = _TracedLetter(self, self._mail_bytes)
         self._unread_bytes += size
         self._mail_bytes += size
@@ -201,23 +279,26 @@ class Tracer(Queue):
                 blanks.append((index, each.scalar))
             elif isinstance(each, ctypes.Array):
                 blanks.append((index, steps.HostScratch(ctypes.sizeof(each))))
+        self._prepare_for_work(slot for _, slot, _ in pointers)
         follows_guard = self._steps and isinstance(self._steps[-1], steps.Guard)
         guard = cast(steps.Guard, self._steps.pop()) if follows_guard else None
         self._add(steps.Invoke(binding, function, list(arguments), pointers, blanks, guard))
 
     def perform(self, function: Callable[..., object], *arguments: object) -> None:
         blanks = [(index, blank) for index, blank in enumerate(map(_blank_for, arguments)) if blank]
+        self._prepare_for_work(range(self._mailbox_slot))
         self._add(steps.Perform(function, list(arguments), blanks))
 
     def expect(self, holds: Callable[..., object], *answers: Callable[[], object]) -> bool:
+        if self._restore and self._checks:  # The backup serves only the first check after it.
+            self._guard()
         parts = []
         for each in answers:
             if not isinstance(each, Answer):
                 raise Untraceable
             offset = cast(_TracedLetter, each.letter).offset
             parts.append((slice(offset + each.start, offset + each.stop), each.parse))
-        self._steps.append(steps.Guard(self._unread_bytes, holds, parts, self._operations))
-        self._unread_bytes = 0
+        self._checks.append(steps.Check(holds, parts, self._operations))
         return True
 
 
@@ -257,7 +338,7 @@ class Resumer(Queue):
         super().__init__(frame.context)
         self._frame, self._done = frame, done
         self._allocations = iter(program.allocations)
-        self._shared_slot = len(frame.addresses) - len(program.temporaries)
+        self._shared_slot = program.mailbox_slot + 1
         self._mail_bytes = 0
 
     def _is_done(self) -> bool:

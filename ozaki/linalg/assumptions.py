@@ -34,7 +34,7 @@ class Assumption(NamedTuple):
     def factor(self, a: Matrix, source: Raw | None) -> Factors:
         """Factors one completed matrix in place, or raises SciPy's error. `getrf.factor` uses `source`."""
         if self.is_triangular:
-            return Triangular.checked(a, lower=self.below > 0, refuses_zeros=True)
+            return Triangular(a, lower=self.below > 0).checked(refuses_zeros=True)
         if self.is_definite:
             potrf.check_definite(potrf.factor(a))
             return potrf.Cholesky(Triangular(a, lower=True))

@@ -60,6 +60,12 @@ class Operands(NamedTuple):
 TaskBuilder: TypeAlias = Callable[..., Task]
 
 
+# A result is declared by the name of the operand that holds it, or else by its shape and type.
+_Declared: TypeAlias = str | tuple[Sizes, DType]
+# It runs a call on a GPU from its operands' addresses and its scalars, and returns the new results.
+_Replay: TypeAlias = Callable[[list[int], tuple[complex, ...]], list[Array]]
+
+
 @dataclass(eq=False, slots=True)
 class _Plan:
     operands: Operands
@@ -116,9 +122,8 @@ class SolverCall:
         )
         self._plan, self.operands, self.task = plan, plan.operands, plan.task
         self.library, self.context = plan.operands.signature.library, plan.operands.signature.context
-        self._result_addresses: list[int] = []
-        self._result_layouts: list[Layout] = []  # In these, a vector counts as a column.
-        self._results: list[tuple[Array, Layout | None]] = []  # Only a new array has its own layout here.
+        self._results: list[_Declared] = []
+        self._overwrites = False
 
     @property
     def inputs(self) -> dict[str, Raw]:
@@ -128,43 +133,33 @@ class SolverCall:
         }
 
     def may_overwrite(self, name: str) -> bool:
-        """Returns whether an operand's own memory could hold a result in its place."""
+        """Returns whether an operand's own memory could hold a result. The solver may then write to it."""
         value = self.values[name]
-        if self.library is NUMPY:
-            is_own = isinstance(value, np.ndarray)
-        else:
-            is_own = type(adapters.library_of(value)) is type(self.library)
+        is_own = (
+            isinstance(value, np.ndarray)
+            if self.library is NUMPY
+            else type(adapters.library_of(value)) is type(self.library)
+        )
         if name not in self._plan.hazards or not is_own:
             return False
         for other, distances in self._plan.hazards[name]:
             if self._addresses[name] - self._addresses[other] in distances:
                 return False
-        return not self.library.refusal_to_write(value)
+        is_writable = not self.library.refusal_to_write(value)
+        self._overwrites |= is_writable
+        return is_writable
 
     def add_result_like(self, name: str, overwrite: object, least_axes: int = 0) -> None:
         """Adds a result with an operand's shape. It is the operand itself, if that may be overwritten."""
         if overwrite and self.may_overwrite(name):
-            self._result_addresses.append(self._addresses[name])
-            self._result_layouts.append(self.operands.layouts[name])
-            self._results.append((self.values[name], None))
+            self._results.append(name)
         else:
             shape = self.operands.shape(name)[-2:]
             self.add_result(shape + (1,) * (least_axes - len(shape)), self.task.dtype)
 
     def add_result(self, shape: Sizes, dtype: DType) -> None:
         """Adds a result that is a new array, and has this shape for each member of the batch."""
-        batch, context = self.operands.batch, self.context
-        order = "C" if batch or self.library.row_major else "F"
-        layout, as_matrices = cached(_result_layouts, batch, shape, dtype, context.device, order)
-        before = context.enter()
-        try:
-            address, array = self.library.empty(layout, order)
-        finally:
-            if before:
-                context.leave(before)
-        self._result_addresses.append(address)
-        self._result_layouts.append(as_matrices)
-        self._results.append((array, layout))
+        self._results.append((shape, dtype))
 
     def run(self, work: Callable[..., None], in_batches: bool = True) -> list[Array]:
         """Calls `work(backend, *results, *operands)`, and returns the results as the caller's kind of array.
@@ -172,7 +167,7 @@ class SolverCall:
         Each result and operand comes as a `Raw`.
         `work` gets one member of a batch at a time, or `in_batches` many small ones at once.
         """
-        return self._run(work, (), (), in_batches, may_trace=False)
+        return self._run(_Runner(self._plan, work, (), in_batches, self._results), None, ())
 
     def run_traced(
         self,
@@ -185,46 +180,71 @@ class SolverCall:
 
         On a GPU, a call that repeats all but the addresses and `scalars` runs from a trace of `work`.
         """
-        return self._run(work, flags, scalars, in_batches, may_trace=self.context.device is not None)
+        runner, replay = cached(
+            _traced, self._plan, work, flags, in_batches, self._overwrites, *self._results
+        )
+        return self._run(runner, replay, scalars)
 
-    def _run(
+    def _run(self, runner: "_Runner", replay: _Replay | None, scalars: tuple[complex, ...]) -> list[Array]:
+        """Does `run` or `run_traced`."""
+        addresses, library = [*self._addresses.values()], self.library
+        new_results = replay(addresses, scalars) if replay else runner.run(addresses, scalars, self.settings)
+        arrays = [*self.values.values(), *new_results]
+        return [
+            library.deliver(arrays[at], own) if own else library.written(arrays[at])
+            for at, own in runner.results
+        ]
+
+
+class _Runner:
+    """All that is fixed about a call. Its arrays are listed with the operands first, then the new results."""
+
+    def __init__(
         self,
+        plan: _Plan,
         work: Callable[..., None],
         flags: tuple[Hashable, ...],
-        scalars: tuple[complex, ...],
         in_batches: bool,
-        may_trace: bool,
-    ) -> list[Array]:
-        """Does `run` or `run_traced`."""
-        addresses, library = [*self._result_addresses, *self._addresses.values()], self.library
-        if may_trace and (
-            replay := cached(_replay, self._plan, work, flags, in_batches, *self._result_layouts)
-        ):
-            replay(addresses, scalars)
-        elif 0 not in (layouts := [*self._result_layouts, *self.operands.layouts.values()])[0].shape:
-            whole = functools.partial(
-                _work_through, self._plan, work, flags, in_batches, layouts, addresses, scalars
-            )
-            tasks.run(self.task, library, self.context, self.settings, whole)
-        return [library.deliver(x, own) if own else library.written(x) for x, own in self._results]
+        results: Sequence[_Declared],
+    ) -> None:
+        self.task, self.signature, self._batch = plan.task, plan.operands.signature, plan.operands.batch
+        self._work, self._flags, self._in_batches = work, flags, in_batches and bool(self._batch)
+        self.layouts = [*plan.operands.layouts.values()]  # In these, a vector counts as a column.
+        self.makers: list[Callable[[], tuple[int, Array]]] = []  # Each allocates one new result.
+        self.results = [
+            ([*plan.operands.layouts].index(each), None) if isinstance(each, str) else self._add_new(*each)
+            for each in results
+        ]
+        self._arguments = [*(at for at, _own in self.results), *range(len(plan.operands.layouts))]
+        self.is_empty = 0 in self.layouts[self._arguments[0]].shape
 
+    def _add_new(self, shape: Sizes, dtype: DType) -> tuple[int, Layout]:
+        """Lists a new result. Returns its place among the arrays, and the layout that the caller gets."""
+        order = "C" if self._batch or self.signature.library.row_major else "F"
+        layout = Layout.packed(self._batch + shape, dtype, self.signature.context.device, order)
+        self.layouts.append(_with_axes(layout, 2 - len(shape)))
+        self.makers.append(functools.partial(self.signature.library.empty, layout, order))
+        return len(self.layouts) - 1, layout
 
-def _work_through(
-    plan: _Plan,
-    work: Callable[..., None],
-    flags: tuple[Hashable, ...],
-    in_batches: bool,
-    layouts: Sequence[Layout],
-    addresses: Sequence[int],
-    scalars: tuple[complex, ...],
-    backend: Backend,
-) -> None:
-    """Calls `work` for the whole batch. The layouts and addresses are the results', then the operands'."""
-    signature, batch = plan.operands.signature, plan.operands.batch
-    arrays = [Raw(at, layout, signature.library) for at, layout in zip(addresses, layouts, strict=True)]
-    most = _most_members(plan.task, signature.context.device, backend.settings) if batch and in_batches else 1
-    for part in batch_runs.parts(arrays, batch, most) if batch else (arrays,):
-        work(backend, *part, *scalars, *flags)
+    def run(self, operands: list[int], scalars: tuple[complex, ...], settings: Settings) -> list[Array]:
+        """Solves for the operands at these addresses with no trace, and returns the new results."""
+        with self.signature.context.entered():
+            made = [make() for make in self.makers]
+        if not self.is_empty:
+            whole = functools.partial(self.work_through, operands + [at for at, _array in made], scalars)
+            tasks.run(self.task, self.signature.library, self.signature.context, settings, whole)
+        return [array for _at, array in made]
+
+    def work_through(self, addresses: Sequence[int], scalars: tuple[complex, ...], backend: Backend) -> None:
+        """Calls `work` for the whole batch, given the addresses of all the arrays."""
+        arrays = [Raw(addresses[at], self.layouts[at], self.signature.library) for at in self._arguments]
+        most = (
+            _most_members(self.task, self.signature.context.device, backend.settings)
+            if self._in_batches
+            else 1
+        )
+        for part in batch_runs.parts(arrays, self._batch, most) if self._batch else (arrays,):
+            self._work(backend, *part, *scalars, *self._flags)
 
 
 def _most_members(task: Task, device: Device, settings: Settings) -> int:
@@ -236,33 +256,24 @@ def _most_members(task: Task, device: Device, settings: Settings) -> int:
     )
 
 
-def _replay(
+def _traced(
     plan: _Plan,
     work: Callable[..., None],
     flags: tuple[Hashable, ...],
     in_batches: bool,
-    *results: Layout,
-) -> Callable[[Sequence[int], tuple[complex, ...]], None] | None:
-    """Returns the function that runs a call on a GPU from its addresses and scalars, if it may be traced."""
+    overwrites: bool,
+    *results: _Declared,
+) -> tuple[_Runner, _Replay | None]:
+    """Returns a call's runner, and the function that runs it on a GPU if it may be traced."""
+    assert "<" not in work.__qualname__, "a trace would miss the variables of a nested function"
+    runner, signature = _Runner(plan, work, flags, in_batches, results), plan.operands.signature
+    if (
+        runner.is_empty
+        or isinstance(signature.settings.workspace, Buffer)
+        or any(x.device is None for x in runner.layouts)
+    ):
+        return runner, None
     from ozaki.cuda.replay import Replay
 
-    assert "<" not in work.__qualname__, "a trace would miss the variables of a nested function"
-    signature, layouts = plan.operands.signature, (*results, *plan.operands.layouts.values())
-    if (
-        0 in results[0].shape
-        or isinstance(signature.settings.workspace, Buffer)
-        or any(x.device is None for x in layouts)
-    ):
-        return None
     run_task = functools.partial(tasks.run, plan.task, signature.library, settings=signature.settings)
-    return Replay(
-        signature.context, run_task, functools.partial(_work_through, plan, work, flags, in_batches, layouts)
-    ).run
-
-
-def _result_layouts(
-    batch: Sizes, shape: Sizes, dtype: DType, device: Device, order: str
-) -> tuple[Layout, Layout]:
-    """Returns the layout of a new result, and the same with a vector or a number made into a matrix."""
-    layout = Layout.packed(batch + shape, dtype, device, order)
-    return layout, _with_axes(layout, 2 - len(shape))
+    return runner, Replay(signature.context, run_task, runner.work_through, runner.makers, overwrites).run

@@ -193,7 +193,7 @@ def _divide(backend: Backend, result: Raw, a: Raw, b: Raw, flags: _Flags) -> Non
     number, x = backend.load(a), backend.load(b)
     entries.check_finite(flags.check_finite, number, x)
     one_row = dataclasses.replace(x, rows=1, columns=x.rows * x.columns, across=x.down)
-    Triangular.checked(number, lower=True, refuses_zeros=True).solve(one_row)
+    Triangular(number, lower=True).checked(refuses_zeros=True).solve(one_row)
     backend.store(x, result)
 
 
@@ -212,10 +212,8 @@ def inv(
     if not (overwrite_a or assume_a) and _suits_scipy(call):
         return scipy.linalg.inv(a, check_finite=False)
     call.add_result_like("a", overwrite_a)
-    (inverse,) = call.run_traced(
-        _invert_batch, _Flags(assumed if assume_a else None, bool(lower), bool(check_finite))
-    )
-    return inverse
+    flags = _Flags(assumed if assume_a else None, bool(lower), bool(check_finite))
+    return call.run_traced(_invert_batch, flags)[0]
 
 
 def _invert_batch(backend: Backend, result: Raw, a: Raw, flags: _Flags) -> None:

@@ -77,8 +77,10 @@ class LU(NamedTuple):
 
         It checks U's diagonal for extreme entries, unless `is_moderate` says that there are none.
         """
-        upper = Triangular(matrix, lower=False) if is_moderate else Triangular.checked(matrix, lower=False)
-        return LU(Triangular(matrix, lower=True, unit=True), upper, pivots)
+        upper = Triangular(matrix, lower=False)
+        return LU(
+            Triangular(matrix, lower=True, unit=True), upper if is_moderate else upper.checked(), pivots
+        )
 
     @property
     def T(self) -> "LU":
@@ -262,20 +264,18 @@ def lu_solve(
     (lu, piv), trans = lu_and_piv, flag("trans", trans)
     call = SolverCall(_task_for_lu_solve, options, lu=lu, piv=piv, b=b)
     call.add_result_like("b", overwrite_b)
-    (x,) = call.run_traced(_lu_solve, trans, bool(check_finite))
-    return x
+    return call.run_traced(_lu_solve, trans, bool(check_finite))[0]
 
 
 def _lu_solve(
     backend: Backend, result: Raw, lu: Raw, piv: Raw, b: Raw, trans: int, check_finite: bool
 ) -> None:
     """Does the work of `lu_solve`."""
-    order = lu.shape[-1]
+    order, x = lu.shape[-1], backend.load(b, result, by_columns=True)
     if not (pivots := backend.load_pivots(piv, order)):
         raise ValueError(
             f"the pivots must be rows from 0 to {order - 1}; LAPACK's and PyTorch's count from 1"
         )
-    x = backend.load(b, result, by_columns=True)
     entries.check_finite(check_finite, x)
     operated(LU.of(backend.load(lu, lu), pivots), trans).solve(x)
     backend.store(x, result)

@@ -162,8 +162,7 @@ def _cholesky(
     """Returns the factor of a matrix. With `clean`, the other triangle is zero."""
     call = SolverCall(_task_for_factor, options, a=a)
     call.add_result_like("a", overwrite, least_axes=2)
-    (result,) = call.run_traced(_factor_into, bool(lower), bool(check_finite), clean)
-    return result
+    return call.run_traced(_factor_into, bool(lower), bool(check_finite), clean)[0]
 
 
 def _factor_into(backend: Backend, result: Raw, a: Raw, lower: bool, check_finite: bool, clean: bool) -> None:
@@ -189,14 +188,13 @@ def cho_solve(
         raise ValueError("the factors of a batch must be all lower or all upper")
     call = SolverCall(task_for_solve, options, "c", c=c, b=b)
     call.add_result_like("b", overwrite_b)
-    (x,) = call.run_traced(_cho_solve, lower, bool(check_finite))
-    return x
+    return call.run_traced(_cho_solve, lower, bool(check_finite))[0]
 
 
 def _cho_solve(backend: Backend, result: Raw, c: Raw, b: Raw, lower: bool, check_finite: bool) -> None:
     """Does the work of `cho_solve`."""
     matrix, x = backend.load(c, c), backend.load(b, result)
     entries.check_finite(check_finite, matrix, x)
-    triangle = Triangular.checked(matrix, lower)
+    triangle = Triangular(matrix, lower).checked(b=x)
     Cholesky(triangle if lower else triangle.H).solve(x)
     backend.store(x, result)

@@ -52,9 +52,13 @@ class Moderate(NamedTuple):
         return np.minimum(self.limit - np.frexp(largest)[1], self.shift)
 
 
-def has_moderate_diagonal(a: Matrix) -> bool:
-    """Returns whether the libraries can divide by every entry of the diagonal. On a GPU it waits."""
-    return a.backend.expect(Moderate.of(a.backend.dtype).holds, a.backend.start_norm_range(a.diagonal))
+def has_moderate_diagonal(a: Matrix, b: Matrix | None = None) -> bool:
+    """Returns whether the libraries can divide by every entry of the diagonal. On a GPU it waits.
+
+    `Backend.has_diagonal_within` says when to give the right-hand sides `b`.
+    """
+    moderate = Moderate.of(a.backend.dtype)
+    return a.backend.has_diagonal_within(a, NormRange(moderate.least, moderate.greatest), b)
 
 
 def pivot_sizes(a: Matrix) -> NDArray[np.floating]:

@@ -63,16 +63,15 @@ class Triangular(NamedTuple):
     unit: bool = False  # This says that the diagonal counts as ones.
     is_extreme: bool = False  # This says that the libraries cannot divide by some entry of the diagonal.
 
-    @staticmethod
-    def checked(matrix: Matrix, lower: bool, unit: bool = False, refuses_zeros: bool = False) -> "Triangular":
-        """Returns the triangle after a look at its diagonal, which on a GPU waits for the stream."""
-        if unit or scaling.has_moderate_diagonal(matrix):
-            return Triangular(matrix, lower, unit)
-        pivots = scaling.pivot_sizes(matrix)
+    def checked(self, refuses_zeros: bool = False, b: Matrix | None = None) -> "Triangular":
+        """Returns the triangle after a look at its diagonal. `scaling.has_moderate_diagonal` gets the `b`."""
+        if self.unit or scaling.has_moderate_diagonal(self.matrix, b):
+            return self
+        pivots = scaling.pivot_sizes(self.matrix)
         if refuses_zeros and len(zeros := (pivots == 0).nonzero()[-2]):
             raise LinAlgError(f"singular matrix: resolution failed at diagonal {zeros[0]}")
-        return Triangular(
-            matrix, lower, unit, bool(Moderate.of(matrix.backend.dtype).are_extreme(pivots).any())
+        return self._replace(
+            is_extreme=bool(Moderate.of(self.matrix.backend.dtype).are_extreme(pivots).any())
         )
 
     @property
@@ -148,8 +147,9 @@ def solve_triangular(
     operation = flag("trans", "NTC".index(trans) if trans in ("N", "T", "C") else trans)  # type: ignore[arg-type]
     call = SolverCall(task_for_solve, options, "a", a=a, b=b)
     call.add_result_like("b", overwrite_b)
-    (x,) = call.run_traced(_solve_triangular, operation, bool(lower), bool(unit_diagonal), bool(check_finite))
-    return x
+    return call.run_traced(
+        _solve_triangular, operation, bool(lower), bool(unit_diagonal), bool(check_finite)
+    )[0]
 
 
 def _solve_triangular(
@@ -158,7 +158,7 @@ def _solve_triangular(
     """Does the work of `solve_triangular`."""
     matrix, x = backend.load(a, a), backend.load(b, result)
     entries.check_finite(check_finite, matrix, x)
-    operated(Triangular.checked(matrix, lower, unit, refuses_zeros=True), trans).solve(x)
+    operated(Triangular(matrix, lower, unit).checked(refuses_zeros=True, b=x), trans).solve(x)
     backend.store(x, result)
 
 
@@ -193,8 +193,8 @@ def _trsm(
         matrix = backend.load(a, a, triangle="lower" if lower else "upper")
         # Checking the diagonal waits for the GPU, which a CUDA graph cannot do. So a captured call gets
         # cuBLAS's own result for extreme pivots.
-        make = Triangular if backend.context.is_capturing() else Triangular.checked
-        triangle = operated(make(matrix, bool(lower), bool(unit)), trans)
+        unchecked = Triangular(matrix, bool(lower), bool(unit))
+        triangle = operated(unchecked if backend.context.is_capturing() else unchecked.checked(b=x), trans)
         (triangle.T if side else triangle).solve(x.T if side else x, alpha)
     else:
         backend.compute(entries.fill, x, 0)
@@ -231,8 +231,7 @@ def _blas_routine(name: str, dtype: DType) -> Callable[..., Array]:
         if in_place and isinstance(b, np.ndarray) and b.dtype == dtype and not b.flags.writeable:
             raise ValueError("b is read-only, so overwrite_b cannot be honoured")
         call.add_result_like("b", in_place)
-        (x,) = call.run_traced(_trsm, side, lower, trans_a, diag, scalars=(alpha,))
-        return x
+        return call.run_traced(_trsm, side, lower, trans_a, diag, scalars=(alpha,))[0]
 
     trsm.__name__ = trsm.__qualname__ = name
     return compilable(trsm)

@@ -34,9 +34,11 @@ def some_pivots(a):
 CALLS = {
     "trsm": lambda a, b: blas_trsm(3, a, b, lower=1, overwrite_b=1),
     "solve_triangular": lambda a, b: linalg.solve_triangular(a, b, "C"),
+    "solve_triangular in place": lambda a, b: linalg.solve_triangular(a, b, 1, True, False, True, False),
     "cholesky": lambda a, b: linalg.cholesky(a),
     "cho_factor in place": lambda a, b: linalg.cho_factor(a, True, overwrite_a=True, check_finite=False)[0],
     "cho_solve": lambda a, b: linalg.cho_solve((a, True), b),
+    "cho_solve in place": lambda a, b: linalg.cho_solve((a, False), b, overwrite_b=True, check_finite=False),
     "lu_factor": lambda a, b: linalg.lu_factor(a),
     "lu_factor in place": lambda a, b: linalg.lu_factor(a, overwrite_a=True, check_finite=False),
     "lu_solve": lambda a, b: linalg.lu_solve((a, some_pivots(a)), b, 2),
@@ -145,7 +147,101 @@ def test_the_solver_takes_over_at_a_failed_guard(cupy, python_runs, route, name,
     assert outcome(cupy, CALLS[name], *unusual) == expected
     assert outcome(cupy, CALLS[name], *usual) == expected_usual
     is_unnoticed = name.startswith(("cholesky", "cho_factor")) and expected[1] is None
+    if (name, kind) == ("lu_factor in place", "NaN"):  # cuSOLVER may turn the NaN into finite numbers.
+        is_unnoticed = np.isfinite(np.frombuffer(expected[0][0])[:: ORDER + 1]).all()
     assert python_runs == ["Queue", "Queue", "Tracer"] + ["Resumer"] * (not is_unnoticed)
+
+
+@pytest.fixture
+def events(cupy, monkeypatch):
+    """Lists each call of cuBLAS or cuSOLVER, and each wait of a guard."""
+    from ozaki.cuda.binding import Binding
+    from ozaki.cuda.solver_steps import Guard
+
+    seen, invoke_on, run = [], Binding.invoke_on, Guard.run
+    monkeypatch.setattr(Binding, "invoke_on", lambda *given: seen.append("call") or invoke_on(*given))
+    monkeypatch.setattr(Guard, "run", lambda *given: seen.append("wait") or run(*given))
+    return seen
+
+
+def traced_events(cupy, events, call, *arrays):
+    """The events of a call that runs from a trace."""
+    first_outcome(cupy, call, *arrays)
+    outcome(cupy, call, *arrays)
+    events.clear()
+    outcome(cupy, call, *arrays)
+    return events
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in ("lu_solve", "solve in place")])
+def test_a_trace_waits_only_after_its_last_routine(cupy, events, name):
+    *calls, last = traced_events(cupy, events, CALLS[name], *system(14))
+    assert (set(calls), last) == ({"call"}, "wait")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        CALLS["lu_solve"],
+        lambda a, b: linalg.solve_triangular(a, b, overwrite_b=True),
+        lambda a, b: linalg.lu_factor(a, overwrite_a=True),
+    ],
+    ids=["pivots", "b in place", "a in place"],
+)
+def test_a_trace_checks_first_where_bad_input_would_do_harm(cupy, events, call):
+    assert traced_events(cupy, events, call, *system(15))[:2] == ["wait", "call"]
+
+
+def test_a_matrix_on_which_the_library_could_hang_is_checked_first(cupy, events, monkeypatch):
+    monkeypatch.setattr("ozaki.cuda.backend.GpuBackend.tallest_safe_lu", ORDER - 1)
+    monkeypatch.setattr("ozaki.linalg.getrf._leaf_in_place_of_library", lambda *_: None)
+    assert traced_events(cupy, events, CALLS["solve"], *system(16))[:2] == ["wait", "call"]
+
+
+def test_a_large_b_gets_no_backup(cupy, events, monkeypatch):
+    a, b = system(17)
+    monkeypatch.setattr("ozaki.cuda.tracing.MOST_BACKUP_BYTES", b.nbytes - 1)
+    assert traced_events(cupy, events, CALLS["trsm"], a, b) == ["wait", "call"]
+
+
+def test_a_solve_needs_no_memory_for_a_backup(cupy, python_runs, monkeypatch):
+    def exhausted(self, size):
+        raise OutOfMemory
+
+    expected = first_outcome(cupy, CALLS["trsm"], *system(18))
+    monkeypatch.setattr("ozaki.cuda.context.GpuContext.allocate", exhausted)
+    assert outcome(cupy, CALLS["trsm"], *system(18)) == expected
+    assert python_runs == ["Queue", "Tracer", "Resumer"]
+
+
+@pytest.mark.parametrize("dtype", "fdD")
+@pytest.mark.parametrize("order", "FC")
+@pytest.mark.parametrize("where", [0, 299])
+@pytest.mark.parametrize("is_tiny", [False, True])
+def test_b_is_restored_for_any_extreme_pivot(cupy, python_runs, dtype, order, where, is_tiny):
+    """The diagonal is so long that two blocks measure it, and b is a window whose margin must stay."""
+    rng, limits = np.random.default_rng(19), np.finfo(dtype)
+    a, b = np.tril(dominant(rng, 300, dtype)), sample(rng, (302, 9), dtype)
+    a[where, where] = limits.smallest_normal / 4 if is_tiny else limits.max / 4
+
+    def solved():
+        whole = by_columns(cupy, b) if order == "F" else cupy.asarray(b.copy("C"))
+        window = whole[1:-1, 1:-1]
+        assert linalg.solve_triangular(cupy.asarray(a), window, 0, True, False, True, False) is window
+        return host(whole).tobytes()
+
+    cached.cache_clear()
+    assert solved() == solved()
+    assert python_runs == ["Queue", "Tracer", "Resumer"]
+
+
+def test_members_that_are_solved_in_turn_are_not_solved_twice(cupy, python_runs, monkeypatch):
+    monkeypatch.setattr("ozaki.linalg.call.LARGEST_BATCHED", 0)
+    a, b = map(np.stack, zip(*map(system, range(3)), strict=True))
+    a[1] *= 2.0**-1000
+    expected = first_outcome(cupy, CALLS["cho_solve in place"], a, b)
+    assert outcome(cupy, CALLS["cho_solve in place"], a, b) == expected
+    assert python_runs == ["Queue", "Tracer", "Resumer"]
 
 
 @pytest.mark.parametrize("name", ["solve", "solve in place", "inv"])

@@ -120,7 +120,8 @@ struct Norms {
 };
 
 // Finds the least and the greatest sum of magnitudes among a block's columns. An Inf or a NaN makes its sum NaN.
-template <class Job> __device__ __forceinline__ void measure_columns(const Job& job) {
+// The block's first thread stores that range, and returns it.
+template <class Job> __device__ __forceinline__ Range measure_columns(const Job& job) {
     __shared__ Range of_warps[THREADS / 32];
     const int lanes = job.lanes, rows = job.a.rows;
     const i64 start = blockIdx.x * job.columns_in_block;
@@ -145,13 +146,34 @@ template <class Job> __device__ __forceinline__ void measure_columns(const Job& 
         range.widen(__shfl_xor_sync(~0u, range.least, step), __shfl_xor_sync(~0u, range.greatest, step));
     if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = range;
     __syncthreads();
-    if (threadIdx.x) return;
+    if (threadIdx.x) return range;
     for (int warp = 1; warp < blockDim.x / 32; ++warp) range.widen(of_warps[warp].least, of_warps[warp].greatest);
-    job.ranges[blockIdx.x] = range;
+    return job.ranges[blockIdx.x] = range;
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void norm_ranges(const __grid_constant__ Norms job) {
     measure_columns(job);
+}
+
+struct Watch {
+    Matrix a;  // This is a diagonal, as a row.
+    i64 lanes, columns_in_block;
+    u64 bounds[2];  // These are the bits of the least and the greatest magnitude that is expected.
+    Matrix b, backup;
+    Range* ranges;  // There is one for each block.
+};
+
+// Measures a diagonal, and copies b if that is out of bounds. Since it seldom is, each block that finds so
+// makes the whole copy by itself.
+extern "C" __global__ __launch_bounds__(THREADS) void watch_diagonal(const __grid_constant__ Watch job) {
+    __shared__ bool is_expected;
+    const Range range = measure_columns(job);
+    if (threadIdx.x == 0) is_expected = job.bounds[0] <= range.least && range.greatest <= job.bounds[1];
+    __syncthreads();
+    if (is_expected) return;
+    const u32 rows = job.b.rows, entries = rows * job.b.columns;
+    for (u32 at = threadIdx.x; at < entries; at += THREADS)
+        job.backup(at % rows, at / rows) = job.b(at % rows, at / rows);
 }
 
 struct Review {
