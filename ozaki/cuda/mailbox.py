@@ -1,8 +1,10 @@
 """Pinned host memory in which a kernel leaves a small answer for the host."""
 
+import functools
 from array import array
 from collections import defaultdict
 from ctypes import c_char
+from typing import ClassVar, Self
 
 from cupy.cuda import runtime
 
@@ -12,6 +14,7 @@ from ozaki.cuda.context import out_of_memory_as_such
 
 MAILBOX_BYTES = 2**16
 _BLANK = -(2**62)  # This word has not arrived yet. As a float64 it is -2.
+SCRATCH_BYTES = 2**22
 
 
 class Mailbox:
@@ -23,6 +26,8 @@ class Mailbox:
     It is used again only after it has been read, since a kernel of an interrupted call may yet write to it.
     """
 
+    _unused: ClassVar[dict[int, list]] = defaultdict(list)
+
     def __init__(self, device: int) -> None:
         self.device = device
         with out_of_memory_as_such():
@@ -31,13 +36,13 @@ class Mailbox:
         self.contents = Bytes.from_address(self.address)
         self._words = memoryview((c_char * MAILBOX_BYTES).from_address(self.address)).cast("B").cast("q")
 
-    @staticmethod
-    def take(device: int) -> "Mailbox":
+    @classmethod
+    def take(cls, device: int) -> Self:
         """Returns a mailbox that nobody is using, for the current GPU."""
         try:
-            return _unused[device].pop()
+            return cls._unused[device].pop()
         except IndexError:
-            return Mailbox(device)
+            return cls(device)
 
     def post(self, stream: int) -> None:
         """Marks the point in a stream at which the answer has been written."""
@@ -69,7 +74,19 @@ class Mailbox:
 
     def give_up(self) -> None:
         """Lets another call take the mailbox. No kernel may still be about to write to it."""
-        _unused[self.device].append(self)
+        self._unused[self.device].append(self)
 
 
-_unused: dict[int, list[Mailbox]] = defaultdict(list)
+class Workbench(Mailbox):
+    """The mailbox of a traced solve. It also keeps some memory on the GPU, which saves an allocation.
+
+    No work that uses this scratch may still be queued when the workbench is given up.
+    """
+
+    _unused: ClassVar[dict[int, list]] = defaultdict(list)
+
+    @functools.cached_property
+    def scratch(self) -> int:
+        """The address of `SCRATCH_BYTES` on the GPU, which are allocated at first use and never freed."""
+        with out_of_memory_as_such():
+            return runtime.malloc(SCRATCH_BYTES)

@@ -14,7 +14,7 @@ from ozaki.core.layout import Array
 from ozaki.cuda import tracing
 from ozaki.cuda.backend import GpuBackend
 from ozaki.cuda.context import GpuContext
-from ozaki.cuda.mailbox import Mailbox
+from ozaki.cuda.mailbox import Workbench
 from ozaki.cuda.queue import Queue
 from ozaki.cuda.solver_steps import ResultMaker, SolverFrame, SolverProgram
 
@@ -108,27 +108,35 @@ class Replay:
         scalars: tuple[complex, ...],
     ) -> list[Array]:
         """Runs the steps. If one of them stops the program, the solver's Python takes over from there."""
-        mailbox, done = Mailbox.take(self.context.device), None
+        mailbox = Workbench.take(self.context.device)
         slots = [*operands, *program.other_slots]
         slots[program.mailbox_slot] = mailbox.address
         frame = SolverFrame(self.context, stream, mailbox, slots, scalars, [], {}, [])
         try:
             for step in program.steps:
                 if (done := step(frame)) is not None:
+                    trace.pause, trace.next_pause = (
+                        trace.next_pause,
+                        min(2 * trace.next_pause + 2, LONGEST_PAUSE),
+                    )
+                    self._resume(program, frame, done, len(operands))
                     break
+            else:
+                trace.next_pause = 0
         except Exception:
-            runtime.streamSynchronize(stream)  # A kernel may be about to write to the mailbox.
+            runtime.streamSynchronize(stream)  # A kernel may be about to write to the mailbox or its scratch.
             mailbox.give_up()
             raise
         mailbox.give_up()
-        if done is None:
-            trace.next_pause = 0
-            return frame.results
-        trace.pause, trace.next_pause = trace.next_pause, min(2 * trace.next_pause + 2, LONGEST_PAUSE)
+        return frame.results
+
+    def _resume(self, program: SolverProgram, frame: SolverFrame, done: int, operands: int) -> None:
+        """Lets the solver's Python take over from a program that has stopped, and waits for its work."""
         if not done:  # The solver starts afresh, and allocates temporaries of its own.
             frame.owners.clear()
-        known = slots[: len(operands) + len(frame.results)]
-        return self._finish_in_python(known, frame.results, scalars, tracing.Resumer(program, frame, done))
+        known = frame.addresses[: operands + len(frame.results)]
+        self._finish_in_python(known, frame.results, frame.scalars, tracing.Resumer(program, frame, done))
+        runtime.streamSynchronize(frame.stream)  # That work may use the scratch.
 
     def _finish_in_python(
         self, addresses: list[int], results: list[Array], scalars: tuple[complex, ...], queue: Queue

@@ -19,7 +19,7 @@ from ozaki.cuda import driver
 from ozaki.cuda.binding import Binding, pointer
 from ozaki.cuda.context import GpuContext
 from ozaki.cuda.launches import Launch
-from ozaki.cuda.mailbox import Mailbox
+from ozaki.cuda.mailbox import Workbench
 from ozaki.cuda.queue import Packer
 
 ResultMaker: TypeAlias = Callable[[], tuple[int, Array]]  # It returns a new result's address and array.
@@ -31,7 +31,7 @@ class SolverFrame:
 
     context: GpuContext
     stream: int
-    mailbox: Mailbox
+    mailbox: Workbench
     # Each *slot* is an index of this list: first the operands, then new results, the mailbox and temporaries.
     addresses: list[int]
     scalars: tuple[complex, ...]
@@ -116,6 +116,17 @@ class AllocateBackup(Allocate):
     def run(self, frame: SolverFrame) -> int | None:
         try:
             frame.addresses[self.slot], frame.owners[self.slot] = frame.context.allocate(self.size)
+        except OutOfMemory:
+            return 0
+        return None
+
+
+class UseScratch(Allocate):
+    """Gives a slot the workbench's scratch. If there is none, the solver's Python allocates as usual."""
+
+    def run(self, frame: SolverFrame) -> int | None:
+        try:
+            frame.addresses[self.slot], frame.owners[self.slot] = frame.mailbox.scratch, None
         except OutOfMemory:
             return 0
         return None

@@ -25,7 +25,7 @@ from ozaki.cuda import solver_steps as steps
 from ozaki.cuda.binding import Binding, pointer
 from ozaki.cuda.context import GpuContext
 from ozaki.cuda.launches import Launch
-from ozaki.cuda.mailbox import MAILBOX_BYTES
+from ozaki.cuda.mailbox import MAILBOX_BYTES, SCRATCH_BYTES
 from ozaki.cuda.queue import Answer, Letter, Packer, Queue
 from ozaki.cuda.solver_steps import (
     Blank,
@@ -39,7 +39,7 @@ from ozaki.cuda.solver_steps import (
 from ozaki.planning.tiling import padded
 
 MOST_STEPS = 2048  # A longer solve keeps the GPU so busy that its Python costs nothing.
-SHARED_BYTES = 2**22  # Temporaries share one allocation, which lasts for the whole call, up to this size.
+SHARED_BYTES = SCRATCH_BYTES  # Up to this size, temporaries share one allocation for the whole call.
 MOST_BACKUP_BYTES = 2**25  # A solve for more right-hand sides takes so long that one wait adds little.
 _LETTER_ALIGNMENT = 16
 
@@ -151,7 +151,10 @@ class Tracer(Queue):
         """Returns the steps so far. The last temporaries need none, as the end of the call frees them."""
         self._make_results(range(self._mailbox_slot))
         self._guard()
-        shared = [steps.Allocate(self._shared_slot, self._shared_bytes)] if self._shared_bytes else []
+        last = self._steps[-1] if self._steps else None
+        ends_idle = isinstance(last, steps.Guard) and last.unread and not last.is_marked
+        allocate = steps.UseScratch if ends_idle and not self._backup_slot else steps.Allocate
+        shared = [allocate(self._shared_slot, self._shared_bytes)] if self._shared_bytes else []
         runs = tuple(step.run for step in [*shared, *self._steps])
         other_slots = (0,) * (self._slots - self._operands)
         return SolverProgram(runs, other_slots, self._mailbox_slot, tuple(self._allocations))
@@ -220,7 +223,8 @@ class Tracer(Queue):
         is_wanted = not (self._speculates or self._operations) and _place(b.address).slot < self._operands
         if not (is_wanted and b.members == 1 and size <= MOST_BACKUP_BYTES):
             return None
-        self._backup_slot = self._allocate_slot(steps.AllocateBackup, size)
+        allocate = steps.UseScratch if size <= SCRATCH_BYTES else steps.AllocateBackup
+        self._backup_slot = self._allocate_slot(allocate, size)
         address, across = made_up_address(self._backup_slot), b.rows * dtype.itemsize
         backup = Matrix(b.backend, None, address, b.rows, b.columns, dtype.itemsize, across)
         self._restore = self._launch_step(solver_launches.copy(dtype, backup, b, lower_only=False))
