@@ -204,12 +204,19 @@ def test_a_large_b_gets_no_backup(cupy, events, monkeypatch):
     assert traced_events(cupy, events, CALLS["trsm"], a, b) == ["wait", "call"]
 
 
-def test_a_solve_needs_no_memory_for_a_backup(cupy, python_runs, monkeypatch):
-    def exhausted(self, size):
+def exhaust_memory(monkeypatch):
+    def exhausted(*_):
         raise OutOfMemory
 
-    expected = first_outcome(cupy, CALLS["trsm"], *system(18))
     monkeypatch.setattr("ozaki.cuda.context.GpuContext.allocate", exhausted)
+    monkeypatch.setattr("ozaki.cuda.mailbox.Workbench.scratch", property(exhausted))
+
+
+@pytest.mark.parametrize("scratch_bytes", [0, 2**22])
+def test_a_solve_needs_no_memory_for_a_backup(cupy, python_runs, monkeypatch, scratch_bytes):
+    monkeypatch.setattr("ozaki.cuda.tracing.SCRATCH_BYTES", scratch_bytes)
+    expected = first_outcome(cupy, CALLS["trsm"], *system(18))
+    exhaust_memory(monkeypatch)
     assert outcome(cupy, CALLS["trsm"], *system(18)) == expected
     assert python_runs == ["Queue", "Tracer", "Resumer"]
 
@@ -217,9 +224,12 @@ def test_a_solve_needs_no_memory_for_a_backup(cupy, python_runs, monkeypatch):
 @pytest.mark.parametrize("dtype", "fdD")
 @pytest.mark.parametrize("order", "FC")
 @pytest.mark.parametrize("where", [0, 299])
-@pytest.mark.parametrize("is_tiny", [False, True])
-def test_b_is_restored_for_any_extreme_pivot(cupy, python_runs, dtype, order, where, is_tiny):
+@pytest.mark.parametrize(("is_tiny", "scratch_bytes"), [(False, 0), (True, 2**22)])
+def test_b_is_restored_for_any_extreme_pivot(
+    cupy, python_runs, monkeypatch, dtype, order, where, is_tiny, scratch_bytes
+):
     """The diagonal is so long that two blocks measure it, and b is a window whose margin must stay."""
+    monkeypatch.setattr("ozaki.cuda.tracing.SCRATCH_BYTES", scratch_bytes)
     rng, limits = np.random.default_rng(19), np.finfo(dtype)
     a, b = np.tril(dominant(rng, 300, dtype)), sample(rng, (302, 9), dtype)
     a[where, where] = limits.smallest_normal / 4 if is_tiny else limits.max / 4
@@ -351,15 +361,12 @@ def test_a_trace_frees_its_temporaries_as_the_solver_does(cupy, python_runs, mon
 
 
 def test_a_lack_of_memory_leaves_the_trace_usable(cupy, python_runs, monkeypatch):
-    def exhausted(self, size):
-        raise OutOfMemory
-
     expected = first_outcome(cupy, CALLS["solve"], *system(10))
     with monkeypatch.context() as patched, pytest.raises(MemoryError):
-        patched.setattr("ozaki.cuda.context.GpuContext.allocate", exhausted)
+        exhaust_memory(patched)
         outcome(cupy, CALLS["solve"], *system(10))
     assert outcome(cupy, CALLS["solve"], *system(10)) == expected
-    assert python_runs == ["Queue", "Tracer"]
+    assert python_runs == ["Queue", "Tracer", "Resumer"]
 
 
 def test_an_observer_sees_every_call(cupy, monkeypatch):
