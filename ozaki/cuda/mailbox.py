@@ -1,10 +1,10 @@
-"""Pinned host memory in which a kernel leaves a small answer for the host."""
+"""Memory that calls take turns with, above all pinned memory in which a kernel leaves a small answer."""
 
 import functools
 from array import array
 from collections import defaultdict
 from ctypes import c_char
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from cupy.cuda import runtime
 
@@ -26,13 +26,13 @@ class Mailbox:
     It is used again only after it has been read, since a kernel of an interrupted call may yet write to it.
     """
 
-    _unused: ClassVar[dict[int, list]] = defaultdict(list)
+    _unused: ClassVar[dict[int, list[Any]]] = defaultdict(list)
 
     def __init__(self, device: int) -> None:
         self.device = device
         with out_of_memory_as_such():
             self.address: int = runtime.hostAlloc(MAILBOX_BYTES, runtime.hostAllocPortable)
-            self._posted = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+            self.posted = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
         self.contents = Bytes.from_address(self.address)
         self._words = memoryview((c_char * MAILBOX_BYTES).from_address(self.address)).cast("B").cast("q")
 
@@ -46,15 +46,11 @@ class Mailbox:
 
     def post(self, stream: int) -> None:
         """Marks the point in a stream at which the answer has been written."""
-        runtime.eventRecord(self._posted, stream)
-
-    def wait(self) -> None:
-        """Waits for the point that `post` marked."""
-        runtime.eventSynchronize(self._posted)
+        runtime.eventRecord(self.posted, stream)
 
     def read(self, size: int) -> bytes:
         """Waits for the answer, returns so many bytes of it, and gives the mailbox up."""
-        self.wait()
+        runtime.eventSynchronize(self.posted)
         answer = self.contents[:size]
         self.give_up()
         return answer
@@ -83,7 +79,7 @@ class Workbench(Mailbox):
     No work that uses this scratch may still be queued when the workbench is given up.
     """
 
-    _unused: ClassVar[dict[int, list]] = defaultdict(list)
+    _unused: ClassVar[dict[int, list[Any]]] = defaultdict(list)
 
     @functools.cached_property
     def scratch(self) -> int:

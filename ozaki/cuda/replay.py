@@ -9,7 +9,7 @@ from cupy.cuda import runtime
 from ozaki.core import observers
 from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
-from ozaki.core.context import Context, KernelError
+from ozaki.core.context import Context, KernelError, OutOfMemory
 from ozaki.core.layout import Array
 from ozaki.cuda import tracing
 from ozaki.cuda.backend import GpuBackend
@@ -36,6 +36,7 @@ class _Trace:
         # is a program that keeps stopping worth a run. Threads may miscount this, which changes no result.
         self.pause = 1
         self.next_pause = 0
+        self.frames: dict[Workbench, SolverFrame] = {}
 
     @functools.cached_property
     def program(self) -> SolverProgram | None:
@@ -92,8 +93,11 @@ class Replay:
                 trace.pause -= 1
             elif not (observers.observer or 0 in scalars or (stream and runtime.streamIsCapturing(stream))):
                 program = trace.program
-                if program:
-                    return self._run_program(trace, program, stream, operands, scalars)
+                if (
+                    program
+                    and (results := self._run_program(trace, program, stream, operands, scalars)) is not None
+                ):
+                    return results
             return self._finish_in_python(operands[:], [], scalars, Queue(context))
         finally:
             if before:
@@ -106,15 +110,20 @@ class Replay:
         stream: int,
         operands: list[int],
         scalars: tuple[complex, ...],
-    ) -> list[Array]:
-        """Runs the steps. If one of them stops the program, the solver's Python takes over from there."""
+    ) -> list[Array] | None:
+        """Runs the program, and returns the new results, or None if there is no memory for its scratch."""
         mailbox = Workbench.take(self.context.device)
-        slots = [*operands, *program.other_slots]
-        slots[program.mailbox_slot] = mailbox.address
-        frame = SolverFrame(self.context, stream, mailbox, slots, scalars, [], {}, [])
+        if not (frame := trace.frames.get(mailbox)):
+            try:
+                frame = trace.frames[mailbox] = SolverFrame(program, self.context, stream, mailbox)
+            except OutOfMemory:
+                mailbox.give_up()
+                return None
+        frame.addresses[: len(operands)], frame.scalars, frame.mail = operands, scalars, b""
+        results = frame.results
         try:
-            for step in program.steps:
-                if (done := step(frame)) is not None:
+            for call in frame.calls:
+                if (done := call()) is not None:
                     trace.pause, trace.next_pause = (
                         trace.next_pause,
                         min(2 * trace.next_pause + 2, LONGEST_PAUSE),
@@ -123,12 +132,14 @@ class Replay:
                     break
             else:
                 trace.next_pause = 0
-        except Exception:
+        except BaseException:
             runtime.streamSynchronize(stream)  # A kernel may be about to write to the mailbox or its scratch.
-            mailbox.give_up()
             raise
-        mailbox.give_up()
-        return frame.results
+        finally:
+            frame.results = []
+            frame.owners.clear()
+            mailbox.give_up()
+        return results
 
     def _resume(self, program: SolverProgram, frame: SolverFrame, done: int, operands: int) -> None:
         """Lets the solver's Python take over from a program that has stopped, and waits for its work."""

@@ -1,14 +1,15 @@
-"""The steps of a traced solve. Each has its arguments ready, but for the addresses and scalars of a call.
+"""The steps of a traced solve, and the frame in which they become calls whose arguments lie ready.
 
-A step's `run` returns None, or stops the program by returning how many of the queue's operations are done.
+Such a call returns None, or stops the program by returning how many of the queue's operations are done.
 If it returns 0, the solver starts afresh.
 """
 
 import ctypes
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from cupy.cuda import runtime
 
@@ -23,26 +24,86 @@ from ozaki.cuda.mailbox import Workbench
 from ozaki.cuda.queue import Packer
 
 ResultMaker: TypeAlias = Callable[[], tuple[int, Array]]  # It returns a new result's address and array.
+ReadyCall: TypeAlias = Callable[[], int | None]
 
-
-@dataclass(slots=True)
-class SolverFrame:
-    """The state of one run of a traced solve."""
-
-    context: GpuContext
-    stream: int
-    mailbox: Workbench
-    # Each *slot* is an index of this list: first the operands, then new results, the mailbox and temporaries.
-    addresses: list[int]
-    scalars: tuple[complex, ...]
-    results: list[Array]  # These are the new results that have been made so far.
-    owners: dict[int, object]  # These keep the memory of the temporaries' slots.
-    host_scratch: list[object]  # A queued routine may yet use these.
-    mail: bytes = b""  # These are all the letters so far, one after another.
+_MOST_FILLS = 64  # About so many arguments are filled at a time, so that the GPU need not wait for the rest.
 
 
 class SolverStep(Protocol):
-    def run(self, frame: SolverFrame) -> int | None: ...
+    def bind(self, frame: "SolverFrame") -> Iterator[ReadyCall]:
+        """Yields the calls that carry the step out in this frame."""
+
+
+class SolverProgram(NamedTuple):
+    """What a solver does for one signature, as long as every answer from the GPU is the usual one.
+
+    Its memory is numbered in *slots*: first the operands, then new results, the mailbox and temporaries.
+    """
+
+    steps: tuple[SolverStep, ...]
+    slots: int
+    mailbox_slot: int  # The next slot is the allocation that small temporaries share.
+    scratch_slot: int | None  # This slot has the workbench's scratch for its memory.
+    allocations: tuple["Place", ...]  # The solver's allocations got these places, in order.
+
+
+class SolverFrame:
+    """A program's calls for one stream and one workbench, with the state of the run that is using them."""
+
+    def __init__(self, program: SolverProgram, context: GpuContext, stream: int, mailbox: Workbench) -> None:
+        self.context, self.stream, self.mailbox = context, stream, mailbox
+        self.addresses = [0] * program.slots  # A slot that has an address already keeps it for every run.
+        self.addresses[program.mailbox_slot] = mailbox.address
+        if program.scratch_slot:
+            self.addresses[program.scratch_slot] = mailbox.scratch
+        self.scalars: tuple[complex, ...] = ()
+        self.results: list[Array] = []  # These are the new results that have been made so far.
+        self.owners: dict[int, object] = {}  # These keep the memory of the temporaries' slots.
+        self.mail = b""  # These are all the letters so far, one after another.
+        self.calls: list[ReadyCall] = []
+        self._fills: _Fills | None = None
+        for step in program.steps:
+            calls = list(step.bind(self))  # This may first append the call that fills their arguments.
+            self.calls += calls
+            if isinstance(step, Allocate | MakeResult) or (self._fills and self._fills.count > _MOST_FILLS):
+                self._fills = None
+
+    def fill_address(self, words: "array[int]", index: int, slot: int, offset: int) -> None:
+        """Arranges for a word to hold an offset from a slot's address, by the time of the next call."""
+        if self.addresses[slot]:
+            words[index] = self.addresses[slot] + offset
+        else:
+            self._open_fills().addresses.append((words, index, slot, offset))
+
+    def fill(self, target: Any, key: int | slice, blank: "Blank") -> None:
+        """Arranges for `target[key]` to hold a blank's value, by the time of the next call."""
+        self._open_fills().blanks.append((target, key, blank))
+
+    def _open_fills(self) -> "_Fills":
+        """Returns the call that fills the next step's arguments. That must come after any allocation."""
+        if not self._fills:
+            self._fills = _Fills([], [])
+            self.calls.append(partial(self._fills.run, self))
+        return self._fills
+
+
+@dataclass(slots=True)
+class _Fills:
+    """Writes one run's addresses and scalars into the arguments of some consecutive steps."""
+
+    addresses: list[tuple["array[int]", int, int, int]]
+    blanks: list[tuple[Any, int | slice, "Blank"]]
+
+    @property
+    def count(self) -> int:
+        return len(self.addresses) + len(self.blanks)
+
+    def run(self, frame: SolverFrame) -> None:
+        addresses = frame.addresses
+        for words, index, slot, offset in self.addresses:
+            words[index] = addresses[slot] + offset
+        for target, key, blank in self.blanks:
+            target[key] = blank.filled(frame)
 
 
 class Place(NamedTuple):
@@ -84,8 +145,7 @@ class HostScratch(NamedTuple):
     size: int
 
     def filled(self, frame: SolverFrame) -> object:
-        frame.host_scratch.append(scratch := ctypes.create_string_buffer(self.size))
-        return scratch
+        return ctypes.create_string_buffer(self.size)
 
 
 class CallContext:
@@ -104,31 +164,18 @@ class Allocate:
 
     slot: int
     size: int
+    is_optional: bool = False  # This says that the solver's Python can do without it.
 
-    def run(self, frame: SolverFrame) -> int | None:
-        frame.addresses[self.slot], frame.owners[self.slot] = frame.context.allocate(self.size)
-        return None
-
-
-class AllocateBackup(Allocate):
-    """Gives a slot memory that only the program needs. If there is none, the solver's Python does without."""
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        yield partial(self.run, frame)
 
     def run(self, frame: SolverFrame) -> int | None:
         try:
             frame.addresses[self.slot], frame.owners[self.slot] = frame.context.allocate(self.size)
         except OutOfMemory:
-            return 0
-        return None
-
-
-class UseScratch(Allocate):
-    """Gives a slot the workbench's scratch. If there is none, the solver's Python allocates as usual."""
-
-    def run(self, frame: SolverFrame) -> int | None:
-        try:
-            frame.addresses[self.slot], frame.owners[self.slot] = frame.mailbox.scratch, None
-        except OutOfMemory:
-            return 0
+            if self.is_optional:
+                return 0
+            raise
         return None
 
 
@@ -138,6 +185,9 @@ class MakeResult:
 
     slot: int
     make: ResultMaker
+
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        yield partial(self.run, frame)
 
     def run(self, frame: SolverFrame) -> None:
         frame.addresses[self.slot], result = self.make()
@@ -150,8 +200,8 @@ class Free:
 
     slot: int
 
-    def run(self, frame: SolverFrame) -> None:
-        del frame.owners[self.slot]
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        yield partial(frame.owners.__delitem__, self.slot)
 
 
 @dataclass(slots=True)
@@ -166,17 +216,22 @@ class LaunchKernel:
     scalars: list[tuple[int, CallScalar]]  # Each fills two words from an index.
     done_before: int
 
-    def run(self, frame: SolverFrame) -> int | None:
-        words, addresses = self.words[:], frame.addresses
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        words = self.words[:]
         for index, slot, offset in self.pointers:
-            words[index] = addresses[slot] + offset
+            frame.fill_address(words, index, slot, offset)
         for index, scalar in self.scalars:
-            words[index : index + 2] = array("q", scalar.filled(frame))  # type: ignore[arg-type]
+            frame.fill(memoryview(words).cast("B"), slice(8 * index, 8 * index + 16), scalar)
+        launch = partial(
+            driver.launch_packed, self.launch, self.kernel, self.shared_bytes, words, frame.stream
+        )
+        yield partial(self._try, launch) if self.launch.cooperative else launch
+
+    def _try(self, launch: ReadyCall) -> int | None:
         try:
-            driver.launch_packed(self.launch, self.kernel, self.shared_bytes, words, frame.stream)
+            return launch()
         except driver.TooManyBlocks:
             return self.done_before
-        return None
 
 
 @dataclass(slots=True)
@@ -188,19 +243,15 @@ class Invoke:
     arguments: list[object]
     pointers: list[tuple[int, int, int]]  # Each is an argument's index, a slot and an offset.
     blanks: list[tuple[int, Blank]]
-    # This guard comes just before the call. It runs last, so that filling the arguments overlaps its wait.
-    guard: "Guard | None"
 
-    def run(self, frame: SolverFrame) -> int | None:
-        arguments, addresses = self.arguments[:], frame.addresses
-        for index, slot, offset in self.pointers:
-            arguments[index] = pointer(addresses[slot] + offset)
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        arguments, words = self.arguments[:], array("q", [0] * len(self.pointers))
+        for word, (index, slot, offset) in enumerate(self.pointers):
+            arguments[index] = pointer.from_buffer(words, 8 * word)  # Each call reads the word anew.
+            frame.fill_address(words, word, slot, offset)
         for index, blank in self.blanks:
-            arguments[index] = blank.filled(frame)
-        if self.guard and (done := self.guard.run(frame)) is not None:
-            return done
-        self.binding.invoke_on(frame.context, frame.stream, self.function, arguments)
-        return None
+            frame.fill(arguments, index, blank)
+        yield partial(self.binding.invoke_on, frame.context, frame.stream, self.function, arguments)
 
 
 @dataclass(slots=True)
@@ -210,6 +261,9 @@ class Perform:
     function: Callable[..., object]
     arguments: list[object]
     blanks: list[tuple[int, Blank]]
+
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        yield partial(self.run, frame)
 
     def run(self, frame: SolverFrame) -> None:
         arguments = self.arguments[:]
@@ -221,8 +275,8 @@ class Perform:
 class MarkLetters:
     """Marks the point after the last letter, so that a guard need not wait for the work that follows it."""
 
-    def run(self, frame: SolverFrame) -> None:
-        frame.mailbox.post(frame.stream)
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        yield partial(runtime.eventRecord, frame.mailbox.posted, frame.stream)
 
 
 class Check(NamedTuple):
@@ -238,32 +292,26 @@ class Guard:
     """Waits for any letters that are on their way, and stops the program at the first check that fails."""
 
     unread: int  # The letters take so many bytes of the mailbox, which can then be written again.
-    is_marked: bool  # This says that `MarkLetters` has run since the last of them.
+    is_marked: bool  # This says that `MarkLetters` has come since the last of them.
     checks: list[Check]
     restore: LaunchKernel | None  # After a failure, this copies a backup over the caller's operand.
 
-    def run(self, frame: SolverFrame) -> int | None:
-        if self.unread:
-            if self.is_marked:
-                frame.mailbox.wait()
-            else:
-                runtime.streamSynchronize(frame.stream)
-            frame.mail += frame.mailbox.contents[: self.unread]
+    def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
+        (restore,) = self.restore.bind(frame) if self.restore else (None,)
+        if self.is_marked:
+            yield partial(runtime.eventSynchronize, frame.mailbox.posted)
+        elif self.unread:
+            yield partial(runtime.streamSynchronize, frame.stream)
+        yield partial(self.run, frame, restore)
+
+    def run(self, frame: SolverFrame, restore: ReadyCall | None) -> int | None:
+        mail = frame.mail = frame.mail + frame.mailbox.contents[: self.unread]
         for holds, answers, done_before in self.checks:
             parsed = []
             for part, parse in answers:  # A comprehension would cost a call, while the GPU stands idle.
-                parsed.append(parse(frame.mail[part]))
+                parsed.append(parse(mail[part]))
             if not holds(*parsed):
-                if self.restore:
-                    self.restore.run(frame)
+                if restore:
+                    restore()
                 return done_before
         return None
-
-
-class SolverProgram(NamedTuple):
-    """What a solver does for one signature, as long as every answer from the GPU is the usual one."""
-
-    steps: tuple[Callable[[SolverFrame], int | None], ...]  # These are the steps' `run` methods.
-    other_slots: tuple[int, ...]  # This has a zero for each slot after the operands'.
-    mailbox_slot: int  # The next slot is the allocation that small temporaries share.
-    allocations: tuple[Place, ...]  # The solver's allocations got these places, in order.

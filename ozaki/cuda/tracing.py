@@ -145,19 +145,22 @@ class Tracer(Queue):
         self._checks: list[steps.Check] = []
         self._speculates = not overwrites
         self._restore: steps.LaunchKernel | None = None  # This is set while a backup allows speculation.
-        self._backup_slot = 0
+        self._backup: object = None  # This owns the backup's memory meanwhile.
+        self._scratch_slot: int | None = None
 
     def program(self) -> SolverProgram:
         """Returns the steps so far. The last temporaries need none, as the end of the call frees them."""
         self._make_results(range(self._mailbox_slot))
         self._guard()
         last = self._steps[-1] if self._steps else None
+        # The next call may use the scratch on another stream, so no work on it may be left in this one.
         ends_idle = isinstance(last, steps.Guard) and last.unread and not last.is_marked
-        allocate = steps.UseScratch if ends_idle and not self._backup_slot else steps.Allocate
-        shared = [allocate(self._shared_slot, self._shared_bytes)] if self._shared_bytes else []
-        runs = tuple(step.run for step in [*shared, *self._steps])
-        other_slots = (0,) * (self._slots - self._operands)
-        return SolverProgram(runs, other_slots, self._mailbox_slot, tuple(self._allocations))
+        if self._shared_bytes and ends_idle and not self._scratch_slot:
+            self._scratch_slot = self._shared_slot
+        elif self._shared_bytes:
+            self._steps.insert(0, steps.Allocate(self._shared_slot, self._shared_bytes))
+        slots = self._slots, self._mailbox_slot, self._scratch_slot
+        return SolverProgram(tuple(self._steps), *slots, tuple(self._allocations))
 
     def _add(self, step: SolverStep) -> None:
         """Notes the step that carries out one operation."""
@@ -192,23 +195,21 @@ class Tracer(Queue):
         self._steps.append(steps.Guard(self._unread_bytes, is_marked, self._checks, self._restore))
         self._unread_bytes, self._checks = 0, []
         if self._restore:
-            self._frees.append(steps.Free(self._backup_slot))
-            self._speculates, self._restore = False, None
+            self._speculates, self._restore, self._backup = False, None, None
 
-    def _allocate_slot(self, step: Callable[[int, int], SolverStep], size: int) -> int:
-        """Adds a step that allocates a new slot, and returns that slot."""
+    def _allocate_slot(self, size: int, is_optional: bool = False) -> tuple[Place, _Owner]:
+        """Adds the step that allocates a new slot, and returns its place and its owner."""
+        slot, self._slots = self._slots, self._slots + 1
         self._prepare_for_work(())
-        self._steps.append(step(self._slots, size))
-        self._slots += 1
-        return self._slots - 1
+        self._steps.append(steps.Allocate(slot, size, is_optional))
+        return Place(slot, 0), _Owner(self._frees, slot)
 
     def allocate(self, size: int) -> tuple[int, object]:
         if self._shared_bytes + size <= SHARED_BYTES:
             place, owner = Place(self._shared_slot, self._shared_bytes), None
             self._shared_bytes += padded(size, ALIGNMENT)
         else:
-            place = Place(self._allocate_slot(steps.Allocate, size), 0)
-            owner = _Owner(self._frees, place.slot)
+            place, owner = self._allocate_slot(size)
         self._operations += 1
         self._allocations.append(place)
         return made_up_address(place.slot) + place.offset, owner
@@ -223,9 +224,12 @@ class Tracer(Queue):
         is_wanted = not (self._speculates or self._operations) and _place(b.address).slot < self._operands
         if not (is_wanted and b.members == 1 and size <= MOST_BACKUP_BYTES):
             return None
-        allocate = steps.UseScratch if size <= SCRATCH_BYTES else steps.AllocateBackup
-        self._backup_slot = self._allocate_slot(allocate, size)
-        address, across = made_up_address(self._backup_slot), b.rows * dtype.itemsize
+        slot = self._slots
+        if size <= SCRATCH_BYTES:
+            self._scratch_slot, self._slots = slot, slot + 1
+        else:
+            _start, self._backup = self._allocate_slot(size, is_optional=True)
+        address, across = made_up_address(slot), b.rows * dtype.itemsize
         backup = Matrix(b.backend, None, address, b.rows, b.columns, dtype.itemsize, across)
         self._restore = self._launch_step(solver_launches.copy(dtype, backup, b, lower_only=False))
         self._speculates = True
@@ -284,9 +288,7 @@ class Tracer(Queue):
             elif isinstance(each, ctypes.Array):
                 blanks.append((index, steps.HostScratch(ctypes.sizeof(each))))
         self._prepare_for_work(slot for _, slot, _ in pointers)
-        follows_guard = self._steps and isinstance(self._steps[-1], steps.Guard)
-        guard = cast(steps.Guard, self._steps.pop()) if follows_guard else None
-        self._add(steps.Invoke(binding, function, list(arguments), pointers, blanks, guard))
+        self._add(steps.Invoke(binding, function, list(arguments), pointers, blanks))
 
     def perform(self, function: Callable[..., object], *arguments: object) -> None:
         blanks = [(index, blank) for index, blank in enumerate(map(_blank_for, arguments)) if blank]

@@ -197,7 +197,7 @@ class SolverCall:
 
 
 class _Runner:
-    """All that is fixed about a call. Its arrays are listed with the operands first, then the new results."""
+    """Runs every call with one plan, work and choice of results. It lists the operands, then new results."""
 
     def __init__(
         self,
@@ -264,7 +264,7 @@ def _traced(
     overwrites: bool,
     *results: _Declared,
 ) -> tuple[_Runner, _Replay | None]:
-    """Returns a call's runner, and the function that runs it on a GPU if it may be traced."""
+    """Returns a call's runner, and the function that replaces its `run` on a GPU if it may be traced."""
     assert "<" not in work.__qualname__, "a trace would miss the variables of a nested function"
     runner, signature = _Runner(plan, work, flags, in_batches, results), plan.operands.signature
     if (

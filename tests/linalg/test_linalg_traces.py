@@ -218,7 +218,7 @@ def test_a_solve_needs_no_memory_for_a_backup(cupy, python_runs, monkeypatch, sc
     expected = first_outcome(cupy, CALLS["trsm"], *system(18))
     exhaust_memory(monkeypatch)
     assert outcome(cupy, CALLS["trsm"], *system(18)) == expected
-    assert python_runs == ["Queue", "Tracer", "Resumer"]
+    assert python_runs == ["Queue", "Tracer", "Queue" if scratch_bytes else "Resumer"]
 
 
 @pytest.mark.parametrize("dtype", "fdD")
@@ -366,7 +366,7 @@ def test_a_lack_of_memory_leaves_the_trace_usable(cupy, python_runs, monkeypatch
         exhaust_memory(patched)
         outcome(cupy, CALLS["solve"], *system(10))
     assert outcome(cupy, CALLS["solve"], *system(10)) == expected
-    assert python_runs == ["Queue", "Tracer", "Resumer"]
+    assert python_runs == ["Queue", "Tracer", "Queue"]
 
 
 def test_an_observer_sees_every_call(cupy, monkeypatch):
@@ -395,6 +395,14 @@ def test_threads_share_traces(cupy, own_streams):
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(solve_often, range(4)))
+
+
+def test_a_trace_keeps_no_result_alive(cupy, python_runs):
+    a = cupy.asarray(system(20)[0])
+    for _ in range(3):
+        results = [weakref.ref(each) for each in linalg.lu_factor(a)]
+        assert [each() for each in results] == [None, None]
+    assert python_runs == ["Queue", "Tracer"]
 
 
 def test_a_trace_on_tensors(cupy, python_runs):
