@@ -71,7 +71,6 @@ class Backend(abc.ABC):
     integer: DType = np.dtype(np.int32)  # This is the type of pivots and of `info`.
     largest_triangle: float = math.inf  # `substitute` takes triangles up to this order.
     fewest_columns: float = math.inf  # `substitute` beats `trsm` from so many right-hand sides.
-    widest_panel: int = MOST_INDICES  # `factor_panel` should get no more columns than this.
     tallest_safe_lu: float = math.inf  # With more rows than this, the library's LU can hang.
     least_leaf: int | None = None  # If set, the solvers recurse to this order even where they would not gain.
 
@@ -296,6 +295,10 @@ class Backend(abc.ABC):
     def substitute(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
         """Does `trsm` for one small triangle."""
         self.trsm(alpha, t, b, lower, unit)
+
+    def widest_panel(self, rows: int) -> int:
+        """Returns the most columns that `factor_panel` should get, for so many rows from `first` down."""
+        return MOST_INDICES
 
     def factor_panel(self, a: Matrix, first: int, pivots: Integers, infos: Integers) -> None:
         """Factors whole columns of one matrix from row `first` down, and swaps their rows.

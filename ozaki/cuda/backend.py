@@ -112,7 +112,6 @@ class GpuBackend(Backend):
     card: Card
     largest_triangle = launches.LARGEST_TRIANGLE
     fewest_columns = 4096
-    widest_panel = 512
     tallest_safe_lu = 1536
 
     @functools.cached_property
@@ -231,33 +230,37 @@ class GpuBackend(Backend):
         bad_argument = (ctypes.c_int * 1)()
         self._cublas("getrsBatched", 0, a.rows, b.columns, *factors, pivots, *sides, bad_argument, a.members)
 
+    def _panel_threads(self, rows: int) -> int:
+        """Returns the most threads in a block of a panel of this height. The card must hold the panel."""
+        return cast(int, launches.fastest_panel_threads(self.dtype, rows, self.card, self.settings))
+
     def load_kernels(self, panel_rows: int | None) -> None:
-        threads = panel_rows and launches.panel_threads(panel_rows, self.card)
-        driver.load_together(launches.recursion_samples(self.dtype, self.card, threads), self.card)
+        threads = {self._panel_threads(panel_rows), self._panel_threads(1)} if panel_rows else ()
+        driver.load_together(launches.recursion_samples(self.dtype, self.card, *threads), self.card)
+
+    def widest_panel(self, rows: int) -> int:
+        return launches.widest_panel(self.dtype, rows, self.card, self.settings)
 
     def substitute(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
         packed = self.queue.packed(alpha, _TWO_DOUBLES.pack)
         self._launch(launches.substitute(self.dtype, packed, t, b, lower, unit))
 
     def factor_panel(self, a: Matrix, first: int, pivots: Integers, infos: Integers) -> None:
-        threads = cast(int, launches.panel_threads(a.rows - first, self.card))
-        step, box_bytes = launches.panel_width(self.dtype, threads), launches.panel_box_bytes(self.card)
-        boxes, _owner = self.allocate(box_bytes)
-        self.perform(_clear, self.context, boxes, box_bytes)
-        for column in range(0, a.columns, step):
-            row, width = first + column, min(step, a.columns - column)
-            rest = a[row:, column:]
-            strip = rest[:, :width]
+        panel, card = a[first:, :], self.card
+        scratch, _owner = self.allocate(launches.panel_scratch_bytes(card))
+        self.perform(_clear, self.context, scratch, launches.panel_box_bytes(card))
+        threads = self._panel_threads(panel.rows)
+        strips = launches.strips(self.dtype, card, threads, panel, first, pivots, infos, scratch)
+        for strip, factor, finish in strips:
             try:
-                self._launch(launches.panel(self.dtype, self.card, threads, strip, row, pivots, infos, boxes))
+                self._launch(factor)
             except driver.TooManyBlocks:  # The first strip is the tallest, so nothing has been written yet.
                 super().factor_panel(a, first, pivots, infos)
                 return
-            self.swap_rows(a, pivots, row, width)
-            if width < rest.columns:
-                upper = rest[:width, width:]
-                self.substitute(1, strip[:width, :], upper, lower=True, unit=True)
-                self.gemm(1, rest[width:, width:], strip[width:, :], upper)
+            self._launch(finish)
+            if strip.stop < panel.columns:
+                rest = slice(strip.stop, None)
+                self.gemm(1, panel[rest, rest], panel[rest, strip], panel[strip, rest])
 
     @_or_by_cupy
     def swap_rows(self, a: Matrix, pivots: Integers, first: int, count: int, backwards: bool = False) -> None:

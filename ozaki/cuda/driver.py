@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from cuda.bindings import driver as cuda_driver
 from cupy.cuda import driver
 
 from ozaki.core.cache import cached
@@ -21,7 +22,7 @@ from ozaki.cuda.mailbox import Mailbox
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 
-_MAX_DYNAMIC_SHARED_SIZE = 8  # This is a CUfunction_attribute.
+_MAX_DYNAMIC_SHARED_SIZE, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 8, 14  # These are CUfunction_attributes.
 _COOPERATIVE_LAUNCH_TOO_LARGE = 720
 _STREAM = Address("stream")  # Each run fills in its stream as it does an address.
 
@@ -108,10 +109,33 @@ def launch_packed(launch: Launch, kernel: int, shared_bytes: int, words: "array[
     if not launch.cooperative:
         launch_kernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, shared_bytes, stream, start, 0)
         return
+    if launch.prefers_cluster and _launch_as_cluster(kernel, launch.blocks, launch.threads, stream, start):
+        return
     try:
         driver.launchCooperativeKernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, start)
     except driver.CUDADriverError as error:
         raise (TooManyBlocks() if error.status == _COOPERATIVE_LAUNCH_TOO_LARGE else error) from None
+
+
+def _launch_as_cluster(kernel: int, blocks: int, threads: int, stream: int, arguments: int) -> bool:
+    """Launches all the blocks as one cluster. Returns False, with nothing run, if the driver refuses that."""
+    function, configuration = cached(_cluster_launch, kernel, blocks, threads, stream)
+    (error,) = cuda_driver.cuLaunchKernelEx(configuration, function, arguments, 0)
+    return not error
+
+
+def _cluster_launch(
+    kernel: int, blocks: int, threads: int, stream: int
+) -> tuple[cuda_driver.CUfunction, cuda_driver.CUlaunchConfig]:
+    """Returns a kernel and its grid of one cluster, as the driver takes them."""
+    driver.funcSetAttribute(kernel, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)  # That allows more than 8 blocks.
+    cluster, grid = cuda_driver.CUlaunchAttribute(), cuda_driver.CUlaunchConfig()
+    cluster.id = cuda_driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = cluster.value.clusterDim
+    size.x, size.y, size.z = grid.gridDimX, grid.gridDimY, grid.gridDimZ = blocks, 1, 1
+    grid.blockDimX, grid.blockDimY, grid.blockDimZ = threads, 1, 1
+    grid.hStream, grid.attrs, grid.numAttrs = cuda_driver.CUstream(stream), [cluster], 1
+    return cuda_driver.CUfunction(kernel), grid
 
 
 class Launches:

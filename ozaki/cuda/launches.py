@@ -56,6 +56,7 @@ class Launch(NamedTuple):
     argument: Any  # Each kernel takes one struct, by value: a `Struct` or a named tuple.
     shared_bytes: int = 0  # This is its dynamic shared memory, unless `SHARED_BYTES` gives that.
     cooperative: bool = False  # This says whether all its blocks must run at once.
+    prefers_cluster: bool = False  # Such blocks then form one cluster, if the stream has room for that.
 
 
 class _Work(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 from ozaki.core.backend import Backend, NormRange
 from ozaki.core.layout import DType
 from ozaki.core.matrix import Integers, Matrix
+from ozaki.core.settings import Settings
 from ozaki.cuda.launches import Launch
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
@@ -20,6 +21,13 @@ from ozaki.planning.dispatch import Card
 LARGEST_TRIANGLE = 64  # This is the largest order that substitute.cu solves with.
 PANEL_THREADS = 256, 512, 1024  # A block of panel.cu has one of these: the more rows, the fewer columns.
 _PANEL_BYTES = 2**17  # The panel takes this much of a block's registers, which are twice as large.
+_NARROW_PANEL = 512  # A panel may always have so many columns.
+_CACHED_PANEL_BYTES = 2**25  # A wider panel of this size stays in Hopper's L2 cache from strip to strip.
+_LEAST_WINNING_ORDER = 512  # From this order, our panels beat cuSOLVER's LU on Hopper.
+_FEWEST_PANEL_THREADS = 128  # This mirrors FEWEST_WARPS in panel.cu.
+_COLUMNS_FINISHED_IN_BLOCK = 8  # This mirrors FINISHING_WARPS in panel.cu.
+_CLUSTER_BLOCKS = 16  # This is the largest cluster that Hopper has.
+_DIVISOR_BYTES = 32  # A row that panel.cu posts has so many more bytes than its entries.
 _COLUMNS_IN_BLOCK = 64  # A block of substitute.cu solves for so many right-hand sides.
 _SWAPS_IN_BATCH = 2048
 _MOVES_IN_THREAD = 4
@@ -37,12 +45,14 @@ class _System(NamedTuple):
     alpha: bytes
 
 
-class _Panel(NamedTuple):
-    a: Matrix
+class _Strip(NamedTuple):
+    panel: Matrix
     first: int
+    start: int
+    width: int
     pivots: int
     failures: int
-    boxes: int
+    scratch: int
 
 
 class _Swaps(NamedTuple):
@@ -140,14 +150,45 @@ def panel_threads(rows: int, card: Card) -> int | None:
     return next((each for each in PANEL_THREADS if each * _panel_blocks(card) >= rows), None)
 
 
-def panel_width(dtype: DType, threads: int) -> int:
+def _is_tuned(card: Card, settings: Settings) -> bool:
+    """Returns whether LU may take the shapes that are fastest on Hopper, which changes its last bits."""
+    is_default = settings.method == "auto" and settings.accuracy in ("entrywise", "normwise")
+    return is_default and card.capability == (9, 0)
+
+
+def panels_beat_library(rows: int, columns: int, card: Card | None, settings: Settings) -> bool:
+    """Returns whether a matrix should get our own panels, even if none of its updates is emulated."""
+    if not card or card.obstacle or not _is_tuned(card, settings):
+        return False
+    return panel_threads(rows, card) == PANEL_THREADS[0] and min(rows, columns) >= _LEAST_WINNING_ORDER
+
+
+def fastest_panel_threads(dtype: DType, rows: int, card: Card, settings: Settings) -> int | None:
+    """Returns `panel_threads`, or more if narrower strips then fit in one cluster."""
+    fitting = (each for each in PANEL_THREADS if each * _cluster_blocks(dtype, each) >= rows)
+    return (_is_tuned(card, settings) and next(fitting, None)) or panel_threads(rows, card)
+
+
+def widest_panel(dtype: DType, rows: int, card: Card, settings: Settings) -> int:
+    """Returns the most columns that a panel of this height should have."""
+    cached_columns = _CACHED_PANEL_BYTES // (rows * dtype.itemsize) if _is_tuned(card, settings) else 0
+    return max(cached_columns, _NARROW_PANEL)
+
+
+def strip_width(dtype: DType, threads: int) -> int:
     """Returns the most columns that one launch of the panel kernel factors."""
     return _PANEL_BYTES // threads // max(dtype.itemsize, 8)
 
 
 def panel_box_bytes(card: Card) -> int:
     """Returns the size of the panel kernel's two boxes, which hold a bid and a tagged row for each block."""
-    return 2 * _panel_blocks(card) * (16 + 2 * _PANEL_BYTES // PANEL_THREADS[0])
+    return 2 * _panel_blocks(card) * (16 + 2 * (_DIVISOR_BYTES + _PANEL_BYTES // PANEL_THREADS[0]))
+
+
+def panel_scratch_bytes(card: Card) -> int:
+    """Returns the size of the boxes, and of a strip's triangles and moves after them."""
+    widest = strip_width(np.dtype(float), PANEL_THREADS[0])
+    return panel_box_bytes(card) + 8 * widest * (widest + 1)
 
 
 def _panel_blocks(card: Card) -> int:
@@ -155,21 +196,39 @@ def _panel_blocks(card: Card) -> int:
     return min(card.multiprocessors, 256)
 
 
-def panel(
+def _cluster_blocks(dtype: DType, threads: int) -> int:
+    """Returns the most blocks in a cluster of the panel kernel, or 0 if its strips are too narrow to gain."""
+    return _CLUSTER_BLOCKS if strip_width(dtype, threads) >= 32 else 0
+
+
+def strips(
     dtype: DType,
     card: Card,
     threads: int,
-    a: Matrix,
+    panel: Matrix,
     first: int,
     pivots: Integers,
     infos: Integers,
-    boxes: int,
-) -> Launch:
-    """Returns the launch that factors a strip of columns from row and column `first`, but swaps no rows."""
-    width = panel_width(dtype, threads)
-    variant = variant_for("panel", dtype, THREADS=threads, WIDTH=width, MOST_BLOCKS=_panel_blocks(card))
-    argument = _Panel(a, first, pivots.address, infos.address, boxes)
-    return Launch(variant, "factor", _blocks(a.rows, threads), threads, argument, cooperative=True)
+    scratch: int,
+) -> Iterator[tuple[slice, Launch, Launch]]:
+    """Yields the columns and the two launches of each strip of a panel that starts at row and column `first`.
+
+    One launch factors the strip. The other swaps the panel's rows, and solves for the strip's rows of U.
+    """
+    step, cluster = strip_width(dtype, threads), _cluster_blocks(dtype, threads)
+    macros = {"THREADS": threads, "WIDTH": step, "MOST_BLOCKS": _panel_blocks(card), "CLUSTER": cluster}
+    variant = variant_for("panel", dtype, **macros)
+    cluster = min(cluster, card.multiprocessors) if card.capability == (9, 0) else 0
+    if cluster:  # The more blocks share the rows, the sooner each has updated its own.
+        threads = min(max(32 * _blocks(panel.rows, 32 * cluster), _FEWEST_PANEL_THREADS), threads)
+    finishing = _blocks(panel.columns, _COLUMNS_FINISHED_IN_BLOCK), 32 * _COLUMNS_FINISHED_IN_BLOCK
+    for start in range(0, panel.columns, step):
+        stop, blocks = min(start + step, panel.columns), _blocks(panel.rows - start, threads)
+        strip = _Strip(panel, first, start, stop - start, pivots.address, infos.address, scratch)
+        factor = Launch(
+            variant, "factor", blocks, threads, strip, cooperative=True, prefers_cluster=1 < blocks <= cluster
+        )
+        yield slice(start, stop), factor, Launch(variant, "finish", *finishing, strip)
 
 
 def swaps(
@@ -284,12 +343,13 @@ def stand_ins(members: int) -> tuple[Matrix, Integers]:
     return matrix, Integers(nowhere, None, 0, members, np.dtype(np.int32))
 
 
-def recursion_samples(dtype: DType, card: Card, threads: int | None) -> Iterator[Launch]:
+def recursion_samples(dtype: DType, card: Card, *threads: int) -> Iterator[Launch]:
     """Yields a launch of each kernel that a recursion needs. Only LU's, which gives `threads`, has panels."""
     a, integers = stand_ins(1)
     yield substitute(dtype, bytes(16), a, a, lower=True, unit=False)
+    for each in threads:
+        yield from next(strips(dtype, card, each, a, 0, integers, integers, 0))[1:]
     if threads:
-        yield panel(dtype, card, threads, a, 0, integers, integers, 0)
         yield from swaps(dtype, card, a, integers, 0, 1, False, 0)
 
 
@@ -308,3 +368,5 @@ def samples(card: Card) -> Iterator[Launch]:
         yield watch_diagonal(dtype, a, NormRange(0, 1), a, a, 1)
         yield review_lu(dtype, a, integers, None, integers, 1)
     yield from recursion_samples(np.dtype("D"), card, PANEL_THREADS[-1])
+    if card.capability == (9, 0):
+        yield from recursion_samples(np.dtype("d"), card, PANEL_THREADS[1])

@@ -18,8 +18,8 @@ from ozaki.core.layout import Array
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
-from ozaki.core.settings import Options
-from ozaki.cuda.solver_launches import PANEL_THREADS, panel_threads
+from ozaki.core.settings import Options, Settings
+from ozaki.cuda.solver_launches import PANEL_THREADS, panel_threads, panels_beat_library
 from ozaki.linalg import entries, scaling
 from ozaki.linalg.call import Operands, SolverCall
 from ozaki.linalg.scaling import Moderate
@@ -50,13 +50,18 @@ class Getrf(Task):
 
     def least_column_seconds(self, card: Card) -> float:
         """Returns LU's crossover. It is far higher for the tallest matrices, whose panels are narrow."""
-        if panel_threads(self.m, card) == PANEL_THREADS[-1]:
-            return 70e-6 if self.dtype.kind == "c" else 8e-6
-        return 0.3e-6
+        of_tallest = 70e-6 if self.dtype.kind == "c" else 8e-6
+        return of_tallest if panel_threads(self.m, card) == PANEL_THREADS[-1] else 0.3e-6
 
     def smallest_leaf(self, card: Card) -> int | None:
         """Returns the least leaf, or None if the matrix is too tall for a panel to fit in the registers."""
         return 128 if panel_threads(self.m, card) else None
+
+    def leaf_order(self, card: Card | None, settings: Settings) -> int | None:
+        """Returns the leaf, which is the whole order if the matrix gains only by our own panels."""
+        return super().leaf_order(card, settings) or (
+            self.order if self.members == 1 and panels_beat_library(self.m, self.n, card, settings) else None
+        )
 
     def in_place(self, backend: Backend, a: Raw, pivots: Raw, info: Raw) -> None:
         """Does LAPACK's routine for a caught call."""
@@ -205,9 +210,8 @@ def _leaf_in_place_of_library(task: Getrf, backend: Backend) -> int | None:
 def _factor_columns(A: Matrix, first: int, leaf: int, pivots: Integers, infos: Integers) -> None:
     """Factors whole columns from row `first` down, and swaps their rows."""
     backend, order = A.backend, min(A.rows - first, A.columns)
-    if order == A.columns and order <= min(leaf, backend.widest_panel):
-        backend.factor_panel(A, first, pivots, infos)
-        return
+    if order == A.columns and order <= min(leaf, backend.widest_panel(A.rows - first)):
+        return backend.factor_panel(A, first, pivots, infos)
     half = first_half(order, leaf) if order == A.columns else order
     left, right, middle = A[:, :half], A[:, half:], first + half
     _factor_columns(left, first, leaf, pivots, infos)

@@ -13,6 +13,12 @@ __device__ __forceinline__ u32 cluster_rank() {
     return rank;
 }
 
+__device__ __forceinline__ u32 cluster_size() {
+    u32 blocks;
+    asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+    return blocks;
+}
+
 __device__ __forceinline__ void cluster_sync() {
     asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
 }
@@ -34,12 +40,29 @@ __device__ __forceinline__ void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;\n\tfence.proxy.async;" ::: "memory");
 }
 
+// Every thread of the cluster calls these two in turn. After the second, all blocks' new barriers can be used.
+__device__ __forceinline__ void announce_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;\n\tbarrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+__device__ __forceinline__ void await_barriers() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 // Returns once the phase of this parity is complete. On a fresh barrier, parity 1 counts as complete.
 __device__ __forceinline__ void barrier_wait(u32 barrier, u32 parity) {
     asm volatile(
         "{\n\t.reg .pred done;\n"
         "retry:\n\t"
         "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n\t"
+        "@!done bra retry;\n}" ::"r"(barrier), "r"(parity)
+        : "memory");
+}
+
+// Does as barrier_wait does, and makes what other blocks of the cluster have stored visible too.
+__device__ __forceinline__ void barrier_wait_for_cluster(u32 barrier, u32 parity) {
+    asm volatile(
+        "{\n\t.reg .pred done;\n"
+        "retry:\n\t"
+        "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n\t"
         "@!done bra retry;\n}" ::"r"(barrier), "r"(parity)
         : "memory");
 }
@@ -55,6 +78,17 @@ __device__ __forceinline__ void barrier_arrive_at(u32 barrier, u32 rank) {
         "{\n\t.reg .b32 remote;\n\t"
         "mapa.shared::cluster.u32 remote, %0, %1;\n\t"
         "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(barrier), "r"(rank)
+        : "memory");
+}
+
+// Starts a store to this address in block `rank` of the cluster, whose barrier counts the bytes as they land.
+__device__ __forceinline__ void store_at(u32 target, uint4 words, u32 barrier, u32 rank) {
+    asm volatile(
+        "{\n\t.reg .b32 target, barrier;\n\t"
+        "mapa.shared::cluster.u32 target, %0, %2;\n\t"
+        "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [target], {%3, %4, %5, %6}, [barrier];\n}"
+        ::"r"(target), "r"(barrier), "r"(rank), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
         : "memory");
 }
 
