@@ -181,9 +181,9 @@ def test_lu_ends_where_cusolver_would_hang(xp, kind, order, dtype):
     a = integers(13, (order, order), dtype, 1) + 4 * order * np.eye(order, dtype=dtype)
     rows = slice(order // 2, None) if kind == "subnormal rows" else slice(None)
     (a[rows],) = [np.nan] if kind == "NaN" else at_the_end("subnormal", a[rows] * 1024)
-    for overwrite in False, True:
+    for overwrite, method in (False, "native"), (True, "native"), (True, "auto"):
         with warnings.catch_warnings(action="ignore"):  # cuSOLVER may take a NaN for a zero.
-            factors = linalg.lu_factor(xp.array(a, order="F"), overwrite, check_finite=False)
+            factors = linalg.lu_factor(xp.array(a, order="F"), overwrite, check_finite=False, method=method)
         if kind == "NaN":  # cuSOLVER ends on a small matrix, but without a check it may lose the NaNs.
             assert not (np.isfinite(host(factors[0])).any() and order > 1536)
         else:

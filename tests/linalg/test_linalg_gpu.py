@@ -55,7 +55,10 @@ def test_an_upper_factor_is_made_as_a_lower_one(cupy, dtype):
 
 
 @pytest.mark.parametrize("dtype", "fdFD")
-@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (257, 65), (700, 600), (40_000, 70), (100_001, 33)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1), (5, 3), (257, 65), (700, 600), (40_000, 70), (100_001, 33), (2500, 130), (4097, 70), (8200, 70)],
+)
 def test_panels_of_any_height(cupy, own_leaves, dtype, shape):
     a = sample(np.random.default_rng(20), shape, dtype)
     lu, pivots = map(host, linalg.lu_factor(cupy.asarray(a)))
@@ -68,6 +71,39 @@ def test_ties_go_to_the_first_row_as_in_lapack(cupy, own_leaves):
     rng = np.random.default_rng(21)
     a = rng.integers(-1, 2, (900, 40)) * (rng.random((900, 40)) < 0.02) * 1.0
     assert (host(linalg.lu_factor(cupy.asarray(a))[1]) == scipy.linalg.lu_factor(a)[1]).all()
+
+
+def test_the_last_bits_of_an_entry_can_choose_the_pivot(cupy, own_leaves):
+    a = np.zeros((3000, 40))
+    for column in range(40):
+        a[column::40, column] = 1 + np.random.default_rng(column).permutation(75) * 2.0**-52
+    assert (host(linalg.lu_factor(cupy.asarray(a))[1]) == scipy.linalg.lu_factor(a)[1]).all()
+
+
+@pytest.mark.parametrize("dtype", "dD")
+def test_panels_go_on_past_columns_of_zeros_and_name_the_first(cupy, own_leaves, dtype):
+    a = sample(np.random.default_rng(30), (600, 150), dtype)
+    a[:, [70, 71, 140]] = 0
+    with pytest.warns(linalg.LinAlgWarning, match="number 71 "):
+        rows, lower, upper = unpacked(*map(host, linalg.lu_factor(cupy.asarray(a))))
+    assert_close((lower @ upper).astype(dtype), a[rows], 500)
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [("D", 300), ("D", 2025), ("F", 4096), ("d", 8192)])
+def test_a_cluster_gives_the_bits_of_a_cooperative_launch(cupy, own_leaves, monkeypatch, dtype, rows):
+    from ozaki.cuda import driver
+
+    def noting(*arguments, launch=driver._launch_as_cluster):
+        launched.append(launch(*arguments))
+        return launched[-1]
+
+    a, launched = cupy.asarray(sample(np.random.default_rng(31), (rows, 150), dtype)), []
+    monkeypatch.setattr(driver, "_launch_as_cluster", noting)
+    expected = [host(each).tobytes() for each in linalg.lu_factor(a)]
+    if not any(launched):
+        pytest.skip("this card has no such clusters")
+    monkeypatch.setattr(driver, "_launch_as_cluster", lambda *_: False)
+    assert [host(each).tobytes() for each in linalg.lu_factor(a)] == expected
 
 
 @pytest.mark.parametrize("scale", [2.0**-1040, 2.0**1021])
@@ -152,8 +188,9 @@ def test_without_our_kernels_the_library_does_it_all(cupy, own_leaves, monkeypat
         linalg.lu_factor(cupy.asarray(a), method="ozaki2")
 
 
+@pytest.mark.parametrize("rows", [8192, 4096])
 @pytest.mark.parametrize("is_current", [False, True])
-def test_a_stream_with_few_multiprocessors(cupy, is_current):
+def test_a_stream_with_few_multiprocessors(cupy, is_current, rows):
     from cuda.bindings import driver
 
     def call(name, *arguments):
@@ -161,7 +198,7 @@ def test_a_stream_with_few_multiprocessors(cupy, is_current):
         assert not error
         return results[0] if results else None
 
-    a = cupy.random.default_rng(29).standard_normal((8192, 1024))
+    a = cupy.random.default_rng(29).standard_normal((rows, 1024))
     expected = [host(each) for each in linalg.lu_factor(a, method="native")]
     whole = call("cuDeviceGetDevResource", 0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
     part = call("cuDevResourceGenerateDesc", call("cuDevSmResourceSplitByCount", 1, whole, 0, 16), 1)

@@ -15,6 +15,7 @@ from ozaki.core.backend import Backend
 from ozaki.core.layout import Layout
 from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, resolve
+from ozaki.cuda import solver_launches
 from ozaki.linalg import task
 from ozaki.linalg.gesv import Gesv
 from ozaki.linalg.getrf import Getrf
@@ -189,6 +190,8 @@ def test_on_a_cpu_only_a_named_scheme_keeps_a_call(routine):
     [
         ("potrf", float, (11400, 11400), (14336, 14336)),
         ("potrf", complex, (4096, 4096), (5700, 5700)),
+        ("getrf", float, (511, 511), (512, 512)),
+        ("getrf", complex, (4096, 511), (2025, 2025)),
         ("getrf", complex, (120_000, 4096), (60_000, 2048)),
         ("getrf", complex, (120_000, 1024), (70_000, 70_000)),
     ],
@@ -198,6 +201,24 @@ def test_hopper_hands_over_where_its_library_is_faster(routine, dtype, hands_ove
         return TASKS[routine](*shape, np.dtype(dtype)).leaf_order(card(), Settings())
 
     assert leaf(recurses) and not leaf(hands_over)
+
+
+@pytest.mark.parametrize(
+    ("capability", "options", "is_tuned"),
+    [
+        ((9, 0), {}, True),
+        ((9, 0), {"accuracy": "normwise"}, True),
+        ((9, 0), {"accuracy": 40}, False),
+        ((9, 0), {"accuracy": "exact"}, False),
+        ((9, 0), {"method": "native"}, False),
+        ((8, 0), {}, False),
+    ],
+)
+def test_only_hoppers_default_takes_shapes_that_change_the_bits_of_lu(capability, options, is_tuned):
+    real, given = np.dtype(float), (card(capability), Settings(**options))
+    assert (Getrf(600, 600, real).leaf_order(*given) == 600) == is_tuned
+    assert solver_launches.widest_panel(real, 2048, *given) == (2048 if is_tuned else 512)
+    assert solver_launches.fastest_panel_threads(real, 8192, *given) == (512 if is_tuned else 256)
 
 
 @pytest.mark.parametrize("backwards", [False, True])
