@@ -73,6 +73,13 @@ def test_ties_go_to_the_first_row_as_in_lapack(cupy, own_leaves):
     assert (host(linalg.lu_factor(cupy.asarray(a))[1]) == scipy.linalg.lu_factor(a)[1]).all()
 
 
+@pytest.mark.parametrize("rows", [129, 257, 4097, 8449])
+def test_a_block_may_lose_its_only_row_to_the_first_pivot(cupy, own_leaves, rows):
+    a = sample(np.random.default_rng(32), (rows, 40))
+    a[-1, 0] = 1e3
+    assert (host(linalg.lu_factor(cupy.asarray(a))[1]) == scipy.linalg.lu_factor(a)[1]).all()
+
+
 def test_the_last_bits_of_an_entry_can_choose_the_pivot(cupy, own_leaves):
     a = np.zeros((3000, 40))
     for column in range(40):

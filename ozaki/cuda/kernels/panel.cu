@@ -40,11 +40,11 @@ struct alignas(16) Bid {
         return {top, next, __reduce_max_sync(~0u, high == top && low == next ? rank : 0)};
     }
 
-    // Returns the lane that has the best bid. The high words nearly always decide.
+    // Returns the lane that has the best bid, or the first lane if none has a row. The high words nearly always decide.
     __device__ __forceinline__ int best_lane() const {
         u32 leaders = __ballot_sync(~0u, high == __reduce_max_sync(~0u, high));
         if (leaders & (leaders - 1)) leaders = __ballot_sync(~0u, rank == best_in_warp().rank);
-        return 31 - __clz(leaders);
+        return __ffs(leaders) - 1;
     }
 
     // Returns the 90 bits in two tagged words, which compare as the bids do.
