@@ -16,6 +16,7 @@ from ozaki.core.layout import Layout
 from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, resolve
 from ozaki.cuda import solver_launches
+from ozaki.hooks.preload import handling
 from ozaki.linalg import task
 from ozaki.linalg.gesv import Gesv
 from ozaki.linalg.getrf import Getrf
@@ -219,6 +220,15 @@ def test_only_hoppers_default_takes_shapes_that_change_the_bits_of_lu(capability
     assert (Getrf(600, 600, real).leaf_order(*given) == 600) == is_tuned
     assert solver_launches.widest_panel(real, 2048, *given) == (2048 if is_tuned else 512)
     assert solver_launches.fastest_panel_threads(real, 8192, *given) == (512 if is_tuned else 256)
+
+
+def test_a_getrf_is_caught_for_its_panels_alone_unless_it_is_small(monkeypatch):
+    def is_caught(order, **options):
+        return handling.is_worth_catching(Getrf(order, order, np.dtype(complex)), 0, Settings(**options))
+
+    monkeypatch.setattr(task, "card_for", lambda *_: card())
+    assert is_caught(2025) and is_caught(1024, accuracy="exact")
+    assert not (is_caught(1024) or is_caught(2025, method="native"))
 
 
 @pytest.mark.parametrize("backwards", [False, True])

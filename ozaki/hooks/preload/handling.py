@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ozaki.api import level3
 from ozaki.core.cache import cached
-from ozaki.core.layout import Layout
+from ozaki.core.layout import Device, Layout
 from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, from_environment
 from ozaki.engine.placement import Placement, method_for, place
@@ -22,6 +22,8 @@ from ozaki.planning.dispatch import Card
 from ozaki.report import record
 
 ORIGINAL_IS_FASTER = "the library's own routine should be faster"
+# Up to this size, catching a `getrf` on a GPU can cost more than our panels save.
+LARGEST_UNCAUGHT_LU = 1536
 _handler = functools.cache(pkgutil.resolve_name)
 
 
@@ -65,6 +67,14 @@ def task_of(arguments: Arguments) -> Task:
     return kind(request.m, request.k if "k" in arguments.names else request.n, arguments.dtype)
 
 
+def is_worth_catching(task: Task, device: Device, settings: Settings) -> bool:
+    """Returns whether a solver's task gains enough to be taken from the library."""
+    is_small_lu = task.name == "getrf" and max(task.m, task.n) <= LARGEST_UNCAUGHT_LU
+    if is_small_lu and device is not None and not tasks.must_emulate(task.dtype, settings):
+        return False
+    return tasks.gains(task, device, settings)
+
+
 def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] | None = None) -> Card | None:
     """Returns the card that the call would use, or raises `Declined` if its shape would gain nothing.
 
@@ -73,7 +83,7 @@ def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] 
     request = arguments.request
     if arguments.routine.is_solver:
         task = task_of(arguments)
-        if not (tasks.gains(task, arguments.device, settings) or request.has_no_original):
+        if not (is_worth_catching(task, arguments.device, settings) or request.has_no_original):
             raise Declined(ORIGINAL_IS_FASTER if arguments.routine.is_decomposition else estimates.NO_UPDATE)
         return tasks.card_for(task, arguments.device, settings)
     card, scalars = None, arguments.stand_in_scalars()
