@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ozaki.cli import child, head_start, summary
+from ozaki.cli.forecast import Forecast
 from ozaki.cli.tally import Tally
 from ozaki.core.settings import Settings
 from ozaki.cuda.compiler import cache_directory
@@ -42,7 +43,7 @@ def run(
             stack.enter_context(head_start.compiling(settings, {**os.environ, **variables}))
         try:
             preloaded = _built_library(stack)
-            ledger_file, variables[ledger.VARIABLE] = ledger.create()
+            ledger_file, variables[ledger.VARIABLE] = ledger.create(with_samples=dry)
             variables |= library.python_variables() | {"OZAKI_DRY_RUN": "1" if dry else ""}
             variables |= library.prepended(library.loader_variables(preloaded), os.environ)
         except (library.Unavailable, OSError) as cause:
@@ -53,11 +54,12 @@ def run(
             status = child.run(command, {**os.environ, **variables})
         except OSError as error:
             return _say(f"cannot run {argv[0]!r}: {error.strerror}", 2)
+        seconds = time.monotonic() - began
         try:
             account = Account([], processes=0, seconds=0) if ledger_file is None else ledger.read(ledger_file)
-            tally = Tally(account, time.monotonic() - began)
+            tally = Tally(account, seconds, Forecast(account, settings, seconds) if dry else None)
             if ledger_file is not None:
-                _say(tally.forecast(settings) if dry else str(tally), before="\n")
+                _say(str(tally), before="\n")
             if summary_file:
                 summary.finish(summary_file, tally)
         except OSError as error:  # This must not take the place of the program's exit status.

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections import Counter
-from typing import TextIO, TypedDict
+from typing import NotRequired, TextIO, TypedDict
 
 from ozaki.cli.tally import Tally
 
@@ -17,6 +17,9 @@ class _Summary(TypedDict):
     version: int
     processes: int
     seconds: float
+    saved_seconds: NotRequired[float]  # Release 0.2.0 wrote neither this nor the next.
+    compile_seconds: NotRequired[float]
+    forecast: NotRequired[dict[str, float]]
     routines: dict[str, Counter[str]]
 
 
@@ -44,6 +47,12 @@ def finish(file: TextIO, tally: Tally) -> None:
             version=VERSION,
             processes=earlier["processes"] + tally.processes,
             seconds=max(earlier["seconds"], tally.wall_seconds),
+            saved_seconds=earlier.get("saved_seconds", 0) + tally.saved_seconds,
+            compile_seconds=earlier.get("compile_seconds", 0) + tally.compile_seconds,
             routines=routines,
         )
+        if tally.forecast:
+            before = earlier.get("forecast", {})
+            saved = tally.forecast.saved.items()
+            summary["forecast"] = {str(each): before.get(str(each), 0.0) + seconds for each, seconds in saved}
         file.write(json.dumps(summary, indent=1) + "\n")

@@ -1,30 +1,35 @@
-"""Writes the closing table of `ozaki run`: the time that the products took, and what might be saved."""
+"""Writes the closing table of `ozaki run`: what the run has saved or would save, and where its time went."""
 
+import functools
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from ozaki.api.arguments import TYPES
+from ozaki.cli.forecast import ACCURACIES, WORTH_SAYING, Forecast
 from ozaki.cli.table import format_table
-from ozaki.core.profile import Profile
-from ozaki.core.settings import Accuracy, Settings
-from ozaki.cuda import availability
-from ozaki.hooks.preload import estimates
+from ozaki.hooks.preload import notes
+from ozaki.hooks.preload.estimates import Call
 from ozaki.hooks.preload.ledger import Account
+from ozaki.hooks.preload.routines import ROUTINES
 from ozaki.hooks.preload.structs import Outcome, Row
-from ozaki.planning.dispatch import H200
+from ozaki.planning.dispatch import HOST_FLOPS
 
 ROWS_SHOWN = 10
-ROWS_PRICED = 1000  # A dry run estimates the saving for only so many of the slowest rows.
-WORTH_SAYING = 0.05  # `normwise` is suggested if it would save more than this share of the products' time.
-_FORECASTS: dict[str, Accuracy] = {
-    "the default accuracy": "entrywise",
-    "--accuracy normwise": "normwise",
-    "--accuracy 32": 32,
-}
+NOTABLE_SHARE = (
+    0.05  # A routine that gains nothing, or `normwise`, is named for this share of the calls' time.
+)
+HOST_TRIAL_ORDER = 1024  # The CPU's rate is measured on a product of this order.
+_SETTINGS = "the default accuracy", "--accuracy normwise", "--accuracy 32"
+# A decomposition is also given the name by which array libraries know it.
+_FAMILIAR_NAMES = {"geqrf": "qr", "orgqr": "qr", "gesvd": "svd", "syevd": "eigh"}
 _WHY = {
     Outcome.SMALL: "too small to gain",
     Outcome.EMPTY: "there is nothing to multiply",
-    Outcome.DECLINED: "native should be faster",
+    Outcome.DECLINED: notes.NATIVE_IS_FASTER,
     Outcome.NOT_UNDERSTOOD: "its arguments are illegal, or ask for what ozaki does not do",
     Outcome.FAILED: "ozaki failed: see the warning above",
 }
@@ -34,172 +39,241 @@ _NOTHING_CAUGHT = (
 )
 
 
-class Tally:
-    """Sums up the ledger of a finished run. It prints as the closing table."""
+@dataclass
+class _Line:
+    """Sums up the rows of the ledger that differ only in why they ran natively. The slowest speaks for them."""
 
-    def __init__(self, account: Account, wall_seconds: float) -> None:
-        self.processes = account.processes
-        self.wall_seconds = wall_seconds
-        self._ledger_rows = account.rows
-        # The products' time is summed over the processes, so it is compared with their summed lifetimes.
+    slowest: Row
+    why: str
+    calls: int = 0
+    seconds: float = 0
+    native_seconds: float = 0  # This is the time from which the saving comes.
+    saved: float = 0
+    native_entries: int = 0
+
+
+class Tally:
+    """Sums up the ledger of a finished run. It prints as the closing table. A dry run has a `forecast`."""
+
+    def __init__(self, account: Account, wall_seconds: float, forecast: Forecast | None = None) -> None:
+        self.processes, self.wall_seconds, self.forecast = account.processes, wall_seconds, forecast
+        self._rows = rows = account.rows
+        self.compile_seconds = sum(row.compile_nanoseconds for row in rows) / 1e9
+        self._start_seconds = sum(row.start_nanoseconds for row in rows) / 1e9
+        self.saved_seconds = sum(map(_saved, rows)) - self._start_seconds
+        # The calls' time is summed over the processes, so it is compared with their summed lifetimes.
         self._run_seconds = max(account.seconds, wall_seconds) if account.processes > 1 else wall_seconds
-        self._rows = _merged(account.rows)
-        self._calls = sum(row.calls for row in self._rows)
-        self._product_seconds = _total_seconds(self._rows)
+        self._calls = sum(row.calls for row in rows)
+        self._call_seconds = sum(row.seconds for row in rows)
+        self._lines = self._merged()
 
     def by_routine(self) -> dict[str, Counter[str]]:
         """Returns the counts and the seconds of each routine, as the summary file holds them."""
         routines: dict[str, Counter[str]] = defaultdict(Counter)
-        for row in sorted(self._ledger_rows, key=lambda row: row.routine):
+        for row in sorted(self._rows, key=lambda row: row.name):
             counts = {
                 "calls": row.calls,
                 "emulated": row.calls if row.outcome > Outcome.NATIVE else 0,
                 "empty": row.calls if row.outcome == Outcome.EMPTY else 0,
-                "seconds": _total_seconds([row]),
+                "seconds": row.seconds,
             }
-            routines[row.routine.decode()].update(counts)
+            routines[row.name.decode()].update(counts)
         return routines
 
     def __str__(self) -> str:
         if not self._calls:
             return _NOTHING_CAUGHT
-        emulated = [row for row in self._rows if row.outcome > Outcome.NATIVE]
-        emulated_calls = sum(row.calls for row in emulated)
-        all_multiply_adds = sum(row.multiply_adds for row in self._rows)
-        share = sum(row.emulated_multiply_adds for row in emulated) / max(all_multiply_adds, 1)
-        lines = [
-            f"{self._headline()}, {emulated_calls} emulated ({share:.1%} of the arithmetic)",
-            self._table(with_reasons=True),
-            self._share_of_run(),
-        ]
-        saving = sum(row.normwise_saving for row in self._rows) / 1e9
-        if saving > WORTH_SAYING * self._product_seconds:
+        verdict = self._forecast_lines(self.forecast) if self.forecast else self._verdict_lines()
+        return "\n".join(
+            [*verdict, *self._without_gain(), self._headline(), self._table(), self._share_of_run()]
+        )
+
+    def _merged(self) -> list[_Line]:
+        """Returns the lines that the table could show, with the slowest first."""
+        lines: dict[object, _Line] = {}
+        for row in sorted(self._rows, key=lambda row: -row.seconds):
+            prospect = self.forecast.prospects.get(row.key) if self.forecast else None
+            line = lines.setdefault(row.table_key, _Line(row, prospect.why if prospect else _reason(row)))
+            line.calls += row.calls
+            line.seconds += row.seconds
+            line.native_seconds += prospect.native_seconds if prospect else row.seconds
+            line.saved += prospect.saved["entrywise"] if prospect else _saved(row)
+            line.native_entries += row.native_entries
+        return sorted(lines.values(), key=lambda line: -line.seconds)
+
+    def _verdict_lines(self) -> list[str]:
+        """Returns the lines that say what the run has saved or lost, and what `normwise` would add."""
+        saved, compiling, starting = self.saved_seconds, self.compile_seconds, self._start_seconds
+        verdict = f"{'saved' if saved >= 0 else 'lost'} an estimated {abs(saved):.3f} s"
+        if starting:
+            verdict += f", counting {starting:.3f} s for ozaki's own start"
+        if compiling:
+            net = saved - compiling
+            verdict += f". Compiling took {compiling:.3f} s apart from that, which later runs are spared"
+            verdict += f", so this run lost {-net:.3f} s" if net < 0 else ""
+        lines = [f"{verdict}."]
+        more = sum(row.normwise_saving for row in self._rows) / 1e9
+        if more > NOTABLE_SHARE * self._call_seconds:
             lines.append(
-                f"--accuracy normwise would save an estimated {saving:.3f} s more, if it suits the work."
+                f"--accuracy normwise would save an estimated {more:.3f} s more, if it suits the work."
             )
-        return "\n".join(lines)
-
-    def forecast(self, settings: Settings) -> str:
-        """Returns the closing table of a dry run, with the estimated saving at each accuracy."""
-        if not self._calls:
-            return _NOTHING_CAUGHT
-        lines = [f"dry run: {self._headline()}", self._table(with_reasons=False), self._share_of_run()]
-        if settings.profile:
-            lines += self._forecast_for_other_card(settings.profile)
-        elif own_profile := availability.profile_for(settings):
-            lines += self._forecast_for_own_card(own_profile)
-        else:
-            lines.append(
-                f"There is no GPU here, so this is for an {H200.name}; --profile names another card."
-            )
-            lines += self._forecast_for_other_card(H200)
-        return "\n".join(lines)
-
-    def _forecast_for_own_card(self, profile: Profile) -> list[str]:
-        """Returns the lines that say how much of the measured time this machine's GPU would save."""
-        rows = self._rows[:ROWS_PRICED]
-        saved = [sum(estimates.saving(row, profile, each) for row in rows) for each in _FORECASTS.values()]
-        table = _savings_table(saved, self._product_seconds, self._run_seconds, "the run")
-        return [f"Estimated saving on this {profile.name}:", table]
-
-    def _forecast_for_other_card(self, profile: Profile) -> list[str]:
-        """Returns the lines that say what emulation would save over native products on a card not in use."""
-        rows = self._rows[:ROWS_PRICED]
-
-        def total_seconds(accuracy: Accuracy) -> tuple[float, float]:
-            """Returns the estimated seconds of all the rows on the card, natively and with ozaki."""
-            times = [estimates.on_card(row, profile, accuracy) for row in rows]
-            return sum(native for native, _ in times), sum(ours for _, ours in times)
-
-        native, _ = total_seconds("entrywise")
-        saved = [native - ours for _, ours in map(total_seconds, _FORECASTS.values())]
-        lines = [
-            f"On the {profile.name} they would take an estimated {native:.3g} s natively.",
-            "Estimated saving over that, with the operands already on the card:",
-            _savings_table(saved, native, native, "that"),
-        ]
-        if moved := sum(estimates.saving(row, profile, "entrywise") for row in rows if not row.ran_on_gpu):
-            lines.append(f"Copies included, this run would save {moved:.3g} s, most of it by the GPU alone.")
         return lines
 
+    def _forecast_lines(self, forecast: Forecast) -> list[str]:
+        """Returns the lines that say what each accuracy would save."""
+        card, native = forecast.profile.name, forecast.native_seconds
+        if forecast.is_for_own_card:
+            lines = [f"dry run. Estimated saving on this {card}:"]
+            whole, name_of_whole = self._run_seconds, "the run"
+        else:
+            lines = [
+                f"dry run. Estimated saving on the {card}, with the operands already there, "
+                f"where the calls would take {native:.3g} s natively:"
+            ]
+            whole, name_of_whole = native, "that"
+        table = []
+        for setting, accuracy in zip(_SETTINGS, ACCURACIES, strict=True):
+            saved = forecast.saved[accuracy]
+            share, gain = (saved / whole, native / (native - saved)) if saved else (0, 1)
+            table.append(
+                (
+                    f"  {setting}",
+                    f"{saved:.3f} s",
+                    f"{share:.0%} of {name_of_whole},",
+                    f"products {gain:.2f}× as fast",
+                )
+            )
+        lines.append(format_table(table, "<>><"))
+        if forecast.rehearsed:
+            samples = "1 sample" if forecast.rehearsed == 1 else f"{forecast.rehearsed} samples"
+            lines.append(f"The default accuracy is judged from {samples} of the data.")
+        if not forecast.is_for_own_card and forecast.saved_by_moving > 0:
+            moved = forecast.saved_by_moving
+            lines.append(f"Copies included, this run would save {moved:.3g} s, most of it by the GPU alone.")
+        if forecast.is_for_stand_in:
+            lines.append("No GPU was found here; --profile names another card.")
+        return [
+            *lines,
+            "Against that, ozaki takes about 1 s to start in each process, and a first run compiles.",
+        ]
+
+    def _without_gain(self) -> list[str]:
+        """Returns a sentence for each routine that took a notable time in calls that gain nothing."""
+        by_name: dict[str, list[_Line]] = defaultdict(list)
+        for line in self._lines:
+            if line.saved <= WORTH_SAYING * line.native_seconds:
+                by_name[_known_as(line.slowest)].append(line)
+        totals = Counter({name: sum(line.seconds for line in lines) for name, lines in by_name.items()})
+        return [
+            f"No gain in {seconds:.3f} s of {name}: {_why_no_gain(by_name[name][0])}."
+            for name, seconds in totals.most_common()
+            if seconds > NOTABLE_SHARE * self._call_seconds and seconds > WORTH_SAYING * self._run_seconds
+        ]
+
     def _headline(self) -> str:
-        """Returns text such as "17 matrix products in 1.097 s"."""
+        """Returns text such as "17 matrix products in 1.097 s, 12 emulated (75.0% of the arithmetic)"."""
         noun = "matrix product" if self._calls == 1 else "matrix products"
-        return f"{self._calls} {noun} in {self._product_seconds:.3f} s"
+        text = f"{self._calls} {noun} in {self._call_seconds:.3f} s"
+        if self.forecast:
+            return text
+        emulated = [row for row in self._rows if row.outcome > Outcome.NATIVE]
+        all_multiply_adds = sum(row.multiply_adds for row in self._rows)
+        share = sum(row.emulated_multiply_adds for row in emulated) / max(all_multiply_adds, 1)
+        return f"{text}, {sum(row.calls for row in emulated)} emulated ({share:.1%} of the arithmetic)"
 
     def _share_of_run(self) -> str:
-        """Returns the sentence that says what share of the run's time the products took."""
+        """Returns the sentence that says what share of the run's time the calls took."""
         whose = f"the {self.processes} processes'" if self.processes > 1 else "the run's"
-        share = self._product_seconds / self._run_seconds
+        share = self._call_seconds / self._run_seconds
         summed = ", summed over threads" if share > 1 else ""
         return f"Products took {share:.0%} of {whose} {self._run_seconds:.3f} s{summed}."
 
-    def _table(self, with_reasons: bool) -> str:
+    def _table(self) -> str:
         """Returns a line for each of the shapes that took the most time, and one line for all the others."""
-        shown = [row for row in self._rows if row.m or row.n or row.k][:ROWS_SHOWN]
-        titles = "seconds", "count", "m×n×k", "type", "ran as", "routine", "why" if with_reasons else ""
-        lines: list[Sequence[str]] = [titles]
-        lines += [(*_cells(row), _reason(row) if with_reasons else "") for row in shown]
-        if other_calls := self._calls - sum(row.calls for row in shown):
-            other_seconds = max(self._product_seconds - _total_seconds(shown), 0)
-            lines.append((f"{other_seconds:.3f}", str(other_calls), "others", "", "", "", ""))
-        return format_table(lines, ">><<<<<")
-
-
-def _merged(rows: Sequence[Row]) -> list[Row]:
-    """Returns one row for each line that the table could show, with the slowest first.
-
-    Rows that differ only in why they ran natively are added up, and keep the reason of the slowest.
-    """
-    merged: dict[object, Row] = {}
-    for row in sorted(rows, key=lambda row: -row.nanoseconds):
-        if row.table_key in merged:
-            merged[row.table_key].add(row)
-        else:
-            merged[row.table_key] = Row.from_buffer_copy(row)
-    return sorted(merged.values(), key=lambda row: -row.nanoseconds)
-
-
-def _total_seconds(rows: Sequence[Row]) -> float:
-    """Returns the time that the calls in these rows of the ledger took."""
-    return sum(row.nanoseconds for row in rows) / 1e9
-
-
-def _savings_table(saved: Sequence[float], product_seconds: float, whole: float, name_of_whole: str) -> str:
-    """Returns a table of the seconds `saved` at each accuracy, also given as shares of `whole` seconds."""
-    rows = []
-    for setting, seconds in zip(_FORECASTS, saved, strict=True):
-        share = seconds / whole if seconds else 0
-        gain = product_seconds / (product_seconds - seconds) if seconds else 1
-        rows.append(
-            (
-                f"  {setting}",
-                f"{seconds:.3g} s",
-                f"{share:.0%} of {name_of_whole},",
-                f"products {gain:.2f}× as fast",
+        shown = [line for line in self._lines if line.slowest.m or line.slowest.n or line.slowest.k][
+            :ROWS_SHOWN
+        ]
+        saved_title = "would save" if self.forecast else "saved"
+        table: list[Sequence[str]] = [
+            (saved_title, "seconds", "count", "m×n×k", "type", "ran as", "routine", "why")
+        ]
+        table += map(_cells, shown)
+        if other_calls := self._calls - sum(line.calls for line in shown):
+            other_seconds = max(self._call_seconds - sum(line.seconds for line in shown), 0)
+            other_saved = sum(line.saved for line in self._lines) - sum(line.saved for line in shown)
+            table.append(
+                (f"{other_saved:z.3f}", f"{other_seconds:.3f}", str(other_calls), "others", *[""] * 4)
             )
-        )
-    caveat = "The default gains less on data that decays, as in most chemistry. The others hold for any data."
-    return f"{format_table(rows, '<>><')}\n{caveat}"
+        return format_table(table, ">>><<<<<")
 
 
-def _cells(row: Row) -> tuple[str, ...]:
-    """Returns a row's cells in the closing table, from "seconds" to "routine"."""
+def _saved(row: Row) -> float:
+    """Returns the seconds that a row's calls have saved, apart from compiling and ozaki's start."""
+    if row.outcome < Outcome.NATIVE or row.inner_work:
+        return row.saving_in_passing / 1e9
+    native = row.native_nanoseconds / 1e9
+    if row.on_host and row.ran_on_gpu:
+        return native * HOST_FLOPS / _host_flops() - row.seconds
+    if row.outcome == Outcome.NATIVE and (row.on_host or not ROUTINES[Call.of(row).routine].is_solver):
+        return (
+            0 if row.on_host else min(native - row.seconds, 0)
+        )  # The library did the work, as it would have.
+    return native - row.seconds
+
+
+@functools.cache
+def _host_flops() -> float:
+    """Returns the measured rate of NumPy's products, which has the cores and the threads that the program had."""
+    matrix, times = np.ones((HOST_TRIAL_ORDER, HOST_TRIAL_ORDER)), []
+    other, result = matrix.copy(), matrix.copy()
+    for _ in range(4):
+        began = time.perf_counter()
+        np.matmul(matrix, other, out=result)
+        times.append(time.perf_counter() - began)
+    return 2 * HOST_TRIAL_ORDER**3 / min(times)
+
+
+def _known_as(row: Row) -> str:
+    """Returns a routine's name, as in "dgemm" or "zheevd (eigh)"."""
+    call, name = Call.of(row), row.name.decode()
+    if not ROUTINES[call.routine].is_decomposition:
+        return name
+    return f"{name} ({_FAMILIAR_NAMES[call.task_type.name]})"
+
+
+def _why_no_gain(line: _Line) -> str:
+    """Returns why a line's calls gained nothing. Those that were emulated have no reason of their own for it."""
+    row = line.slowest
+    if row.outcome > Outcome.NATIVE and not row.inner_work:
+        return "native would have been as fast"
+    return line.why or _WHY[Outcome.SMALL]
+
+
+def _cells(line: _Line) -> tuple[str, ...]:
+    """Returns a line's cells in the closing table."""
+    row = line.slowest
     shape = f"{row.m}×{row.n}×{row.k}"
     if row.batch != 1:
         shape = f"{row.batch} of {shape}"
     if row.rounded:
         shape = f"about {shape}"
-    routine = row.routine.decode()
-    dtype = TYPES[routine[0]]
+    name = row.name.decode()
     method = Outcome(max(row.outcome, Outcome.NATIVE)).name.lower()
-    device = "cuda" if row.ran_on_gpu else "cpu"
-    return f"{_total_seconds([row]):.3f}", str(row.calls), shape, str(dtype), f"{method} on {device}", routine
+    ran_as = f"{method} on {'cuda' if row.ran_on_gpu else 'cpu'}"
+    why = f"{line.why}; native entries in all: {line.native_entries}" if line.native_entries else line.why
+    return (
+        f"{line.saved:z.3f}",
+        f"{line.seconds:.3f}",
+        str(line.calls),
+        shape,
+        str(TYPES[name[0]]),
+        ran_as,
+        name,
+        why,
+    )
 
 
 def _reason(row: Row) -> str:
-    """Returns a row's cell in the column "why"."""
+    """Returns why a row's calls ran as they did."""
     reason = row.why.decode(errors="ignore") or _WHY.get(Outcome(row.outcome), "")
-    if row.inner_work:
-        reason = f"passed on, but for products inside it{reason and ': '}{reason}"
-    return f"{reason}; native entries in all: {row.native_entries}" if row.native_entries else reason
+    return f"passed on, but for products inside it{reason and ': '}{reason}" if row.inner_work else reason

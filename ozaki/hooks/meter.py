@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ozaki.core import observers
 from ozaki.core.context import Context
-from ozaki.core.layout import DType
 from ozaki.core.settings import Settings
 from ozaki.engine.problem import Problem
-from ozaki.hooks.preload import estimates, ledger
+from ozaki.hooks.preload import estimates, ledger, notes
+from ozaki.hooks.preload.estimates import Call
 from ozaki.hooks.preload.routines import ROUTINES
 from ozaki.hooks.preload.structs import Request
 from ozaki.linalg.task import Task
@@ -31,17 +31,10 @@ _MOST_IN_FLIGHT = 1024
 _library = ctypes.PyDLL(None)
 
 
-class _Entry(NamedTuple):
-    """One line for the ledger, with its real multiply-adds."""
-
-    request: Request
-    work: int
-
-
 class _InFlight(NamedTuple):
     """A call on a GPU, with the nanoseconds that the host took for it and the events on either side."""
 
-    entries: list[_Entry]
+    entries: list[Request]
     nanoseconds: int
     start: "cupy.cuda.Event"
     end: "cupy.cuda.Event"
@@ -54,7 +47,7 @@ def install() -> None:
     """Makes the meter the observer of every product and solve, if the library is there."""
     if hasattr(_library, "ozaki_count"):
         _library.ozaki_set_inside.restype = ctypes.c_bool
-        _library.ozaki_count.argtypes = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int64, ctypes.c_int64
+        _library.ozaki_count.argtypes = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
         observers.observer = _measured
         atexit.register(_collect)
         os.register_at_fork(after_in_child=_in_flight.clear)
@@ -80,6 +73,8 @@ def _measured(work: object, context: Context, settings: Settings) -> Iterator[No
     else:
         routine = _routine(work) if isinstance(work, Problem) else "gemm"
         entries = [_product_entry(routine, report, context, settings) for report in reports]
+    if entries:
+        notes.note_compiling(entries[0])
     _add(entries, nanoseconds, calls=1)
     if start:
         _in_flight.append(_InFlight(entries, nanoseconds, start, _event(context)))
@@ -103,32 +98,36 @@ def _routine(problem: Problem) -> str:
     return "gemm"
 
 
-def _request(routine: str, dtype: DType, m: int, n: int, k: int, batch: int) -> Request:
-    """Returns the request that a caught call of this routine and these sizes would have made."""
-    kind = {"routine": list(ROUTINES).index(routine), "type": "fdFD".index(dtype.char)}
-    return Request(**kind, m=m, n=n, k=k, batch=batch, device=-1)
+def _entry(call: Call, reports: list[Report], context: Context, settings: Settings) -> Request:
+    """Returns the answered request that this call would have been if it had been caught."""
+    kind = {"routine": list(ROUTINES).index(call.routine), "type": "fdFD".index(call.dtype.char)}
+    sizes = {"m": call.m, "n": call.n, "k": call.k, "batch": call.batch, "work": round(call.multiply_adds)}
+    request = Request(**kind, **sizes, device=-1 if context.device is None else context.device)
+    notes.note_outcome(request, reports, settings, context.device is not None)
+    return request
 
 
-def _product_entry(routine: str, report: Report, context: Context, settings: Settings) -> _Entry:
+def _product_entry(routine: str, report: Report, context: Context, settings: Settings) -> Request:
     """Returns the ledger's entry for a reported product."""
-    request = _request(routine, report.dtype, *report.shape, report.batch)
-    estimates.note_outcome(request, [report], settings, context.device is not None)
-    work = estimates.multiply_adds(report)
-    return _Entry(request, (work + 1) // 2 if routine in estimates.HALF_PRODUCTS else work)
+    work = notes.multiply_adds(report)
+    work = (work + 1) // 2 if routine in estimates.HALF_PRODUCTS else work
+    return _entry(Call(routine, report.dtype, *report.shape, report.batch, work), [report], context, settings)
 
 
-def _solver_entry(task: Task, reports: list[Report], context: Context, settings: Settings) -> _Entry:
+def _solver_entry(task: Task, reports: list[Report], context: Context, settings: Settings) -> Request:
     """Returns the ledger's entry for a solver's task, given the reports of its updates."""
-    request = _request(task.name, task.dtype, task.m, task.n, task.order, task.members)
-    estimates.note_outcome(request, reports, settings, context.device is not None)
-    return _Entry(request, round(task.members * task.multiply_adds * (4 if task.dtype.kind == "c" else 1)))
+    work = task.members * task.multiply_adds * (4 if task.dtype.kind == "c" else 1)
+    call = Call(task.name, task.dtype, task.m, task.n, task.order, task.members, work)
+    return _entry(call, reports, context, settings)
 
 
-def _add(entries: list[_Entry], nanoseconds: int, calls: int) -> None:
+def _add(entries: list[Request], nanoseconds: int, calls: int) -> None:
     """Adds one call's entries to the ledger. They share its time in proportion to their arithmetic."""
     total = sum(max(entry.work, 1) for entry in entries)
-    for request, work in entries:
-        _library.ozaki_count(ctypes.addressof(request), work, calls, nanoseconds * max(work, 1) // total)
+    compiling = calls * sum(entry.compile_nanoseconds for entry in entries)
+    for entry in entries:
+        share = max(nanoseconds - compiling, 0) * max(entry.work, 1) // total
+        _library.ozaki_count(ctypes.addressof(entry), calls, share + calls * entry.compile_nanoseconds)
 
 
 def _collect(leaving: int = 0) -> None:

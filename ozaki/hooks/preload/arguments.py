@@ -40,6 +40,7 @@ class Arguments:
             if each.is_given
         }
         self.is_written_to = False  # A decomposition sets this when it starts to store its results.
+        self.decades = 0  # An SVD sets this to the span of its singular values.
 
     def flags(self) -> dict[str, int]:
         """Returns the call's flags, such as `lower` and `trans_a`, numbered as in SciPy's wrappers."""

@@ -5,6 +5,7 @@ by name the row's flags and the operands that it reads. It changes none of them,
 the operands' names. So until it has returned, the original routine can still run.
 """
 
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -35,6 +36,8 @@ def carry_out(arguments: Arguments, adapter: Callable[..., Results], backend: Ba
     for name, result in results.items():
         if isinstance(result, Matrix) and result.conjugate:
             results[name] = explicit(result)
+    if isinstance(values := results.get("s"), np.ndarray):
+        arguments.decades = _decades(values)
     results["info"] = np.array(0)
     for name, length in WORKSPACE_LENGTHS.items():
         if name in arrays:
@@ -51,6 +54,13 @@ def carry_out(arguments: Arguments, adapter: Callable[..., Results], backend: Ba
             backend.store(result, target, arguments.triangle_of(name))
         else:
             backend.store_integers(result, arrays[name])
+
+
+def _decades(singular_values: NDArray[np.floating]) -> int:
+    """Returns how many decades the singular values span, down to the rounding errors of the largest."""
+    largest, least = float(singular_values.max()), float(singular_values.min())
+    ratio = least / largest if 0 < largest < math.inf else 1
+    return round(-math.log10(max(ratio, float(np.finfo(singular_values.dtype).eps))))
 
 
 def _at_least(length: int, workspace: Raw) -> NDArray[np.generic]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sized
 
@@ -30,10 +31,13 @@ def take(address: int) -> bytes:
 
 def _serve(request: Request) -> None:
     """Carries out a call on the caller's stream, unless it would not gain or the stream stays blocked."""
+    is_starting = "ozaki.hooks.preload.caller" not in sys.modules
     if why := availability.unusable():
         raise RuntimeError(why)
     from ozaki.hooks.preload.caller import CALLER, StreamBlocked, turn
 
+    if is_starting:
+        request.ready_at = time.monotonic_ns()
     turn.stream, turn.pool, turn.has_begun = request.stream, 0, False
     arguments, settings = Arguments(request, CALLER), _settings()
     try:

@@ -1,4 +1,7 @@
-"""Estimates what a run's calls would gain, if their data is well scaled."""
+"""Estimates how long a caught call takes in the library, and how long with ozaki.
+
+No choice of method follows from these figures. They only price what a run has saved, or would save.
+"""
 
 import math
 import pkgutil
@@ -6,149 +9,219 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ozaki.api.arguments import TYPES
-from ozaki.core.cache import cached
 from ozaki.core.job import precision
 from ozaki.core.layout import DType
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Accuracy, Settings
 from ozaki.core.stack import Shape
-from ozaki.cuda import availability
-from ozaki.hooks.preload.routines import ROUTINES, listed_as
-from ozaki.hooks.preload.structs import Outcome, Request, Row, fitted
+from ozaki.hooks.preload.routines import ROUTINES
+from ozaki.hooks.preload.structs import Request, Row
+from ozaki.linalg.task import Task
 from ozaki.planning import dispatch
 from ozaki.planning.dispatch import Card, Work
-from ozaki.report import Report
 
 HALF_PRODUCTS = "syrk", "herk", "trmm"
-NO_UPDATE = "it has no update large enough to emulate"
 LEAST_ORDER = 128  # A solver's updates are priced down to this order.
-LEAST_FITTED_ORDER = 2048  # A smaller decomposition is priced at the rates of this order.
-COMPLEX_SLOWDOWN = 1.5  # Outside its products, a decomposition takes so much longer for complex numbers.
+LEAST_FITTED_ORDER = 2048  # The products of a smaller decomposition are priced at the rates of this order.
+# A product whose data turns out too hard loses so long, and one reading of its factors, before it is native.
+GIVING_UP_SECONDS = 100e-6
+# Jacobi's SVD takes longer by this share for each decade that the singular values span, beyond a random
+# matrix's.
+JACOBI_SHARE_PER_DECADE = 0.2
+RANDOM_DECADES = 4
+
+
+class Call(NamedTuple):
+    """All that the estimates need to know of a call."""
+
+    routine: str  # This is a key of `ROUTINES`.
+    dtype: DType
+    m: int
+    n: int
+    k: int
+    batch: int
+    multiply_adds: float  # These are real ones, over the whole batch.
+
+    @staticmethod
+    def of(counted: Request | Row) -> "Call":
+        """Returns the call that a request describes, or the mean call of a row of the ledger."""
+        work = counted.multiply_adds / counted.calls if isinstance(counted, Row) else counted.work
+        routine, dtype = _ROUTINE_NAMES[counted.routine], _TYPES[counted.type]
+        return Call(routine, dtype, counted.m, counted.n, counted.k, counted.batch, work)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.m * self.n * self.k * self.batch
+
+    @property
+    def task_type(self) -> type[Task]:
+        """The class of the solver's task, if the routine is a solver."""
+        return pkgutil.resolve_name(ROUTINES[self.routine].handler)
+
+    @property
+    def task(self) -> Task:
+        kind = self.task_type
+        sizes = (self.k, self.m * self.n // self.k) if kind.has_sides else (self.m, self.n)
+        return kind(*sizes, self.dtype, self.batch)
+
+
+class Difficulty(NamedTuple):
+    """Says how a call's data changes the time of its emulated products. The default is well-scaled data."""
+
+    slowdown: float = 1  # This is at the default accuracy. It is infinite if the products would be native.
+    fill: float = 1  # This is the share of the blocks in which neither factor is all zero.
 
 
 class _Cost(NamedTuple):
-    """The rough cost of a decomposition, for each multiply-add in the count of a real one by LAPACK.
+    """The terms of a solver's time on a GPU. Only the first does not scale with the card's rates."""
 
-    The times are those spent outside products. They come from an H200 at orders from 2048 to 8192, are in
-    units of that card's native multiply-add, and are taken to be the same on any card.
-    """
-
-    library_time: float
-    our_time: float
-    our_multiply_adds: float
+    column_seconds: float  # This is the latency of each step along the diagonal.
+    passes: float  # It takes as long as moving the matrix so many times.
+    products: float = 1  # It has so many times the routine's operation count in products.
+    streamed: float = 0  # It takes as long as moving so many real numbers for each multiply-add.
 
 
-_COSTS = {
-    "geqrf": _Cost(5, 2, 2),
-    "orgqr": _Cost(1, 0.5, 1),
-    "gesvd": _Cost(140, 12, 6),
-    "syevd": _Cost(11, 9, 3),
+# Each pair is for real and for complex numbers. They are fitted to cuBLAS 13.1 and cuSOLVER 12.0 on an H100.
+_LIBRARY_COSTS = {
+    "trsm": (_Cost(0.25e-6, 16), _Cost(0.3e-6, 19)),
+    "potrf": (_Cost(0.38e-6, 4.5), _Cost(0.4e-6, 13)),
+    "getrf": (_Cost(2.35e-6, 54), _Cost(2.75e-6, 40)),
+    "geqrf": (_Cost(3.5e-6, 130), _Cost(4e-6, 130)),
+    "orgqr": (_Cost(0.5e-6, 20, 1.3), _Cost(0.6e-6, 20, 1.2)),
+    "gesvd": (_Cost(70e-6, 100, 1, 1.2), _Cost(75e-6, 100, 1, 0.5)),
+    "gesvdj": (_Cost(20e-6, 100, 1, 3), _Cost(20e-6, 100, 1, 1.5)),
+    "syevd": (_Cost(10e-6, 100, 1, 0.12), _Cost(12e-6, 100, 1, 0.05)),
 }
+_OUR_COSTS = {
+    "trsm": (_Cost(0.25e-6, 11), _Cost(0.3e-6, 12)),
+    "potrf": (_Cost(0.45e-6, 6), _Cost(0.5e-6, 12)),
+    "getrf": (_Cost(2e-6, 40), _Cost(2.4e-6, 34)),
+    "geqrf": (_Cost(3.5e-6, 30, 2), _Cost(4e-6, 30, 2)),
+    "orgqr": (_Cost(0.5e-6, 20), _Cost(0.5e-6, 20)),
+    "gesvd": (_Cost(20e-6, 100, 6, 0.04), _Cost(25e-6, 100, 6, 0.02)),
+    "syevd": (_Cost(10e-6, 100, 3, 0.09), _Cost(12e-6, 100, 3, 0.03)),
+}
+# LAPACK runs at about these shares of the rate of the CPU's products.
+_HOST_SHARES = {"potrf": 0.5, "getrf": 0.5, "geqrf": 0.3, "orgqr": 0.4, "gesvd": 0.12, "syevd": 0.2}
+_ROUTINE_NAMES, _TYPES = tuple(ROUTINES), tuple(TYPES.values())
 
 
-def multiply_adds(report: Report) -> int:
-    """Returns the real multiply-adds of a reported product."""
-    return (4 if report.dtype.kind == "c" else 1) * report.batch * math.prod(report.shape)
+def host_seconds(call: Call) -> float:
+    """Returns a call's time on a CPU whose products run at `dispatch.HOST_FLOPS`."""
+    seconds = 0.0
+    for part in _parts(call):
+        share = _HOST_SHARES.get(part.task.name, 1) if ROUTINES[part.routine].is_solver else 1
+        seconds += 2 * part.multiply_adds * precision(call.dtype) / 53 / (share * dispatch.HOST_FLOPS)
+    return seconds
 
 
-def note_outcome(entry: Request, reports: list[Report], settings: Settings, on_gpu: bool) -> None:
-    """Notes in a request how the largest of its products was made."""
-    entry.outcome, entry.ran_on_gpu, entry.why = Outcome.NATIVE, on_gpu, fitted(NO_UPDATE)
-    if reports:
-        emulated = [report for report in reports if report.method != "native"]
-        largest = max(emulated or reports, key=multiply_adds)
-        entry.outcome = Outcome[largest.method.upper()] if multiply_adds(largest) else Outcome.EMPTY
-        entry.ran_on_gpu, entry.why = largest.device == "cuda", fitted(largest.reason)
-        entry.native_entries = sum(report.native_entries for report in emulated)
-        entry.normwise_saving = sum(_normwise_saving(report, settings) for report in reports)
+def library_seconds(call: Call, profile: Profile, decades: int = 0) -> float:
+    """Returns a call's time in cuBLAS or cuSOLVER. An SVD's singular values span so many `decades`."""
+    seconds = sum(_library_part(part, profile) for part in _parts(call))
+    if call.routine == "gesvdj":
+        seconds *= 1 + JACOBI_SHARE_PER_DECADE * max(decades - RANDOM_DECADES, 0)
+    return seconds
 
 
-def _normwise_saving(report: Report, settings: Settings) -> int:
-    """Returns the nanoseconds that `accuracy="normwise"` would have saved on this product."""
-    is_default_on_gpu = (
-        report.accuracy == "entrywise" and report.device == "cuda" and settings.method == "auto"
+def our_seconds(call: Call, profile: Profile, accuracy: Accuracy, difficulty: Difficulty) -> float | None:
+    """Returns a call's time with ozaki, for operands on the card, or None if it would be passed on."""
+    if call.is_empty or not is_taken(call, profile, accuracy):
+        return None
+    return sum(
+        _our_part(part, profile, accuracy, difficulty)
+        if is_taken(part, profile, accuracy)
+        else _library_part(part, profile)
+        for part in _parts(call)
     )
-    if not is_default_on_gpu or 0 in report.shape:
-        return 0
-    work = _work(report.dtype, *report.shape, report.batch)
-    native, normwise = cached(_seconds, availability.profile_for(settings), work, "normwise")
-    return round(1e9 * max(native / (report.speedup or 1) - normwise, 0))
 
 
-def on_card(row: Row, profile: Profile, accuracy: Accuracy) -> tuple[float, float]:
-    """Returns the seconds of a ledger row's products on the card: natively, and with ozaki."""
-    if listed_as(row.routine.decode()).is_decomposition:
-        return _decomposition_on_card(row, profile, accuracy)
-    native_total = our_total = 0.0
-    for count, work in _products(row):
-        native, ours = _seconds(profile, work, accuracy)
-        native_total += row.calls * count * native
-        our_total += row.calls * count * ours
-    return native_total, our_total
+def is_taken(call: Call, profile: Profile, accuracy: Accuracy) -> bool:
+    """Returns whether ozaki would take a call whose operands are on such a card."""
+    routine = ROUTINES[call.routine]
+    if not routine.is_solver:
+        return dispatch.choose(profile, largest_product(call), accuracy, True)[0] != "native"
+    if routine.is_decomposition and not routine.adapter:
+        return False
+    card = Card(0, profile.name, (8, 0), profile.memory, profile, "cublas", profile.multiprocessors)
+    return bool(call.task.leaf_order(card, Settings(accuracy=accuracy)))
 
 
-def _decomposition_on_card(row: Row, profile: Profile, accuracy: Accuracy) -> tuple[float, float]:
-    """Does `on_card` for QR, an SVD or an eigensolver. The library's time stands where ours would lose."""
-    name = row.routine.decode()
-    routine, dtype = listed_as(name), TYPES[name[0]]
-    if not (routine.adapter and row.m * row.n * row.k * row.batch):
-        return 0, 0
-    task = pkgutil.resolve_name(routine.handler)(row.m, row.n, dtype, row.batch)
-    cost, settings = _COSTS[task.name], task.update_settings(Settings(accuracy=accuracy))
-    sizes = [max(task.order, LEAST_FITTED_ORDER)] * 3
-    typical = _work(dtype, *sizes)
-    count = row.multiply_adds / (typical.flops / 2)  # The row's arithmetic is that of so many such products.
-    native, emulated = _seconds(profile, typical, settings.accuracy)
-    unit = dispatch.native_seconds(dispatch.H200, _work(TYPES["d"], *sizes))
-    unit *= COMPLEX_SLOWDOWN if dtype.kind == "c" else 1
-    library = count * (native + cost.library_time * unit)
-    ours = count * (cost.our_multiply_adds * emulated + cost.our_time * unit)
-    card = Card(0, profile.name, (8, 0), profile.memory, profile, "cublas")  # Only its profile matters.
-    return library, min(ours, library) if task.leaf_order(card, settings) else library
+def product_seconds(profile: Profile, work: Work, accuracy: Accuracy, difficulty: Difficulty) -> float:
+    """Returns a product's time by the method that ozaki would choose."""
+    seconds = dispatch.estimates(profile, work, accuracy)
+    native = seconds.pop("native")
+    if native <= min(seconds.values()):
+        return native
+    if difficulty.fill < work.fill:
+        seconds = dispatch.estimates(profile, work._replace(fill=difficulty.fill), accuracy, False)
+    emulated = min(seconds.values()) * (difficulty.slowdown if accuracy == "entrywise" else 1)
+    return min(emulated, native + GIVING_UP_SECONDS + work.factor_bytes / profile.bandwidth)
 
 
-def saving(row: Row, profile: Profile, accuracy: Accuracy) -> float:
-    """Returns the seconds that ozaki should save on a ledger row. Host operands pay for their copies."""
-    seconds = row.nanoseconds / 1e9
-    native, ours = on_card(row, profile, accuracy)
-    if row.ran_on_gpu or not native:
-        return native and min(seconds / native, 1) * (native - ours)
-    whole = _work(TYPES[row.routine.decode()[0]], row.m, row.n, row.k, row.batch)
-    if not dispatch.worth_a_gpu(profile, whole, emulated=False):
-        return 0
-    copying = row.calls * (dispatch.HOST_CALL_SECONDS + whole.bytes / dispatch.HOST_LINK)
-    return max(seconds - ours - copying, 0)
-
-
-def _seconds(profile: Profile, work: Work, accuracy: Accuracy) -> tuple[float, float]:
-    """Returns a product's estimated seconds: natively, and by the fastest method."""
-    estimates = dispatch.estimates(profile, work, accuracy, True)
-    return estimates["native"], min(estimates.values())
-
-
-def _work(dtype: DType, m: int, n: int, k: int, batch: int = 1, share: float = 1) -> Work:
-    """Returns a product of these sizes as the cost model takes it. Only a `share` of it is computed."""
+def product(dtype: DType, m: int, n: int, k: int, batch: int = 1) -> Work:
+    """Returns a product of these sizes as the cost model takes it."""
     shape = Shape(m, n, k, (batch,), ((batch,), (batch,)))
-    return Work(shape, (dtype.kind == "c",) * 2, precision(dtype), share)
+    return Work(shape, (dtype.kind == "c",) * 2, precision(dtype), column_major=True)
 
 
-def _products(row: Row) -> Iterator[tuple[float, Work]]:
-    """Yields the products in one of a ledger row's calls, each after its count.
+def largest_product(call: Call) -> Work:
+    """Returns the product that a call is, or the largest update of a solver's recursion."""
+    if ROUTINES[call.routine].is_solver:
+        return _update(call, max(call.k // 2, 1))
+    work = product(call.dtype, call.m, call.n, call.k, call.batch)
+    if call.routine == "trmm":
+        return work._replace(fill=0.5, triangular=True)
+    return work._replace(share=0.5) if call.routine in HALF_PRODUCTS else work
 
-    A solver halves its matrix again and again.
-    """
-    name = row.routine.decode()
-    dtype, routine = TYPES[name[0]], name[1:]
-    m, n, k = row.m, row.n, row.k
-    if not m * n * k * row.batch:
+
+def _update(call: Call, order: int) -> Work:
+    """Returns a solver's update by a block of this order."""
+    longer = max(call.m, call.n)
+    rows = call.m * call.n // call.k if call.routine == "trsm" else max(longer // 2, longer - call.k // 2, 1)
+    return product(call.dtype, rows, order, order)
+
+
+def _parts(call: Call) -> Iterator[Call]:
+    """Yields the call itself, or the factorization and the triangular solves of which it consists."""
+    if call.is_empty:
         return
-    if not ROUTINES[routine].is_solver:
-        yield 1, _work(dtype, m, n, k, row.batch, 0.5 if routine in HALF_PRODUCTS else 1)
+    if call.routine not in ("gesv", "numpy_solve", "getri"):
+        yield call
         return
-    # The updates of order k/2, k/4, ... each have this share of the work that the larger ones leave.
-    share = 1 / 2 if routine == "trsm" else 3 / 4
-    left, length = row.multiply_adds / row.calls, m * n // k
-    while (k := k // 2) >= LEAST_ORDER:
-        work = _work(dtype, length if routine == "trsm" else k, k, k)
-        yield share * left / (work.flops / 2), work
-        left *= 1 - share
+    factoring = 0 if call.routine == "getri" else call.multiply_adds * call.m / (call.m + 3 * call.n)
+    if factoring:
+        yield call._replace(routine="getrf", n=call.m, multiply_adds=factoring)
+    yield from [call._replace(routine="trsm", multiply_adds=(call.multiply_adds - factoring) / 2)] * 2
+
+
+def _beside_products(call: Call, profile: Profile, cost: _Cost) -> float:
+    """Returns the time that a solver spends outside its products."""
+    moved = cost.passes * call.batch * call.m * call.n + cost.streamed * call.multiply_adds
+    return cost.column_seconds * call.k + moved * call.dtype.itemsize / profile.bandwidth
+
+
+def _library_part(call: Call, profile: Profile) -> float:
+    """Does `library_seconds` for a call that has no parts."""
+    if not ROUTINES[call.routine].is_solver:
+        return dispatch.native_seconds(profile, largest_product(call))
+    costs = _LIBRARY_COSTS.get(call.routine) or _LIBRARY_COSTS[call.task.name]
+    cost, rate = costs[call.dtype.kind == "c"], profile.fp64 if call.dtype.char in "dD" else profile.fp32
+    return _beside_products(call, profile, cost) + cost.products * 2 * call.multiply_adds / rate
+
+
+def _our_part(call: Call, profile: Profile, accuracy: Accuracy, difficulty: Difficulty) -> float:
+    """Does `our_seconds` for a call that is taken, and has no parts."""
+    routine = ROUTINES[call.routine]
+    if not routine.is_solver:
+        return product_seconds(profile, largest_product(call), accuracy, difficulty)
+    cost = _OUR_COSTS[call.task.name][call.dtype.kind == "c"]
+    accuracy = call.task.update_settings(Settings(accuracy=accuracy)).accuracy
+    seconds, flops = _beside_products(call, profile, cost), cost.products * 2 * call.multiply_adds
+    if routine.is_decomposition:
+        typical = product(call.dtype, *[max(call.k, LEAST_FITTED_ORDER)] * 3)
+        return seconds + flops / typical.flops * product_seconds(profile, typical, accuracy, difficulty)
+    # The updates of order k/2, k/4, ... each have half of the work that the larger ones leave.
+    for halvings in range(1, int(math.log2(call.k / LEAST_ORDER)) + 1):
+        work, flops = _update(call, call.k >> halvings), flops / 2
+        seconds += flops / work.flops * product_seconds(profile, work, accuracy, difficulty)
+    return seconds + flops / (profile.fp64 if call.dtype.char in "dD" else profile.fp32)

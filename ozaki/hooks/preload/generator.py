@@ -19,6 +19,9 @@ from ozaki.hooks.preload.routines import (
 )
 from ozaki.hooks.preload.symbols import Symbol, symbols
 
+_CONSTANTS = (
+    "LANES SHAPES MOST_OPERANDS SAMPLES SAMPLE_ROWS SAMPLE_COLUMNS SAMPLE_BYTES SAMPLES_START NOT_ARRIVED"
+)
 _SCALARS = {"s": "float", "d": "double", "c": "struct float_pair", "z": "struct double_pair"}
 _C_TYPES: dict[type, str] = {
     ctypes.c_int64: "word",
@@ -45,11 +48,11 @@ def header() -> str:
         lines.append(_enumeration("", (f"{name}_{operand}".upper() for operand in routine.operands)))
     for kind in structs.Outcome, structs.Scope, structs.Phase, structs.Element, SvdJob, Subset:
         lines.append(_enumeration(kind.__name__.lower(), kind.__members__))
-    lines += [f"#define {name} {getattr(structs, name)}" for name in ("LANES", "SHAPES", "MOST_OPERANDS")]
+    lines += [f"#define {name} {getattr(structs, name)}" for name in _CONSTANTS.split()]
     lines.append(f"struct operand {{ {_members(structs.Operand)} }};")
     lines.append(f"#define REQUEST_FIELDS {_members(structs.Request)}")
     lines.append(f"#define REQUEST_BYTES {ctypes.sizeof(structs.Request)}")
-    for shared in structs.Row, structs.Ledger:  # Every process of a run adds to their words.
+    for shared in structs.Row, structs.Sample, structs.Ledger:  # Every process of a run adds to their words.
         lines.append(f"struct {shared.__name__.lower()} {{ {_members(shared, atomic=True)} }};")
     for kind_of_type, letter in ("REAL", "d"), ("COMPLEX", "z"):
         names = ", ".join(f'"{row.counted_as or name_for(letter, name)}"' for name, row in ROUTINES.items())

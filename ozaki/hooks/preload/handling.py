@@ -11,8 +11,10 @@ from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, from_environment
 from ozaki.engine.placement import Placement, method_for, place
 from ozaki.engine.problem import Problem
-from ozaki.hooks.preload import decompositions, estimates
+from ozaki.hooks.preload import decompositions, notes
 from ozaki.hooks.preload.arguments import Arguments
+from ozaki.hooks.preload.estimates import Call
+from ozaki.hooks.preload.routines import LARGEST_UNCAUGHT_LU
 from ozaki.hooks.preload.structs import Outcome, Request, Scope, fitted
 from ozaki.linalg import LinAlgError
 from ozaki.linalg import task as tasks
@@ -21,9 +23,6 @@ from ozaki.linalg.task import Task
 from ozaki.planning.dispatch import Card
 from ozaki.report import record
 
-ORIGINAL_IS_FASTER = "the library's own routine should be faster"
-# Up to this size, catching a `getrf` on a GPU can cost more than our panels save.
-LARGEST_UNCAUGHT_LU = 1536
 _handler = functools.cache(pkgutil.resolve_name)
 
 
@@ -55,6 +54,8 @@ def answer(request: Request, work: Callable[[], object]) -> str:
             request.outcome, request.why = Outcome.DECLINED, fitted("there is too little memory free")
         else:
             return f"{type(error).__name__}: {error}"
+    finally:
+        notes.note_compiling(request)
     return ""
 
 
@@ -84,7 +85,10 @@ def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] 
     if arguments.routine.is_solver:
         task = task_of(arguments)
         if not (is_worth_catching(task, arguments.device, settings) or request.has_no_original):
-            raise Declined(ORIGINAL_IS_FASTER if arguments.routine.is_decomposition else estimates.NO_UPDATE)
+            on_host = arguments.device is None and not request.forced
+            raise Declined(
+                notes.COPIES_COST_MORE if on_host else notes.why_library_is_faster(Call.of(request))
+            )
         return tasks.card_for(task, arguments.device, settings)
     card, scalars = None, arguments.stand_in_scalars()
     may_decline = not (request.forced or request.has_no_original)
@@ -100,7 +104,8 @@ def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] 
 def _why_native(problem: Problem, placement: Placement) -> str | None:
     """Returns why a product gains nothing. For host operands, even a native product on the GPU is a gain."""
     method, why = method_for(problem, placement)
-    return why if method == "native" and not (placement.card and problem.device is None) else None
+    gains = method != "native" or (placement.card and problem.device is None)
+    return None if gains else notes.in_few_words(why)
 
 
 def _product(
@@ -146,6 +151,6 @@ def carry_out(arguments: Arguments, settings: Settings, steps: list[Callable[[],
     on_gpu = arguments.device is not None
     if arguments.routine.is_solver:  # A solver may visit the GPU and make no product of ours there.
         on_gpu = tasks.card_for(task_of(arguments), arguments.device, settings) is not None
-    estimates.note_outcome(request, reports, settings, on_gpu)
+    notes.note_outcome(request, reports, settings, on_gpu, arguments.decades)
     if request.forced and reports and arguments.scalars.get("alpha") == 0:  # It took no native product.
         request.outcome = Outcome.OZAKI1 if settings.method == "ozaki1" else Outcome.OZAKI2

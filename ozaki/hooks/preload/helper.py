@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class Helper:
             settings  # These are for the call in hand, and name the device that was chosen for it.
         )
         self.memory = SharedMemory()
+        self.is_starting = True
         self.has_used_gpu = False
         self.warned: set[str] = set()
 
@@ -63,6 +65,8 @@ class Helper:
         work = self._consider if request.phase == Phase.ASK else self._run
         with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
             remark = handling.answer(request, lambda: work(request))
+        if self.is_starting:  # The answer to the first ASK has also started CUDA, if that is needed.
+            request.ready_at, self.is_starting = time.monotonic_ns(), False
         for warning in caught:  # Each warning is passed on only once, as Python would show it.
             text = f"{warning.category.__name__}: {warning.message}"
             if issubclass(warning.category, RuntimeWarning) and not remark and text not in self.warned:

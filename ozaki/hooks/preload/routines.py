@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 TYPES = "sdcz"
+# Up to this size, catching a `getrf` on a GPU can cost more than our panels save.
+LARGEST_UNCAUGHT_LU = 1536
 Element = Literal["SCALAR", "REAL", "INTEGER", "STATUS"]
 
 
@@ -416,8 +418,3 @@ ROUTINES = {
 def name_for(letter: str, routine: str) -> str:
     """Returns the name of a row's routine for one type, without the type's letter."""
     return (letter in "cz" and ROUTINES[routine].complex_name) or routine
-
-
-def listed_as(name: str) -> CaughtRoutine:
-    """Returns the row for a name in the ledger, such as "zheevd"."""
-    return next(row for routine, row in ROUTINES.items() if name_for(name[0], routine) == name[1:])

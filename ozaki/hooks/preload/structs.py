@@ -8,6 +8,10 @@ from ozaki.hooks.preload.routines import FLAGS, INTEGERS, ROUTINES, SIZES, TYPES
 WHY_BYTES = 144
 LANES = 16  # The rows for calls of any shape come in so many copies, among which the threads spread.
 SHAPES = 8192  # The ledger has so many rows for calls of one shape.
+SAMPLES = 128  # A dry run takes at most so many samples of the data.
+SAMPLE_ROWS, SAMPLE_COLUMNS = 16, 2048  # A sample has so many rows of each factor, of up to this length.
+SAMPLE_BYTES = 2 * SAMPLE_ROWS * SAMPLE_COLUMNS * 16
+NOT_ARRIVED = 0x7FF5A3C1  # As the upper half of a double or as a float, this is an unusual NaN.
 MOST_OPERANDS = max(len(routine.operands) for routine in ROUTINES.values())
 
 
@@ -73,15 +77,20 @@ class Request(ctypes.Structure):
             ctypes.c_int64, *FLAGS, *SIZES, *INTEGERS, *WORKSPACE_LENGTHS.values(), "batch alpha beta stream"
         ),
         ("operands", Operand * MOST_OPERANDS),
+        ("work", ctypes.c_uint64),  # This counts real multiply-adds.
         # The helper's shared memory must hold `bytes`, and the program has `mapped` so much of it.
         *_fields(ctypes.c_int64, "bytes mapped"),
         # `device` holds the operands, or is -1. Host operands may go to the program's `current_gpu`.
         *_fields(ctypes.c_int8, "routine type width device current_gpu phase"),
         *_fields(ctypes.c_bool, "listed scalars_on_device has_no_status forced has_no_original"),
-        # The rest is the answer. The saving is in nanoseconds, and `pool` has the GPU's scratch memory.
+        # The rest is the answer. `pool` has the GPU's scratch memory.
         ("ran_on_gpu", ctypes.c_bool),
         *_fields(ctypes.c_int8, "outcome refused status"),
-        *_fields(ctypes.c_int64, "native_entries normwise_saving pool"),
+        *_fields(ctypes.c_int64, "native_entries pool"),
+        # These are the library's estimated time, the wait for the compiler, and two estimated savings: that of
+        # the call's products, and what "normwise" would add. All are in nanoseconds.
+        *_fields(ctypes.c_int64, "native_nanoseconds compile_nanoseconds modelled_saving normwise_saving"),
+        ("ready_at", ctypes.c_int64),  # If ozaki had to start for this call, it was done at this moment.
         ("why", ctypes.c_char * WHY_BYTES),
     )
 
@@ -94,12 +103,24 @@ class Row(ctypes.Structure):
         *_fields(ctypes.c_uint64, "work work_carries"),  # These count real multiply-adds.
         # If the calls were passed on, this counts those of the products that were emulated inside them.
         ("inner_work", ctypes.c_uint64),
+        # These are the parts of `nanoseconds` that went to the compiler and to ozaki's own start.
+        *_fields(ctypes.c_int64, "compile_nanoseconds start_nanoseconds"),
+        # Calls that were taken have the library's estimated time. Those that were passed on have what the
+        # products inside them saved, less the time for examining them.
+        *_fields(ctypes.c_int64, "native_nanoseconds saving_in_passing"),
         *_fields(ctypes.c_int64, "native_entries normwise_saving"),
-        ("routine", ctypes.c_char * 8),
-        *_fields(ctypes.c_int32, "outcome ran_on_gpu rounded unused"),
+        ("next_sample", ctypes.c_int64),  # A dry run samples the data again when there are so many calls.
+        ("name", ctypes.c_char * 8),
+        *_fields(ctypes.c_int8, "routine type outcome"),
+        *_fields(ctypes.c_bool, "on_host ran_on_gpu rounded"),
         *_fields(ctypes.c_int64, "m n k batch"),
         ("why", ctypes.c_char * WHY_BYTES),
     )
+
+    @property
+    def seconds(self) -> float:
+        """Returns the calls' time, apart from compiling and ozaki's start."""
+        return max(self.nanoseconds - self.compile_nanoseconds - self.start_nanoseconds, 0) / 1e9
 
     @property
     def multiply_adds(self) -> int:
@@ -115,16 +136,16 @@ class Row(ctypes.Structure):
     def table_key(self) -> tuple[object, ...]:
         """Returns a key that is equal for the rows that the closing table shows as one line."""
         method, shape = max(self.outcome, Outcome.NATIVE), (self.m, self.n, self.k, self.batch)
-        return self.routine, method, self.ran_on_gpu, self.rounded, shape, bool(self.inner_work)
+        return self.name, method, self.ran_on_gpu, self.rounded, shape, bool(self.inner_work)
 
-    def add(self, other: "Row") -> None:
-        """Adds another row's counts to this one."""
-        self.work_carries, self.work = divmod(self.multiply_adds + other.multiply_adds, 2**64)
-        self.inner_work += other.inner_work
-        self.calls += other.calls
-        self.nanoseconds += other.nanoseconds
-        self.native_entries += other.native_entries
-        self.normwise_saving += other.normwise_saving
+
+class Sample(ctypes.Structure):
+    """Describes a dry run's sample: the key of its row, its call's number in that row, and its length.
+
+    Its values are SAMPLE_ROWS rows of each factor. Their last 32 bits are NOT_ARRIVED until all are there.
+    """
+
+    _fields_ = _fields(ctypes.c_int64, "key call columns")
 
 
 class Ledger(ctypes.Structure):
@@ -134,12 +155,18 @@ class Ledger(ctypes.Structure):
     """
 
     _fields_ = (
-        *_fields(ctypes.c_int64, "shapes started ended lifetimes"),
-        ("unused", ctypes.c_int64 * 28),
+        *_fields(ctypes.c_int64, "shapes started ended lifetimes samples_taken"),
+        ("sampled_work", ctypes.c_uint64),  # This sums the work of the calls that are large enough to sample.
+        ("unused", ctypes.c_int64 * 26),
         # Threads would slow one another's tiny calls if they all counted them in one row, so there are lanes.
         ("of_any_shape", Row * (LANES * len(ROUTINES) * len(TYPES) * 2)),
         ("by_shape", Row * SHAPES),
+        ("samples", Sample * SAMPLES),
     )
+
+
+# In a dry run, the samples' values follow the ledger in its file. No two of them share a page.
+SAMPLES_START = -(-ctypes.sizeof(Ledger) // SAMPLE_BYTES) * SAMPLE_BYTES
 
 
 def fitted(why: str) -> bytes:

@@ -50,6 +50,8 @@ int cuEventElapsedTime(float *time, struct thing *start, struct thing *stop) {
     return *time = 1, use(start) + use(stop);
 }
 int cuEventDestroy_v2(struct thing *event) { return use(event), event->is_alive = 0; }
+int cuMemHostRegister_v2(void) { return use(current); }
+int cuMemcpy2DAsync_v2(void *copy, struct thing *stream) { return use(stream) + !copy; }
 int cuMemPoolTrimTo(void) { return 0; }
 int cublasSetKernelStream(void) { return 0; }
 int cublasShutdown(void) { return 0; }

@@ -30,24 +30,27 @@ def start_jax(device: str) -> Callable[[Any], object]:
     return jax.block_until_ready
 
 
-def run(name: str, device: str, shrink: int, duration: float) -> dict[str, object]:
+def run(name: str, device: str, shrink: int, duration: float, steps: int) -> dict[str, object]:
     wait = (start_jax if name.startswith("jax_") else start_pytorch)(device)
     program = importlib.import_module(name)
-    start = time.perf_counter()
+    began = time.perf_counter()
     workload = program.build(shrink)
     wait(result := workload.step())
-    first_seconds = time.perf_counter() - start
+    first_seconds = time.perf_counter() - began
     times: list[float] = []
-    while sum(times) <= duration:
+    while len(times) < steps if steps else sum(times) <= duration:
         del result
         start = time.perf_counter()
         wait(result := workload.step())
         times.append(time.perf_counter() - start)
+    residual = workload.residual(result)
     return {
         "name": name,
+        "steps": len(times),
+        "whole_seconds": time.perf_counter() - began,
         "first_seconds": first_seconds,
         "seconds": statistics.median(times[len(times) // 3 :]),  # The first third warms the card.
-        "residual": workload.residual(result),
+        "residual": residual,
         "tolerance": workload.tolerance,
         "answer": workload.answer(result).reshape(-1).tolist(),
     }
@@ -59,9 +62,11 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
     parser.add_argument("--seconds", type=float, default=0.7, help="repeat the step for so long")
+    parser.add_argument("--steps", type=int, default=0, help="repeat it so many times instead")
     arguments = parser.parse_args()
     for name in arguments.names:
-        print(json.dumps(run(name, arguments.device, arguments.shrink, arguments.seconds)), flush=True)
+        found = run(name, arguments.device, arguments.shrink, arguments.seconds, arguments.steps)
+        print(json.dumps(found), flush=True)
 
 
 if __name__ == "__main__":

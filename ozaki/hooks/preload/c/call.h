@@ -4,7 +4,7 @@
 //   begin   finds the original routine (originals.c) and reads the arguments (arguments.c, handles.c). A large call
 //           on host arrays goes to the helper process (helper.c), and one on device arrays to Python (python.c).
 //   ...     Unless that did the work, the entry point calls the original with the arguments as they came.
-//   end     counts the call (ledger.c, gpu_clock.c).
+//   end     counts the call (ledger.c, gpu_clock.c), and in a dry run may take a sample of its data (samples.c).
 //
 // Each file has a header of its own, and no two files depend on each other.
 #pragma once
@@ -66,8 +66,8 @@ struct call {
     struct symbol *symbol;
     const struct origin *origin;
     word order, handle, descriptor, compute, parameters;
-    uint64_t work;        // This counts real multiply-adds.
-    uint64_t inner_work;  // This counts those of the products that were emulated inside the original routine.
+    uint64_t inner_work;  // This counts the multiply-adds that were emulated inside the original routine.
+    word start_nanoseconds, saving_in_passing;  // structs.py describes these, as fields of a row.
     uint8_t alpha_bytes, beta_bytes;
     bool counted, illegal, tiny;
     bool encloses, is_enclosed;  // A decomposition that is passed on encloses the calls that its original makes.

@@ -30,7 +30,7 @@ static _Thread_local struct enclosure {
     bool is_open, ran_on_gpu;
     int8_t outcome;
     uint64_t work;
-    word native_entries;
+    word native_entries, compile_nanoseconds, start_nanoseconds, saving;
 } enclosure;
 
 static struct {
@@ -121,10 +121,17 @@ static __attribute__((noinline)) void offer_large_call(struct call *call) {
     }
     const uint64_t key = shape_key(call);
     _Atomic uint64_t *declined = &declined_shapes[key % LENGTH(declined_shapes)];
-    if (*declined == key && !call->has_no_original) call->outcome = DECLINED;
-    else if (call->device >= 0) offer_device_call(call, key);
+    if (*declined == key && !call->has_no_original) {
+        call->outcome = DECLINED;
+        return;
+    }
+    const word began = now();
+    if (call->device >= 0) offer_device_call(call, key);
     else offer_host_call(call);
     if (call->refused == THIS_SHAPE) *declined = key;
+    call->start_nanoseconds = call->ready_at ? call->ready_at - began : 0;
+    if (call->outcome < NATIVE)
+        call->saving_in_passing = began + call->start_nanoseconds + call->compile_nanoseconds - now();
 }
 
 static void offer(struct call *call, bool is_takeable) {
@@ -148,9 +155,18 @@ static void open_enclosure(struct call *call) {
 
 static void close_enclosure(struct call *call) {
     enclosure.is_open = false;
+    call->compile_nanoseconds += enclosure.compile_nanoseconds, call->start_nanoseconds += enclosure.start_nanoseconds;
+    call->saving_in_passing += enclosure.saving;
     if (!enclosure.work) return;
     call->outcome = enclosure.outcome, call->ran_on_gpu = enclosure.ran_on_gpu;
     call->inner_work = enclosure.work, call->native_entries = enclosure.native_entries;
+}
+
+// A call inside an enclosure has no events of its own, so on a GPU only the cost model can tell what it has saved.
+static word enclosed_saving(const struct call *call, word nanoseconds) {
+    if (call->outcome < NATIVE) return call->saving_in_passing;
+    if (call->device >= 0) return call->modelled_saving;
+    return call->native_nanoseconds - (nanoseconds - call->compile_nanoseconds - call->start_nanoseconds);
 }
 
 // A call inside an enclosure is offered like any other, but is not counted. Another decomposition is left alone, since
@@ -159,7 +175,10 @@ static void take_up_enclosed(struct call *call) {
     if (call->symbol->is_decomposition || read_arguments(call) != LEGAL) return;
     call->is_enclosed = true, enclosure.is_open = false;
     call->forced = options.forced[call->type & 1];
+    const word began = now();
     offer(call, true);
+    enclosure.compile_nanoseconds += call->compile_nanoseconds, enclosure.start_nanoseconds += call->start_nanoseconds;
+    enclosure.saving += enclosed_saving(call, now() - began);
     if (call->outcome <= NATIVE) return;
     enclosure.outcome = call->outcome, enclosure.ran_on_gpu = call->ran_on_gpu;
     enclosure.work += call->work, enclosure.native_entries += call->native_entries;
@@ -182,7 +201,7 @@ static void take_up(struct call *call) {
     if (!call->width) pass_on(call, NOT_UNDERSTOOD, "the size of its integers is unknown");
     call->outcome = NOT_UNDERSTOOD;
     call->m = call->n = call->k = call->batch = 0;
-    count(call);
+    count(call, false);
 }
 
 void *begin(struct call *call, void *caller) {
@@ -213,7 +232,8 @@ int end(struct call *call, int status) {
     if (call->counted) {
         const int callers_errno = errno;
         // An offer that is refused comes back as an ordinary call, and is counted then.
-        if (!call->illegal && (call->symbol->convention != OFFER || call->outcome >= NATIVE)) count(call);
+        if (!call->illegal && (call->symbol->convention != OFFER || call->outcome >= NATIVE))
+            count(call, call->has_no_status || !status);
         inside = refusing = false;
         errno = callers_errno;
     }

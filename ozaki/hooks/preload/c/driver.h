@@ -7,6 +7,17 @@
 
 enum { RELAXED_CAPTURE = 2, NO_TIMING = 2, NO_CONTEXT = 201, NOT_READY = 600 };
 
+// This is CUDA_MEMCPY2D.
+struct copy_2d {
+    struct {
+        size_t x, y;
+        int kind;
+        const void *host, *device, *array;
+        size_t pitch;
+    } from, to;
+    size_t width, height;
+};
+
 #define DRIVER(X)                                         \
     X(cuCtxGetCurrent, void **)                           \
     X(cuCtxSetCurrent, void *)                            \
@@ -23,6 +34,8 @@ enum { RELAXED_CAPTURE = 2, NO_TIMING = 2, NO_CONTEXT = 201, NOT_READY = 600 };
     X(cuEventSynchronize, void *)                         \
     X(cuEventElapsedTime, float *, void *, void *)        \
     X(cuEventDestroy_v2, void *)                          \
+    X(cuMemHostRegister_v2, void *, size_t, unsigned)     \
+    X(cuMemcpy2DAsync_v2, const struct copy_2d *, word)   \
     X(cuMemPoolTrimTo, word, size_t)
 #define DECLARE(name, ...) extern int (*_Atomic name)(__VA_ARGS__);
 DRIVER(DECLARE)

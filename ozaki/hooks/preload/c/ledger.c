@@ -1,6 +1,7 @@
 #include "ledger.h"
 
 #include "gpu_clock.h"
+#include "samples.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -12,6 +13,7 @@
 enum { PROBES = 32, TINY_SAMPLE_STEP = 101 };  // The step is a prime, so as not to fall in with a program's loop.
 
 static struct ledger *ledger;
+static bool has_samples;
 static word process_start;
 static atomic_bool signed_in;
 _Thread_local struct tiny_calls tiny_calls;
@@ -44,8 +46,10 @@ static void open_ledger(void) {
         return;
     const int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0) return;
-    if (lseek(file, 0, SEEK_END) == sizeof *ledger) {
-        void *mapped = mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    const off_t size = lseek(file, 0, SEEK_END);
+    has_samples = size == SAMPLES_START + SAMPLES * SAMPLE_BYTES;
+    if (has_samples || size == sizeof *ledger) {
+        void *mapped = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         ledger = mapped == MAP_FAILED ? NULL : mapped;
     }
     close(file);
@@ -66,11 +70,11 @@ static bool sign_in(void) {
 static bool ran_on_gpu(const struct call *call) { return call->device >= 0 || call->ran_on_gpu; }
 
 static void describe(struct row *row, const struct call *call) {
-    static const char NAMES[][ROUTINES][sizeof row->routine - 1] = {REAL_NAMES, COMPLEX_NAMES};
-    row->routine[0] = "sdcz"[call->type];
-    memcpy(row->routine + 1, NAMES[call->type >= TYPE_C][call->routine], sizeof **NAMES);
-    row->outcome = (int32_t)call->outcome;
-    row->ran_on_gpu = ran_on_gpu(call);
+    static const char NAMES[][ROUTINES][sizeof row->name - 1] = {REAL_NAMES, COMPLEX_NAMES};
+    row->name[0] = "sdcz"[call->type];
+    memcpy(row->name + 1, NAMES[call->type >= TYPE_C][call->routine], sizeof **NAMES);
+    row->routine = call->routine, row->type = call->type, row->outcome = call->outcome;
+    row->on_host = call->device < 0, row->ran_on_gpu = ran_on_gpu(call);
 }
 
 static word to_three_bits(word size) {
@@ -81,7 +85,7 @@ static word to_three_bits(word size) {
 // Once the table is half full, new shapes are rounded, so that like ones share a row. Empty calls have no shape.
 static struct row *row_by_shape(const struct call *call, bool rounded) {
     word key[] = {call->m, call->n, call->k, call->batch, call->routine + 1, call->type, call->outcome,
-                  ran_on_gpu(call), rounded, call->inner_work != 0};
+                  call->device < 0, ran_on_gpu(call), rounded, call->inner_work != 0};
     for (int axis = 0; axis < 4; axis++) key[axis] = !call->work ? 0 : rounded ? to_three_bits(key[axis]) : key[axis];
     const uint64_t hash = hashed(key, LENGTH(key));
     for (uint64_t probe = 0; probe < PROBES; probe++) {
@@ -120,6 +124,10 @@ static struct row *add(const struct call *call, word calls, word nanoseconds) {
     if (!calls) return row;
     if (atomic_fetch_add(&row->work, call->work) + call->work < call->work) row->work_carries++;
     if (call->inner_work) row->inner_work += call->inner_work;
+    if (call->compile_nanoseconds) row->compile_nanoseconds += call->compile_nanoseconds;
+    if (call->start_nanoseconds) row->start_nanoseconds += call->start_nanoseconds;
+    if (call->native_nanoseconds) row->native_nanoseconds += call->native_nanoseconds;
+    if (call->saving_in_passing) row->saving_in_passing += call->saving_in_passing;
     if (call->native_entries) row->native_entries += call->native_entries;
     if (call->normwise_saving) row->normwise_saving += call->normwise_saving;
     return row;
@@ -134,11 +142,12 @@ void start_counting(struct call *call) {
     if (call->weight) call->began = now();
 }
 
-void count(const struct call *call) {
+void count(const struct call *call, bool succeeded) {
     static _Thread_local struct row unread;  // A process with no ledger counts here.
     const word nanoseconds = signed_in && call->weight ? (now() - call->began) * call->weight : 0;
     struct row *row = signed_in ? add(call, 1, nanoseconds) : &unread;
     if (call->start_event) stop_gpu_clock(call, &row->nanoseconds, nanoseconds);
+    if (call->outcome == DRY_RUN && succeeded && has_samples && row->m) sample(call, ledger, row);
     if (!call->tiny || call->routine != GEMM) return;
     tiny_calls.products[call->type] = &row->calls;
     if (tiny_calls.work) row->work += tiny_calls.work;
@@ -146,8 +155,8 @@ void count(const struct call *call) {
 }
 
 // meter.py counts here the calls that a program makes to ozaki itself. With no `calls`, only time is added.
-EXPORTED void ozaki_count(const void *request, uint64_t work, word calls, word nanoseconds) {
-    struct call call = {.work = work};
+EXPORTED void ozaki_count(const void *request, word calls, word nanoseconds) {
+    struct call call = {0};
     memcpy(&call, request, REQUEST_BYTES);
     if (sign_in()) add(&call, calls, nanoseconds);
 }

@@ -13,4 +13,6 @@ extern _Thread_local struct tiny_calls {
 } tiny_calls HIDDEN;
 
 void start_counting(struct call *call);
-void count(const struct call *call);
+
+// In a dry run, this may also sample the operands of a call that has `succeeded`.
+void count(const struct call *call, bool succeeded);

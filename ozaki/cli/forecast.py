@@ -1,0 +1,175 @@
+"""Works out from a dry run's ledger what ozaki would save at each accuracy."""
+
+import contextlib
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ozaki.cli.compile import present_card
+from ozaki.core.profile import Profile
+from ozaki.core.settings import Accuracy, Settings
+from ozaki.hooks.preload import estimates, notes, rehearsal
+from ozaki.hooks.preload.estimates import Call, Difficulty
+from ozaki.hooks.preload.ledger import Account, Sample
+from ozaki.hooks.preload.routines import ROUTINES
+from ozaki.hooks.preload.structs import Outcome, Row
+from ozaki.planning import dispatch
+
+ACCURACIES: tuple[Accuracy, ...] = "entrywise", "normwise", 32
+ROWS_PRICED = 300  # Only so many of the slowest rows are priced.
+# Samples are rehearsed for so many seconds, or for this share of the run if that is longer.
+REHEARSING_SECONDS, REHEARSING_SHARE = 0.6, 0.02
+# A measured time may include the library's own start. So it is believed only up to these multiples of the
+# estimate, which is roughest for the decompositions.
+MOST_EXCESS, MOST_EXCESS_OF_DECOMPOSITION = 1.15, 10
+WORTH_SAYING = 0.02  # A row counts as gaining if it would save more than this share of its time.
+
+# These are the difficulties among a row's calls, each after its weight.
+_Shares: TypeAlias = Sequence[tuple[float, Difficulty]]
+
+
+class Prospect(NamedTuple):
+    """Holds the forecast for one row of the ledger."""
+
+    native_seconds: float  # This is the time from which the savings come.
+    saved: Mapping[Accuracy, float]
+    why: str  # This is for the default accuracy.
+
+
+class Forecast:
+    """Holds the forecast for a dry run.
+
+    With a card in this machine and no `profile` named, the savings are against the measured times.
+    Otherwise they are against native calls on the card, with the operands already there.
+    """
+
+    def __init__(self, account: Account, settings: Settings, wall_seconds: float) -> None:
+        rows = [row for row in account.rows if row.outcome == Outcome.DRY_RUN and not Call.of(row).is_empty]
+        rows = sorted(rows, key=lambda row: -row.nanoseconds)[:ROWS_PRICED]
+        own_profile = _own_profile(settings) if rows and not settings.profile else None
+        self.is_for_own_card = own_profile is not None
+        self.profile = settings.profile or own_profile or dispatch.H200
+        self.is_for_stand_in = bool(rows) and not (settings.profile or own_profile)
+        deadline = time.monotonic() + max(REHEARSING_SECONDS, REHEARSING_SHARE * wall_seconds)
+        found = _difficulties(rows, account.samples, self.profile, deadline)
+        self.rehearsed = sum(map(len, found.values()))
+        # A row without a sample is taken to be like the others.
+        typical = _typical(rows, found)
+        self.prospects = {row.key: self._prospect(row, found.get(row.key, typical)) for row in rows}
+        self.native_seconds = sum(prospect.native_seconds for prospect in self.prospects.values())
+        self.saved = {each: sum(x.saved[each] for x in self.prospects.values()) for each in ACCURACIES}
+        # This is what the host's calls would save by going to the card, with their copies.
+        self.saved_by_moving = sum(
+            _saving_on_host(row, self.profile, self._ours(row, "entrywise", found.get(row.key, typical)))
+            for row in rows
+            if row.on_host
+        )
+
+    def _ours(self, row: Row, accuracy: Accuracy, shares: _Shares) -> float | None:
+        """Returns the mean time of a row's calls on the card with ozaki, or None if they are passed on."""
+        call = Call.of(row)
+        times = [estimates.our_seconds(call, self.profile, accuracy, difficulty) for _, difficulty in shares]
+        if None in times:
+            return None
+        total = sum(weight * (seconds or 0) for (weight, _), seconds in zip(shares, times, strict=True))
+        return total / sum(weight for weight, _ in shares)
+
+    def _prospect(self, row: Row, shares: _Shares) -> Prospect:
+        """Returns the forecast for a row whose calls have these difficulties."""
+        call = Call.of(row)
+        native = estimates.library_seconds(call, self.profile)
+        ours = {accuracy: self._ours(row, accuracy, shares) for accuracy in ACCURACIES}
+        if not self.is_for_own_card:
+            whole = row.calls * native
+            saved = {each: 0.0 if x is None else row.calls * (native - x) for each, x in ours.items()}
+        elif row.on_host:
+            whole, saved = (
+                row.seconds,
+                {each: _saving_on_host(row, self.profile, x) for each, x in ours.items()},
+            )
+        else:
+            whole, saved = row.seconds, {each: _saving_on_card(row, native, x) for each, x in ours.items()}
+
+        if self.is_for_own_card and row.on_host:
+            why = notes.GPU_IS_FASTER if saved["entrywise"] else notes.COPIES_COST_MORE
+        elif ours["entrywise"] is None:
+            why = notes.why_library_is_faster(call)
+        elif saved["entrywise"] > WORTH_SAYING * whole:
+            why = "ozaki should be faster"
+        else:
+            is_hard = saved["normwise"] > saved["entrywise"] + WORTH_SAYING * whole
+            why = notes.HARD_DATA if is_hard else notes.NATIVE_IS_FASTER
+        return Prospect(whole, saved, why)
+
+
+def _own_profile(settings: Settings) -> Profile | None:
+    """Returns the profile of this machine's GPU, if it has one. Asking the driver is quicker than CuPy."""
+    with contextlib.suppress(RuntimeError, ImportError, OSError):
+        return present_card(settings).profile if settings.device != "cpu" else None
+    return None
+
+
+def _difficulties(
+    rows: Sequence[Row], samples: Sequence[Sample], profile: Profile, deadline: float
+) -> dict[int, list[tuple[float, Difficulty]]]:
+    """Rehearses samples until the deadline, and returns what they show of each row, by the row's key.
+
+    A sample stands for the calls up to the next one. The next to be rehearsed is always from the row that has
+    the most time for each of its rehearsals.
+    """
+    waiting = []
+    for row in rows:
+        call = Call.of(row)
+        own = sorted((sample for sample in samples if sample.key == row.key), key=lambda sample: sample.call)
+        if own and estimates.is_taken(call, profile, "entrywise"):
+            ends = [*(sample.call for sample in own[1:]), row.calls + 1]
+            weighted = [(max(end - sample.call, 1), sample) for sample, end in zip(own, ends, strict=True)]
+            weighted.sort(key=lambda pair: -pair[0])
+            waiting += [(row.seconds / turn, call, *pair) for turn, pair in enumerate(weighted, 1)]
+    found = defaultdict(list)
+    for _, call, weight, sample in sorted(waiting, key=lambda entry: -entry[0]):
+        if found and time.monotonic() > deadline:
+            break
+        found[sample.key].append((weight, rehearsal.difficulty(call, sample.factors, profile)))
+    return dict(found)
+
+
+def _typical(rows: Sequence[Row], found: Mapping[int, _Shares]) -> _Shares:
+    """Returns the shares of the sampled rows' time that have easy data, and that have hopeless data."""
+    easy = hopeless = 0.0
+    for row in rows:
+        for weight, difficulty in found.get(row.key, ()):
+            seconds = row.seconds * weight / row.calls
+            if difficulty.slowdown == math.inf:
+                hopeless += seconds
+            else:
+                easy += seconds
+    return [(easy, Difficulty()), (hopeless, Difficulty(math.inf))] if hopeless else [(1, Difficulty())]
+
+
+def _saving_on_card(row: Row, native: float, ours: float | None) -> float:
+    """Returns what a row of device calls would save, given the estimated times of one call.
+
+    A card that is faster than its profile natively is taken to be as much faster with ozaki.
+    """
+    if ours is None:
+        return 0
+    excess = row.seconds / row.calls / native
+    if ROUTINES[Call.of(row).routine].is_decomposition:
+        return row.calls * (native * min(excess, MOST_EXCESS_OF_DECOMPOSITION) - ours)
+    return row.calls * min(excess, MOST_EXCESS) * (native - ours)
+
+
+def _saving_on_host(row: Row, profile: Profile, ours: float | None) -> float:
+    """Returns what a row of host calls would save on a card, where ozaki takes so long for one of them."""
+    call = Call.of(row)
+    routine, whole = ROUTINES[call.routine], estimates.product(call.dtype, call.m, call.n, call.k, call.batch)
+    if routine.is_solver:
+        moves = call.task.is_faster_on(profile, False) and (routine.adapter or not routine.is_decomposition)
+    else:
+        moves = dispatch.worth_a_gpu(profile, whole, emulated=False)
+    on_card = estimates.library_seconds(call, profile) if ours is None else ours
+    copying = dispatch.HOST_CALL_SECONDS + whole.bytes / dispatch.HOST_LINK
+    return row.seconds - row.calls * (on_card + copying) if moves else 0
