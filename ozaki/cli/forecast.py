@@ -128,7 +128,7 @@ def _difficulties(
             weighted = [(max(end - sample.call, 1), sample) for sample, end in zip(own, ends, strict=True)]
             weighted.sort(key=lambda pair: -pair[0])
             waiting += [(row.seconds / turn, call, *pair) for turn, pair in enumerate(weighted, 1)]
-    found = defaultdict(list)
+    found: dict[int, list[tuple[float, Difficulty]]] = defaultdict(list)
     for _, call, weight, sample in sorted(waiting, key=lambda entry: -entry[0]):
         if found and time.monotonic() > deadline:
             break

@@ -62,7 +62,7 @@ def run(
                 _say(str(tally), before="\n")
             if summary_file:
                 summary.finish(summary_file, tally)
-        except OSError as error:  # This must not take the place of the program's exit status.
+        except Exception as error:  # This must not take the place of the program's exit status.
             _say(f"the run's counts are lost: {error}")
     return child.end_like(status)
 

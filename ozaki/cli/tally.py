@@ -41,7 +41,7 @@ _NOTHING_CAUGHT = (
 
 @dataclass
 class _Line:
-    """Sums up the rows of the ledger that differ only in why they ran natively. The slowest speaks for them."""
+    """Sums up rows of the ledger that differ only in why they ran natively. The slowest gives the reason."""
 
     slowest: Row
     why: str
@@ -223,7 +223,7 @@ def _saved(row: Row) -> float:
 
 @functools.cache
 def _host_flops() -> float:
-    """Returns the measured rate of NumPy's products, which has the cores and the threads that the program had."""
+    """Measures the rate of NumPy's products, with the cores and the threads that the program had."""
     matrix, times = np.ones((HOST_TRIAL_ORDER, HOST_TRIAL_ORDER)), []
     other, result = matrix.copy(), matrix.copy()
     for _ in range(4):
@@ -242,7 +242,7 @@ def _known_as(row: Row) -> str:
 
 
 def _why_no_gain(line: _Line) -> str:
-    """Returns why a line's calls gained nothing. Those that were emulated have no reason of their own for it."""
+    """Returns why a line's calls gained nothing. The reason of an emulated row does not tell that."""
     row = line.slowest
     if row.outcome > Outcome.NATIVE and not row.inner_work:
         return "native would have been as fast"

@@ -37,6 +37,7 @@ def test_a_program_is_timed_with_and_without_ozaki(device):
     for piece in workloads.measure(["tall_qr"], TINY, Device(device, "", None)):
         row |= piece
     assert row["cold_first"] > 0 and row["summary"]["version"] == 1 and tables.line(row).endswith("| ok |")
+    assert row["ours"][0]["steps"] == row["alone"][0]["steps"] and row["forecast"] == 0
     assert "1 of the 11 programs" in workloads.summary([row])
 
 

@@ -119,6 +119,7 @@ def test_a_long_job_of_ever_new_shapes_keeps_exact_counts(python, script):
         for m in range(1, len(a) + 1):
             ozaki.matmul(a[:m], a[:3, :2])
     """)
-    summary, _, *rows, others, _ = python("-m", "ozaki", "run", path).stderr.strip().splitlines()
-    assert "6000 matrix products" in summary and len(rows) == ROWS_SHOWN
-    assert sum(int(row.split()[1]) for row in [*rows, others]) == 6000
+    _, _, table = python("-m", "ozaki", "run", path).stderr.partition("\n6000 matrix products")
+    _, _, *rows, others, _ = table.splitlines()
+    assert len(rows) == ROWS_SHOWN
+    assert sum(int(row.split()[2]) for row in [*rows, others]) == 6000

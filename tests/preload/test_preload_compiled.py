@@ -46,6 +46,12 @@ def test_a_program_that_looks_for_an_optional_blas_gets_its_product(runner):
     assert done.counts == {"dgemm": (1, 0)}
 
 
+def test_a_program_that_looks_for_an_optional_lapack_has_its_query_answered(sanitized):
+    done = sanitized.run(sanitized.build("optional", "optional_lapack.c"))
+    assert done.output == "37 18\n1.000 3.000 5.000\n"
+    assert done.counts == {"dsyevd": (1, 0)}
+
+
 def test_an_illegal_call_reaches_a_handler_that_never_returns(sanitized):
     done = sanitized.run(*EXACT, citizen(sanitized), "illegal_arguments")
     assert done.counts == {"dgemm": (2, 1)}

@@ -11,7 +11,6 @@ import scipy
 
 from ozaki.core.cards import PROFILES
 from ozaki.hooks.preload import estimates
-from ozaki.hooks.preload.structs import Row
 
 FORCED = "--method", "ozaki2", "--accuracy", "normwise", "--device", "cpu"
 EVERY_DECOMPOSITION = str(Path(__file__).parent / "programs" / "every_decomposition.py")
@@ -148,15 +147,16 @@ def test_small_calls_stay_in_c_and_a_programs_own_calls_count_once(runner):
 
 
 @pytest.mark.parametrize(
-    ("name", "card", "least", "most"),
+    ("name", "dtype", "work", "card", "least", "most"),
     [
-        ("dgesdd", "H200", 4, 12),
-        ("dgeqrf", "H200", 1.1, 3),
-        ("zheevd", "H200", 1, 1),
-        ("dsyevd", "RTX 4090", 1.5, 9),
+        ("gesdd", float, 5, "H200", 4, 12),
+        ("geqrf", float, 2 / 3, "H200", 1.1, 3),
+        ("syevd", complex, 28 / 3, "H200", 1, 1),
+        ("syevd", float, 7 / 3, "RTX 4090", 1.5, 9),
     ],
 )
-def test_a_forecast_counts_a_gain_only_where_the_call_would_be_taken(name, card, least, most):
-    row = Row(routine=name.encode(), m=8192, n=8192, k=8192, batch=1, calls=1, work=2 * 8192**3)
-    native, ours = estimates.on_card(row, PROFILES[card], "entrywise")
-    assert least <= native / ours <= most
+def test_a_forecast_counts_a_gain_only_where_the_call_would_be_taken(name, dtype, work, card, least, most):
+    call = estimates.Call(name, np.dtype(dtype), 8192, 8192, 8192, 1, work * 8192**3)
+    native = estimates.library_seconds(call, PROFILES[card])
+    ours = estimates.our_seconds(call, PROFILES[card], "entrywise", estimates.Difficulty())
+    assert least <= native / (ours or native) <= most

@@ -295,6 +295,27 @@ def test_a_dry_run_has_the_gpus_time_and_a_forecast(runner):
     done = runner.run("--dry-run", path)
     assert done.counts == {"dgemm": (21, 0)} and "Estimated saving" in done.errors
     assert done.summary["routines"]["dgemm"]["seconds"] > 0.5 * float(done.output)
+    assert "samples of the data" in done.errors and done.summary["forecast"]["entrywise"] > 0
+
+
+def test_the_forecast_and_the_verdict_follow_the_data_on_the_gpu(runner):
+    path = runner.script("""
+        import sys
+        import cupy
+
+        sites = cupy.arange(4096)
+        a = cupy.random.default_rng(0).standard_normal((4096, 8192)).view(complex)
+        a *= cupy.exp(-abs(sites[:, None] - sites) * float(sys.argv[1]))
+        with cupy.cuda.Stream():
+            print({complex((a @ a).sum()) for _ in range(30)})
+    """)
+    dry = runner.run_alike(sys.executable, path, "0.07", options=["--dry-run"])
+    forecast = dry.summary["forecast"]
+    assert forecast["entrywise"] < 0.1 * forecast["normwise"] and forecast["normwise"] > 0
+    assert re.search("zgemm +the data is too hard", dry.errors)
+    done = runner.run(path, "0", OZAKI_CACHE_DIR=str(runner.folder / "empty"), OZAKI_ACCURACY="45")
+    assert done.summary["compile_seconds"] > 0 and "Compiling took" in done.errors
+    assert float(re.search(r"(\S+) +\S+ +30 +4096×4096×4096", done.errors)[1]) != 0
 
 
 FORCED = "--method", "ozaki2", "--accuracy", "normwise"

@@ -145,7 +145,8 @@ def test_a_run_adds_its_counts_to_a_summary_that_an_old_rank_wrote(tmp_path):
     subprocess.run([*run, sys.executable, "-c", program, stored, path], env=environment, check=True)
 
     before, after = read_json(stored), read_json(path)
-    assert after.keys() == before.keys() and (after["version"], after["processes"]) == (1, 2)
+    assert after.keys() == {*before, "saved_seconds", "compile_seconds"}
+    assert (after["version"], after["processes"]) == (1, 2)
     assert after["seconds"] >= before["seconds"]
     assert after["routines"]["zgemm"] == before["routines"]["zgemm"]
     dgemm = after["routines"]["dgemm"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -40,16 +41,25 @@ CACHE_VARIABLES = "OZAKI_CACHE_DIR", "CUPY_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PAT
 
 
 def run_programs(
-    names: Sequence[str], settings: Settings, device: Device, caches: Path, summary: Path | None = None
+    names: Sequence[str],
+    settings: Settings,
+    device: Device,
+    caches: Path,
+    *ozaki_options: str,
+    like: Sequence[Row] = (),
 ) -> list[Row]:
-    """Runs programs in one new process, with its kernel caches in a folder. A `summary` means with ozaki."""
+    """Runs programs in one new process, with its kernel caches in a folder.
+
+    With any `ozaki_options`, that is under `ozaki run`. They make as many steps as any runs that they are `like`.
+    """
     environment = dict(os.environ)
     for variable in CACHE_VARIABLES:
         (caches / variable).mkdir(parents=True, exist_ok=True)
         environment[variable] = str(caches / variable)
-    launcher = [sys.executable, "-m", "ozaki", "run", "--summary", str(summary)] if summary else []
+    launcher = [sys.executable, "-m", "ozaki", "run", *ozaki_options] if ozaki_options else []
     options = f"--device={device.kind}", f"--shrink={settings.shrink}", f"--seconds={settings.seconds}"
-    command = [*launcher, sys.executable, str(MAIN), *options, *names]
+    steps = json.dumps({run["name"]: run["steps"] for run in like})
+    command = [*launcher, sys.executable, str(MAIN), *options, f"--steps={steps}", *names]
     done = subprocess.run(command, stdout=subprocess.PIPE, check=True, encoding="utf-8", env=environment)
     return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
 
@@ -65,8 +75,24 @@ def fault(alone: Row, ours: Row) -> str | None:
     return None
 
 
+def verdicts(alone: Sequence[Row], ours: Sequence[Row], summary: Row) -> Row:
+    """Returns what the run said that it saved, and the measured differences, with compiling set aside.
+
+    That of the whole programs is for `saved_seconds`. That of their warm steps is for the forecast, which leaves
+    out what happens only once.
+    """
+    pairs = list(zip(alone, ours, strict=True))
+    whole = sum(before["whole_seconds"] - after["whole_seconds"] for before, after in pairs)
+    warm = sum((before["steps"] + 1) * (before["seconds"] - after["seconds"]) for before, after in pairs)
+    return {
+        "saved": summary["saved_seconds"],
+        "whole_difference": whole + summary["compile_seconds"],
+        "warm_difference": warm,
+    }
+
+
 def measure(names: Sequence[str], settings: Settings, device: Device) -> Iterator[Row]:
-    """Several programs are also run a third time, on the caches that the second run has filled."""
+    """Several programs are also run once more, on the caches that the run with ozaki has filled."""
 
     def total(runs: list[Row], key: str) -> float:
         return sum(run[key] for run in runs)
@@ -76,13 +102,23 @@ def measure(names: Sequence[str], settings: Settings, device: Device) -> Iterato
         alone = run_programs(names, settings, device, Path(folder, "alone"))
         yield {"native_seconds": total(alone, "seconds"), "native_first": total(alone, "first_seconds")}
         run_with_ozaki = functools.partial(
-            run_programs, names, settings, device, Path(folder, "ours"), summary_file
+            run_programs,
+            names,
+            settings,
+            device,
+            Path(folder, "ours"),
+            f"--summary={summary_file}",
+            like=alone,
         )
         ours = run_with_ozaki()
         yield {"seconds": total(ours, "seconds"), "cold_first": total(ours, "first_seconds")}
         yield {"alone": alone, "ours": ours, "summary": json.loads(summary_file.read_bytes())}
         if faults := list(filter(None, map(fault, alone, ours))):
             yield {"failure": "; ".join(faults)}
+        yield verdicts(alone, ours, json.loads(summary_file.read_bytes()))
+        run_with_ozaki("--dry-run")
+        accuracy = os.environ.get("OZAKI_ACCURACY", "entrywise")
+        yield {"forecast": json.loads(summary_file.read_bytes())["forecast"].get(accuracy, math.nan)}
         if len(names) > 1:
             yield {"cached_first": total(run_with_ozaki(), "first_seconds")}
 
@@ -119,6 +155,10 @@ SUITE = Suite(
         "first step alone, s": lambda row: f"{row['native_first']:.3g}",
         "with an empty cache, s": lambda row: f"{row['cold_first']:.3g}",
         "with a filled cache, s": lambda row: f"{row['cached_first']:.3g}",
+        "saved in all, s": lambda row: f"{row['whole_difference']:.3f}",
+        "saved_seconds": lambda row: f"{row['saved']:.3f}",
+        "saved by warm steps, s": lambda row: f"{row['warm_difference']:.3f}",
+        "forecast, s": lambda row: f"{row['forecast']:.3f}",
         "residual": lambda row: f"{max(run['residual'] for run in row['ours']):.0e}",
     },
     summary,

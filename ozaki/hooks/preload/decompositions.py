@@ -56,11 +56,11 @@ def carry_out(arguments: Arguments, adapter: Callable[..., Results], backend: Ba
             backend.store_integers(result, arrays[name])
 
 
-def _decades(singular_values: NDArray[np.floating]) -> int:
+def _decades(singular_values: NDArray[np.generic]) -> int:
     """Returns how many decades the singular values span, down to the rounding errors of the largest."""
-    largest, least = float(singular_values.max()), float(singular_values.min())
+    largest, least = singular_values.max().item(), singular_values.min().item()
     ratio = least / largest if 0 < largest < math.inf else 1
-    return round(-math.log10(max(ratio, float(np.finfo(singular_values.dtype).eps))))
+    return round(-math.log10(max(ratio, np.spacing(singular_values.dtype.type(1)).item())))
 
 
 def _at_least(length: int, workspace: Raw) -> NDArray[np.generic]:

@@ -57,7 +57,15 @@ def header() -> str:
     for kind_of_type, letter in ("REAL", "d"), ("COMPLEX", "z"):
         names = ", ".join(f'"{row.counted_as or name_for(letter, name)}"' for name, row in ROUTINES.items())
         lines.append(f"#define {kind_of_type}_NAMES {{{names}}}")
+    lines.append(f"#define QUERY_OPERANDS {{{', '.join(map(_query_operands, ROUTINES.values()))}}}")
     return "\n".join([*lines, ""])
+
+
+def _query_operands(routine: CaughtRoutine) -> str:
+    """Returns the indices of a routine's three workspaces and its `info` in C, with -1 for any it lacks."""
+    names = list(routine.operands)
+    indices = (names.index(name) if name in names else -1 for name in (*WORKSPACE_LENGTHS, "info"))
+    return f"{{{', '.join(map(str, indices))}}}"
 
 
 def _enumeration(name: str, members: Iterable[str]) -> str:

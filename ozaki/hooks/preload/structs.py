@@ -87,8 +87,8 @@ class Request(ctypes.Structure):
         ("ran_on_gpu", ctypes.c_bool),
         *_fields(ctypes.c_int8, "outcome refused status"),
         *_fields(ctypes.c_int64, "native_entries pool"),
-        # These are the library's estimated time, the wait for the compiler, and two estimated savings: that of
-        # the call's products, and what "normwise" would add. All are in nanoseconds.
+        # These are the library's estimated time, the wait for the compiler, and two estimated savings:
+        # that of the call's products, and what "normwise" would add. All are in nanoseconds.
         *_fields(ctypes.c_int64, "native_nanoseconds compile_nanoseconds modelled_saving normwise_saving"),
         ("ready_at", ctypes.c_int64),  # If ozaki had to start for this call, it was done at this moment.
         ("why", ctypes.c_char * WHY_BYTES),

@@ -62,10 +62,10 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
     parser.add_argument("--seconds", type=float, default=0.7, help="repeat the step for so long")
-    parser.add_argument("--steps", type=int, default=0, help="repeat it so many times instead")
+    parser.add_argument("--steps", type=json.loads, default={}, help="or so often, as JSON by name")
     arguments = parser.parse_args()
     for name in arguments.names:
-        found = run(name, arguments.device, arguments.shrink, arguments.seconds, arguments.steps)
+        found = run(name, arguments.device, arguments.shrink, arguments.seconds, arguments.steps.get(name, 0))
         print(json.dumps(found), flush=True)
 
 

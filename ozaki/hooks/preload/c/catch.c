@@ -9,6 +9,7 @@
 #include "operands.h"
 #include "originals.h"
 #include "python.h"
+#include "queries.h"
 #include "warnings.h"
 
 #include <errno.h>
@@ -208,6 +209,10 @@ void *begin(struct call *call, void *caller) {
     enum { NOT_INITIALIZED = 1 };
     const int callers_errno = errno;
     call->origin = origin_of(call->symbol, caller);
+    if (!call->origin->original && call->symbol->convention == FORTRAN && answer_query(call)) {
+        errno = callers_errno;
+        return NULL;
+    }
     if (!inside) {
         inside = true;
         take_up(call);

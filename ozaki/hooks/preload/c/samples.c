@@ -57,7 +57,7 @@ static bool find_factors(const struct call *call, word member, struct factor fac
         factors[0] = factor_of(call, SYR2K_A, call->trans, member);
         factors[1] = factor_of(call, SYR2K_B, call->trans, member);
         break;
-    case SYMM: case HEMM: case TRMM: case TRSM: {
+    case SYMM: case HEMM: case TRMM: case TRSM: {  // Each has its square operand first, and the other second.
         const bool transposed = !call->trans != !call->side, is_below = (bool)call->lower != transposed;
         factors[0] = off_diagonal(factor_of(call, TRSM_A, transposed, member), half, is_below);
         factors[1] = columns_of(factor_of(call, TRSM_B, !call->side, member), is_below ? 0 : half, factors[0].columns);
@@ -127,8 +127,9 @@ static void take_sample(const struct call *call, struct ledger *ledger, struct r
     char *values = (char *)ledger + SAMPLES_START + number * SAMPLE_BYTES;
     volatile uint32_t *last_word = (uint32_t *)(values + bytes) - 1;
     *last_word = NOT_ARRIVED;
-    struct sample *header = &ledger->samples[number];
-    header->key = row->key, header->call = calls, header->columns = columns;
+    ledger->samples[number].key = row->key;
+    ledger->samples[number].call = calls;
+    ledger->samples[number].columns = columns;
     if (in_flight) {
         // A copy to memory that is not pinned would wait for the stream.
         if (cuMemHostRegister_v2(values, (size_t)bytes, 0)) return;
