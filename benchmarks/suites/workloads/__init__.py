@@ -50,7 +50,7 @@ def run_programs(
 ) -> list[Row]:
     """Runs programs in one new process, with its kernel caches in a folder.
 
-    With any `ozaki_options`, that is under `ozaki run`. They make as many steps as any runs that they are `like`.
+    With any `ozaki_options`, that is under `ozaki run`. They repeat their steps `like` any given runs.
     """
     environment = dict(os.environ)
     for variable in CACHE_VARIABLES:
@@ -78,8 +78,8 @@ def fault(alone: Row, ours: Row) -> str | None:
 def verdicts(alone: Sequence[Row], ours: Sequence[Row], summary: Row) -> Row:
     """Returns what the run said that it saved, and the measured differences, with compiling set aside.
 
-    That of the whole programs is for `saved_seconds`. That of their warm steps is for the forecast, which leaves
-    out what happens only once.
+    That of the whole programs is for `saved_seconds`. That of their warm steps is for the forecast, which
+    leaves out what happens only once.
     """
     pairs = list(zip(alone, ours, strict=True))
     whole = sum(before["whole_seconds"] - after["whole_seconds"] for before, after in pairs)
