@@ -21,9 +21,9 @@ ACCURACIES: tuple[Accuracy, ...] = "entrywise", "normwise", 32
 ROWS_PRICED = 300  # Only so many of the slowest rows are priced.
 # Samples are rehearsed for so many seconds, or for this share of the run if that is longer.
 REHEARSING_SECONDS, REHEARSING_SHARE = 0.6, 0.02
-# A measured time may include the library's own start. So it is believed only up to these multiples of the
-# estimate, which is roughest for the decompositions.
-MOST_EXCESS, MOST_EXCESS_OF_DECOMPOSITION = 1.15, 10
+# A measured time may include the library's own start, or the work of another stream. So it is believed only up
+# to these multiples of the estimate. The second is for an SVD, whose time depends on its data.
+MOST_EXCESS, MOST_EXCESS_OF_SVD = 1.3, 5
 WORTH_SAYING = 0.02  # A row counts as gaining if it would save more than this share of its time.
 
 # These are the difficulties among a row's calls, each after its weight.
@@ -47,7 +47,7 @@ class Forecast:
 
     def __init__(self, account: Account, settings: Settings, wall_seconds: float) -> None:
         rows = [row for row in account.rows if row.outcome == Outcome.DRY_RUN and not Call.of(row).is_empty]
-        rows = sorted(rows, key=lambda row: -row.nanoseconds)[:ROWS_PRICED]
+        rows = sorted(rows, key=lambda row: -row.seconds)[:ROWS_PRICED]
         own_profile = _own_profile(settings) if rows and not settings.profile else None
         self.is_for_own_card = own_profile is not None
         self.profile = settings.profile or own_profile or dispatch.H200
@@ -150,16 +150,15 @@ def _typical(rows: Sequence[Row], found: Mapping[int, _Shares]) -> _Shares:
 
 
 def _saving_on_card(row: Row, native: float, ours: float | None) -> float:
-    """Returns what a row of device calls would save, given the estimated times of one call.
-
-    A card that is faster than its profile natively is taken to be as much faster with ozaki.
-    """
+    """Returns what a row of device calls would save, given the estimated times of one call."""
     if ours is None:
         return 0
-    excess = row.seconds / row.calls / native
-    if ROUTINES[Call.of(row).routine].is_decomposition:
-        return row.calls * (native * min(excess, MOST_EXCESS_OF_DECOMPOSITION) - ours)
-    return row.calls * min(excess, MOST_EXCESS) * (native - ours)
+    call = Call.of(row)
+    is_svd = ROUTINES[call.routine].is_decomposition and call.task_type.name == "gesvd"
+    measured = min(row.usual_seconds, native * (MOST_EXCESS_OF_SVD if is_svd else MOST_EXCESS))
+    if ours > native:  # Then ozaki's time is mostly that of native products, and errs as the estimate does.
+        return row.calls * (native - ours)
+    return row.calls * (measured - ours)
 
 
 def _saving_on_host(row: Row, profile: Profile, ours: float | None) -> float:

@@ -39,12 +39,12 @@ def sampled_rows(decay):
 
 
 def test_the_verdict_comes_first_and_keeps_compiling_apart():
-    spent = {"nanoseconds": 9 * SECOND, "compile_nanoseconds": 6 * SECOND, "start_nanoseconds": SECOND}
+    spent = {"first_nanoseconds": 9 * SECOND, "compile_nanoseconds": 6 * SECOND, "start_nanoseconds": SECOND}
     emulated = row_of(
         "zgemm", "gemm", 8192, 4, outcome=Outcome.OZAKI2, native_nanoseconds=7 * SECOND, **spent
     )
     passed_on = row_of("zheevd", "syevd", 8000, 9, outcome=Outcome.DECLINED, why=b"it is faster")
-    passed_on.nanoseconds, passed_on.saving_in_passing = 5 * SECOND, -SECOND // 4
+    passed_on.first_nanoseconds, passed_on.saving_in_passing = 5 * SECOND, -SECOND // 4
     tally = Tally(Account([emulated, passed_on], 1, 15), 15)
     assert (tally.saved_seconds, tally.compile_seconds) == (7 - 2 - 1 - 0.25, 6)
     verdict, without_gain, *_ = str(tally).splitlines()
@@ -79,8 +79,10 @@ def test_the_engines_reasons_are_cut_to_a_few_words():
 
 @pytest.mark.parametrize(("decays", "share"), [([0], 1), ([65], 0), ([0, 65], 0.25)])
 def test_the_forecast_for_the_default_accuracy_follows_the_samples(decays, share):
-    product = row_of("zgemm", "gemm", 8000, 4, calls=4, key=1, outcome=Outcome.DRY_RUN, nanoseconds=SECOND)
-    eigh = row_of("zheevd", "syevd", 8000, 9, key=2, outcome=Outcome.DRY_RUN, nanoseconds=SECOND)
+    product = row_of(
+        "zgemm", "gemm", 8000, 4, calls=4, key=1, outcome=Outcome.DRY_RUN, later_nanoseconds=SECOND
+    )
+    eigh = row_of("zheevd", "syevd", 8000, 9, key=2, outcome=Outcome.DRY_RUN, later_nanoseconds=SECOND)
     samples = [Sample(1, call, sampled_rows(decay)) for call, decay in enumerate(decays, 1)]
     account = Account([product, eigh], 1, 2, samples)
     forecast = Forecast(account, Settings(profile=H100), wall_seconds=math.inf)

@@ -27,8 +27,11 @@ LEAST_FITTED_ORDER = 2048  # The products of a smaller decomposition are priced 
 GIVING_UP_SECONDS = 100e-6
 # Jacobi's SVD takes longer by this share for each decade that the singular values span, beyond a random
 # matrix's.
-JACOBI_SHARE_PER_DECADE = 0.2
-RANDOM_DECADES = 4
+JACOBI_SHARE_PER_DECADE = 0.13
+RANDOM_DECADES = 3
+# A profile's rates are those of dense random data under the power limit. In whole programs on an H200, native
+# products took this share of the time that follows from them, and emulated ones this multiple.
+NATIVE_SHARE, EMULATED_MULTIPLE = 0.9, 1.1
 
 
 class Call(NamedTuple):
@@ -70,36 +73,40 @@ class Difficulty(NamedTuple):
 
     slowdown: float = 1  # This is at the default accuracy. It is infinite if the products would be native.
     fill: float = 1  # This is the share of the blocks in which neither factor is all zero.
+    searching_seconds: float = (
+        0  # At the default accuracy, the GPU waits so long for the host to find a budget.
+    )
 
 
 class _Cost(NamedTuple):
-    """The terms of a solver's time on a GPU. Only the first does not scale with the card's rates."""
+    """The terms of a solver's time on a GPU. The first two do not scale with the card's rates."""
 
     column_seconds: float  # This is the latency of each step along the diagonal.
-    passes: float  # It takes as long as moving the matrix so many times.
+    entry_seconds: float  # This is for each entry of the matrix.
     products: float = 1  # It has so many times the routine's operation count in products.
-    streamed: float = 0  # It takes as long as moving so many real numbers for each multiply-add.
+    streamed: float = 0  # It takes as long as moving so many entries for each real multiply-add.
 
 
-# Each pair is for real and for complex numbers. They are fitted to cuBLAS 13.1 and cuSOLVER 12.0 on an H100.
+# Each pair is for real and for complex numbers. They are fitted to times on an H100 and an H200, with
+# cuBLAS 13.1 and cuSOLVER 12.0. Our eigensolver's is the library's with less streaming, for single precision.
 _LIBRARY_COSTS = {
-    "trsm": (_Cost(0.25e-6, 16), _Cost(0.3e-6, 19)),
-    "potrf": (_Cost(0.38e-6, 4.5), _Cost(0.4e-6, 13)),
-    "getrf": (_Cost(2.35e-6, 54), _Cost(2.75e-6, 40)),
-    "geqrf": (_Cost(3.5e-6, 130), _Cost(4e-6, 130)),
-    "orgqr": (_Cost(0.5e-6, 20, 1.3), _Cost(0.6e-6, 20, 1.2)),
-    "gesvd": (_Cost(70e-6, 100, 1, 1.2), _Cost(75e-6, 100, 1, 0.5)),
-    "gesvdj": (_Cost(20e-6, 100, 1, 3), _Cost(20e-6, 100, 1, 1.5)),
-    "syevd": (_Cost(10e-6, 100, 1, 0.12), _Cost(12e-6, 100, 1, 0.05)),
+    "trsm": (_Cost(0.26e-6, 0.083e-9, 0.9), _Cost(0.4e-6, 0.08e-9, 0.9)),
+    "potrf": (_Cost(0.41e-6, 0.011e-9, 0.9), _Cost(0.43e-6, 0.064e-9, 0.9)),
+    "getrf": (_Cost(2.1e-6, 0.24e-9, 0.9), _Cost(2.1e-6, 0.42e-9, 0.9)),
+    "syevd": (_Cost(8.7e-6, 1.4e-9, 1, 0.1), _Cost(9.9e-6, 1.2e-9, 1, 0.026)),
+    "geqrf": (_Cost(3.8e-6, 0.51e-9), _Cost(4.6e-6, 0.85e-9)),
+    "orgqr": (_Cost(0.53e-6, 0.058e-9, 0.9), _Cost(0.8e-6, 0.09e-9, 0.9)),
+    "gesvdj": (_Cost(42e-6, 24e-9, 1, 1.5), _Cost(58e-6, 130e-9, 1, 0.1)),
+    "gesvd": (_Cost(76e-6, 7.2e-9, 1, 1.2), _Cost(82e-6, 0, 1, 0.24)),
 }
 _OUR_COSTS = {
-    "trsm": (_Cost(0.25e-6, 11), _Cost(0.3e-6, 12)),
-    "potrf": (_Cost(0.45e-6, 6), _Cost(0.5e-6, 12)),
-    "getrf": (_Cost(2e-6, 40), _Cost(2.4e-6, 34)),
-    "geqrf": (_Cost(3.5e-6, 30, 2), _Cost(4e-6, 30, 2)),
-    "orgqr": (_Cost(0.5e-6, 20), _Cost(0.5e-6, 20)),
-    "gesvd": (_Cost(20e-6, 100, 6, 0.04), _Cost(25e-6, 100, 6, 0.02)),
-    "syevd": (_Cost(10e-6, 100, 3, 0.09), _Cost(12e-6, 100, 3, 0.03)),
+    "trsm": (_Cost(0.52e-6, 0), _Cost(0.48e-6, 0.032e-9)),
+    "getrf": (_Cost(3.4e-6, 0.012e-9), _Cost(3.4e-6, 0.096e-9)),
+    "potrf": (_Cost(0.92e-6, 0), _Cost(1e-6, 0.016e-9)),
+    "geqrf": (_Cost(6.1e-6, 0.014e-9, 2), _Cost(5.5e-6, 0.2e-9, 2)),
+    "orgqr": (_Cost(1.5e-6, 0.029e-9), _Cost(1.3e-6, 0.087e-9)),
+    "gesvd": (_Cost(22e-6, 0, 6, 0.013), _Cost(24e-6, 0, 6, 0.0075)),
+    "syevd": (_Cost(8.7e-6, 1.4e-9, 3, 0.075), _Cost(9.9e-6, 1.2e-9, 3, 0.019)),
 }
 # LAPACK runs at about these shares of the rate of the CPU's products.
 _HOST_SHARES = {"potrf": 0.5, "getrf": 0.5, "geqrf": 0.3, "orgqr": 0.4, "gesvd": 0.12, "syevd": 0.2}
@@ -149,13 +156,21 @@ def is_taken(call: Call, profile: Profile, accuracy: Accuracy) -> bool:
 def product_seconds(profile: Profile, work: Work, accuracy: Accuracy, difficulty: Difficulty) -> float:
     """Returns a product's time by the method that ozaki would choose."""
     seconds = dispatch.estimates(profile, work, accuracy)
-    native = seconds.pop("native")
-    if native <= min(seconds.values()):
-        return native
+    if seconds.pop("native") <= min(seconds.values()):
+        return native_seconds(profile, work)
+    if accuracy != "entrywise":
+        difficulty = Difficulty(fill=difficulty.fill)
     if difficulty.fill < work.fill:
         seconds = dispatch.estimates(profile, work._replace(fill=difficulty.fill), accuracy, False)
-    emulated = min(seconds.values()) * (difficulty.slowdown if accuracy == "entrywise" else 1)
-    return min(emulated, native + GIVING_UP_SECONDS + work.factor_bytes / profile.bandwidth)
+    emulated = min(seconds.values()) * difficulty.slowdown
+    if emulated > dispatch.native_seconds(profile, work):
+        return native_seconds(profile, work) + GIVING_UP_SECONDS + work.factor_bytes / profile.bandwidth
+    return EMULATED_MULTIPLE * emulated + difficulty.searching_seconds
+
+
+def native_seconds(profile: Profile, work: Work) -> float:
+    """Returns a product's time in cuBLAS, as part of a program."""
+    return dispatch.native_seconds(profile, work) * (1 if profile.has_weak_fp64 else NATIVE_SHARE)
 
 
 def product(dtype: DType, m: int, n: int, k: int, batch: int = 1) -> Work:
@@ -182,28 +197,33 @@ def _update(call: Call, order: int) -> Work:
 
 
 def _parts(call: Call) -> Iterator[Call]:
-    """Yields the call itself, or the factorization and the triangular solves of which it consists."""
+    """Yields the call itself, or the simpler calls of which it consists."""
     if call.is_empty:
         return
-    if call.routine not in ("gesv", "numpy_solve", "getri"):
+    longer, work = max(call.m, call.n), call.multiply_adds
+    if call.routine in ("gesv", "numpy_solve", "getri"):
+        factoring = 0 if call.routine == "getri" else work * call.m / (call.m + 3 * call.n)
+        if factoring:
+            yield call._replace(routine="getrf", n=call.m, multiply_adds=factoring)
+        yield from [call._replace(routine="trsm", multiply_adds=(work - factoring) / 2)] * 2
+    elif call.routine in ("gesdd", "gesvd", "gesvdj") and longer >= 2 * call.k:  # QR reduces it to a square.
+        square = work * 5 * call.k / (3 * longer + 2 * call.k)
+        yield call._replace(routine="geqrf", m=longer, n=call.k, multiply_adds=(work - square) / 3)
+        yield call._replace(m=call.k, n=call.k, multiply_adds=square)
+    else:
         yield call
-        return
-    factoring = 0 if call.routine == "getri" else call.multiply_adds * call.m / (call.m + 3 * call.n)
-    if factoring:
-        yield call._replace(routine="getrf", n=call.m, multiply_adds=factoring)
-    yield from [call._replace(routine="trsm", multiply_adds=(call.multiply_adds - factoring) / 2)] * 2
 
 
 def _beside_products(call: Call, profile: Profile, cost: _Cost) -> float:
     """Returns the time that a solver spends outside its products."""
-    moved = cost.passes * call.batch * call.m * call.n + cost.streamed * call.multiply_adds
-    return cost.column_seconds * call.k + moved * call.dtype.itemsize / profile.bandwidth
+    streaming = cost.streamed * call.multiply_adds * call.dtype.itemsize / profile.bandwidth
+    return cost.column_seconds * call.k + cost.entry_seconds * call.batch * call.m * call.n + streaming
 
 
 def _library_part(call: Call, profile: Profile) -> float:
     """Does `library_seconds` for a call that has no parts."""
     if not ROUTINES[call.routine].is_solver:
-        return dispatch.native_seconds(profile, largest_product(call))
+        return native_seconds(profile, largest_product(call))
     costs = _LIBRARY_COSTS.get(call.routine) or _LIBRARY_COSTS[call.task.name]
     cost, rate = costs[call.dtype.kind == "c"], profile.fp64 if call.dtype.char in "dD" else profile.fp32
     return _beside_products(call, profile, cost) + cost.products * 2 * call.multiply_adds / rate

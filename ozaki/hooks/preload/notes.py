@@ -12,7 +12,6 @@ from ozaki.hooks.preload import estimates
 from ozaki.hooks.preload.estimates import Call, Difficulty
 from ozaki.hooks.preload.routines import ROUTINES
 from ozaki.hooks.preload.structs import Outcome, Request, fitted
-from ozaki.planning import dispatch
 from ozaki.report import Report
 
 NATIVE_IS_FASTER = "native is faster at this shape"
@@ -91,7 +90,7 @@ def _product_seconds(
 ) -> tuple[float, float]:
     """Returns a product's estimated time natively, and at `accuracy="normwise"`."""
     work = estimates.product(dtype, *shape, batch)
-    return dispatch.native_seconds(profile, work), estimates.product_seconds(
+    return estimates.native_seconds(profile, work), estimates.product_seconds(
         profile, work, "normwise", Difficulty()
     )
 

@@ -19,7 +19,13 @@ from ozaki.hooks.preload.ledger import Factors
 from ozaki.planning import dispatch
 from ozaki.planning.dispatch import Work
 from ozaki.planning.rows import SLAB
+from ozaki.planning.search import BY_MAXIMA
+from ozaki.planning.selection import DENSE
 from ozaki.report import Report
+
+# If the GPU's own selection settles nothing, the host takes so much longer than the engine's plans allow for.
+SEARCHING_SECONDS = 250e-6
+LEAST_RUN = 8  # Fewer nonzeros than this in a row are taken to be scattered.
 
 
 def difficulty(call: Call, factors: Factors, profile: Profile) -> Difficulty:
@@ -28,8 +34,11 @@ def difficulty(call: Call, factors: Factors, profile: Profile) -> Difficulty:
     report, fill = _rehearsed(work, factors, profile), _fill(factors, work.shape.k)
     if report.method == "native" or not report.speedup:
         return Difficulty(math.inf, fill)
-    ordinary = estimates.product_seconds(profile, work, "entrywise", Difficulty())
-    return Difficulty(dispatch.native_seconds(profile, work) / report.speedup / ordinary, fill)
+    seconds = dispatch.estimates(profile, work, "entrywise")
+    slowdown = seconds.pop("native") / report.speedup / min(seconds.values())
+    if fill < DENSE:  # The report has counted some of the same zeros.
+        slowdown = max(slowdown, 1)
+    return Difficulty(slowdown, fill, 0 if BY_MAXIMA in report.reason else SEARCHING_SECONDS)
 
 
 def _rehearsed(work: Work, factors: Factors, profile: Profile) -> Report:
@@ -59,11 +68,13 @@ def _rehearsed(work: Work, factors: Factors, profile: Profile) -> Report:
 def _fill(factors: Factors, k: int) -> float:
     """Returns about the share of a product's blocks in which neither factor is all zero.
 
-    Only the zeros at the ends of a row count, as in a band or a triangle. A sample cannot tell whether the
-    others line up in blocks.
+    Only the zeros at the ends of a row that is dense between them count, as in a band or a triangle. A sample
+    cannot tell whether the others line up in blocks.
     """
     nonzero = factors != 0
     columns = nonzero.shape[-1]
     starts, stops = nonzero.argmax(axis=-1), columns - nonzero[..., ::-1].argmax(axis=-1)
+    is_scattered = nonzero.sum(axis=-1) < np.maximum((stops - starts) / 2, LEAST_RUN)
+    starts[is_scattered], stops[is_scattered] = 0, columns
     overlaps = np.minimum.outer(*stops) - np.maximum.outer(*starts)
     return float(np.clip(overlaps / columns + SLAB / k, 0, 1).mean())

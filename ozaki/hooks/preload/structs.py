@@ -99,11 +99,13 @@ class Row(ctypes.Structure):
     """Holds the counts of one routine, shape and outcome. A row for calls of any shape has sizes of 0."""
 
     _fields_ = (
-        *_fields(ctypes.c_int64, "key calls nanoseconds"),
+        *_fields(ctypes.c_int64, "key calls"),
+        # The first call's time is kept apart, since it may include the loading of a library's kernels.
+        *_fields(ctypes.c_int64, "first_nanoseconds later_nanoseconds"),
         *_fields(ctypes.c_uint64, "work work_carries"),  # These count real multiply-adds.
         # If the calls were passed on, this counts those of the products that were emulated inside them.
         ("inner_work", ctypes.c_uint64),
-        # These are the parts of `nanoseconds` that went to the compiler and to ozaki's own start.
+        # These are the parts of those times that went to the compiler and to ozaki's own start.
         *_fields(ctypes.c_int64, "compile_nanoseconds start_nanoseconds"),
         # Calls that were taken have the library's estimated time. Those that were passed on have what the
         # products inside them saved, less the time for examining them.
@@ -120,7 +122,14 @@ class Row(ctypes.Structure):
     @property
     def seconds(self) -> float:
         """Returns the calls' time, apart from compiling and ozaki's start."""
-        return max(self.nanoseconds - self.compile_nanoseconds - self.start_nanoseconds, 0) / 1e9
+        apart = self.compile_nanoseconds + self.start_nanoseconds
+        return max(self.first_nanoseconds + self.later_nanoseconds - apart, 0) / 1e9
+
+    @property
+    def usual_seconds(self) -> float:
+        """Returns the mean time of a call, without the first if there are others and it was slower."""
+        mean = self.seconds / self.calls
+        return min(self.later_nanoseconds / 1e9 / (self.calls - 1), mean) if self.calls > 1 else mean
 
     @property
     def multiply_adds(self) -> int:

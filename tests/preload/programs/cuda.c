@@ -41,6 +41,7 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { retur
 int cuDevicePrimaryCtxRetain(struct thing **context, int device) { return *context = &primary, device; }
 int cuDevicePrimaryCtxRelease_v2(int device) { return device; }
 int cuStreamIsCapturing(struct thing *stream, int *status) { return *status = 0, use(stream); }
+int cuStreamQuery(struct thing *stream) { return use(stream); }
 int cuThreadExchangeStreamCaptureMode(int *mode) { return !mode; }
 int cuEventCreate(struct thing **event) { return events++, use(*event = new_thing(0)); }
 int cuEventRecord(struct thing *event, struct thing *stream) { return use(event) + use(stream); }

@@ -131,7 +131,8 @@ static __attribute__((noinline)) void offer_large_call(struct call *call) {
     else offer_host_call(call);
     if (call->refused == THIS_SHAPE) *declined = key;
     call->start_nanoseconds = call->ready_at ? call->ready_at - began : 0;
-    if (call->outcome < NATIVE)
+    // Examining a call has cost nothing if the GPU had earlier work to do all the while.
+    if (call->outcome < NATIVE && !(call->outcome == DECLINED && call->device >= 0 && is_busy(call->stream)))
         call->saving_in_passing = began + call->start_nanoseconds + call->compile_nanoseconds - now();
 }
 

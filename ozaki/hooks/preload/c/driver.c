@@ -76,6 +76,14 @@ bool is_captured(word stream) {
     return capturing || (error && error != NO_CONTEXT);
 }
 
+bool is_busy(word stream) {
+    struct thread_state before;
+    if (!enter_context(current_context(), &before)) return false;
+    const bool has_work = cuStreamQuery(stream) == NOT_READY;
+    leave_context(&before);
+    return has_work;
+}
+
 void *recorded_event(word stream, unsigned flags) {
     void *event = NULL;
     if (cuEventCreate(&event, flags)) return NULL;

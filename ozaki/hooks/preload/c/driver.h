@@ -27,6 +27,7 @@ struct copy_2d {
     X(cuDevicePrimaryCtxRetain, void **, int)             \
     X(cuDevicePrimaryCtxRelease_v2, int)                  \
     X(cuStreamIsCapturing, word, int *)                   \
+    X(cuStreamQuery, word)                                \
     X(cuThreadExchangeStreamCaptureMode, int *)           \
     X(cuEventCreate, void **, unsigned)                   \
     X(cuEventRecord, void *, word)                        \
@@ -59,6 +60,9 @@ bool enter_context(struct context context, struct thread_state *before);
 void leave_context(struct thread_state *before);
 
 bool is_captured(word stream);
+
+// Returns whether a stream of the current context, which is not being captured, still has work to do.
+bool is_busy(word stream);
 
 // Returns a new event in the current context, recorded on a stream, or NULL.
 void *recorded_event(word stream, unsigned flags);

@@ -116,11 +116,12 @@ static struct row *row_of_any_shape(const struct call *call) {
     return row;
 }
 
-static struct row *add(const struct call *call, word calls, word nanoseconds) {
+// Returns the call's row, and in `clock` the sum of times to which it was added.
+static struct row *add(const struct call *call, word calls, word nanoseconds, _Atomic word **clock) {
     struct row *row = call->tiny ? NULL : row_by_shape(call, false);
     if (!row) row = row_of_any_shape(call);
-    row->calls += calls;
-    if (nanoseconds) row->nanoseconds += nanoseconds;
+    *clock = atomic_fetch_add(&row->calls, calls) ? &row->later_nanoseconds : &row->first_nanoseconds;
+    if (nanoseconds) **clock += nanoseconds;
     if (!calls) return row;
     if (atomic_fetch_add(&row->work, call->work) + call->work < call->work) row->work_carries++;
     if (call->inner_work) row->inner_work += call->inner_work;
@@ -145,8 +146,9 @@ void start_counting(struct call *call) {
 void count(const struct call *call, bool succeeded) {
     static _Thread_local struct row unread;  // A process with no ledger counts here.
     const word nanoseconds = signed_in && call->weight ? (now() - call->began) * call->weight : 0;
-    struct row *row = signed_in ? add(call, 1, nanoseconds) : &unread;
-    if (call->start_event) stop_gpu_clock(call, &row->nanoseconds, nanoseconds);
+    _Atomic word *clock = &unread.first_nanoseconds;
+    struct row *row = signed_in ? add(call, 1, nanoseconds, &clock) : &unread;
+    if (call->start_event) stop_gpu_clock(call, clock, nanoseconds);
     if (call->outcome == DRY_RUN && succeeded && has_samples && row->m) sample(call, ledger, row);
     if (!call->tiny || call->routine != GEMM) return;
     tiny_calls.products[call->type] = &row->calls;
@@ -158,5 +160,5 @@ void count(const struct call *call, bool succeeded) {
 EXPORTED void ozaki_count(const void *request, word calls, word nanoseconds) {
     struct call call = {0};
     memcpy(&call, request, REQUEST_BYTES);
-    if (sign_in()) add(&call, calls, nanoseconds);
+    if (sign_in()) add(&call, calls, nanoseconds, &(_Atomic word *){NULL});
 }

@@ -15,10 +15,10 @@ EXPORTED bool ozaki_await_stream(word stream) {
     void *event = recorded_event(stream, NO_TIMING);
     if (!event) return false;
     const word allowed = patience, deadline = now() + allowed;
-    bool was_busy = false, is_busy;
-    for (; (is_busy = cuEventQuery(event) == NOT_READY) && now() < deadline; was_busy = true) sched_yield();
+    bool was_busy = false, is_blocked;
+    for (; (is_blocked = cuEventQuery(event) == NOT_READY) && now() < deadline; was_busy = true) sched_yield();
     cuEventDestroy_v2(event);
-    if (is_busy) patience = allowed / 4 > LEAST_PATIENCE ? allowed / 4 : LEAST_PATIENCE;
+    if (is_blocked) patience = allowed / 4 > LEAST_PATIENCE ? allowed / 4 : LEAST_PATIENCE;
     else if (was_busy) patience = allowed * 2 < MOST_PATIENCE ? allowed * 2 : MOST_PATIENCE;
-    return !is_busy;
+    return !is_blocked;
 }
