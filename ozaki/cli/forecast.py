@@ -21,8 +21,8 @@ ACCURACIES: tuple[Accuracy, ...] = "entrywise", "normwise", 32
 ROWS_PRICED = 300  # Only so many of the slowest rows are priced.
 # Samples are rehearsed for so many seconds, or for this share of the run if that is longer.
 REHEARSING_SECONDS, REHEARSING_SHARE = 0.6, 0.02
-# A measured time may include the library's own start, or the work of another stream. So it is believed only up
-# to these multiples of the estimate. The second is for an SVD, whose time depends on its data.
+# A measured time may include the library's own start, or the work of another stream. So it is believed only
+# up to these multiples of the estimate. The second is for an SVD, whose time depends on its data.
 MOST_EXCESS, MOST_EXCESS_OF_SVD = 1.3, 5
 WORTH_SAYING = 0.02  # A row counts as gaining if it would save more than this share of its time.
 

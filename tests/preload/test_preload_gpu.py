@@ -182,8 +182,8 @@ def test_four_ranks_share_one_card(runner):
     assert (done.output, done.counts, done.summary["processes"]) == ("ok\n" * 4, {"dgemm": (8, 8)}, 4)
 
 
-@pytest.mark.parametrize("is_warm", [False, True])
-def test_a_call_behind_a_gate_that_the_program_opens_next_is_passed_on(runner, is_warm):
+@pytest.mark.parametrize(("is_warm", "is_dry"), [(False, False), (True, False), (False, True)])
+def test_a_call_behind_a_gate_that_the_program_opens_next_is_passed_on(runner, is_warm, is_dry):
     path = runner.script(f"""
         import ctypes
         import cupy, cupyx, numpy
@@ -211,9 +211,9 @@ def test_a_call_behind_a_gate_that_the_program_opens_next_is_passed_on(runner, i
             add_product(4096)
             assert (c == 1 + 5 * 4096).all()
     """)
-    done = runner.run(path)
-    assert (done.counts, done.warnings) == ({"dgemm": (3 + is_warm, 1 + is_warm)}, [])
-    assert "stayed blocked" in done.errors
+    done = runner.run(*["--dry-run"] * is_dry, path)
+    assert (done.counts, done.warnings) == ({"dgemm": (3 + is_warm, 0 if is_dry else 1 + is_warm)}, [])
+    assert ("samples of the data" if is_dry else "stayed blocked") in done.errors
 
 
 def test_idle_scratch_goes_back_to_the_card(runner):
@@ -313,7 +313,7 @@ def test_the_forecast_and_the_verdict_follow_the_data_on_the_gpu(runner):
     forecast = dry.summary["forecast"]
     assert forecast["entrywise"] < 0.1 * forecast["normwise"] and forecast["normwise"] > 0
     assert re.search("zgemm +the data is too hard", dry.errors)
-    done = runner.run(path, "0", OZAKI_CACHE_DIR=str(runner.folder / "empty"), OZAKI_ACCURACY="45")
+    done = runner.run(path, "0", OZAKI_CACHE_DIR=str(runner.folder / "empty"))
     assert done.summary["compile_seconds"] > 0 and "Compiling took" in done.errors
     assert float(re.search(r"(\S+) +\S+ +30 +4096×4096×4096", done.errors)[1]) != 0
 

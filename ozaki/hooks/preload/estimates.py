@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ozaki.api.arguments import TYPES
+from ozaki.core import cards
 from ozaki.core.job import precision
 from ozaki.core.layout import DType
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Accuracy, Settings
 from ozaki.core.stack import Shape
-from ozaki.hooks.preload.routines import ROUTINES
+from ozaki.hooks.preload.routines import LARGEST_UNCAUGHT_LU, ROUTINES
 from ozaki.hooks.preload.structs import Request, Row
 from ozaki.linalg.task import Task
 from ozaki.planning import dispatch
@@ -101,11 +102,11 @@ _LIBRARY_COSTS = {
 }
 _OUR_COSTS = {
     "trsm": (_Cost(0.52e-6, 0), _Cost(0.48e-6, 0.032e-9)),
-    "getrf": (_Cost(3.4e-6, 0.012e-9), _Cost(3.4e-6, 0.096e-9)),
+    "getrf": (_Cost(2.3e-6, 0.012e-9), _Cost(2.5e-6, 0.096e-9)),
     "potrf": (_Cost(0.92e-6, 0), _Cost(1e-6, 0.016e-9)),
     "geqrf": (_Cost(6.1e-6, 0.014e-9, 2), _Cost(5.5e-6, 0.2e-9, 2)),
     "orgqr": (_Cost(1.5e-6, 0.029e-9), _Cost(1.3e-6, 0.087e-9)),
-    "gesvd": (_Cost(22e-6, 0, 6, 0.013), _Cost(24e-6, 0, 6, 0.0075)),
+    "gesvd": (_Cost(16e-6, 1.4e-9, 5, 0.04), _Cost(18e-6, 1.2e-9, 6, 0.012)),
     "syevd": (_Cost(8.7e-6, 1.4e-9, 3, 0.075), _Cost(9.9e-6, 1.2e-9, 3, 0.019)),
 }
 # LAPACK runs at about these shares of the rate of the CPU's products.
@@ -149,7 +150,11 @@ def is_taken(call: Call, profile: Profile, accuracy: Accuracy) -> bool:
         return dispatch.choose(profile, largest_product(call), accuracy, True)[0] != "native"
     if routine.is_decomposition and not routine.adapter:
         return False
-    card = Card(0, profile.name, (8, 0), profile.memory, profile, "cublas", profile.multiprocessors)
+    if call.routine == "getrf" and max(call.m, call.n) <= LARGEST_UNCAUGHT_LU:
+        return False
+    sheet = cards.datasheet_for(profile.name)
+    capability = sheet.card.capability if sheet else (8, 0)
+    card = Card(0, profile.name, capability, profile.memory, profile, "cublas", profile.multiprocessors)
     return bool(call.task.leaf_order(card, Settings(accuracy=accuracy)))
 
 
