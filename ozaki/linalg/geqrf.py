@@ -8,7 +8,7 @@ are applied by the UT transform (Joffrain et al., ACM TOMS 32, 2006).
 import contextlib
 import math
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,11 +42,15 @@ class Geqrf(Decomposition):
     """The QR factorization of an m × n matrix, with Q left as reflectors."""
 
     name, least_order, least_entries = "geqrf", 512, 2**23
-    has_reflectors: ClassVar[bool] = True
 
     def gains_on(self, card: Card) -> bool:
-        """Returns whether our method wins. On the very tallest shapes, reflectors cost more than it saves."""
-        return super().gains_on(card) and not (self.has_reflectors and self.m > self.order**2 // 2)
+        return super().gains_on(card) and (card.profile.has_weak_fp64 or self.pays_with_strong_fp64())
+
+    def pays_with_strong_fp64(self) -> bool:
+        """Returns whether the shape suits our method. Rebuilding reflectors takes much of what it saves."""
+        if self.m > self.order**2 // 2:  # The library is at its best on the very tallest.
+            return False
+        return self.m >= 4 * self.order or self.dtype.kind == "c" or self.m * self.order**2 >= 2**37
 
     @property
     def multiply_adds(self) -> float:
@@ -57,6 +61,10 @@ class Orgqr(Geqrf):
     """The first n columns of a Q of order m, from its reflectors."""
 
     name = "orgqr"
+
+    def pays_with_strong_fp64(self) -> bool:
+        """Returns whether the products are large enough to gain, since the library's way is products too."""
+        return self.order >= 2048 and self.multiply_adds >= (2**35 if self.dtype.kind == "c" else 2**37)
 
 
 class BlockReflector(NamedTuple):

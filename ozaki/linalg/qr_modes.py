@@ -22,7 +22,10 @@ _MODES = "full", "qr", "r", "economic", "raw"
 class DirectQr(Geqrf):
     """The QR factorization of a matrix that is not wide, with a Q of its shape. It needs no reflectors."""
 
-    least_entries, has_reflectors = 2**20, False
+    least_entries = 2**20
+
+    def pays_with_strong_fp64(self) -> bool:
+        return True
 
 
 def decompose(a: Matrix, columns: int) -> tuple[Matrix, Matrix]:
