@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -18,6 +19,7 @@ from ozaki.linalg.decomposition import bound
 from ozaki.linalg.decomposition_call import Part, Result
 from ozaki.linalg.syevd import Syevd
 
+LARGEST_WITHOUT_DRIFT = 32  # Up to this order, the Jacobi method stays far within our bounds.
 _DRIVERS = "ev", "evd", "evr", "evx", "gv", "gvd", "gvx"
 
 
@@ -89,7 +91,19 @@ def _all_by_library(a: Matrix, lower: bool, vectors: bool) -> Sequence[Array] | 
     found = syevd.library_eigh(backend.context.xp, a.values, lower, vectors)
     if needs_check and not underflow.has_unit_norms(algebra.adopt(found[1], backend), backend.dtype):
         return None
+    if backend.card and vectors and a.members > 1 and a.rows > LARGEST_WITHOUT_DRIFT:
+        return _without_drift(backend.context.xp, *found)
     return found
+
+
+def _without_drift(xp: ModuleType, values: Array, vectors: Array) -> Sequence[Array]:
+    """Returns a batch's eigenpairs with unit vectors, and with the values corrected to match.
+
+    cuSOLVER solves a batch by Jacobi rotations, whose errors add up in the vectors' lengths.
+    """
+    lengths = xp.linalg.norm(vectors, axis=-2)
+    # Only values that are equal to rounding can change places, so their vectors need not follow.
+    return xp.sort(values / lengths**2), vectors / lengths[..., None, :]
 
 
 def _by_scipy(a: Matrix, b: Matrix | None, eigvals_only: bool, **keywords: object) -> Sequence[Array] | None:
