@@ -47,9 +47,8 @@ def carry_out(arguments: Arguments, adapter: Callable[..., Results], backend: Ba
     for name, result in results.items():
         if name not in arrays:
             continue
-        if isinstance(
-            result, Matrix
-        ):  # Singular vectors may fill only a part of the matrix that they replace.
+        if isinstance(result, Matrix):
+            # Singular vectors may fill only a part of the matrix that they replace.
             target = arrays[name].block(range(result.rows), range(result.columns))
             backend.store(result, target, arguments.triangle_of(name))
         else:
