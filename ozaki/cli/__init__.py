@@ -89,9 +89,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     running.add_argument("--dry-run", action="store_true", help="change nothing, and estimate the saving")
     running.add_argument("--summary", metavar="FILE", help="write each routine's counts there, as JSON")
-    running.add_argument(
-        "--d", dest="device", help=argparse.SUPPRESS
-    )  # Release 0.1.0 took this abbreviation.
     exporting = add_command(
         "env", "Print the lines for a job script that send its programs' products to ozaki."
     )

@@ -215,9 +215,8 @@ def _saved(row: Row) -> float:
     if row.on_host and row.ran_on_gpu:
         return native * HOST_FLOPS / _host_flops() - row.seconds
     if row.outcome == Outcome.NATIVE and (row.on_host or not ROUTINES[Call.of(row).routine].is_solver):
-        return (
-            0 if row.on_host else min(native - row.seconds, 0)
-        )  # The library did the work, as it would have.
+        # The library did the work, as it would have without us.
+        return 0 if row.on_host else min(native - row.seconds, 0)
     return native - row.seconds
 
 
