@@ -13,7 +13,6 @@ import os
 from pathlib import Path
 
 VARIABLE = "VALIDATION_CUBLAS"  # how worker processes hear of the choice
-NAME = "libcublas.so.[0-9][0-9]"
 
 
 def add_option(parser: argparse.ArgumentParser) -> None:
@@ -25,14 +24,21 @@ def add_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _choose(folder: str) -> Path:
-    found = [*Path(folder).glob(NAME), *Path(folder).glob(f"nvidia/*/lib/{NAME}")]
+def library_in(folder: str, name: str) -> Path:
+    """Returns the one shared library of this name in a folder, or in a wheel that is unpacked there."""
+    pattern = f"lib{name}.so.[0-9][0-9]"
+    found = [*Path(folder).glob(pattern), *Path(folder).glob(f"nvidia/*/lib/{pattern}")]
     if len(found) != 1:
-        raise argparse.ArgumentTypeError(f"{folder} must hold one libcublas.so.NN, and holds {len(found)}")
-    if not (companion := _companion(found[0])).is_file():
-        raise argparse.ArgumentTypeError(f"{companion} is missing")
-    os.environ[VARIABLE] = str(found[0].absolute())
+        raise argparse.ArgumentTypeError(f"{folder} must hold one lib{name}.so.NN, and holds {len(found)}")
     return found[0]
+
+
+def _choose(folder: str) -> Path:
+    library = library_in(folder, "cublas")
+    if not (companion := _companion(library)).is_file():
+        raise argparse.ArgumentTypeError(f"{companion} is missing")
+    os.environ[VARIABLE] = str(library.absolute())
+    return library
 
 
 def _companion(library: Path) -> Path:

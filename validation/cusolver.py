@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
+from validation.cublas_folder import library_in
 from validation.device import Array, Device
 
 VARIABLE = "VALIDATION_CUSOLVER"  # Worker processes hear of the chosen folder through this.
-NAME = "libcusolver.so.[0-9][0-9]"
 NEEDED = "cublas", "cusparse", "nvJitLink"
 
 WITH_VECTORS, ECONOMIC = 1, 1
@@ -35,11 +35,9 @@ def add_option(parser: argparse.ArgumentParser) -> None:
 
 
 def _choose(folder: str) -> Path:
-    found = [*Path(folder).glob(NAME), *Path(folder).glob(f"nvidia/*/lib/{NAME}")]
-    if len(found) != 1:
-        raise argparse.ArgumentTypeError(f"{folder} must hold one libcusolver.so.NN, and holds {len(found)}")
-    os.environ[VARIABLE] = str(found[0].absolute())
-    return found[0]
+    library = library_in(folder, "cusolver")
+    os.environ[VARIABLE] = str(library.absolute())
+    return library
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from validation.contenders import line_up
 from validation.device import Array, Device
 from validation.families import FAMILIES, Draw, Family, Pair, spread_family
-from validation.random_matrices import DTYPES, spread
+from validation.random_matrices import DTYPES, generator_for, spread
 from validation.trial import Trial
 
 FAMILY_BITS = (32, 55)
@@ -77,7 +76,7 @@ def trials(plan: Plan, device: Device, seed: int) -> Iterator[Trial]:
 
 def _draw(family: Family, dtype: np.dtype[Any], size: Size, seed: int, device: Device) -> Pair:
     # Drawn on the host and seeded by name, so that a family gets the same matrices in any run.
-    rng = np.random.default_rng([seed, zlib.crc32(family.name.encode())])
+    rng = generator_for(family.name, seed)
     return family.make(Draw(rng, dtype, size.m, size.n, size.k))
 
 

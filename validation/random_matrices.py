@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,11 @@ import numpy as np
 from validation.device import Array
 
 DTYPES = {"real": np.dtype(np.float64), "complex": np.dtype(np.complex128)}
+
+
+def generator_for(name: str, seed: int) -> np.random.Generator:
+    """Returns a trial's own generator, so that its matrices do not depend on which other trials are run."""
+    return np.random.default_rng([seed, zlib.crc32(name.encode())])
 
 
 def spread(rng: Any, shape: tuple[int, ...], phi: float, dtype: Any, xp: Any = np) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from validation import backward_errors
 from validation.backward_errors import U
 from validation.device import Device
 from validation.output import Row
-from validation.random_matrices import DTYPES, spread
+from validation.random_matrices import DTYPES, generator_for, spread
 
 CHECKED = 12  # entries of each residual go to mpmath
 MOST_REFINED = 100  # the largest order whose true solution is found
@@ -60,11 +59,7 @@ class SolverTrial:
         return f"solvers: {self.family}, {self.kind}"
 
     def record(self, device: Device) -> Row:
-        rng, n, dtype = (
-            np.random.default_rng([self.seed, zlib.crc32(self.name.encode())]),
-            self.order,
-            DTYPES[self.kind],
-        )
+        rng, n, dtype = generator_for(self.name, self.seed), self.order, DTYPES[self.kind]
         a, definite = (FAMILIES[self.family](rng, n, dtype, each) for each in (False, True))
         definite, b = (definite + definite.conj().T) / 2, spread(rng, (n, n // 2), 2, dtype)
         lower, every = np.linalg.qr(a)[1].T, np.arange(n)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import warnings
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,7 @@ from validation.decompositions import backward_errors, families, forward_errors
 from validation.decompositions.backward_errors import Errors, in_mpmath
 from validation.device import Device
 from validation.output import Row
-from validation.random_matrices import DTYPES
+from validation.random_matrices import DTYPES, generator_for
 
 GROUPS = {
     "decompositions": ("random", "graded spectrum", "graded entries", "clustered", "singular"),
@@ -39,7 +38,7 @@ class DecompositionTrial:
         return f"{self.group}: {self.family}, {self.kind}"
 
     def record(self, device: Device) -> Row:
-        rng = np.random.default_rng([self.seed, zlib.crc32(self.name.encode())])
+        rng = generator_for(self.name, self.seed)
 
         def draw(table: dict[str, families.Family], rows: int = self.order) -> np.ndarray:
             return families.draw(table[self.family], rng, rows, self.order, DTYPES[self.kind])
