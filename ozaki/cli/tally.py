@@ -19,9 +19,9 @@ from ozaki.hooks.preload.structs import Outcome, Row
 from ozaki.planning.dispatch import HOST_FLOPS
 
 ROWS_SHOWN = 10
-NOTABLE_SHARE = (
-    0.05  # A routine that gains nothing, or `normwise`, is named for this share of the calls' time.
-)
+# The table mentions a routine that gains nothing, or what `normwise` would save, only if that comes to this
+# share of the calls' time.
+NOTABLE_SHARE = 0.05
 HOST_TRIAL_ORDER = 1024  # The CPU's rate is measured on a product of this order.
 _SETTINGS = "the default accuracy", "--accuracy normwise", "--accuracy 32"
 # A decomposition is also given the name by which array libraries know it.

@@ -63,7 +63,11 @@ def gram(a: Matrix, out: Matrix | None = None) -> Matrix:
 
 
 def combine(target: Matrix, *terms: tuple[float, Matrix], **others: Any) -> Matrix:
-    """Writes a weighted sum to the target, and returns that. The keywords are the fields of a `Sum`."""
+    """Writes a weighted sum to the target, and returns that. The keywords are the fields of a `Sum`.
+
+    With no terms, the target becomes zero. Weights for rows or columns are added to the first term's own, so
+    `combine(X, (0, X), column_weights=w)` multiplies each column of X by its entry of w.
+    """
     _passes(target).combine(target, Sum(terms, **others))
     return target
 

@@ -124,7 +124,7 @@ def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
 
 
 def _scaling_columns(a: Matrix, factor_moderate: Callable[[Matrix], NDArray]) -> NDArray:
-    """Does `factor`, through a function that cannot take tiny or huge columns."""
+    """Scales any tiny or huge columns, factors the matrix by `factor_moderate`, and scales R back."""
     scaled, factors = with_moderate_columns(a)
     tau = factor_moderate(scaled)
     if factors is not None:

@@ -16,7 +16,7 @@ from ozaki.linalg.trsm import Triangular
 # A step is designed for singular values from this one up. It lifts smaller ones 2.5 times, but takes the
 # greatest down to a quarter. A steeper step would take that nearer to zero, and so magnify its errors.
 LEAST_DESIGNED = 0.1
-MOST_ROUNDS = 6
+MOST_ROUNDS = 6  # A round estimates the least singular value, and takes the steps that this calls for.
 
 
 def unitary_factor(A: Matrix) -> tuple[Matrix, float]:
@@ -57,6 +57,7 @@ def _least_singular_value(G: Matrix) -> float:
     for each in triangle, triangle.H, triangle:
         each.solve(combine(probes, (1 / (frobenius(probes) or 1), probes)))
     growth = frobenius(probes)
+    # So few steps overestimate the value. An estimate that is too low costs a step, and one too high a round.
     return 0.6 / growth if growth > 0 else 0
 
 

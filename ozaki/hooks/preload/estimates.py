@@ -72,11 +72,10 @@ class Call(NamedTuple):
 class Difficulty(NamedTuple):
     """Says how a call's data changes the time of its emulated products. The default is well-scaled data."""
 
-    slowdown: float = 1  # This is at the default accuracy. It is infinite if the products would be native.
+    slowdown: float = 1  # This holds at the default accuracy, and is infinite for hopeless data.
     fill: float = 1  # This is the share of the blocks in which neither factor is all zero.
-    searching_seconds: float = (
-        0  # At the default accuracy, the GPU waits so long for the host to find a budget.
-    )
+    # At the default accuracy, the GPU waits so long for the host to find a budget.
+    searching_seconds: float = 0
 
 
 class _Cost(NamedTuple):

@@ -38,9 +38,8 @@ class Helper:
     def __init__(self, program: socket.socket, settings: Settings) -> None:
         self.program = program
         self.run_settings = settings
-        self.settings = (
-            settings  # These are for the call in hand, and name the device that was chosen for it.
-        )
+        # These are for the call in hand, and name the device that was chosen for it.
+        self.settings = settings
         self.memory = SharedMemory()
         self.is_starting = True
         self.has_used_gpu = False
