@@ -7,7 +7,6 @@ from array import array
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from cuda.bindings import driver as cuda_driver
 from cupy.cuda import driver
 
 from ozaki.core.cache import cached
@@ -18,7 +17,7 @@ from ozaki.core.steps import SELECTION
 from ozaki.cuda import availability, binaries, compiler, libcuda, structs
 from ozaki.cuda.context import out_of_memory_as_such
 from ozaki.cuda.launches import SHARED_BYTES, STARTING_EARLY, Launch
-from ozaki.cuda.mailbox import Mailbox
+from ozaki.cuda.mailbox import MailedLetter
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 
@@ -119,23 +118,14 @@ def launch_packed(launch: Launch, kernel: int, shared_bytes: int, words: "array[
 
 def _launch_as_cluster(kernel: int, blocks: int, threads: int, stream: int, arguments: int) -> bool:
     """Launches all the blocks as one cluster. Returns False, with nothing run, if the driver refuses that."""
-    function, configuration = cached(_cluster_launch, kernel, blocks, threads, stream)
-    (error,) = cuda_driver.cuLaunchKernelEx(configuration, function, arguments, 0)
-    return not error
+    configuration = cached(_cluster_configuration, kernel, blocks, threads, stream)
+    return not libcuda.try_launch(kernel, configuration.address, arguments)
 
 
-def _cluster_launch(
-    kernel: int, blocks: int, threads: int, stream: int
-) -> tuple[cuda_driver.CUfunction, cuda_driver.CUlaunchConfig]:
-    """Returns a kernel and its grid of one cluster, as the driver takes them."""
-    driver.funcSetAttribute(kernel, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)  # That allows more than 8 blocks.
-    cluster, grid = cuda_driver.CUlaunchAttribute(), cuda_driver.CUlaunchConfig()
-    cluster.id = cuda_driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    size = cluster.value.clusterDim
-    size.x, size.y, size.z = grid.gridDimX, grid.gridDimY, grid.gridDimZ = blocks, 1, 1
-    grid.blockDimX, grid.blockDimY, grid.blockDimZ = threads, 1, 1
-    grid.hStream, grid.attrs, grid.numAttrs = cuda_driver.CUstream(stream), [cluster], 1
-    return cuda_driver.CUfunction(kernel), grid
+def _cluster_configuration(kernel: int, blocks: int, threads: int, stream: int) -> libcuda.OneCluster:
+    """Returns a kernel's grid of one cluster, and allows the kernel a cluster of more than 8 blocks."""
+    driver.funcSetAttribute(kernel, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+    return libcuda.OneCluster(blocks, threads, stream)
 
 
 class Launches:
@@ -184,9 +174,9 @@ class Launches:
         stream = frame.context.uncaptured_stream() if self.selects else frame.context.stream()
         addresses[_STREAM.name] = stream
         if self.selects:
-            mailbox = Mailbox.take(self.device)
-            mailbox.clear(SELECTION.size)
-            addresses[structs.MAILBOX.name], frame.selection = mailbox.address, _Selection(mailbox, stream)
+            letter = MailedLetter(self.device, SELECTION.size, stream)
+            addresses[structs.MAILBOX.name] = letter.mailbox.address
+            frame.selection = functools.partial(_selection_in, letter)
         for index, name, offset in self.pointers:
             words[index] = addresses[name] + offset
         for start in self.scalars:
@@ -195,14 +185,6 @@ class Launches:
             launch_configured(kernel, first + configuration, first + argument)
 
 
-class _Selection:
-    """Calling it waits for the selection in a mailbox and returns its fields, as often as need be."""
-
-    def __init__(self, mailbox: Mailbox, stream: int) -> None:
-        self._mailbox = mailbox
-        self._stream = stream
-        self._fields: tuple[Any, ...] = ()
-
-    def __call__(self) -> tuple[Any, ...]:
-        self._fields = self._fields or SELECTION.unpack(self._mailbox.watch(self._stream))
-        return self._fields
+def _selection_in(letter: MailedLetter) -> tuple[Any, ...]:
+    """Waits for the selection in a letter, and returns its fields."""
+    return SELECTION.unpack(letter.contents())

@@ -1,7 +1,6 @@
 """Memory that calls take turns with, above all pinned memory in which a kernel leaves a small answer."""
 
 import functools
-from array import array
 from collections import defaultdict
 from ctypes import c_char
 from typing import Any, ClassVar, Self
@@ -13,15 +12,22 @@ from ozaki.cuda import libcuda
 from ozaki.cuda.context import out_of_memory_as_such
 
 MAILBOX_BYTES = 2**16
-_BLANK = -(2**62)  # This word has not arrived yet. As a float64 it is -2.
 SCRATCH_BYTES = 2**22
+# These four bytes stand for a word that has not arrived yet. An answer that happens to hold them is still
+# read rightly, but only once its stream is idle.
+_BLANK = b"\xa5\xc3\x5a\xf7"
+
+
+def unwritten(size: int) -> bytes:
+    """Returns what a mailbox must hold before a kernel writes so many bytes to it."""
+    return _BLANK * (size // len(_BLANK))
 
 
 class Mailbox:
     """A piece of pinned memory, in which a kernel leaves an answer.
 
-    The host either waits for an event after the kernel, with `post` and `read`, or sees the words arrive,
-    with `clear` and `watch`. The second needs nothing in the stream, and the kernel need not have ended.
+    The host blanks the answer's place, and then sees the words arrive. That needs nothing in the stream, and
+    the kernel need not have ended. It must write each word once.
 
     It is used again only after it has been read, since a kernel of an interrupted call may yet write to it.
     """
@@ -32,9 +38,8 @@ class Mailbox:
         self.device = device
         with out_of_memory_as_such():
             self.address: int = runtime.hostAlloc(MAILBOX_BYTES, runtime.hostAllocPortable)
-            self.posted = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
-        self.contents = Bytes.from_address(self.address)
-        self._words = memoryview((c_char * MAILBOX_BYTES).from_address(self.address)).cast("B").cast("q")
+        self._contents = Bytes.from_address(self.address)
+        self.memory = memoryview((c_char * MAILBOX_BYTES).from_address(self.address)).cast("B")
 
     @classmethod
     def take(cls, device: int) -> Self:
@@ -44,39 +49,37 @@ class Mailbox:
         except IndexError:
             return cls(device)
 
-    def post(self, stream: int) -> None:
-        """Marks the point in a stream at which the answer has been written."""
-        runtime.eventRecord(self.posted, stream)
-
-    def read(self, size: int) -> bytes:
-        """Waits for the answer, returns so many bytes of it, and gives the mailbox up."""
-        runtime.eventSynchronize(self.posted)
-        answer = self.contents[:size]
-        self.give_up()
-        return answer
-
-    def clear(self, size: int) -> None:
-        """Blanks so many bytes for `watch`. The kernel must write each word once, and never a blank."""
-        self._watched = self._words[: size // 8]
-        self._watched[:] = array("q", [_BLANK]) * len(self._watched)
-
-    def watch(self, stream: int) -> bytes:
-        """Waits until a kernel on this stream has written every blank word. The rest is as in `read`."""
-        while _BLANK in self._watched and libcuda.is_busy(stream):
+    def watch(self, size: int, stream: int) -> bytes:
+        """Waits until kernels on this stream have written the first so many bytes, and returns those."""
+        while _BLANK in self._contents[:size] and libcuda.is_busy(stream):
             pass
-        answer = self._watched.tobytes()
-        self.give_up()
-        return answer
+        return self._contents[:size]
 
     def give_up(self) -> None:
         """Lets another call take the mailbox. No kernel may still be about to write to it."""
         self._unused[self.device].append(self)
 
 
+class MailedLetter:
+    """So many bytes that a kernel is going to write to a mailbox. Make it before that kernel is launched."""
+
+    def __init__(self, device: int, size: int, stream: int) -> None:
+        self.mailbox, self._size, self._stream = Mailbox.take(device), size, stream
+        self.mailbox.memory[:size] = unwritten(size)
+        self._contents: bytes | None = None
+
+    def contents(self) -> bytes:
+        """Waits for the letter and returns it, as often as need be. The first call gives the mailbox up."""
+        if self._contents is None:
+            self._contents = self.mailbox.watch(self._size, self._stream)
+            self.mailbox.give_up()
+        return self._contents
+
+
 class Workbench(Mailbox):
     """The mailbox of a traced solve. It also keeps some memory on the GPU, which saves an allocation.
 
-    No work that uses this scratch may still be queued when the workbench is given up.
+    All work must have finished with this scratch when the workbench is given up.
     """
 
     _unused: ClassVar[dict[int, list[Any]]] = defaultdict(list)

@@ -10,7 +10,7 @@ from ozaki.cuda import availability, driver
 from ozaki.cuda.binding import Binding
 from ozaki.cuda.context import GpuContext
 from ozaki.cuda.launches import Launch
-from ozaki.cuda.mailbox import Mailbox
+from ozaki.cuda.mailbox import MailedLetter
 
 Parsed = TypeVar("Parsed")
 Packer: TypeAlias = Callable[[float, float], bytes]  # It packs a number's real and imaginary parts.
@@ -37,15 +37,11 @@ class Answer(Generic[Parsed]):
         return self.parse(self.letter.read(self))
 
 
-class _MailedLetter:
-    """A letter that is on its way to a mailbox."""
-
-    def __init__(self, mailbox: Mailbox, size: int) -> None:
-        self._mailbox, self._size, self._contents = mailbox, size, b""
+class _QueuedLetter(MailedLetter):
+    """The letter of a kernel that has been launched with no trace."""
 
     def read(self, answer: Answer[Any]) -> bytes:
-        self._contents = self._contents or self._mailbox.read(self._size)
-        return self._contents[answer.start : answer.stop]
+        return self.contents()[answer.start : answer.stop]
 
 
 class Queue:
@@ -69,16 +65,17 @@ class Queue:
     def post(self, launch: Launch, size: int) -> Letter:
         """Launches a kernel that writes so many bytes for the host, which saves the wait for a copy.
 
-        The last field of its argument is replaced by the address to write to.
+        The last field of its argument is replaced by the address to write to. Unless the answer is unusual,
+        the kernel must have finished with every temporary when its last word arrives.
         """
-        stream, mailbox = self.context.uncaptured_stream(), Mailbox.take(self.card.number)
+        stream = self.context.uncaptured_stream()
+        letter = _QueuedLetter(self.card.number, size, stream)
         try:
-            driver.launch_now(launch, self.card, stream, mailbox.address)
+            driver.launch_now(launch, self.card, stream, letter.mailbox.address)
         except KernelError:
-            mailbox.give_up()
+            letter.mailbox.give_up()
             raise
-        mailbox.post(stream)
-        return _MailedLetter(mailbox, size)
+        return letter
 
     def invoke(self, binding: Binding, function: Callable[..., int], *arguments: object) -> None:
         """Calls cuBLAS or cuSOLVER. An address must be a `pointer`, and host scratch a ctypes array."""

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from cupy.cuda import runtime
-
 from ozaki.core.context import OutOfMemory
 from ozaki.core.layout import Array
 from ozaki.core.raw import Raw
@@ -272,11 +270,16 @@ class Perform:
         self.function(*arguments)
 
 
-class MarkLetters:
-    """Marks the point after the last letter, so that a guard need not wait for the work that follows it."""
+@dataclass(slots=True)
+class ClearMailbox:
+    """Blanks the place of the next letter."""
+
+    start: int
+    contents: bytes
 
     def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
-        yield partial(runtime.eventRecord, frame.mailbox.posted, frame.stream)
+        place = slice(self.start, self.start + len(self.contents))
+        yield partial(frame.mailbox.memory.__setitem__, place, self.contents)
 
 
 class Check(NamedTuple):
@@ -292,20 +295,15 @@ class Guard:
     """Waits for any letters that are on their way, and stops the program at the first check that fails."""
 
     unread: int  # The letters take so many bytes of the mailbox, which can then be written again.
-    is_marked: bool  # This says that `MarkLetters` has come since the last of them.
     checks: list[Check]
     restore: LaunchKernel | None  # After a failure, this copies a backup over the caller's operand.
 
     def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
         (restore,) = self.restore.bind(frame) if self.restore else (None,)
-        if self.is_marked:
-            yield partial(runtime.eventSynchronize, frame.mailbox.posted)
-        elif self.unread:
-            yield partial(runtime.streamSynchronize, frame.stream)
         yield partial(self.run, frame, restore)
 
     def run(self, frame: SolverFrame, restore: ReadyCall | None) -> int | None:
-        mail = frame.mail = frame.mail + frame.mailbox.contents[: self.unread]
+        mail = frame.mail = frame.mail + frame.mailbox.watch(self.unread, frame.stream)
         for holds, answers, done_before in self.checks:
             parsed = []
             for part, parse in answers:  # A comprehension would cost a call, while the GPU stands idle.

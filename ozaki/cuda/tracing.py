@@ -25,7 +25,7 @@ from ozaki.cuda import solver_steps as steps
 from ozaki.cuda.binding import Binding, pointer
 from ozaki.cuda.context import GpuContext
 from ozaki.cuda.launches import Launch
-from ozaki.cuda.mailbox import MAILBOX_BYTES, SCRATCH_BYTES
+from ozaki.cuda.mailbox import MAILBOX_BYTES, SCRATCH_BYTES, unwritten
 from ozaki.cuda.queue import Answer, Letter, Packer, Queue
 from ozaki.cuda.solver_steps import (
     Blank,
@@ -138,7 +138,7 @@ class Tracer(Queue):
         self._allocations: list[Place] = []
         self._mail_bytes = 0
         self._unread_bytes = 0
-        self._after_letters = 0  # This is the index of the step after the last that posted a letter.
+        self._last_post: SolverStep | None = None  # This is the last step that posted a letter.
         # These steps are put off: a result until it is used, and the others until more work comes.
         self._unmade = [steps.MakeResult(slot, make) for slot, make in enumerate(results, operands)]
         self._frees: list[steps.Free] = []
@@ -152,10 +152,9 @@ class Tracer(Queue):
         """Returns the steps so far. The last temporaries need none, as the end of the call frees them."""
         self._make_results(range(self._mailbox_slot))
         self._guard()
-        last = self._steps[-1] if self._steps else None
         # The next call may use the scratch on another stream, so no work on it may be left in this one.
-        ends_idle = isinstance(last, steps.Guard) and last.unread and not last.is_marked
-        if self._shared_bytes and ends_idle and not self._scratch_slot:
+        ends_with_letter = len(self._steps) > 1 and self._steps[-2] is self._last_post
+        if self._shared_bytes and ends_with_letter and not self._scratch_slot:
             self._scratch_slot = self._shared_slot
         elif self._shared_bytes:
             self._steps.insert(0, steps.Allocate(self._shared_slot, self._shared_bytes))
@@ -189,10 +188,7 @@ class Tracer(Queue):
         """Adds a wait for any letters that are on their way, with the checks that have been put off."""
         if not (self._unread_bytes or self._checks):
             return
-        is_marked = bool(self._unread_bytes) and self._after_letters < len(self._steps)
-        if is_marked:
-            self._steps.insert(self._after_letters, steps.MarkLetters())
-        self._steps.append(steps.Guard(self._unread_bytes, is_marked, self._checks, self._restore))
+        self._steps.append(steps.Guard(self._unread_bytes, self._checks, self._restore))
         self._unread_bytes, self._checks = 0, []
         if self._restore:
             self._speculates, self._restore, self._backup = False, None, None
@@ -265,13 +261,15 @@ class Tracer(Queue):
         self._add(step)
 
     def post(self, launch: Launch, size: int) -> Letter:
-        size = padded(size, _LETTER_ALIGNMENT)
+        empty = unwritten(size).ljust(padded(size, _LETTER_ALIGNMENT), b"\0")
+        size = len(empty)
         if self._unread_bytes + size > MAILBOX_BYTES:
             self._guard()
         step = self._launch_step(launch, made_up_address(self._mailbox_slot) + self._unread_bytes)
         self._make_results(slot for _, slot, _ in step.pointers)
+        self._steps.append(steps.ClearMailbox(self._unread_bytes, empty))
         self._add(step)
-        self._after_letters = len(self._steps)
+        self._last_post = step
         letter = _TracedLetter(self, self._mail_bytes)
         self._unread_bytes += size
         self._mail_bytes += size
