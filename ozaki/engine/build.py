@@ -23,6 +23,7 @@ from ozaki.engine.problem import Problem, target_stacks
 from ozaki.engine.program import SCRATCH, Program, ProgramBuilder, Region
 from ozaki.engine.run import workspace_too_small
 from ozaki.engine.staging import TABLES, Staging, table_of
+from ozaki.engine.streak import Streak
 from ozaki.planning import budgets, selection, tiling
 from ozaki.planning.break_even import BreakEven
 from ozaki.planning.dispatch import Card
@@ -57,6 +58,7 @@ class Setup:
     screening: Screening = NO_SCREENING
     candidates: selection.Candidates | None = None  # It is set if the host will read a selection.
     gated_level: int | None = None  # If the selection is this level, the program computes the product too.
+    streak: Streak | None = None  # It is set with the candidates, and is all that calls change in a setup.
 
 
 def first(
@@ -121,7 +123,8 @@ def first(
     candidates = selection.candidates(goal, job)
     gated = _gated_product(builder, job, staging.target, candidates, measuring.selection)
     gated_level = candidates.likeliest if gated else None
-    setup = replace(setup, screening=screen, candidates=candidates, gated_level=gated_level)
+    streak = Streak() if dry or overlapping else Streak.of(problem, goal)
+    setup = replace(setup, screening=screen, candidates=candidates, gated_level=gated_level, streak=streak)
     measure = partial(measuring.unroll, candidates.ladder, awaited=True, sampling=screen.sampling)
     title = "emulated product" if gated else "measurement"
     sequel = tuple if dry else partial(_candidate_products, setup)

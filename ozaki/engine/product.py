@@ -9,6 +9,7 @@ from ozaki.engine.build import Setup
 from ozaki.engine.placement import Placement, may_move_to_cpu, place, rehearsal
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
+from ozaki.engine.streak import Streak
 from ozaki.planning.plans import Native, Plan
 from ozaki.planning.selection import CONCENTRATED, DENSE, Selection
 from ozaki.report import Report
@@ -84,19 +85,37 @@ def _run_programs(
     setup = run.execute(build.first, problem, placement, overlapping, captured, may_wait, run.dry)
 
     outcome: Plan | Native | None = setup.native
-    selected = run.selection() if setup.candidates else ()
-    level = selected[0] if selected else None
-    if level is not None and level == setup.gated_level:
-        # The first program is already computing the product, so only the report needs the plan.
-        outcome = _plan(setup, run, selected) if reports else None
-    elif level == HOPELESS:
-        # The GPU stands idle, so the native product is queued before anything else is done.
-        outcome = run.execute(build.native, setup, BY_SAMPLE)
+    if setup.streak:
+        outcome = _follow_selection(setup, setup.streak, run, reports)
     elif not setup.native or setup.native.unproved:
-        outcome = _carry_out(setup, run, outcome or _plan(setup, run, selected))
+        outcome = _carry_out(setup, run, outcome or _plan(setup, run, ()))
     if setup.copy_back:
         run.execute(build.copy_back, setup)
     return outcomes.report_of(setup, outcome, run.peak) if reports and outcome else None
+
+
+def _follow_selection(setup: Setup, streak: Streak, run: Run, reports: bool) -> Plan | Native | None:
+    """Waits for the selection, and queues what is left of the product. Returns how that is computed.
+
+    Unless `reports` are wanted, the result may be None for an emulated product.
+    """
+    outcome: Plan | Native | None
+    if streak.is_long:
+        run.execute(build.native, setup, None)
+        selected = run.selection()
+        outcome = BY_SAMPLE if selected[0] == HOPELESS else _plan(setup, run, selected)
+        if isinstance(outcome, Plan):
+            outcome = _carry_out(setup, run, outcome)
+    elif (selected := run.selection())[0] == setup.gated_level:
+        # The first program is already computing the product, so only the report needs the plan.
+        outcome = _plan(setup, run, selected) if reports else None
+    elif selected[0] == HOPELESS:
+        # The GPU stands idle, so the native product is queued before anything else is done.
+        outcome = run.execute(build.native, setup, BY_SAMPLE)
+    else:
+        outcome = _carry_out(setup, run, _plan(setup, run, selected))
+    streak.count(went_native=isinstance(outcome, Native))
+    return outcome
 
 
 def _limit_memory(problem: Problem, run: Run, workspace: int | Array | None) -> None:

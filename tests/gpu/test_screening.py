@@ -47,6 +47,39 @@ def test_easy_and_hopeless_data_take_turns_in_the_same_scratch(cupy, monkeypatch
         assert (c == expected[turn][0]).all()
 
 
+def product_with(cupy, form, a, b):
+    """A product whose result is new, is added to, or is one of its own factors."""
+    c = cupy.asfortranarray(b).copy("F")
+    if form == "new":
+        return ozaki.matmul(a, b, profile=PROFILE)
+    if form == "added to":
+        return ozaki.dgemm(2, a, b, 3, c, overwrite_c=1, profile=PROFILE)
+    return ozaki.matmul(a, c, out=c, profile=PROFILE)
+
+
+@pytest.mark.parametrize("form", ["new", "added to", "in place"])
+def test_a_wrong_guess_of_hopeless_data_changes_no_bit(cupy, monkeypatch, form):
+    from ozaki.engine import build, streak
+
+    def outcome(pair):
+        with ozaki.record() as log:
+            return product_with(cupy, form, *pair).get().tobytes(), log[0].method, log[0].reason
+
+    easy, harder, hopeless = (operands(cupy, phi) for phi in (0.5, 1, 30))
+    expected = [outcome(each) for each in (easy, harder, hopeless)]
+    assert [method for _, method, _ in expected] == ["ozaki2", "ozaki2", "native"]
+    guesses, native = [], build.native
+    monkeypatch.setattr(streak, "IDLE_SECONDS", 1)  # So one call is a long streak.
+    monkeypatch.setattr(
+        build, "native", lambda setup, why, limit: guesses.append(why) or native(setup, why, limit)
+    )
+    cached.cache_clear()
+    for turn in 2, 2, 0, 2, 1, 1:
+        assert outcome((easy, harder, hopeless)[turn]) == expected[turn]
+    assert (None in guesses) == (form == "new")
+    cached.cache_clear()
+
+
 @pytest.mark.parametrize("workspace", [2**19, 200_000])
 def test_hopeless_data_is_given_up_when_measuring_takes_many_rounds(cupy, workspace):
     a, b = operands(cupy, 30)
