@@ -226,7 +226,7 @@ class Backend(abc.ABC):
         if not is_near:
             self.context.has_written_to_host = True
         if cached(Layout.is_packed, layout, "C"):
-            (self.context if is_near else HOST).upload(home.address, array)
+            (self if is_near else HOST).upload(home.address, array)
         else:
             packed = Layout.packed(layout.shape, layout.dtype, None)
             self.copy_array(Raw(address_of(array), packed, home.library), home)

@@ -57,7 +57,8 @@ class Replay:
     """A solver for one signature. Its result is the same, bit for bit, whether or not a trace is used.
 
     `run_task(context, work=...)` calls its `work` with a backend. Neither it nor `work` may have any state.
-    `overwrites` says whether `work` may write to an operand.
+    `overwrites` says whether `work` may write to an operand. A trace hides the solver from any observer, so
+    it is used beside one only if the call `is_counted` already, as a caught call is.
     """
 
     def __init__(
@@ -67,9 +68,10 @@ class Replay:
         work: Work,
         results: Sequence[ResultMaker],
         overwrites: bool,
+        is_counted: bool = False,
     ) -> None:
         self.context, self._run_task, self._work = cast(GpuContext, context), run_task, work
-        self.results, self.overwrites = results, overwrites
+        self.results, self.overwrites, self._is_counted = results, overwrites, is_counted
 
     def run_python(
         self, context: Context, addresses: Sequence[int], scalars: tuple[complex, ...], queue: Queue
@@ -89,9 +91,10 @@ class Replay:
         try:
             stream = context.stream()
             trace = cached(_Trace, self, stream, len(scalars), *map(operands.index, operands))
+            is_observed = observers.observer and not self._is_counted
             if trace.pause > 0:
                 trace.pause -= 1
-            elif not (observers.observer or 0 in scalars or (stream and runtime.streamIsCapturing(stream))):
+            elif not (is_observed or 0 in scalars or (stream and runtime.streamIsCapturing(stream))):
                 program = trace.program
                 if (
                     program

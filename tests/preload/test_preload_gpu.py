@@ -55,6 +55,33 @@ def test_pytorchs_products_are_exact_on_any_stream_and_in_the_backward_pass(runn
     assert (done.counts, done.warnings) == ({"dgemm": (5, 5), "zgemm": (1, 1)}, [])
 
 
+def test_a_repeated_solve_runs_from_a_trace_with_the_same_bits(runner):
+    path = runner.script("""
+        import cupy
+        import cupyx.scipy.linalg as linalg
+        from ozaki.cuda.replay import Replay
+
+        runs, run_python = [], Replay.run_python
+        Replay.run_python = lambda self, *given: runs.append(given[-1]) or run_python(self, *given)
+
+        def solved(seed, scale=1):
+            g = cupy.random.default_rng(seed).standard_normal((200, 200))
+            a = (g + g.T + 100 * cupy.eye(200)) * scale
+            lu, pivots = linalg.lu_factor(a)
+            results = lu, pivots, cupy.linalg.cholesky(a), linalg.solve_triangular(a, g * scale, lower=True)
+            assert abs(cupy.tril(a / scale) @ results[-1] - g).max() < 1e-6
+            return [each.get().tobytes() for each in results]
+
+        first = solved(0)
+        assert solved(1) != first == solved(0)
+        assert [type(queue).__name__ for queue in runs] == ["Queue"] * 3 + ["Tracer"] * 3
+        solved(2, scale=2.0**-1000)
+        assert "Resumer" in [type(queue).__name__ for queue in runs] and solved(0) == first
+    """)
+    done = runner.run("--method", "ozaki2", sys.executable, path)
+    assert [done.counts[name] for name in ("dgetrf", "dpotrf", "dtrsm")] == [(5, 5)] * 3
+
+
 @needs_torch
 def test_a_graph_and_a_full_card_run_as_before(runner):
     path = runner.script(

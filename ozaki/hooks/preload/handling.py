@@ -2,10 +2,13 @@
 
 import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ozaki.api import level3
+from ozaki.arrays.library import Library
+from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
+from ozaki.core.context import Context
 from ozaki.core.layout import Device, Layout
 from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, from_environment
@@ -124,21 +127,53 @@ def _product(
 
 def prepare(arguments: Arguments, settings: Settings) -> list[Callable[[], object]]:
     """Returns the steps that carry out a call in place. Until they run, nothing is written."""
-    scalars, batches = arguments.scalars, arguments.batches()
     if arguments.routine.is_solver:
         task = task_of(arguments)
-        if adapter := arguments.routine.adapter:
-            solve = functools.partial(decompositions.carry_out, arguments, getattr(decompositions, adapter))
-        else:
-            solve = functools.partial(task.in_place, **scalars, **batches[0], **arguments.flags())
-        step = functools.partial(tasks.run, task, arguments.library, arguments.context, settings, solve)
-        return [step] if task.order else []
+        return [_solver_step(task, arguments, settings)] if task.order else []
+    scalars, batches = arguments.scalars, arguments.batches()
     if len(batches) > 1:
         check_gain(arguments, settings, batches[0])
     written = (raw for name, raw in batches[0].items() if arguments.operands[name].is_written)
     if any(cached(Layout.overlaps_itself, raw.layout) for raw in written):
         raise Declined("the results of the batch overlap", Scope.THIS_CALL)
     return [functools.partial(_product, arguments, settings, scalars, arrays) for arrays in batches]
+
+
+def _solver_step(task: Task, arguments: Arguments, settings: Settings) -> Callable[[], object]:
+    """Returns the one step of a solver's call. On device arrays, a repeated solve runs from a trace."""
+    library, context, arrays = arguments.library, arguments.context, arguments.arrays
+    if adapter := arguments.routine.adapter:
+        solve = functools.partial(decompositions.carry_out, arguments, getattr(decompositions, adapter))
+    elif arguments.device is None:
+        solve = functools.partial(task.in_place, **arguments.scalars, **arrays, **arguments.flags())
+    else:
+        layouts = tuple((name, raw.layout) for name, raw in arrays.items())
+        flags, scalars = tuple(arguments.flags().items()), arguments.scalars
+        replay = cached(_replay, task, library, context, settings, layouts, tuple(scalars), flags)
+        return functools.partial(replay, [raw.address for raw in arrays.values()], (*scalars.values(),))
+    return functools.partial(tasks.run, task, library, context, settings, solve)
+
+
+def _replay(
+    task: Task,
+    library: Library,
+    context: Context,
+    settings: Settings,
+    layouts: tuple[tuple[str, Layout], ...],
+    scalar_names: tuple[str, ...],
+    flags: tuple[tuple[str, int], ...],
+) -> Callable[[list[int], tuple[complex, ...]], object]:
+    """Returns the function that does a task in place on a GPU, given the addresses and the scalars."""
+    from ozaki.cuda.replay import Replay
+
+    def work(addresses: Sequence[int], scalars: tuple[complex, ...], backend: Backend) -> None:
+        arrays = {
+            name: Raw(at, layout, library) for at, (name, layout) in zip(addresses, layouts, strict=True)
+        }
+        task.in_place(backend, **dict(zip(scalar_names, scalars, strict=True)), **arrays, **dict(flags))
+
+    run_task = functools.partial(tasks.run, task, library, settings=settings)
+    return Replay(context, run_task, work, results=(), overwrites=True, is_counted=True).run
 
 
 def carry_out(arguments: Arguments, settings: Settings, steps: list[Callable[[], object]]) -> None:
