@@ -3,9 +3,10 @@
 import contextlib
 import math
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from ozaki.cli.compile import present_card
 from ozaki.core.profile import Profile
@@ -20,7 +21,7 @@ from ozaki.planning import dispatch
 ACCURACIES: tuple[Accuracy, ...] = "entrywise", "normwise", 32
 ROWS_PRICED = 300  # Only so many of the slowest rows are priced.
 # Samples are rehearsed for so many seconds, or for this share of the run if that is longer.
-REHEARSING_SECONDS, REHEARSING_SHARE = 0.6, 0.02
+REHEARSING_SECONDS, REHEARSING_SHARE = 0.8, 0.02
 # A measured time may include the library's own start, or the work of another stream. So it is believed only
 # up to these multiples of the estimate. The second is for an SVD, whose time depends on its data.
 MOST_EXCESS, MOST_EXCESS_OF_SVD = 1.3, 5
@@ -111,29 +112,51 @@ def _own_profile(settings: Settings) -> Profile | None:
     return None
 
 
+class _SampledRow:
+    """Holds the samples of one row of the ledger. Each stands for the calls up to the next one."""
+
+    def __init__(self, row: Row, samples: Sequence[Sample]) -> None:
+        self._call = Call.of(row)
+        self._samples = sorted(samples, key=lambda sample: sample.call)
+        self._weights = np.maximum(np.diff([*(sample.call for sample in self._samples), row.calls + 1]), 1)
+        traits = np.array([rehearsal.traits(sample.factors) for sample in self._samples])
+        self._distances = np.linalg.norm(traits[:, None] - traits, axis=-1)
+        self._found: dict[int, Difficulty] = {}
+
+    def rehearse_one(self, profile: Profile) -> None:
+        """Rehearses the sample that those so far represent worst, unless all are represented already."""
+        gaps = self._distances[:, list(self._found)].min(axis=1) if self._found else np.ones(1)
+        if gaps.any():
+            number = int(np.argmax(self._weights * np.log1p(gaps)))
+            self._found[number] = rehearsal.difficulty(self._call, self._samples[number].factors, profile)
+
+    def shares(self) -> _Shares:
+        """Returns what has been found. Each other sample adds its weight to the one that is most like it."""
+        if not self._found:
+            return []
+        nearest = self._distances[:, list(self._found)].argmin(axis=1)
+        weights = np.bincount(nearest, self._weights, len(self._found))
+        return list(zip(weights.tolist(), self._found.values(), strict=True))
+
+
 def _difficulties(
     rows: Sequence[Row], samples: Sequence[Sample], profile: Profile, deadline: float
-) -> dict[int, list[tuple[float, Difficulty]]]:
+) -> dict[int, _Shares]:
     """Rehearses samples until the deadline, and returns what they show of each row, by the row's key.
 
-    A sample stands for the calls up to the next one. The next to be rehearsed is always from the row that has
-    the most time for each of its rehearsals.
+    The next to be rehearsed is always from the row that has the most time for each of its rehearsals.
     """
-    waiting = []
+    sampled, turns = {}, []
     for row in rows:
-        call = Call.of(row)
-        own = sorted((sample for sample in samples if sample.key == row.key), key=lambda sample: sample.call)
-        if own and estimates.is_taken(call, profile, "entrywise"):
-            ends = [*(sample.call for sample in own[1:]), row.calls + 1]
-            weighted = [(max(end - sample.call, 1), sample) for sample, end in zip(own, ends, strict=True)]
-            weighted.sort(key=lambda pair: -pair[0])
-            waiting += [(row.seconds / turn, call, *pair) for turn, pair in enumerate(weighted, 1)]
-    found: dict[int, list[tuple[float, Difficulty]]] = defaultdict(list)
-    for _, call, weight, sample in sorted(waiting, key=lambda entry: -entry[0]):
-        if found and time.monotonic() > deadline:
+        own = [sample for sample in samples if sample.key == row.key]
+        if own and estimates.is_taken(Call.of(row), profile, "entrywise"):
+            sampled[row.key] = _SampledRow(row, own)
+            turns += [(row.seconds / turn, row.key) for turn in range(1, len(own) + 1)]
+    for number, (_seconds, key) in enumerate(sorted(turns, reverse=True)):
+        if number and time.monotonic() > deadline:
             break
-        found[sample.key].append((weight, rehearsal.difficulty(call, sample.factors, profile)))
-    return dict(found)
+        sampled[key].rehearse_one(profile)
+    return {key: shares for key, each in sampled.items() if (shares := each.shares())}
 
 
 def _typical(rows: Sequence[Row], found: Mapping[int, _Shares]) -> _Shares:

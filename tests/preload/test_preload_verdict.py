@@ -15,7 +15,7 @@ from ozaki.core.cards import PROFILES
 from ozaki.core.settings import Settings
 from ozaki.cuda import binaries
 from ozaki.cuda.compiler import cache_directory
-from ozaki.hooks.preload import estimates, ledger, library, notes
+from ozaki.hooks.preload import estimates, ledger, library, notes, rehearsal
 from ozaki.hooks.preload.ledger import Account, Sample
 from ozaki.hooks.preload.routines import ROUTINES
 from ozaki.hooks.preload.structs import SAMPLE_COLUMNS, SAMPLE_ROWS, SAMPLES, Outcome, Request, Row
@@ -92,6 +92,16 @@ def test_the_forecast_for_the_default_accuracy_follows_the_samples(decays, share
     assert "of zheevd (eigh)" in text and (notes.HARD_DATA in text) == (share == 0)
 
 
+def test_samples_that_are_alike_share_one_rehearsal():
+    product = row_of(
+        "zgemm", "gemm", 8000, 4, calls=30, key=1, outcome=Outcome.DRY_RUN, later_nanoseconds=SECOND
+    )
+    samples = [Sample(1, call, sampled_rows(65 if call % 3 else 0)) for call in range(1, 31)]
+    forecast = Forecast(Account([product], 1, 2, samples), Settings(profile=H100), wall_seconds=math.inf)
+    assert forecast.rehearsed == 2
+    assert forecast.saved["entrywise"] / forecast.saved["normwise"] == pytest.approx(1 / 3, abs=0.07)
+
+
 @pytest.mark.parametrize(
     ("routine", "dtype", "order", "work", "milliseconds"),
     [
@@ -160,7 +170,23 @@ def test_a_sample_has_rows_of_both_factors_that_line_up_along_k(runner):
             assert (right.real == places).all() and (right.imag == 1 + (names[key] != "zherk")).all()
 
 
+def test_a_sample_tells_blocks_of_zeros_from_scattered_ones(runner):
+    account = dry_account(
+        runner,
+        """
+        import numpy as np
+
+        i, j = np.ogrid[:2048, :2048]
+        scattered = np.random.default_rng(0).random((2048, 2048)) < 0.002
+        for width, kept in enumerate([scattered, i >= j, (i ^ j) // 256 % 4 == 1], 20):
+            kept.astype("f") @ np.ones((2048, width), "f")
+        """,
+    )
+    fills = [rehearsal._fill(sample.factors, 2048) for sample in account.samples]
+    assert fills == pytest.approx([1, 9 / 16, 1 / 4], abs=0.15)
+
+
 def test_a_repeated_call_is_sampled_less_and_less_often(runner):
     source = "import numpy as np\na, b = np.ones((2, 410, 410), 'f')\nfor _ in range(150): a @ b"
     calls = [sample.call for sample in dry_account(runner, source).samples]
-    assert calls[:3] == [1, 2, 3] and calls[-1] > 75 and len(calls) < SAMPLES / 6
+    assert calls[:10] == [*range(1, 11)] and calls[-1] > 100 and len(calls) < SAMPLES / 4

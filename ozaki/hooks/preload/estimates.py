@@ -92,7 +92,7 @@ class _Cost(NamedTuple):
 _LIBRARY_COSTS = {
     "trsm": (_Cost(0.26e-6, 0.083e-9, 0.9), _Cost(0.4e-6, 0.08e-9, 0.9)),
     "potrf": (_Cost(0.41e-6, 0.011e-9, 0.9), _Cost(0.43e-6, 0.064e-9, 0.9)),
-    "getrf": (_Cost(2.1e-6, 0.24e-9, 0.9), _Cost(2.1e-6, 0.42e-9, 0.9)),
+    "getrf": (_Cost(2.35e-6, 0.185e-9, 0.9), _Cost(2.8e-6, 0.29e-9, 0.9)),
     "syevd": (_Cost(8.7e-6, 1.4e-9, 1, 0.1), _Cost(9.9e-6, 1.2e-9, 1, 0.026)),
     "geqrf": (_Cost(3.8e-6, 0.51e-9), _Cost(4.6e-6, 0.85e-9)),
     "orgqr": (_Cost(0.53e-6, 0.058e-9, 0.9), _Cost(0.8e-6, 0.09e-9, 0.9)),

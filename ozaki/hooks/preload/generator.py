@@ -20,7 +20,8 @@ from ozaki.hooks.preload.routines import (
 from ozaki.hooks.preload.symbols import Symbol, symbols
 
 _CONSTANTS = (
-    "LANES SHAPES MOST_OPERANDS SAMPLES SAMPLE_ROWS SAMPLE_COLUMNS SAMPLE_BYTES SAMPLES_START NOT_ARRIVED"
+    "LANES SHAPES MOST_OPERANDS SAMPLES SAMPLE_ROWS SAMPLE_COLUMNS SAMPLED_SLAB SAMPLE_BYTES "
+    "SAMPLES_START NOT_ARRIVED"
 )
 _SCALARS = {"s": "float", "d": "double", "c": "struct float_pair", "z": "struct double_pair"}
 _C_TYPES: dict[type, str] = {

@@ -4,6 +4,7 @@ import copy
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ozaki.api import call_plan, level3
 from ozaki.api.call_plan import PlanBuilder
@@ -25,7 +26,6 @@ from ozaki.report import Report
 
 # If the GPU's own selection settles nothing, the host takes so much longer than the engine's plans allow for.
 SEARCHING_SECONDS = 250e-6
-LEAST_RUN = 8  # Fewer nonzeros than this in a row are taken to be scattered.
 
 
 def difficulty(call: Call, factors: Factors, profile: Profile) -> Difficulty:
@@ -68,13 +68,29 @@ def _rehearsed(work: Work, factors: Factors, profile: Profile) -> Report:
 def _fill(factors: Factors, k: int) -> float:
     """Returns about the share of a product's blocks in which neither factor is all zero.
 
-    Only the zeros at the ends of a row that is dense between them count, as in a band or a triangle. A sample
-    cannot tell whether the others line up in blocks.
+    A block is occupied if any row of its slab has a nonzero there, and a sample has only two of those rows.
+    The more often these two occupy different blocks, the more blocks the other rows are taken to occupy.
     """
-    nonzero = factors != 0
-    columns = nonzero.shape[-1]
-    starts, stops = nonzero.argmax(axis=-1), columns - nonzero[..., ::-1].argmax(axis=-1)
-    is_scattered = nonzero.sum(axis=-1) < np.maximum((stops - starts) / 2, LEAST_RUN)
-    starts[is_scattered], stops[is_scattered] = 0, columns
-    overlaps = np.minimum.outer(*stops) - np.maximum.outer(*starts)
-    return float(np.clip(overlaps / columns + SLAB / k, 0, 1).mean())
+    columns = factors.shape[-1]
+    starts = np.unique(np.arange(0, k, SLAB) * columns // k)
+    occupied = np.logical_or.reduceat(factors != 0, starts, axis=-1)
+    seen = occupied.mean(axis=(1, 2))
+    seen_twice = (occupied[:, ::2] & occupied[:, 1::2]).mean(axis=(1, 2))
+    fills = [min(once**2 / twice, 1) if twice else 1 for once, twice in zip(seen, seen_twice, strict=True)]
+    return float(math.prod(fills))
+
+
+def traits(factors: Factors) -> NDArray[np.floating]:
+    """Returns a few figures, in bits, in which samples of like difficulty agree. They are quick to find.
+
+    They are the share of nonzeros, the span of a typical row, and by how much a typical entry's terms fall
+    short of its rows' norms.
+    """
+    with np.errstate(all="ignore"):
+        sizes = np.abs(factors).astype(float)
+        left, right = sizes = np.nan_to_num(sizes / sizes.max(axis=-1, keepdims=True))
+        spans = -np.log2(sizes.min(axis=-1, where=sizes > 0, initial=1))
+        norms = np.linalg.norm(sizes, axis=-1)
+        shortfalls = np.log2(np.outer(*norms) / (left @ right.T))
+    typical_shortfall = np.nan_to_num(shortfalls, posinf=0).mean()
+    return np.array([np.log2((np.count_nonzero(sizes) + 1) / sizes.size), spans.mean(), typical_shortfall])

@@ -4,12 +4,14 @@ import ctypes
 import enum
 
 from ozaki.hooks.preload.routines import FLAGS, INTEGERS, ROUTINES, SIZES, TYPES, WORKSPACE_LENGTHS
+from ozaki.planning.rows import SLAB
 
 WHY_BYTES = 144
 LANES = 16  # The rows for calls of any shape come in so many copies, among which the threads spread.
 SHAPES = 8192  # The ledger has so many rows for calls of one shape.
 SAMPLES = 128  # A dry run takes at most so many samples of the data.
 SAMPLE_ROWS, SAMPLE_COLUMNS = 16, 2048  # A sample has so many rows of each factor, of up to this length.
+SAMPLED_SLAB = SLAB  # The rows come in pairs, each from so many rows whose zeros the kernels skip together.
 SAMPLE_BYTES = 2 * SAMPLE_ROWS * SAMPLE_COLUMNS * 16
 NOT_ARRIVED = 0x7FF5A3C1  # As the upper half of a double or as a float, this is an unusual NaN.
 MOST_OPERANDS = max(len(routine.operands) for routine in ROUTINES.values())

@@ -86,14 +86,22 @@ static bool gather(const struct call *call, char *to, const char *from, word cou
     return !cuMemcpy2DAsync_v2(&copy, call->stream);
 }
 
-// Each factor gives one row from each of its SAMPLE_ROWS bands. Long rows are thinned, by a step that is odd so as not
-// to fall in with a structure of the matrix.
+// Returns the row that has this place in a factor's sample. Each pair of rows comes from one band of the factor, and
+// shares a slab, so that it shows whether zeros line up in blocks.
+static word sampled_row(const struct call *call, word rows, word place) {
+    const word pair = place / 2, pairs = SAMPLE_ROWS / 2;
+    const word jitter = (word)(hashed((word[]){pair, call->m, call->n}, 3) % (uint64_t)rows);
+    const word first = (pair % pairs * rows + jitter) / pairs, top = first - first % SAMPLED_SLAB;
+    const word height = rows - top < SAMPLED_SLAB ? rows - top : SAMPLED_SLAB;
+    return place % 2 ? top + (first - top + height * 3 / 8) % height : first;
+}
+
+// Long rows are thinned, by a step that is odd so as not to fall in with a structure of the matrix.
 static void copy_rows(const struct call *call, const struct factor factors[2], word step, word columns, char *to) {
-    for (word row = 0; row < 2 * SAMPLE_ROWS; row++, to += columns * entry_bytes(call)) {
-        const struct factor *factor = &factors[row / SAMPLE_ROWS];
-        const word jitter = (word)(hashed((word[]){row, call->m, call->n}, 3) % (uint64_t)factor->rows);
-        const word chosen = (row % SAMPLE_ROWS * factor->rows + jitter) / SAMPLE_ROWS;
-        if (!gather(call, to, factor->start + chosen * factor->row_bytes, columns, step * factor->column_bytes)) return;
+    for (word place = 0; place < 2 * SAMPLE_ROWS; place++, to += columns * entry_bytes(call)) {
+        const struct factor *factor = &factors[place / SAMPLE_ROWS];
+        const char *row = factor->start + sampled_row(call, factor->rows, place) * factor->row_bytes;
+        if (!gather(call, to, row, columns, step * factor->column_bytes)) return;
     }
 }
 
@@ -120,7 +128,7 @@ static void take_sample(const struct call *call, struct ledger *ledger, struct r
     if (!find_factors(call, (word)(hashed(&calls, 1) % (uint64_t)call->batch), factors)) return;
     const word number = ledger->samples_taken++;
     if (number >= SAMPLES) return;
-    row->next_sample = calls + 1 + calls * (number + 16) / 64;
+    row->next_sample = calls + 1 + calls * number / SAMPLES;
 
     const word step = (factors[0].columns + SAMPLE_COLUMNS - 1) / SAMPLE_COLUMNS | 1;
     const word columns = (factors[0].columns + step - 1) / step, bytes = 2 * SAMPLE_ROWS * columns * entry_bytes(call);
