@@ -111,7 +111,7 @@ class GpuBackend(Backend):
     context: GpuContext
     card: Card
     largest_triangle = launches.LARGEST_TRIANGLE
-    fewest_columns = 4096
+    fewest_columns = launches.FEWEST_SIDES
     tallest_safe_lu = 1536
 
     @functools.cached_property

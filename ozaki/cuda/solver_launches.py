@@ -19,6 +19,7 @@ from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 
 LARGEST_TRIANGLE = 64  # This is the largest order that substitute.cu solves with.
+FEWEST_SIDES = 4096  # From so many right-hand sides, substitute.cu beats cuBLAS.
 PANEL_THREADS = 256, 512, 1024  # A block of panel.cu has one of these: the more rows, the fewer columns.
 _PANEL_BYTES = 2**17  # The panel takes this much of a block's registers, which are twice as large.
 _NARROW_PANEL = 512  # A panel may always have so many columns.

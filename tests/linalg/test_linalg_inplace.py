@@ -231,6 +231,16 @@ def test_a_getrf_is_caught_for_its_panels_alone_unless_it_is_small(monkeypatch):
     assert not (is_caught(1024) or is_caught(2025, method="native"))
 
 
+def test_a_trsm_that_only_just_gains_is_not_caught(monkeypatch):
+    def outcome(order, sides, dtype):
+        solve = Trsm(order, sides, np.dtype(dtype))
+        return task.gains(solve, 0, Settings()), handling.is_worth_catching(solve, 0, Settings())
+
+    monkeypatch.setattr(task, "card_for", lambda *_: card())
+    assert outcome(2048, 2048, complex) == (True, False)
+    assert outcome(8192, 1024, complex) == outcome(4096, 4096, float) == (True, True)
+
+
 @pytest.mark.parametrize("backwards", [False, True])
 def test_rows_are_swapped_as_in_lapack(backwards):
     rng = np.random.default_rng(29)

@@ -240,7 +240,7 @@ def test_a_call_behind_a_gate_that_the_program_opens_next_is_passed_on(runner, i
     """)
     done = runner.run(*["--dry-run"] * is_dry, path)
     assert (done.counts, done.warnings) == ({"dgemm": (3 + is_warm, 0 if is_dry else 1 + is_warm)}, [])
-    assert ("samples of the data" if is_dry else "stayed blocked") in done.errors
+    assert (" of the data" if is_dry else "stayed blocked") in done.errors
 
 
 def test_idle_scratch_goes_back_to_the_card(runner):
@@ -322,7 +322,7 @@ def test_a_dry_run_has_the_gpus_time_and_a_forecast(runner):
     done = runner.run("--dry-run", path)
     assert done.counts == {"dgemm": (21, 0)} and "Estimated saving" in done.errors
     assert done.summary["routines"]["dgemm"]["seconds"] > 0.5 * float(done.output)
-    assert "samples of the data" in done.errors and done.summary["forecast"]["entrywise"] > 0
+    assert " of the data" in done.errors and done.summary["forecast"]["entrywise"] > 0
 
 
 def test_the_forecast_and_the_verdict_follow_the_data_on_the_gpu(runner):

@@ -189,4 +189,4 @@ def test_a_sample_tells_blocks_of_zeros_from_scattered_ones(runner):
 def test_a_repeated_call_is_sampled_less_and_less_often(runner):
     source = "import numpy as np\na, b = np.ones((2, 410, 410), 'f')\nfor _ in range(150): a @ b"
     calls = [sample.call for sample in dry_account(runner, source).samples]
-    assert calls[:10] == [*range(1, 11)] and calls[-1] > 100 and len(calls) < SAMPLES / 4
+    assert calls[:30] == [*range(1, 31)] and calls[-1] > 120 and len(calls) < SAMPLES / 2

@@ -15,7 +15,8 @@ from ozaki.core.layout import DType
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Accuracy, Settings
 from ozaki.core.stack import Shape
-from ozaki.hooks.preload.routines import LARGEST_UNCAUGHT_LU, ROUTINES
+from ozaki.hooks.preload import margins
+from ozaki.hooks.preload.routines import ROUTINES
 from ozaki.hooks.preload.structs import Request, Row
 from ozaki.linalg.task import Task
 from ozaki.planning import dispatch
@@ -85,6 +86,7 @@ class _Cost(NamedTuple):
     entry_seconds: float  # This is for each entry of the matrix.
     products: float = 1  # It has so many times the routine's operation count in products.
     streamed: float = 0  # It takes as long as moving so many entries for each real multiply-add.
+    most_rows: int = 0  # If it is given, only so many entries of a column count, from the diagonal down.
 
 
 # Each pair is for real and for complex numbers. They are fitted to times on an H100 and an H200, with
@@ -94,17 +96,17 @@ _LIBRARY_COSTS = {
     "potrf": (_Cost(0.41e-6, 0.011e-9, 0.9), _Cost(0.43e-6, 0.064e-9, 0.9)),
     "getrf": (_Cost(2.35e-6, 0.185e-9, 0.9), _Cost(2.8e-6, 0.29e-9, 0.9)),
     "syevd": (_Cost(8.7e-6, 1.4e-9, 1, 0.1), _Cost(9.9e-6, 1.2e-9, 1, 0.026)),
-    "geqrf": (_Cost(3.8e-6, 0.51e-9), _Cost(4.6e-6, 0.85e-9)),
-    "orgqr": (_Cost(0.53e-6, 0.058e-9, 0.9), _Cost(0.8e-6, 0.09e-9, 0.9)),
+    "geqrf": (_Cost(3.5e-6, 0.93e-9, 1.6, most_rows=20000), _Cost(4.6e-6, 1.36e-9, 1.5, most_rows=20000)),
+    "orgqr": (_Cost(0.63e-6, 0.032e-9, 1.2), _Cost(0.74e-6, 0.063e-9, 1.2)),
     "gesvdj": (_Cost(42e-6, 24e-9, 1, 1.5), _Cost(58e-6, 130e-9, 1, 0.1)),
     "gesvd": (_Cost(76e-6, 7.2e-9, 1, 1.2), _Cost(82e-6, 0, 1, 0.24)),
 }
 _OUR_COSTS = {
-    "trsm": (_Cost(0.52e-6, 0), _Cost(0.48e-6, 0.032e-9)),
-    "getrf": (_Cost(2.3e-6, 0.012e-9), _Cost(2.5e-6, 0.096e-9)),
+    "trsm": (_Cost(0.32e-6, 0), _Cost(0.41e-6, 0.028e-9)),
+    "getrf": (_Cost(1.34e-6, 0.1e-9), _Cost(1.74e-6, 0.17e-9)),
     "potrf": (_Cost(0.92e-6, 0), _Cost(1e-6, 0.016e-9)),
-    "geqrf": (_Cost(6.1e-6, 0.014e-9, 2), _Cost(5.5e-6, 0.2e-9, 2)),
-    "orgqr": (_Cost(1.5e-6, 0.029e-9), _Cost(1.3e-6, 0.087e-9)),
+    "geqrf": (_Cost(4e-6, 0.1e-9, 1.5), _Cost(5.2e-6, 0.25e-9, 1.5)),
+    "orgqr": (_Cost(1e-6, 0, 1.2), _Cost(1.2e-6, 0, 1.2)),
     "gesvd": (_Cost(16e-6, 1.4e-9, 5, 0.04), _Cost(18e-6, 1.2e-9, 6, 0.012)),
     "syevd": (_Cost(8.7e-6, 1.4e-9, 3, 0.075), _Cost(9.9e-6, 1.2e-9, 3, 0.019)),
 }
@@ -149,7 +151,7 @@ def is_taken(call: Call, profile: Profile, accuracy: Accuracy) -> bool:
         return dispatch.choose(profile, largest_product(call), accuracy, True)[0] != "native"
     if routine.is_decomposition and not routine.adapter:
         return False
-    if call.routine == "getrf" and max(call.m, call.n) <= LARGEST_UNCAUGHT_LU:
+    if margins.is_marginal(call.task, profile, accuracy):
         return False
     sheet = cards.datasheet_for(profile.name)
     capability = sheet.card.capability if sheet else (8, 0)
@@ -221,7 +223,8 @@ def _parts(call: Call) -> Iterator[Call]:
 def _beside_products(call: Call, profile: Profile, cost: _Cost) -> float:
     """Returns the time that a solver spends outside its products."""
     streaming = cost.streamed * call.multiply_adds * call.dtype.itemsize / profile.bandwidth
-    return cost.column_seconds * call.k + cost.entry_seconds * call.batch * call.m * call.n + streaming
+    entries = call.k * min(call.m - call.k / 2, cost.most_rows) if cost.most_rows else call.m * call.n
+    return cost.column_seconds * call.k + cost.entry_seconds * call.batch * entries + streaming
 
 
 def _library_part(call: Call, profile: Profile) -> float:

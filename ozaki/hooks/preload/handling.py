@@ -14,10 +14,9 @@ from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, from_environment
 from ozaki.engine.placement import Placement, method_for, place
 from ozaki.engine.problem import Problem
-from ozaki.hooks.preload import decompositions, notes
+from ozaki.hooks.preload import decompositions, margins, notes
 from ozaki.hooks.preload.arguments import Arguments
 from ozaki.hooks.preload.estimates import Call
-from ozaki.hooks.preload.routines import LARGEST_UNCAUGHT_LU
 from ozaki.hooks.preload.structs import Outcome, Request, Scope, fitted
 from ozaki.linalg import LinAlgError
 from ozaki.linalg import task as tasks
@@ -73,10 +72,12 @@ def task_of(arguments: Arguments) -> Task:
 
 def is_worth_catching(task: Task, device: Device, settings: Settings) -> bool:
     """Returns whether a solver's task gains enough to be taken from the library."""
-    is_small_lu = task.name == "getrf" and max(task.m, task.n) <= LARGEST_UNCAUGHT_LU
-    if is_small_lu and device is not None and not tasks.must_emulate(task.dtype, settings):
+    if not tasks.gains(task, device, settings):
         return False
-    return tasks.gains(task, device, settings)
+    if device is None or tasks.must_emulate(task.dtype, settings):
+        return True
+    card = tasks.card_for(task, device, settings)
+    return not (card and cached(margins.is_marginal, task, card.profile, settings.accuracy))
 
 
 def check_gain(arguments: Arguments, settings: Settings, arrays: dict[str, Raw] | None = None) -> Card | None:

@@ -25,7 +25,7 @@ from ozaki.planning.selection import DENSE
 from ozaki.report import Report
 
 # If the GPU's own selection settles nothing, the host takes so much longer than the engine's plans allow for.
-SEARCHING_SECONDS = 250e-6
+SEARCHING_SECONDS = 170e-6
 
 
 def difficulty(call: Call, factors: Factors, profile: Profile) -> Difficulty:

@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 TYPES = "sdcz"
-# Up to this size, catching a `getrf` on a GPU can cost more than our panels save.
-LARGEST_UNCAUGHT_LU = 1536
 Element = Literal["SCALAR", "REAL", "INTEGER", "STATUS"]
 
 

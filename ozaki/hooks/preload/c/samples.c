@@ -128,7 +128,7 @@ static void take_sample(const struct call *call, struct ledger *ledger, struct r
     if (!find_factors(call, (word)(hashed(&calls, 1) % (uint64_t)call->batch), factors)) return;
     const word number = ledger->samples_taken++;
     if (number >= SAMPLES) return;
-    row->next_sample = calls + 1 + calls * number / SAMPLES;
+    row->next_sample = calls + 1 + calls * number * number * number / (SAMPLES * SAMPLES * SAMPLES);
 
     const word step = (factors[0].columns + SAMPLE_COLUMNS - 1) / SAMPLE_COLUMNS | 1;
     const word columns = (factors[0].columns + step - 1) / step, bytes = 2 * SAMPLE_ROWS * columns * entry_bytes(call);
