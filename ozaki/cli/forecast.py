@@ -61,12 +61,14 @@ class Forecast:
         self.prospects = {row.key: self._prospect(row, found.get(row.key, typical)) for row in rows}
         self.native_seconds = sum(prospect.native_seconds for prospect in self.prospects.values())
         self.saved = {each: sum(x.saved[each] for x in self.prospects.values()) for each in ACCURACIES}
-        # This is what the host's calls would save by going to the card, with their copies.
-        self.saved_by_moving = sum(
-            _saving_on_host(row, self.profile, self._ours(row, "entrywise", found.get(row.key, typical)))
+        # This is what each row of host calls would save by going to the card, with their copies.
+        self.saved_by_moving = {
+            row.key: _saving_on_host(
+                row, self.profile, self._ours(row, "entrywise", found.get(row.key, typical))
+            )
             for row in rows
             if row.on_host
-        )
+        }
 
     def _ours(self, row: Row, accuracy: Accuracy, shares: _Shares) -> float | None:
         """Returns the mean time of a row's calls on the card with ozaki, or None if they are passed on."""

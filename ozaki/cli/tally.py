@@ -125,6 +125,14 @@ class Tally:
         if forecast.is_for_own_card:
             lines = [f"dry run. Estimated saving on this {card}:"]
             whole, name_of_whole = self._run_seconds, "the run"
+        elif (moved := sum(forecast.saved_by_moving.values())) > 0:
+            lines = [
+                f"dry run. Estimated saving if this machine had the {card}: {moved:.3g} s, or "
+                f"{moved / self._run_seconds:.0%} of the run, by moving large calls from the CPU to the GPU.",
+                f"If the operands were on the card already, the calls would take {native:.3g} s natively, "
+                "and ozaki would save:",
+            ]
+            whole, name_of_whole = native, "that"
         else:
             lines = [
                 f"dry run. Estimated saving on the {card}, with the operands already there, "
@@ -147,9 +155,6 @@ class Tally:
         if forecast.rehearsed:
             samples = "1 sample" if forecast.rehearsed == 1 else f"{forecast.rehearsed} samples"
             lines.append(f"The default accuracy is judged from {samples} of the data.")
-        if not forecast.is_for_own_card and forecast.saved_by_moving > 0:
-            moved = forecast.saved_by_moving
-            lines.append(f"Copies included, this run would save {moved:.3g} s, most of it by the GPU alone.")
         if forecast.is_for_stand_in:
             lines.append("No GPU was found here; --profile names another card.")
         return [
@@ -160,8 +165,9 @@ class Tally:
     def _without_gain(self) -> list[str]:
         """Returns a sentence for each routine that took a notable time in calls that gain nothing."""
         by_name: dict[str, list[_Line]] = defaultdict(list)
+        moving = self.forecast.saved_by_moving if self.forecast else {}
         for line in self._lines:
-            if line.saved <= WORTH_SAYING * line.native_seconds:
+            if line.saved <= WORTH_SAYING * line.native_seconds and moving.get(line.slowest.key, 0) <= 0:
                 by_name[_known_as(line.slowest)].append(line)
         totals = Counter({name: sum(line.seconds for line in lines) for name, lines in by_name.items()})
         return [

@@ -92,6 +92,14 @@ def test_the_forecast_for_the_default_accuracy_follows_the_samples(decays, share
     assert "of zheevd (eigh)" in text and (notes.HARD_DATA in text) == (share == 0)
 
 
+def test_a_forecast_for_a_program_on_the_cpu_starts_with_what_moving_its_calls_would_save():
+    fields = {"key": 1, "outcome": Outcome.DRY_RUN, "first_nanoseconds": 100 * SECOND, "on_host": True}
+    account = Account([row_of("zheevd", "syevd", 8000, 9, **fields)], 1, 200)
+    text = str(Tally(account, 200, Forecast(account, Settings(profile=H100), wall_seconds=200)))
+    assert re.match(r"dry run. Estimated saving .*H100: 9\d.\d s, or 49% of the run, by moving", text)
+    assert "No gain" not in text
+
+
 def test_samples_that_are_alike_share_one_rehearsal():
     product = row_of(
         "zgemm", "gemm", 8000, 4, calls=30, key=1, outcome=Outcome.DRY_RUN, later_nanoseconds=SECOND
