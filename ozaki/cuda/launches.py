@@ -20,7 +20,7 @@ from ozaki.core.steps import (
     SelectPrecision,
     Step,
 )
-from ozaki.cuda import int8_calls, structs, variants
+from ozaki.cuda import int8_calls, remainders, structs, variants
 from ozaki.cuda.structs import Struct
 from ozaki.cuda.variants import FactorKind, Variant
 from ozaki.planning.dispatch import Card
@@ -184,7 +184,8 @@ def _encode_launches(step: Encode, card: Card) -> Iterator[Launch]:
         encoding, links = planes.encoding, planes.links
         bits = encoding.digit_bits or planes.scaling.integer_bits + (strassen.EXTRA_BITS if links else 0)
         words = -(-bits // 32)
-        variant = variants.encode(FactorKind.of(panel), encoding.family, words, encoding.digit_bits, links)
+        kind = FactorKind.of(panel)
+        variant = variants.encode(kind, encoding.family, words, encoding.digit_bits, bool(links))
         matrices, rows, columns = planes.window.shape
         _, stored_rows, stored_columns = stored_shape(rows, columns, bool(links))
         encoded = {
@@ -197,13 +198,16 @@ def _encode_launches(step: Encode, card: Card) -> Iterator[Launch]:
             "plain": planes.plain,
             "planes": planes.at,
         }
-        sides.append(_Work(variant, matrices * (stored_rows // STRIP) * (stored_columns // CHUNK), encoded))
+        side = _Work(variant, matrices * (stored_rows // STRIP) * (stored_columns // CHUNK), encoded)
+        if links:
+            (work,) = _merge_sides([side])
+            argument = {"encode": {"gate": step.gate, "factors": work.field}, "links": list(links)}
+            yield Launch(variant, "encode_strassen", work.blocks, 256, argument)
+        else:
+            sides.append(side)
     for work in _merge_sides(sides):
         # The proof's encodings have no forms, and both sides of a step are the proof's if either is.
-        if encoding.family:
-            kernel = work.variant.source
-        else:
-            kernel = "encode_roots" if encoding.rooted else "encode_magnitudes"
+        kernel = "encode" if encoding.family else "encode_roots" if encoding.rooted else "encode_magnitudes"
         yield Launch(work.variant, kernel, work.blocks, 256, {"gate": step.gate, "factors": work.field})
 
 
@@ -256,6 +260,7 @@ def _multiply_tile_count(out: Window, side: int, triangle: Triangle | None) -> i
 @launches.register
 def _decode_launches(step: Decode, card: Card) -> Iterator[Launch]:
     scheme, result = step.budget.scheme, step.result
+    run, place = remainders.run_of(scheme)
     plain = not any((*result.epilogue, result.addend, result.bias, result.triangle, result.levels))
     argument = {
         "gate": step.gate,
@@ -263,10 +268,12 @@ def _decode_launches(step: Decode, card: Card) -> Iterator[Launch]:
         "sums": structs.sums(step.sums, scheme.planes, result.block.out),
         "left": step.budget.left,
         "right": step.budget.right,
-        "lowest_bit": scheme.lowest_diagonal * scheme.digit_bits,
+        "lowest_bit": scheme.lowest_diagonal * scheme.digit_bits - remainders.shift(scheme, run.limbs),
+        "scheme": place,
+        "sum_count": len(scheme.sums),
     }
-    variant = variants.decode(result.out.stack.dtype, scheme, plain, result.epilogue.fused)
-    threads = variants.decode_threads(scheme, result.epilogue.fused)
+    variant = variants.decode(result.out.stack.dtype, run, plain, result.epilogue.fused)
+    threads = variants.decode_threads(run, result.epilogue.fused)
     yield Launch(variant, "decode", _tile_count(result.block.out, GRANULE, GRANULE), threads, argument)
 
 

@@ -12,11 +12,12 @@ import numpy as np
 from ozaki.core.layout import DType
 from ozaki.core.stack import Stack
 from ozaki.core.steps import Panel
+from ozaki.cuda import remainders
 from ozaki.cuda.compiler import Macros
+from ozaki.cuda.remainders import Run
 from ozaki.planning.proof import CROWDED, FEW_REPAIRS, REPAIR_TILE, TILE_DOTS
 from ozaki.schemes import strassen
-from ozaki.schemes.scheme import Form, Scheme
-from ozaki.schemes.strassen import Links
+from ozaki.schemes.scheme import Form
 
 
 class Variant(NamedTuple):
@@ -94,9 +95,9 @@ def measure(kind: FactorKind) -> Variant:
 
 @functools.cache
 def encode(
-    kind: FactorKind, family: tuple[Form, ...], words: int, digit_bits: int, links: Links = ()
+    kind: FactorKind, family: tuple[Form, ...], words: int, digit_bits: int, with_strassen: bool
 ) -> Variant:
-    """Returns the variant of encode.cu, or with `links` of encode_strassen.cu, for a family of forms.
+    """Returns the variant of encode.cu, or `with_strassen` of encode_strassen.cu, for a family of forms.
 
     A digit takes so many 32-bit `words`. `digit_bits` is 0 if each integer is a single digit. The proof's
     magnitudes have no forms.
@@ -116,8 +117,8 @@ def encode(
 
     forms = _listed(map(initializer, family, (*family[1:], None))) or "{}"
     macros = kind.macros | {"WORDS": words, "FORMS": forms}
-    if links:
-        return _variant("encode_strassen", **macros, LINKS=_table(links))
+    if with_strassen:
+        return _variant("encode_strassen", **macros)
     return _variant("encode", **macros, DIGIT_BITS=digit_bits, MAGNITUDES=not family)
 
 
@@ -128,82 +129,30 @@ def multiply(source: str, sum_bytes: int, with_strassen: bool) -> Variant:
     return _variant(source, **sums, STRASSEN=with_strassen, STRASSEN_STEPS=_table(strassen.STEPS))
 
 
-class Residue(NamedTuple):
-    """A residue of one part of the result: sum number `first`, plus `sign` times the next sum.
-
-    It is one term of the Chinese remainder theorem, and mirrors `Term` in decode.cu.
-    """
-
-    first: int
-    sign: int
-    modulus: int
-
-
-def _residues(scheme: Scheme, part: int) -> list[Residue]:
-    """Returns the residues from which decode rebuilds the real part (0) or the imaginary part (1).
-
-    Two consecutive sums of one modulus are folded into one residue if their weights are equal or opposite.
-    That only drops weights, so the scheme's capacity still holds.
-    """
-    found: list[Residue] = []
-    weights = scheme.weights[part]
-    for index, (each, weight) in enumerate(zip(scheme.sums, weights, strict=True)):
-        if not weight:
-            continue
-        follows_unfolded = found and found[-1] == Residue(index - 1, 0, each.modulus)
-        signs = {scheme.product - weights[index - 1]: -1, weights[index - 1]: 1}
-        if follows_unfolded and weight in signs and each.modulus < 256:
-            found[-1] = found[-1]._replace(sign=signs[weight])
-        else:
-            found.append(Residue(index, 0, each.modulus))
-    return found
-
-
-def _remainder_tables(scheme: Scheme, parts: range) -> dict[str, object]:
-    """Returns the macros with which decode.cu applies the Chinese remainder theorem, in 16-bit limbs.
-
-    The kernel takes residues in pairs, and equally many for each part. Those that only pad have no weight.
-    """
-    limbs = range(-(-scheme.product.bit_length() // 16))
-    residues = [_residues(scheme, part) for part in parts]
-    pairs = -(-max(map(len, residues)) // 2)
-    weights = np.zeros((len(parts), len(limbs) + 1, 2 * pairs), "<u2")
-    table = np.zeros((len(parts), 2 * pairs, len(Residue._fields)), int)
-    for part in parts:
-        for place, residue in enumerate(residues[part]):
-            table[part, place] = residue
-            weight = scheme.weights[part][residue.first]
-            weights[part, :-1, place] = [weight >> 16 * limb & 0xFFFF for limb in limbs]
-            weights[part, -1, place] = scheme.fractions[part][residue.first]
-    return {
-        "LIMBS": len(limbs),
-        "PAIRS": pairs,
-        "TERMS": _listed(table.flat),
-        "WEIGHTS": _listed(weights.view("<u4").flat),
-        "PRODUCT": _listed(scheme.product >> 16 * limb & 0xFFFF for limb in limbs),
-    }
-
-
 @functools.cache
-def decode(result: DType, scheme: Scheme, plain: bool, fused: bool) -> Variant:
-    """Returns the variant of decode.cu for a scheme and a type of result.
+def decode(result: DType, run: Run, plain: bool, fused: bool) -> Variant:
+    """Returns the variant of decode.cu for a run of schemes and a type of result.
 
     It is `plain` if there is no epilogue, triangle or level to heed. If it is `fused`, alpha and beta are
     applied before the rounding.
     """
-    parts = range(2 if result.kind == "c" else 1)
-    if scheme.wide:
-        tables = {"LIMBS": 0, "WEIGHTS": _listed(weight for part in parts for weight in scheme.weights[part])}
+    parts, widest = range(2 if result.kind == "c" else 1), run.schemes[-1]
+    if widest.wide:
+        tables = {"LIMBS": 0, "WEIGHTS": _listed(weight for part in parts for weight in widest.weights[part])}
     else:
-        tables = _remainder_tables(scheme, parts)
-    tables |= {"SUMS": len(scheme.sums), "DIAGONALS": len(scheme.diagonals), "DIGIT_BITS": scheme.digit_bits}
-    tables |= {"RESULT_BITS": scheme.result_bits, "THREADS": decode_threads(scheme, fused)}
+        terms = remainders.terms(widest, len(parts))
+        _, pairs, *_ = terms.shape
+        rows = (remainders.table(scheme, len(parts), run.limbs, pairs) for scheme in run.schemes)
+        tables = {"LIMBS": run.limbs, "PAIRS": pairs, "TERMS": _listed(terms.flat), "TABLES": _table(rows)}
+    tables |= {"FEWEST_SUMS": len(run.schemes[0].sums), "SUMS": len(widest.sums)}
+    tables |= {"DIAGONALS": len(widest.diagonals), "DIGIT_BITS": widest.digit_bits}
+    tables |= {"RESULT_BITS": run.result_bits, "THREADS": decode_threads(run, fused)}
     return _variant("decode", RESULT=result.name, PLAIN=plain, FUSED=fused, **tables)
 
 
-def decode_threads(scheme: Scheme, fused: bool) -> int:
+def decode_threads(run: Run, fused: bool) -> int:
     """Returns the threads in a block of decode.cu. Small blocks are faster only where an entry is cheap."""
-    return 256 if scheme.wide or fused or scheme.result_bits > 192 else 128
+    return 256 if not run.limbs or fused or run.result_bits > 192 else 128
 
 
 def repair(result: DType, left: Stack, right: Stack, triangular: bool) -> Variant:

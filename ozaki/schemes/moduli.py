@@ -1,5 +1,6 @@
 """The moduli of Ozaki-II, in the order of their use. They are pairwise coprime, and at most 256."""
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -13,6 +14,7 @@ def _pairwise_coprime(candidates: Iterable[int]) -> tuple[int, ...]:
     return tuple(chosen)
 
 
+@functools.cache
 def root_of_minus_one(modulus: int) -> int | None:
     """Returns the least s with s² ≡ −1 (mod `modulus`), or None if there is none or the modulus is even."""
     if modulus % 2 == 0:

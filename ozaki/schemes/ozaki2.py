@@ -63,6 +63,11 @@ def scheme(count: int, kinds: Kinds, bands: tuple[int, int] = (1, 1), band_bits:
     return Scheme("ozaki2", left, right, tuple(sums))
 
 
+def kinds_of(scheme: Scheme) -> Kinds:
+    """Returns which of the factors of one of this module's schemes are complex."""
+    return scheme.left.family != _REAL_FORMS, scheme.right.family != _REAL_FORMS
+
+
 def moduli_for(size: float, kinds: Kinds) -> int:
     """Returns the fewest moduli that recover integers up to ±`size`, or `most_moduli` + 1 if none do."""
     count = bisect.bisect(_products_of_moduli(kinds), 2 * size) + 1

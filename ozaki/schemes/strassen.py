@@ -1,7 +1,7 @@
 """Tables for one level of Strassen's algorithm in Winograd's form: seven products of quadrants, not eight.
 
 The algorithm is exact in modular arithmetic, so it changes no bit of the sums, and the NumPy reference does
-without it. The GPU's encode and multiply kernels are compiled with these tables.
+without it. The GPU's encode and multiply kernels follow these tables.
 """
 
 from enum import IntEnum

@@ -257,7 +257,30 @@ def test_decode(dtype, name):
     assert np.count_nonzero(memory["out"].view(dtype)) == (M - 2) * (N - 1)
 
 
-@pytest.mark.parametrize(("dtype", "moduli"), [("d", 4), ("d", 14), ("d", 16), ("d", 25), ("f", 7)])
+@pytest.mark.parametrize("kinds", [(False, False), (False, True), (True, True)])
+def test_decode_serves_every_number_of_moduli(kinds):
+    """The sums are the residues of random integers, up to the scheme's capacity."""
+    rng, dtype = np.random.default_rng(6), complex if any(kinds) else float
+    steps, memory = prepare(dtype)
+    run_on_reference(steps[0], memory)
+    decode = next(step for step in steps if isinstance(step, Decode))._replace(sums=Address("residues"))
+    for count in range(1, ozaki2.most_moduli(kinds) + 1):
+        budget = ozaki2.split_capacity(count, kinds, (np.inf, np.inf), (np.inf, np.inf))
+        scheme = budget.scheme
+        memory["residues"] = np.zeros(scheme.planes * 320 * 128, np.uint8)
+        memory["residues"][: scheme.planes * M * N] = np.tile(random_sums(rng, scheme, 3 * M), N // 3).ravel()
+        found = compare(decode._replace(budget=budget), memory)
+        np.testing.assert_array_equal(found["out"].view(dtype), memory["out"].view(dtype), f"{count} moduli")
+
+
+def random_sums(rng, scheme, count):
+    """Returns each sum's residues for the products of one with so many random integers."""
+    real, imag = rng.integers(-(2**62), 2**62, (2, count)).astype(object) * int(scheme.capacity) >> 62
+    forms = ((scheme.left.family[a], scheme.right.family[b]) for each in scheme.sums for a, b in each.pairs)
+    return np.array([x.real * (y.real * real + y.imag * imag) % x.modulus for x, y in forms], np.uint8)
+
+
+@pytest.mark.parametrize(("dtype", "moduli"), [("d", 4), ("d", 14), ("d", 15), ("d", 25), ("f", 7)])
 def test_decode_rounds_near_ties_at_every_size(dtype, moduli):
     """Each row's integers have one length, and the results run from underflow to overflow."""
     rng, info = np.random.default_rng(4), np.finfo(dtype)

@@ -1,28 +1,34 @@
 // This kernel encodes a factor for Strassen's algorithm, as the planes of seven operands, each a quadrant in size.
 // A block reads the same strip of every quadrant, and sums the rounded integers, which is exact.
-// The macro LINKS comes from schemes/strassen.py.
 #include "planes.cuh"
 
 // The operand of `product` is `keep` times the previous link's, plus `sign` times one quadrant.
 struct Link {
-    int product, keep, sign, row_half, k_half;
+    i64 product, keep, sign, row_half, k_half;
 };
-__constant__ Link links[] = {LINKS};
+constexpr int PRODUCTS = 7;
+
+// Each factor has its own links, which come from schemes/strassen.py, and so its own launch.
+struct EncodeStrassen {
+    Encode encode;
+    Link links[PRODUCTS];
+};
 
 // This many blocks must fit on a multiprocessor, which limits the registers.
 constexpr int BLOCKS = BALANCED || PARTS * WORDS > 4 ? 1 : PARTS * WORDS > 2 ? 2 : 3;
 
-extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode_strassen(const __grid_constant__ Encode encode) {
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void encode_strassen(
+    const __grid_constant__ EncodeStrassen argument) {
+    const Encode& encode = argument.encode;
     if (!encode.gate.opens()) return;
-    const Encoded& side = encode.factors.sides[0];  // Each factor has its own links, and so its own launch.
+    const Encoded& side = encode.factors.sides[0];
     const View& view = side.panel.view;
-    constexpr int PRODUCTS = sizeof links / sizeof(Link);
     const Place corner(view, blockIdx.x, side.stored_rows, ceil_div(view.columns, 2));
     const Destination destination(corner, side.planes, PRODUCTS * side.forms);
 
     Digit sums[OWNED][PARTS] = {};
 #pragma unroll 1
-    for (const Link link : links) {
+    for (const Link link : argument.links) {
         Place place = corner;
         place.row += link.row_half * side.stored_rows, place.chunk += link.k_half * place.chunks;
         const Strip strip(view, place, side.panel.shifts);
