@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import cython_blas, cython_lapack
 
 from ozaki.core import matrix
 from ozaki.core.backend import (
@@ -33,15 +32,14 @@ LARGEST_FOR_NUMPY = 16  # Up to this order, a loop in Python over a batch would 
 def lapack_integer() -> DType:
     """Returns the type of LAPACK's integers, which has 64 bits in some builds of SciPy."""
     version = np.full(3, -1, np.int64)
-    routine(cython_lapack, "ilaver")(*(ctypes.c_void_p(address_of(version) + 8 * part) for part in range(3)))
+    routine("lapack", "ilaver")(*(ctypes.c_void_p(address_of(version) + 8 * part) for part in range(3)))
     return np.dtype(np.int64 if version[0] >= 0 else np.int32)
 
 
 @functools.cache
 def _routine(name: str, dtype: DType) -> Callable[..., None]:
     """Returns SciPy's Fortran routine of this name, for a type."""
-    module = cython_blas if name in ("trsm", "gemm") else cython_lapack
-    return routine(module, TYPE_LETTERS[dtype.char] + name)
+    return routine("blas" if name in ("trsm", "gemm") else "lapack", TYPE_LETTERS[dtype.char] + name)
 
 
 def _by_reference(number: int) -> bytes:

@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
+import importlib
 from collections.abc import Callable
-from types import ModuleType
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cython_blas
 
 from ozaki.core import column_major, epilogue
 from ozaki.core.context import Action, Bytes, Frame
@@ -27,12 +27,12 @@ def link(step: Blas) -> Action:
     call = column_major.call(step)
     if not (call and _scipy_takes(step, call)):
         return _by_numpy(step)
-    by_blas = _by_blas(step, call)
     if step.routine != "gemm":
-        return by_blas
+        return _by_blas(step, call)
     # NumPy may have a BLAS and threads of its own, which a plain product should share with its caller.
     by_numpy = _by_numpy(step)
-    return lambda frame: (by_numpy if column_major.scalars(step, frame) == (1, 0) else by_blas)(frame)
+    link_blas = functools.cache(lambda: _by_blas(step, call))  # So plain products never import SciPy's.
+    return lambda frame: (by_numpy if column_major.scalars(step, frame) == (1, 0) else link_blas())(frame)
 
 
 def _scipy_takes(step: Blas, call: column_major.BlasCall) -> bool:
@@ -46,10 +46,10 @@ def _scipy_takes(step: Blas, call: column_major.BlasCall) -> bool:
 
 
 @functools.cache
-def routine(module: ModuleType, name: str) -> Callable[..., None]:
+def routine(library: Literal["blas", "lapack"], name: str) -> Callable[..., None]:
     """Returns a routine of SciPy's `cython_blas` or `cython_lapack`. It takes its arguments by address."""
     # Cython exports each function's address in a capsule, which opens only when it is given its own name.
-    capsule = module.__pyx_capi__[name]
+    capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
     name_getter = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer_getter = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     capsule_name = name_getter(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
@@ -59,7 +59,7 @@ def routine(module: ModuleType, name: str) -> Callable[..., None]:
 
 def _by_blas(step: Blas, call: column_major.BlasCall) -> Action:
     """Returns a function that carries out the step by one call of SciPy's BLAS."""
-    function = routine(cython_blas, TYPE_LETTERS[step.out.dtype.char] + step.routine)
+    function = routine("blas", TYPE_LETTERS[step.out.dtype.char] + step.routine)
     pack_scalar = column_major.packer(step.out.dtype)
     # Fortran takes every argument by address, which is how ctypes passes bytes. A little-endian integer of
     # 8 bytes reads the same whether the library expects 4 or 8.

@@ -6,12 +6,11 @@ routes.py lists the functions, and has the route that takes each one's calls to 
 import functools
 import os
 import pkgutil
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-
-from scipy.linalg.blas import get_blas_funcs
 
 from ozaki.arrays.unpatched import UNPATCHED
 from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Place, Route
@@ -119,4 +118,5 @@ class _RoutedFunction:
 
 def _forget_blas_lookups() -> None:
     """Empties the cache of SciPy's `get_blas_funcs`, which would go on handing out the earlier functions."""
+    get_blas_funcs = getattr(sys.modules.get("scipy.linalg.blas"), "get_blas_funcs", None)
     getattr(get_blas_funcs, "memo", {}).clear()

@@ -3,9 +3,15 @@
 Each factorization has one file, under LAPACK's name for it: trsm.py, potrf.py, getrf.py, geqrf.py, gesvd.py
 and syevd.py. They are written on the `Matrix` of core/matrix.py, whose backend supplies memory and the
 routines for small blocks. decomposition.py holds what the last three share with the matrix functions.
+
+These files import only `scipy`, which loads `scipy.linalg` when that is first used. A call on a GPU seldom
+needs it, and it takes longer to import than all of ozaki.
 """
 
-from scipy.linalg import LinAlgError, LinAlgWarning
+from typing import TYPE_CHECKING
+
+import scipy
+from numpy.linalg import LinAlgError
 
 from ozaki.linalg.eigh_keywords import eigh
 from ozaki.linalg.exponential import expm
@@ -16,6 +22,9 @@ from ozaki.linalg.potrf import cho_factor, cho_solve, cholesky
 from ozaki.linalg.projector import spectral_projector
 from ozaki.linalg.qr_modes import qr
 from ozaki.linalg.trsm import solve_triangular
+
+if TYPE_CHECKING:
+    from scipy.linalg import LinAlgWarning
 
 __all__ = [
     "LinAlgError",
@@ -35,3 +44,14 @@ __all__ = [
     "spectral_projector",
     "svd",
 ]
+
+
+def __getattr__(name: str) -> type[Warning]:
+    """Returns SciPy's `LinAlgWarning`, which is looked up late because `scipy.linalg` is slow to import."""
+    if name != "LinAlgWarning":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return scipy.linalg.LinAlgWarning
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from scipy.linalg import LinAlgError
+from numpy.linalg import LinAlgError
 
 from ozaki.core.backend import MOST_INDICES
 from ozaki.core.matrix import Matrix

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.linalg.blas import find_best_blas_type
+import scipy
 
 from ozaki.api import call_plan
 from ozaki.api.call_plan import Signature
@@ -51,8 +51,10 @@ class Operands(NamedTuple):
 
     def lapack_type(self) -> DType:
         """Returns the type that most of `scipy.linalg` computes in. Narrow integers give single precision."""
-        specimens = [np.empty(0, layout.dtype) for name, layout in self.layouts.items() if name != "piv"]
-        _prefix, dtype, _prefers_fortran = find_best_blas_type(specimens)
+        dtypes = [layout.dtype for name, layout in self.layouts.items() if name != "piv"]
+        if all(dtype.char in "fdFD" for dtype in dtypes):  # These need no rule of SciPy's, nor its import.
+            return np.result_type(*dtypes)
+        _prefix, dtype, _prefers_fortran = scipy.linalg.find_best_blas_type([np.empty(0, x) for x in dtypes])
         return dtype
 
 

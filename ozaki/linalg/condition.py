@@ -3,8 +3,8 @@
 import functools
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgWarning
 
 from ozaki.core.backend import Backend, NormRange, Wait
 from ozaki.core.layout import Array, DType
@@ -86,4 +86,4 @@ def warn_if_ill_conditioned(norm: float, inverse_norm: float, dtype: DType) -> N
     reciprocal = 1 / max(norm * inverse_norm, 1)
     if not reciprocal >= np.finfo(dtype).eps:
         message = f"Ill-conditioned matrix (rcond={reciprocal:.6g}): result may not be accurate."
-        warn_caller(message, LinAlgWarning)
+        warn_caller(message, scipy.linalg.LinAlgWarning)

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import NamedTuple, Unpack
 
 import numpy as np
-import scipy.linalg
+import scipy
 from numpy.typing import NDArray
 
 from ozaki.api.frameworks.compilers import compilable

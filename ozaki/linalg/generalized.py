@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError
 
 from ozaki.core.backend import NormRange
 from ozaki.core.matrix import Matrix

@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple, Unpack
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.backend import MOST_INDICES, Backend, NormRange, Wait, are_of_finite_entries

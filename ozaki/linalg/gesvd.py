@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 import numpy as np
-import scipy.linalg
+import scipy
 from numpy.typing import NDArray
 
 from ozaki.api.frameworks.compilers import compilable

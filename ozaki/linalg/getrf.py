@@ -7,8 +7,8 @@ import contextlib
 from typing import NamedTuple, Unpack
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgWarning
 
 from ozaki.api.arguments import flag
 from ozaki.api.frameworks.compilers import compilable
@@ -246,7 +246,7 @@ def _lu_factor(backend: Backend, lu: Raw, pivots: Raw, a: Raw, check_finite: boo
     if not from_0:  # Host arrays on a GPU get their results last, so a failure can start again on the CPU.
         backend.store_integers(factored.pivots, pivots, -1)
     for info in factored.infos[factored.infos.nonzero()]:
-        warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", LinAlgWarning)
+        warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", scipy.linalg.LinAlgWarning)
 
 
 def _task_for_factor(operands: Operands) -> Getrf:

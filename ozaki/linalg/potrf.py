@@ -7,8 +7,8 @@ factored down to the last row, so that every leaf is solved with only once. docs
 from typing import NamedTuple, Unpack
 
 import numpy as np
+from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError
 
 from ozaki.api import level3
 from ozaki.api.frameworks.compilers import compilable

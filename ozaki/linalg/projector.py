@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
 import numpy as np
-import scipy.linalg
+import scipy
+from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError
 
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.layout import Array

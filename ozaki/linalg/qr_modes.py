@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.layout import Array

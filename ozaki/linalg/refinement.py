@@ -1,7 +1,7 @@
 """Iterative refinement with exactly rounded residuals. docs/solvers.md says why it works."""
 
 import numpy as np
-from scipy.linalg import LinAlgWarning
+import scipy
 
 from ozaki.api import level3
 from ozaki.core.matrix import Matrix
@@ -18,7 +18,8 @@ def refine(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> None:
         failed = _unconverged_columns(a, b, x, factors)
     if failed:
         which = f"{failed} of {x.columns} columns"
-        warn_caller(f"refinement did not converge for {which}: result may not be accurate", LinAlgWarning)
+        message = f"refinement did not converge for {which}: result may not be accurate"
+        warn_caller(message, scipy.linalg.LinAlgWarning)
 
 
 def _unconverged_columns(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> int:

@@ -7,9 +7,8 @@ and emulated products refine that.
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgWarning
 
 from ozaki.core.context import HOST
 from ozaki.core.layout import Array, DType
@@ -95,9 +94,13 @@ def _refined(A: Matrix, scaling: float) -> Eigenpairs:
     lost = abs(decomposition.unscaled(values, [scaling], A.backend.dtype) * np.float64(scaling) - values)
     u = float(np.finfo(A.backend.dtype).eps) / 2
     if not all(converged):
-        warn_caller("refinement did not converge: the eigenpairs may not be accurate", LinAlgWarning)
+        warn_caller(
+            "refinement did not converge: the eigenpairs may not be accurate", scipy.linalg.LinAlgWarning
+        )
     elif not np.all(lost <= u * abs(values) + 1e5 * u * u * abs(values).max()):
-        warn_caller("some eigenvalues overflow or underflow, and so are not accurate", LinAlgWarning)
+        warn_caller(
+            "some eigenvalues overflow or underflow, and so are not accurate", scipy.linalg.LinAlgWarning
+        )
     return values, X
 
 

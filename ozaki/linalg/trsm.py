@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar, Unpack, cast
 
 import numpy as np
-from scipy.linalg import LinAlgError
+from numpy.linalg import LinAlgError
 
 from ozaki.api.arguments import TYPES, flag, scalar, warn_of_imaginary_part
 from ozaki.api.frameworks.compilers import compilable

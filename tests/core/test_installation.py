@@ -1,4 +1,4 @@
-"""The messages that users get when CUDA is absent or broken."""
+"""What `import ozaki` loads, and the messages that users get when CUDA is absent or broken."""
 
 import os
 import subprocess
@@ -36,3 +36,22 @@ def test_a_missing_gpu_gets_one_clear_line(tmp_path, cupy, message):
     assert run.returncode == 0, run.stderr
     (line,) = run.stdout.splitlines()
     assert message in line
+
+
+IMPORTS_LITTLE = """
+import sys, numpy as np, ozaki, ozaki.hooks.preload.device_calls
+assert "LinAlgWarning" in dir(ozaki.linalg)
+with ozaki.patch():
+    for method in "native", "ozaki2":
+        assert (ozaki.matmul(np.eye(3), np.eye(3), method=method, device="cpu") == np.eye(3)).all()
+    assert "scipy.linalg" not in sys.modules
+    assert ozaki.linalg.solve([[2.0]], [4.0], device="cpu") == 2
+import scipy.linalg
+assert ozaki.linalg.LinAlgWarning is scipy.linalg.LinAlgWarning
+assert ozaki.linalg.LinAlgError is scipy.linalg.LinAlgError
+"""
+
+
+def test_scipys_linear_algebra_is_imported_only_when_it_is_used():
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", IMPORTS_LITTLE], env=environment, check=True)
