@@ -36,6 +36,7 @@ class Vector(NamedTuple):
     """Marks a matrix of one column as an argument that LAPACK takes without a leading dimension."""
 
     column: Matrix
+    is_real: bool = False  # The routine packs real numbers into the start of a column of any type.
 
 
 class Workspace:

@@ -73,7 +73,7 @@ def _of_member(argument: LapackArgument, number: int, members: int) -> LapackArg
         length = argument.count // members
         return argument[number * length : (number + 1) * length]
     if isinstance(argument, Vector):
-        return Vector(argument.column.member(number))
+        return argument._replace(column=argument.column.member(number))
     return argument.member(number) if isinstance(argument, Matrix) else argument
 
 

@@ -18,6 +18,7 @@ from ozaki.cuda.queue import Queue
 _Word: TypeAlias = tuple[Callable[[int], object], int]
 
 _TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}  # These are values of cudaDataType.
+_REAL_TYPES = {0: 0, 1: 1, 4: 0, 5: 1}  # These lead from each to the type of its real part.
 _FLAGS = {"L": 0, "U": 1, "R": 1, "N": 0, "T": 1, "C": 2, "V": 1}  # Its enumerations agree on shared letters.
 
 
@@ -95,7 +96,8 @@ def _words(arguments: Sequence[LapackArgument], kind: int | None = None) -> list
         if isinstance(each, Matrix):
             words += *before_array, (pointer, each.address), (size, each.leading)
         elif isinstance(each, Vector):
-            words += *before_array, (pointer, each.column.address)
+            own_kind = [(int, _REAL_TYPES[kind])] if each.is_real and kind is not None else before_array
+            words += *own_kind, (pointer, each.column.address)
         elif isinstance(each, Integers):
             words.append((pointer, each.address))
         elif not isinstance(each, Workspace):

@@ -10,8 +10,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from ozaki.core.backend import Vector, Workspace
 from ozaki.core.context import HOST
-from ozaki.core.layout import Array, DType
+from ozaki.core.layout import Array, DType, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.linalg import algebra, decomposition, eigen_refinement, underflow
 from ozaki.linalg.algebra import weighted_sum
@@ -109,6 +110,8 @@ def _solved_as(dtype: DType, A: Matrix) -> Eigenpairs:
     backend = A.backend
 
     def solved(A: Matrix) -> Eigenpairs:
+        if backend.card and dtype == backend.dtype:
+            return _by_cusolver(A, vectors=True)
         with backend.context.operations():
             values, vectors = library_eigh(backend.context.xp, A.values.astype(dtype, copy=False), True, True)
             return HOST.readable(values).astype(float), algebra.adopt(vectors, backend)
@@ -124,6 +127,8 @@ def _values_of(A: Matrix) -> NDArray[np.float64]:
     backend = A.backend
 
     def solved(A: Matrix) -> NDArray[np.float64]:
+        if backend.card:
+            return _by_cusolver(A, vectors=False)[0]
         with backend.context.operations():
             return HOST.readable(library_eigh(backend.context.xp, A.values, True, False)[0]).astype(float)
 
@@ -131,6 +136,17 @@ def _values_of(A: Matrix) -> NDArray[np.float64]:
     if backend.card and not (underflow.keeps_norm(A, values) and underflow.keeps_trace(A, values)):
         return solved(underflow.with_noise(A, backend.dtype, hermitian=True))
     return values
+
+
+def _by_cusolver(A: Matrix, vectors: bool) -> Eigenpairs:
+    """Returns cuSOLVER's eigenvalues, and a copy of A that any `vectors` have replaced.
+
+    CuPy's `eigh` calls the same routine, but first imports much of SciPy and compiles kernels of its own.
+    """
+    backend, X, order = A.backend, A.copy(), A.rows
+    job, values, info = "V" if vectors else "N", backend.empty(order, 1), backend.integers(1)
+    backend.lapack("syevd", job, "L", order, X, Vector(values, is_real=True), Workspace(), info)
+    return backend.context.download(values.address, real_type(backend.dtype), (order,)).astype(float), X
 
 
 def library_eigh(xp: Array, a: Array, lower: bool, vectors: bool) -> Sequence[Array]:
