@@ -34,7 +34,9 @@ _Samples: TypeAlias = Callable[[Layout, Settings], Iterator[Problem]]
 _DOUBLE_TYPES = np.dtype(np.float64), np.dtype(np.complex128)
 # A product of the first order is emulated in one block. One of the second takes Strassen's algorithm.
 _MEDIUM_ORDER, _LARGE_ORDER = 4096, 16384
-_MOST_FURTHER_MODULI = 10  # Data seldom needs more than so many beyond the ordinary number, and still gains.
+# Data seldom gains with more than so many moduli beyond the ordinary number, even if it has blocks of zeros.
+_MOST_FURTHER_MODULI = 14
+_LONGER_LEVEL = 5  # On this level of a ladder, the integers take one more word than on the lowest.
 
 
 def usual_variants(card: Card, settings: Settings) -> list[Variant]:
@@ -133,7 +135,7 @@ def _steps_for_hard_data(setup: Setup) -> Iterator[Step]:
         yield from balanced.head
     for each in jobs:
         yield from build.proving(setup.card, each, repairs, Address("tallies"), limit).head
-        for budget in ladder[0], ladder[_MOST_FURTHER_MODULI // 2]:  # The second has longer integers.
+        for budget in ladder[0], ladder[_LONGER_LEVEL]:
             yield from _emulated(setup, each, budget, repairs)
 
 

@@ -17,8 +17,8 @@ from ozaki.schemes.scheme import Scheme
 LIMB_BITS = 16
 # Each run of numbers of moduli ends at one of these, or at the most that there are. From 13 to 20, which is
 # what double precision commonly takes, those of a run need equally many limbs and pairs, so none is padded.
-_REAL_RUN_ENDS = 8, 12, 14, 16, 18, 20, 22, 24, 32, 40
-_COMPLEX_RUN_ENDS = 8, 12, 14, 15, 16, 17, 18, 20, 22, 25, 32
+_REAL_RUN_ENDS = 8, 12, 14, 16, 18, 20, 22, 24, 28, 32, 40
+_COMPLEX_RUN_ENDS = 8, 12, 14, 15, 16, 17, 18, 20, 22, 24, 26, 30
 
 
 class Run(NamedTuple):
