@@ -17,9 +17,10 @@ from apps.ccsd.solver import Stopping, solve_amplitudes, solve_lambda
 from apps.common import command
 from apps.common.command import Outcome, positive_float, positive_int, progress
 from apps.common.comparison import Json, Setting, compare, emulated_share, format_table
-from apps.common.device import Device, release_cached_memory, to_host
+from apps.common.device import Device, namespace, release_cached_memory, to_host
 from apps.common.errors import AppError
 from apps.common.text import legible
+from apps.common.timing import seconds_to_repeat
 
 TIMED = "seconds per iteration"
 
@@ -71,7 +72,7 @@ def _calculate(arguments: argparse.Namespace, device: Device, settings: Sequence
             progress(f"--- {setting.label}")
         release_cached_memory(device.xp)
         with ozaki.options(**setting.options):
-            runs.append(_solve(reference, h, stopping, arguments.dipole))
+            runs.append(_solve(reference, h, stopping, arguments.dipole, arguments.compare))
 
     result = {
         "title": legible(f"CCSD of {Path(arguments.molecule).stem} in {arguments.basis}"),
@@ -88,22 +89,29 @@ def _calculate(arguments: argparse.Namespace, device: Device, settings: Sequence
     return Outcome(result, _summary(result), failure)
 
 
-def _solve(reference: Reference, h: Hamiltonian, stopping: Stopping, dipole: bool) -> Json:
+def _solve(reference: Reference, h: Hamiltonian, stopping: Stopping, dipole: bool, compared: bool) -> Json:
     with ozaki.record() as log:
         solution = solve_amplitudes(h, stopping)
     last = solution.iterations[-1]
-    # The first iteration compiles kernels and fills the memory pool.
-    warm = solution.iterations[1:] or solution.iterations
+    if compared:
+        # Any iteration may be the first to need some kernel, since the number of moduli follows the data.
+        seconds = seconds_to_repeat(solution.repeat_last, namespace(h.b))
+    else:
+        # The first iteration compiles most of the kernels, and fills the memory pool.
+        later = solution.iterations[1:] or solution.iterations
+        seconds = statistics.median(iteration.seconds for iteration in later)
     run: Json = {
         "correlation_energy": last.energy,
         "residual": last.residual,
         "converged": solution.converged,
-        "seconds": statistics.median(iteration.seconds for iteration in warm),
+        "seconds": seconds,
         "emulated_share": emulated_share(log),
         "iterations": [asdict(iteration) for iteration in solution.iterations],
     }
     if dipole and solution.converged:
-        equations = LambdaEquations(h, solution.amplitudes)
+        amplitudes = solution.amplitudes
+        del solution  # This frees the history of DIIS, which it keeps for a repeat.
+        equations = LambdaEquations(h, amplitudes)
         multipliers = solve_lambda(equations, stopping)
         run["lambda_residual"] = multipliers.iterations[-1].residual
         if multipliers.converged:

@@ -14,6 +14,12 @@ class Diis:
         self._history: deque[tuple[Array, Array]] = deque(maxlen=depth)
         self._overlaps = np.empty((0, 0))
 
+    def copy(self) -> "Diis":
+        """Returns a mixer with the same history, which shares its arrays but goes on independently."""
+        other = Diis()
+        other._history, other._overlaps = self._history.copy(), self._overlaps
+        return other
+
     def extrapolate(self, iterate: Array, error: Array) -> Array:
         self._history.append((iterate, error))
         size = len(self._history)

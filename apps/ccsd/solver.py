@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from apps.ccsd.amplitudes import Amplitudes, exchanged, pack, unpack
 from apps.ccsd.diis import Diis
@@ -29,9 +31,25 @@ class Iteration:
 
 @dataclass(frozen=True)
 class Solution:
-    amplitudes: Amplitudes  # those at which the last iteration was evaluated
+    vector: Array  # These are the packed amplitudes at which the last iteration was evaluated.
+    singles_shape: tuple[int, int]
     iterations: list[Iteration]
     converged: bool
+    repeat_last: Callable[[], object]  # This does the last iteration again, on the same data.
+
+    @property
+    def amplitudes(self) -> Amplitudes:
+        """The amplitudes at which the last iteration was evaluated."""
+        return unpack(self.vector, *self.singles_shape)
+
+
+class _Step(NamedTuple):
+    """What one iteration gives."""
+
+    energy: float | None
+    residual: float
+    vector: Array  # These are the packed amplitudes for the next iteration.
+    diis: Diis
 
 
 def solve_amplitudes(h: Hamiltonian, stopping: Stopping) -> Solution:
@@ -58,25 +76,32 @@ def _iterate(
 ) -> Solution:
     """Solves diagonal · x + off_diagonal(x) = 0 by Jacobi steps and DIIS, from the packed guess `vector`."""
     xp = namespace(vector)
-    diagonal, diis = _diagonal(h), Diis()
-    iterations: list[Iteration] = []
-    while True:
-        start = clock(xp)
-        amplitudes = unpack(vector, *h.gaps.shape)
-        remainder, energy = off_diagonal(amplitudes)
+    diagonal = _diagonal(h)
+
+    def step_from(vector: Array, diis: Diis) -> _Step:
+        """Does one iteration, and changes neither argument."""
+        remainder, energy = off_diagonal(unpack(vector, *h.gaps.shape))
         residual = diagonal * vector + pack(remainder)
         del remainder
         norm = math.sqrt(float((residual * residual).sum()))
         if not math.isfinite(norm):
             raise AppError(f"the {name} equations did not converge: the residual is {norm}")
-        converged = norm < stopping.tolerance
-        if not converged:
-            step = residual / diagonal
-            vector = diis.extrapolate(vector - step, step)
-        iterations.append(Iteration(energy, norm, clock(xp) - start))
+        if norm >= stopping.tolerance:
+            change, diis = residual / diagonal, diis.copy()
+            vector = diis.extrapolate(vector - change, change)
+        return _Step(energy, norm, vector, diis)
+
+    diis = Diis()
+    iterations: list[Iteration] = []
+    while True:
+        start = clock(xp)
+        step = step_from(vector, diis)
+        iterations.append(Iteration(step.energy, step.residual, clock(xp) - start))
         _show(name, len(iterations), iterations[-1])
+        converged = step.residual < stopping.tolerance
         if converged or len(iterations) == stopping.iterations:
-            return Solution(amplitudes, iterations, converged)
+            return Solution(vector, h.gaps.shape, iterations, converged, partial(step_from, vector, diis))
+        vector, diis = step.vector, step.diis
 
 
 def _show(name: str, number: int, iteration: Iteration) -> None:

@@ -1,10 +1,8 @@
 """Silicon's static dielectric matrix, with the sum over transitions through ozaki."""
 
 import argparse
-import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,11 +11,11 @@ from apps.common import command
 from apps.common.command import Outcome, positive_float, positive_int, progress
 from apps.common.comparison import Json, Setting, compare, emulated_share, format_table
 from apps.common.device import Device, clock
+from apps.common.timing import seconds_to_repeat
 from apps.epsilon.dielectric import dielectric_matrix, heads, polarizability
 from apps.epsilon.transitions import Model, build_transitions
 
 TIMED = "seconds for the sum"
-SUSTAIN_SECONDS = 0.7  # a GPU is faster for its first few tenths of a second, until it meets its power limit
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,7 +74,7 @@ def _calculate(arguments: argparse.Namespace, device: Device, settings: Sequence
                 chi = summation()
             seconds = clock(xp) - start
             if arguments.compare:
-                seconds = _sustained_seconds(summation, xp)
+                seconds = seconds_to_repeat(summation, xp)
         progress(f"{setting.label or 'Sum'}: {seconds:.4g} s  {log[0]}")
         matrices.append(dielectric_matrix(transitions, chi))
         epsilon_head, inverse_head = heads(transitions, matrices[-1])
@@ -102,16 +100,6 @@ def _calculate(arguments: argparse.Namespace, device: Device, settings: Sequence
         differences = [float(abs(epsilon - matrices[0]).max()) for epsilon in matrices]
         result["comparison"] = compare(settings, runs, differences)
     return Outcome(result, _summary(result))
-
-
-def _sustained_seconds(call: Callable[[], object], xp: Any) -> float:
-    """The median time of the later half of calls made back to back."""
-    times = [clock(xp)]
-    while times[-1] - times[0] < SUSTAIN_SECONDS:
-        call()
-        times.append(clock(xp))
-    durations = np.diff(times).tolist()
-    return statistics.median(durations[len(durations) // 2 :])
 
 
 def _summary(result: Json) -> str:

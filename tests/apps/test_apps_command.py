@@ -4,12 +4,15 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ozaki
 from apps.ccsd import cli as ccsd
+from apps.ccsd import ladder
+from apps.common import timing
 from apps.common.comparison import emulated_share
 from apps.common.device import select_device
 from apps.common.errors import AppError
@@ -31,7 +34,8 @@ def python_m(*argv):
 def test_comparison_and_its_plot(monkeypatch, tmp_path, capsys, device, main, argv):
     if main is ccsd.main:
         pytest.importorskip("pyscf")
-    monkeypatch.setattr(epsilon, "SUSTAIN_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "SUSTAIN_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "CPU_SECONDS", 0.01)
     drawn, redrawn, saved = tmp_path / "drawn.png", tmp_path / "redrawn.png", tmp_path / "result.json"
     assert main([*argv, "--device", device, "--compare", "--method=ozaki2", "--json", f"--plot={drawn}"]) == 0
     saved.write_text(capsys.readouterr().out)
@@ -46,6 +50,37 @@ def test_comparison_and_its_plot(monkeypatch, tmp_path, capsys, device, main, ar
     assert redrawn.read_bytes() == drawn.read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("main", "argv", "module", "routine"),
+    [
+        (ccsd.main, [WATER, "--basis=sto-3g", "--iterations=1"], ladder, "einsum"),
+        (ccsd.main, [WATER, "--basis=sto-3g", "--iterations=3"], ladder, "einsum"),
+        (epsilon.main, ["--k-grid=1"], ozaki, "zherk"),
+    ],
+    ids=["one iteration", "three iterations", "epsilon"],
+)
+def test_a_comparison_never_times_compiling(monkeypatch, capsys, main, argv, module, routine):
+    """On a made-up clock, a product takes a second, and an hour more if its data or its options are new."""
+    if main is ccsd.main:
+        pytest.importorskip("pyscf")
+    multiply, seen, clock = getattr(module, routine), set(), SimpleNamespace(seconds=0)
+
+    def compile_and_multiply(*arguments, **keywords):
+        with ozaki.record() as log:
+            result = multiply(*arguments, **keywords)
+        kernel = log[0].accuracy, log[0].reason, result.tobytes()
+        clock.seconds += 1 if kernel in seen else 3600
+        seen.add(kernel)
+        return result
+
+    monkeypatch.setattr(module, routine, compile_and_multiply)
+    monkeypatch.setattr("apps.common.device.time", SimpleNamespace(perf_counter=lambda: clock.seconds))
+    assert main([*argv, "--device=cpu", "--compare", "--json"]) == 0
+    for row in json.loads(capsys.readouterr().out)["comparison"]:
+        assert row["seconds"] < 3600 and row["speedup"] == 1
+        assert all(iteration["seconds"] > 3600 for iteration in row.get("iterations", ()))
+
+
 @pytest.mark.parametrize("content", [b"[]", b'{"comparison": []}', b"\x89PNG"])
 def test_a_file_that_is_no_comparison_is_named(tmp_path, content):
     (tmp_path / "result.json").write_bytes(content)
@@ -54,8 +89,7 @@ def test_a_file_that_is_no_comparison_is_named(tmp_path, content):
     assert "result.json is not the output of --compare --json" in done.stderr
 
 
-def test_comparison_as_a_table(monkeypatch, capsys):
-    monkeypatch.setattr(epsilon, "SUSTAIN_SECONDS", 0.01)
+def test_comparison_as_a_table(capsys):
     assert epsilon.main(["--compare", "--device", "cpu"]) == 0
     output = capsys.readouterr().out
     assert "3.104320810755" in output
