@@ -57,7 +57,7 @@ def _calculate(arguments: argparse.Namespace, device: Device, settings: Sequence
         raise AppError("--dipole needs converged amplitudes: drop --iterations")
     molecule = build_molecule(load_molecule(arguments.molecule), arguments.basis, arguments.charge)
     start = time.perf_counter()
-    reference = solve_hartree_fock(molecule)
+    reference = solve_hartree_fock(molecule, device.xp)
     progress(f"Hartree–Fock energy {reference.energy:.12f}  {time.perf_counter() - start:.1f} s")
     start = time.perf_counter()
     h = build_hamiltonian(reference, device.xp)

@@ -1,16 +1,15 @@
 """The Hamiltonian over the correlated orbitals, and its T1 transformation."""
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 import ozaki
-from apps.ccsd.hartree_fock import Reference, fitted_integrals
-from apps.common.device import Array, namespace
+from apps.ccsd.fitting import fitted_integrals
+from apps.ccsd.hartree_fock import Reference
+from apps.common.device import Array
 from ozaki import einsum
-
-AUXILIARY_BLOCK = 128  # fitting functions transformed at a time
 
 
 @dataclass(frozen=True)
@@ -27,31 +26,18 @@ class Hamiltonian:
         return slice(self.occupied), slice(self.occupied, None)
 
 
-def build_hamiltonian(reference: Reference, xp: Any) -> Hamiltonian:
+def build_hamiltonian(reference: Reference, xp: ModuleType) -> Hamiltonian:
     o, v = slice(reference.occupied), slice(reference.occupied, None)
     orbitals = xp.asarray(np.ascontiguousarray(reference.active_orbitals))
     # Every setting then solves the same problem, so a comparison shows the effect on CCSD alone.
     with ozaki.options(method="native", accuracy="entrywise"):
         fock = einsum("mp,mn,nq->pq", orbitals, xp.asarray(reference.fock), orbitals)
-        b = _to_orbital_basis(fitted_integrals(reference.molecule), orbitals)
+        b = ozaki.matmul(orbitals.T, fitted_integrals(reference.molecule, xp, for_correlation=True))
+        b = einsum("mp,mqQ->pqQ", orbitals, b)
         exchange = xp.ascontiguousarray(einsum("kdQ,lcQ->kcld", b[o, v], b[o, v]))
     energies = fock.diagonal().copy()
     gaps = energies[None, v] - energies[o, None]
     return Hamiltonian(reference.occupied, gaps, fock - xp.diag(energies), b, exchange)
-
-
-def _to_orbital_basis(packed: np.ndarray, orbitals: Array) -> Array:
-    xp = namespace(orbitals)
-    atomic, molecular = orbitals.shape
-    m, n = np.indices((atomic, atomic))
-    row, column = np.maximum(m, n), np.minimum(m, n)
-    unpack = xp.asarray(row * (row + 1) // 2 + column)
-    b = xp.empty((molecular, molecular, len(packed)))
-    for start in range(0, len(packed), AUXILIARY_BLOCK):
-        block = slice(start, start + AUXILIARY_BLOCK)
-        square = xp.asarray(packed[block]).take(unpack, axis=1)
-        b[:, :, block] = einsum("mp,Qmq->pqQ", orbitals, einsum("Qmn,nq->Qmq", square, orbitals))
-    return b
 
 
 def dress(x: Array, t1: Array) -> Array:

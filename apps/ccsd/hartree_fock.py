@@ -1,25 +1,28 @@
-"""What PySCF supplies: the molecule, its Hartree–Fock orbitals, and integrals over atomic orbitals."""
+"""The molecule and its Hartree–Fock orbitals. PySCF iterates, and the device builds each Fock matrix."""
 
 import itertools
 import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from types import ModuleType
 
 import numpy as np
 
+import ozaki
+from apps.ccsd.fitting import Molecule, fitted_integrals
 from apps.ccsd.geometry import Atom
+from apps.common.device import Array, namespace, to_host
 from apps.common.errors import AppError
+from ozaki import einsum
 
 CLOSEST_ATOMS = 0.1  # ångström
-# PySCF reserves nothing on account of this limit (in MB), but past it keeps the integrals on disk.
-PYSCF_MEMORY = 32_000
 
 
 @dataclass(frozen=True)
 class Reference:
-    molecule: Any  # a pyscf.gto.Mole
+    molecule: Molecule
     energy: float
     orbitals: np.ndarray  # [atomic orbital, molecular orbital]
     fock: np.ndarray  # over atomic orbitals
@@ -31,7 +34,7 @@ class Reference:
         return self.orbitals[:, self.frozen :]
 
 
-def build_molecule(atoms: Sequence[Atom], basis: str, charge: int = 0) -> Any:
+def build_molecule(atoms: Sequence[Atom], basis: str, charge: int = 0) -> Molecule:
     from pyscf import gto
 
     for (i, first), (j, second) in itertools.combinations(enumerate(atoms, start=1), 2):
@@ -56,7 +59,6 @@ def build_molecule(atoms: Sequence[Atom], basis: str, charge: int = 0) -> Any:
         ecp=core_potentials,
         charge=charge,
         verbose=0,
-        max_memory=PYSCF_MEMORY,
     )
 
 
@@ -79,7 +81,7 @@ def _has_core_potential(basis: str, symbol: str) -> bool:
         return False
 
 
-def solve_hartree_fock(molecule: Any) -> Reference:
+def solve_hartree_fock(molecule: Molecule, xp: ModuleType) -> Reference:
     """Restricted Hartree–Fock, fitted with the JK set that goes with the basis."""
     from pyscf import scf
     from pyscf.data.elements import chemcore
@@ -90,30 +92,29 @@ def solve_hartree_fock(molecule: Any) -> Reference:
         raise AppError("there are no electrons to correlate outside the frozen core")
     if molecule.nao <= doubly_occupied:
         raise AppError(f"basis {molecule.basis!r} leaves no virtual orbitals: choose a larger one")
-    with warnings.catch_warnings(action="ignore"):
-        solver = scf.RHF(molecule).density_fit(auxbasis=_auxiliary_basis(molecule, mp2fit=False))
-    # The correlation energy is first order in the orbitals' error, so it is the gradient that must be small.
-    # Near 1e-8 it all but stops falling.
-    solver.run(conv_tol=1e-10, conv_tol_grad=1e-7, max_cycle=100, chkfile=None)
+    solver = scf.RHF(molecule)
+    # Every setting then solves the same problem, so a comparison shows the effect on CCSD alone.
+    with ozaki.options(method="native", accuracy="entrywise"):
+        solver.get_jk = partial(_coulomb_and_exchange, fitted_integrals(molecule, xp, for_correlation=False))
+        # The correlation energy is first order in the orbitals' error, so it is the gradient that must be
+        # small. Near 1e-8 it all but stops falling.
+        solver.run(conv_tol=1e-10, conv_tol_grad=1e-7, max_cycle=100, chkfile=None, direct_scf=False)
+        fock = np.asarray(solver.get_fock())
     if not solver.converged:
         raise AppError(f"Hartree–Fock did not converge in {solver.max_cycle} iterations: check the geometry")
-    fock = np.asarray(solver.get_fock())
     return Reference(molecule, float(solver.e_tot), solver.mo_coeff, fock, frozen, doubly_occupied - frozen)
 
 
-def fitted_integrals(molecule: Any) -> np.ndarray:
-    """B[Q, μ ≥ ν] in the RI set that goes with the basis, such that (μν|κλ) = Σ B[Q,μν] B[Q,κλ]."""
-    from pyscf import df
-
-    with warnings.catch_warnings(action="ignore"):
-        auxiliary = _auxiliary_basis(molecule, mp2fit=True)
-    return df.incore.cholesky_eri(molecule, auxbasis=auxiliary, max_memory=PYSCF_MEMORY)
-
-
-def _auxiliary_basis(molecule: Any, mp2fit: bool) -> Any:
-    from pyscf import df
-
-    # Given a basis's bare name, PySCF 2.10 to 2.14 fail to find the set for 6-31g(d,p).
-    by_element = molecule.copy()
-    by_element.basis = {"default": molecule.basis}
-    return df.make_auxbasis(by_element, mp2fit=mp2fit)
+def _coulomb_and_exchange(
+    b: Array, molecule: Molecule, density: np.ndarray, *flags: object, **named_flags: object
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns J and K of a symmetric density, in place of PySCF's `get_jk`. Its flags are not needed."""
+    xp = namespace(b)
+    # The density's rank is about the number of occupied orbitals, which makes K far cheaper.
+    weights, vectors = np.linalg.eigh(density)
+    kept = abs(weights) > len(weights) * np.finfo(float).eps * abs(weights).max()
+    orbitals, weights = xp.asarray(np.ascontiguousarray(vectors[:, kept])), xp.asarray(weights[kept])
+    half = ozaki.matmul(orbitals.T, b)  # [m,i,Q]
+    coulomb = einsum("mnQ,Q->mn", b, einsum("mi,miQ->Q", orbitals * weights, half))
+    exchange = einsum("miQ,niQ->mn", half * weights[:, None], half)
+    return to_host(coulomb), to_host(exchange)

@@ -11,6 +11,7 @@ import pytest
 
 import ozaki
 from apps.ccsd.cli import main
+from apps.ccsd.fitting import fitted_integrals
 
 df, gto, scf, dfccsd = (pytest.importorskip(f"pyscf.{name}") for name in ("df", "gto", "scf", "cc.dfccsd"))
 
@@ -69,6 +70,17 @@ def test_few_bits_show_in_the_energy():
 def test_water_dimer_by_its_s22_name():
     pytest.importorskip("ase")
     assert energies(ccsd("water-dimer")) == pytest.approx(DIMER_ENERGIES, abs=1e-9, rel=0)
+
+
+def test_fitting_functions_that_repeat_are_dropped(monkeypatch):
+    molecule = gto.M(atom="H 0 0 0; H 0 0 0.74", basis="6-31g", verbose=0)
+    functions = gto.basis.load("cc-pvdz-ri", "H")
+    expected = df.DF(molecule, auxbasis={"H": functions})
+    monkeypatch.setattr(df, "make_auxbasis", lambda *_, **__: {"H": 2 * functions})
+    b = fitted_integrals(molecule, np, for_correlation=True)
+    assert b.shape[2] == expected.get_naoaux()
+    pairs = b[np.tril_indices(molecule.nao)]
+    np.testing.assert_allclose(pairs @ pairs.T, expected.ao2mo(np.eye(molecule.nao)), rtol=0, atol=1e-11)
 
 
 def test_dipole_matches_pyscf(device):
