@@ -7,7 +7,7 @@ without their diagonal part, (orbital energy differences) × (amplitudes), which
 from dataclasses import dataclass
 
 from apps.ccsd.amplitudes import Amplitudes, exchanged, symmetrised
-from apps.ccsd.hamiltonian import Hamiltonian, dress, dressed_fock
+from apps.ccsd.hamiltonian import Hamiltonian, dress, dressed_fock, dressed_virtual_block
 from apps.ccsd.ladder import particle_ladder
 from apps.common.device import Array, namespace
 from ozaki import einsum
@@ -62,8 +62,10 @@ def first_order_residual(h: Hamiltonian) -> Amplitudes:
 
 def amplitude_residual(h: Hamiltonian, t: Amplitudes) -> tuple[Amplitudes, float]:
     """The residual and the correlation energy at t."""
+    # The ladder takes the most memory, so it comes before the intermediates exist.
+    ladder = particle_ladder(t.doubles, dressed_virtual_block(h.b, t.singles))
     w = build_intermediates(h, t)
-    return Amplitudes(_singles_residual(h, w), _doubles_residual(h, w, t.doubles)), w.energy
+    return Amplitudes(_singles_residual(h, w), _doubles_residual(h, w, t.doubles, ladder)), w.energy
 
 
 def _singles_residual(h: Hamiltonian, w: Intermediates) -> Array:
@@ -76,13 +78,15 @@ def _singles_residual(h: Hamiltonian, w: Intermediates) -> Array:
     )
 
 
-def _doubles_residual(h: Hamiltonian, w: Intermediates, t2: Array) -> Array:
-    """Terms that are symmetric already enter at half weight, since the sum is symmetrised."""
+def _doubles_residual(h: Hamiltonian, w: Intermediates, t2: Array, r: Array) -> Array:
+    """Adds the other terms to the particle ladder `r`, and returns the symmetrised sum.
+
+    Terms that are symmetric already enter at half weight.
+    """
     o, v = h.spaces
     b_vo = namespace(t2).ascontiguousarray(w.b[v, o].transpose(1, 0, 2))
 
     # The integrals (ai|bj) and the particle ladder
-    r = particle_ladder(t2, w.b[v, v])
     einsum("iaQ,jbQ->iajb", b_vo, b_vo, out=r, alpha=0.5, beta=0.5)
     # The hole ladder
     einsum("klij,kalb->iajb", w.w_holes, t2, out=r, alpha=0.5, beta=1)

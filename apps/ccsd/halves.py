@@ -9,22 +9,28 @@ import numpy as np
 from apps.common.device import Array, namespace
 
 TILE = 32  # as in halves.cu
+# Triangles are padded with zeros to a multiple of this, since cuBLAS is slower on an odd number of terms.
+PADDING = 16
 
 
 def split_halves(x: Array, p: np.ndarray, q: np.ndarray) -> Array:
-    """halves[±, n, c ≥ d] = x[p[n],c,q[n],d] ± x[p[n],d,q[n],c]."""
+    """Returns halves[±, n, c ≥ d] = x[p[n],c,q[n],d] ± x[p[n],d,q[n],c], padded with zeros."""
     xp = namespace(x)
     _, size, columns, _ = x.shape
+    triangle = size * (size + 1) // 2
+    length = triangle + -triangle % PADDING
+    halves = xp.empty((2, len(p), length))
+    halves[:, :, triangle:] = 0
     if xp is np:
         c, d = np.tril_indices(size)
         matrices = x[p, :, q]
         entries, mirrored = matrices[:, c, d], matrices[:, d, c]
-        return np.stack([entries + mirrored, entries - mirrored])
+        halves[:, :, :triangle] = entries + mirrored, entries - mirrored
+        return halves
 
-    halves = xp.empty((2, len(p), size * (size + 1) // 2))
     starts = xp.asarray((p.astype(np.int64) * size * columns + q) * size)
     tiles = -(-size // TILE)
-    arguments = (xp.ascontiguousarray(x), starts, np.int64(columns * size), np.int64(size), halves)
+    arguments = (xp.ascontiguousarray(x), starts, *map(np.int64, (columns * size, size, length)), halves)
     _kernel(xp)((tiles, tiles, len(p)), (TILE, 4), arguments)
     return halves
 

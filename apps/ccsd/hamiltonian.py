@@ -49,6 +49,12 @@ def dress(x: Array, t1: Array) -> Array:
     return dressed
 
 
+def dressed_virtual_block(x: Array, t1: Array) -> Array:
+    """Returns the virtual-virtual block of `dress(x, t1)`, in packed memory."""
+    o, v = slice(len(t1)), slice(len(t1), None)
+    return einsum("ka,kcQ->acQ", t1, x[o, v], out=x[v, v].copy(), alpha=-1, beta=1)
+
+
 def dressed_fock(h: Hamiltonian, t1: Array) -> Array:
     """The Fock matrix of the transformed Hamiltonian, less the part that `gaps` accounts for."""
     o, v = h.spaces

@@ -30,7 +30,7 @@ def particle_ladder(t2: Array, b_vv: Array) -> Array:
     b_vv = xp.ascontiguousarray(b_vv)
     c, d = np.tril_indices(virtual)
     t_halves = split_halves(t2, *np.tril_indices(occupied))
-    t_halves *= xp.asarray(np.where(c == d, 0.25, 0.5))
+    t_halves[:, :, : len(c)] *= xp.asarray(np.where(c == d, 0.25, 0.5))
 
     pairs = xp.empty((t_halves.shape[1], virtual, virtual))
     for start, stop in strips(virtual, _strip_bytes(xp)):

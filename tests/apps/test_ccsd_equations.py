@@ -55,6 +55,8 @@ def test_halves_at_the_edges_of_tiles(xp, rng, size):
     p, q = np.array([0, 1, 1]), np.array([2, 0, 1])
     halves = to_host(split_halves(xp.asarray(x), p, q))
     lower = np.tril_indices(size)
+    halves, padding = np.split(halves, [len(lower[0])], axis=2)
+    assert not padding.any()
     for n in range(len(p)):
         matrix = x[p[n], :, q[n], :]
         np.testing.assert_array_equal(halves[:, n], [(matrix + matrix.T)[lower], (matrix - matrix.T)[lower]])
