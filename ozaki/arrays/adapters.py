@@ -98,6 +98,13 @@ def layout_of(value: Array) -> Layout:
     return layout
 
 
+def raw_of(array: Array) -> Raw:
+    """Returns any library's array by its address. The caller must keep the array."""
+    key, address, _owner = describe(array)
+    library, layout = split_key(key)
+    return Raw(address, layout, library)
+
+
 def dtype_of(value: Array) -> DType:
     """Returns `layout_of(value).dtype`, without the cost of making a layout."""
     key, _address, _owner = describe(value)

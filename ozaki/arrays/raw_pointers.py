@@ -3,9 +3,7 @@
 from typing import NoReturn
 
 from ozaki.arrays.library import Description, Library
-from ozaki.arrays.numpy_arrays import NUMPY
-from ozaki.core.context import address_of
-from ozaki.core.layout import Array, Layout
+from ozaki.core.layout import Layout
 from ozaki.core.raw import Raw
 
 
@@ -18,9 +16,3 @@ class RawPointers(Library):
 
 
 LIBRARY = RawPointers()
-
-
-def raw_of(array: Array) -> Raw:
-    """Returns a NumPy array by its address. The caller must keep the array."""
-    layout = Layout(array.shape, array.strides, array.dtype, None, array.flags.aligned)
-    return Raw(address_of(array), layout, NUMPY)

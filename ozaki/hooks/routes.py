@@ -14,8 +14,8 @@ import numpy as np
 from ozaki.api import blas
 from ozaki.api.matmul import matmul
 from ozaki.api.tensors import dot, einsum, tensordot
+from ozaki.arrays.adapters import raw_of
 from ozaki.arrays.numpy_arrays import NUMPY
-from ozaki.arrays.raw_pointers import raw_of
 from ozaki.core.context import HOST
 from ozaki.core.layout import Array, on_gpu
 from ozaki.core.settings import resolve

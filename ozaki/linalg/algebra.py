@@ -12,12 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.api import level3
-from ozaki.arrays import adapters
-from ozaki.arrays.library import split_key
+from ozaki.arrays.adapters import raw_of
 from ozaki.core.backend import Backend
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
-from ozaki.core.raw import Raw
 from ozaki.core.sums import Sum
 from ozaki.cpu import entrywise as on_host
 
@@ -106,13 +104,6 @@ def factor_signed(a: Matrix) -> None:
 def diagonal(a: Matrix) -> NDArray:
     """Waits for the stored diagonal, and returns a copy of it on the host: one row for each member."""
     return np.array(a.backend.to_host(a.diagonal)[..., 0, :])
-
-
-def raw_of(array: Array) -> Raw:
-    """Returns a NumPy or CuPy array by its address. The caller must keep the array."""
-    key, address, _owner = adapters.describe(array)
-    library, layout = split_key(key)
-    return Raw(address, layout, library)
 
 
 def upload(values: NDArray, backend: Backend) -> Matrix:

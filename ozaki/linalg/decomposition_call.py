@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ozaki.arrays.adapters import raw_of
 from ozaki.core.backend import Backend
 from ozaki.core.layout import Array, DType, Layout, Sizes
 from ozaki.core.matrix import Matrix
@@ -163,9 +164,9 @@ def _store(backend: Backend, part: Part, home: Raw) -> None:
         return
     array = part if part.ndim == len(home.shape) else part[..., None]
     if target := backend.view(home):
-        backend.assign(target, algebra.raw_of(array))
+        backend.assign(target, raw_of(array))
     else:
-        backend.copy_array(algebra.raw_of(array), home)
+        backend.copy_array(raw_of(array), home)
 
 
 def _delivered(call: SolverCall, backend: Backend, part: Part) -> Array:

@@ -16,6 +16,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 from ozaki.api.frameworks.compilers import compilable
+from ozaki.arrays.adapters import raw_of
 from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options, Settings
@@ -128,7 +129,7 @@ def _squared(F: Matrix, times: int, eigenvalues: NDArray | None) -> Matrix:
 def _by_scipy(a: Matrix) -> Matrix:
     """Returns SciPy's exponential of a matrix or a batch, which is computed on the host."""
     values = scipy.linalg.expm(a.backend.to_host(a))
-    return a.backend.load(algebra.raw_of(values))
+    return a.backend.load(raw_of(values))
 
 
 def _on_gpu(a: Matrix) -> Matrix:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.arrays.raw_pointers import raw_of
+from ozaki.arrays.adapters import raw_of
 from ozaki.core.backend import Backend, NormRange
 from ozaki.core.layout import DType
 from ozaki.core.matrix import Matrix

@@ -10,7 +10,7 @@ from linalg_helpers import assert_close, definite, dominant, forced, triangle_on
 from oracle import host, sample
 
 from ozaki.arrays import adapters
-from ozaki.arrays.raw_pointers import raw_of
+from ozaki.arrays.adapters import raw_of
 from ozaki.core.backend import Backend
 from ozaki.core.layout import Layout
 from ozaki.core.raw import Raw
