@@ -149,6 +149,10 @@ class Matrix:
         """What is stored, as the products take it."""
         return Raw(self.address, self.layout, self.backend.library)
 
+    def as_factor(self) -> tuple[Raw, int]:
+        """Returns the operand and the flag, 0 for "N" or 2 for "C", by which gemm reads this matrix."""
+        return (self.T.raw, 2) if self.conjugate else (self.raw, 0)
+
     @property
     def values(self) -> Array:
         """What is stored, as a NumPy or CuPy view for use inside `context.operations()`."""

@@ -46,9 +46,9 @@ def product(
 ) -> Matrix:
     """Returns alpha·a·b + beta·addend, in `out` or in new memory. The addend is `out` by default."""
     out = out or a.backend.empty(a.rows, b.columns, a.members)
-    left, right = ((x.T if x.conjugate else x).raw for x in (a, b))
-    flags = 2 * a.conjugate, 2 * b.conjugate
-    level3.gemm(alpha, left, right, beta, out.raw, *flags, a.backend.settings, addend=addend and addend.raw)
+    (left, trans_a), (right, trans_b) = a.as_factor(), b.as_factor()
+    settings, addend_raw = a.backend.settings, addend and addend.raw
+    level3.gemm(alpha, left, right, beta, out.raw, trans_a, trans_b, settings, addend=addend_raw)
     return out
 
 

@@ -213,8 +213,8 @@ def run(
 
 def _emulated_update(beta: complex, c: Matrix, a: Matrix, b: Matrix, settings: Settings) -> None:
     """Computes c = beta·c − a·b as one of ozaki's products."""
-    left, right = ((x.T if x.conjugate else x).raw for x in (a, b))
-    c.backend.perform(level3.gemm, -1, left, right, beta, c.raw, 2 * a.conjugate, 2 * b.conjugate, settings)
+    (left, trans_a), (right, trans_b) = a.as_factor(), b.as_factor()
+    c.backend.perform(level3.gemm, -1, left, right, beta, c.raw, trans_a, trans_b, settings)
 
 
 @functools.cache
