@@ -107,8 +107,14 @@ def with_moderate_columns(a: Matrix) -> tuple[Matrix, NDArray | None]:
 
 
 @ignoring_flags
-def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
+def factor(a: Matrix) -> NDArray:
     """Overwrites a column-major matrix with R and the reflectors, and returns tau."""
+    return _scaling_columns(a, factor_moderate)
+
+
+@ignoring_flags
+def factor_moderate(a: Matrix, tries_cholesky: bool = True) -> NDArray:
+    """Does `factor` for columns that are neither tiny nor huge, as `with_moderate_columns` leaves them."""
 
     def recursively(A: Matrix) -> NDArray:
         # The recursion works on a copy, since the library needs the matrix whole if memory runs out.
@@ -118,15 +124,13 @@ def factor(a: Matrix, tries_cholesky: bool = True) -> NDArray:
         return tau
 
     task = Geqrf(a.rows, a.columns, a.backend.dtype)
-    return _scaling_columns(
-        a, lambda A: task.attempt(A, recursively, _by_library) if tries_cholesky else _by_library(A)
-    )
+    return task.attempt(a, recursively, _by_library) if tries_cholesky else _by_library(a)
 
 
-def _scaling_columns(a: Matrix, factor_moderate: Callable[[Matrix], NDArray]) -> NDArray:
-    """Scales any tiny or huge columns, factors the matrix by `factor_moderate`, and scales R back."""
+def _scaling_columns(a: Matrix, method: Callable[[Matrix], NDArray]) -> NDArray:
+    """Scales any tiny or huge columns, factors the matrix by `method`, and scales R back."""
     scaled, factors = with_moderate_columns(a)
-    tau = factor_moderate(scaled)
+    tau = method(scaled)
     if factors is not None:
         a.backend.copy(scaled, a)
         combine(scaled, (0, scaled), column_weights=1 / factors)

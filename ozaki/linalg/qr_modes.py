@@ -35,7 +35,7 @@ def decompose(a: Matrix, columns: int) -> tuple[Matrix, Matrix]:
 
     def by_reflectors(A: Matrix) -> tuple[Matrix, Matrix]:
         reflectors = algebra.explicit(A)
-        tau = geqrf.factor(reflectors, tries_cholesky=not is_direct)
+        tau = geqrf.factor_moderate(reflectors, tries_cholesky=not is_direct)
         return geqrf.form_q(reflectors, tau, columns), _upper(reflectors, columns)
 
     task = DirectQr(a.rows, a.columns, a.backend.dtype)
