@@ -25,7 +25,7 @@ HARMLESS_ERROR = 64
 
 def factor(A: Matrix) -> tuple[Matrix, Matrix]:
     """Returns Q and R, both new, or hands over. No column may be tiny or huge."""
-    Q, R, shifts, u = algebra.explicit(A), None, 0, roundoff(A.backend)
+    Q, R, shifts = algebra.explicit(A), None, 0
     for done in range(MOST_PLAIN_PASSES + MOST_SHIFTED_PASSES):
         require(done - shifts < MOST_PLAIN_PASSES)
         G = gram(Q)
@@ -36,20 +36,31 @@ def factor(A: Matrix) -> tuple[Matrix, Matrix]:
         if R and algebra.distance_from_identity(excess := G.copy()) ** 2 < _most_loss(Q) / 4:
             Q, R = _nudged(Q, R, excess)
         else:
-            L = G.copy()
-            if is_shifted := bool(potrf.factor(L, clean=True).item()):
-                require(A.rows >= LEAST_ASPECT_TO_SHIFT * A.columns and shifts < MOST_SHIFTED_PASSES)
-                # The trace counts the directions found so far. If they are few, the rank is probably low.
-                require(not R or squares.sum() > A.columns / 4)
-                combine(G.diagonal, (1 + 4 * A.columns * u, G.diagonal))
-                L, shifts = G, shifts + 1
-                require(not potrf.factor(L, clean=True).item())
+            # The trace counts the directions found so far. If they are few, the rank is probably low.
+            may_have_full_rank = not R or squares.sum() > A.columns / 4
+            is_tall = A.rows >= LEAST_ASPECT_TO_SHIFT * A.columns
+            L, is_shifted = _cholesky(G, is_tall and may_have_full_rank and shifts < MOST_SHIFTED_PASSES)
+            shifts += is_shifted
             Triangular(L.H.T, lower=True).solve(Q.T)  # Q = Q·L⁻ᴴ
             R = product(L.H, R) if R else algebra.explicit(L.H)
         if not is_shifted and is_orthonormal(Q):
             _require_product(A, Q, R, norms)
             return Q, R
     raise HandOver
+
+
+def _cholesky(G: Matrix, may_shift: bool) -> tuple[Matrix, bool]:
+    """Returns the Cholesky factor of a Gram matrix, and whether the diagonal had to be raised to find it.
+
+    It may spoil G, and hands over if there is no factor.
+    """
+    L = G.copy()
+    if not potrf.factor(L, clean=True).item():
+        return L, False
+    require(may_shift)
+    combine(G.diagonal, (1 + 4 * G.columns * roundoff(G.backend), G.diagonal))
+    require(not potrf.factor(G, clean=True).item())
+    return G, True
 
 
 def _nudged(Q: Matrix, R: Matrix, excess: Matrix) -> tuple[Matrix, Matrix]:
