@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from ozaki.hooks.preload import library
+
 EXACT = "--accuracy", "exact", "--device", "cpu"
 
 
@@ -50,6 +52,13 @@ def test_a_program_that_looks_for_an_optional_lapack_has_its_query_answered(sani
     done = sanitized.run(sanitized.build("optional", "optional_lapack.c"))
     assert done.output == "37 18\n1.000 3.000 5.000\n"
     assert done.counts == {"dsyevd": (1, 0)}
+
+
+def test_a_program_with_no_lapack_gets_scipys_for_the_calls_that_ozaki_passes_on(sanitized):
+    long_integers = ["64"] * ("openblas64" in library.python_variables()["OZAKI_LAPACK"])
+    done = sanitized.run(sanitized.build("optional", "optional_forms.c"), *long_integers)
+    assert done.output == "0: 2 -5.000\n0: 1 3.000\n4\n" + "0: 2 -5.000\n" * len(long_integers)
+    assert done.counts == {"dgeqp3": (1 + len(long_integers), 0), "dsyevx": (1, 0), "dsygv": (1, 0)}
 
 
 def test_an_illegal_call_reaches_a_handler_that_never_returns(sanitized):

@@ -1,6 +1,7 @@
 """Compiles the preloaded library on first use, and gives the variables that make a program load it."""
 
 import hashlib
+import importlib.util
 import os
 import platform
 import re
@@ -103,8 +104,20 @@ def libpython() -> Path | None:
     return next((path for path in candidates if path.exists()), None)
 
 
+def _lapack_libraries() -> list[str]:
+    """Returns the libraries in which c/last_resort.c looks for a routine that the program lacks.
+
+    The wheels of SciPy and NumPy bring their own. Other builds use the environment's, or the system's.
+    """
+    specs = (importlib.util.find_spec(package) for package in ("scipy", "numpy"))
+    folders = [Path(spec.origin).parent.with_suffix(".libs") for spec in specs if spec and spec.origin]
+    paths = [path for folder in folders for path in sorted(folder.glob("*openblas*.so*"))]
+    paths += Path(sys.prefix, "lib").glob("liblapack.so.3")
+    return [*map(str, paths), "liblapack.so.3"]
+
+
 def python_variables() -> dict[str, str]:
-    """Returns the environment variables by which the preloaded library finds this Python and this ozaki."""
+    """Returns the environment variables by which the preloaded library finds this Python and its packages."""
     home = str(Path(__file__).parents[3])
     # Without `safe_path`, the first entry is only the folder of the script, or the current folder.
     search_path = sys.path if sys.flags.safe_path else sys.path[1:]
@@ -112,6 +125,7 @@ def python_variables() -> dict[str, str]:
     return {
         "OZAKI_PYTHON": sys.executable,
         "OZAKI_LIBPYTHON": str(libpython() or ""),
+        "OZAKI_LAPACK": os.pathsep.join(_lapack_libraries()),
         "OZAKI_PYTHON_PATH": os.pathsep.join(dict.fromkeys([*folders, home])),
     }
 

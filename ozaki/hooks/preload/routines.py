@@ -337,7 +337,7 @@ ROUTINES = {
         },
         adapter="reflectors",
     ),
-    "geqp3": _decomposition("m n a lda _ _ _ lwork [_] info", {"a": _IN_PLACE}, *_QR)._replace(
+    "geqp3": _decomposition("m n a lda _ _ workspace lwork [_] info", {"a": _IN_PLACE}, *_QR)._replace(
         legal=f"lwork >= (!{_K} ? 1 : is_complex ? n + 1 : 3 * n + 1)", takeable="false"
     ),
     "orgqr": _decomposition(

@@ -5,6 +5,7 @@
 #include "handles.h"
 #include "helper.h"
 #include "jacobi.h"
+#include "last_resort.h"
 #include "ledger.h"
 #include "operands.h"
 #include "originals.h"
@@ -225,6 +226,9 @@ void *begin(struct call *call, void *caller) {
     errno = callers_errno;
     if (call->outcome >= NATIVE) return NULL;
     if (!call->origin->original && call->symbol->convention <= CBLAS) {
+        void *routine = last_resort(call->symbol);
+        errno = callers_errno;
+        if (routine) return routine;
         say("symbol lookup error: undefined symbol: ", call->symbol->name, NULL);
         _exit(127);  // The loader would have done the same.
     }
