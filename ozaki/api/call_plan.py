@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from ozaki.arrays import adapters
-from ozaki.arrays.library import ArrayKey, Library, split_key
 from ozaki.arrays.numpy_arrays import check_unrounded
 from ozaki.core.cache import cached
 from ozaki.core.context import HOST, Context
 from ozaki.core.layout import Array, Layout
+from ozaki.core.library import ArrayKey, Library, split_key
 from ozaki.core.observers import observed
 from ozaki.core.settings import Settings
 from ozaki.engine import product

@@ -10,10 +10,11 @@ from ozaki.api import call_plan, labelled_axes
 from ozaki.api.call_plan import CallPlan, PlanStep, Signature
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.arrays import adapters, meta_tensors, numpy_arrays, own_library, pandas_labels
-from ozaki.arrays.library import Memory, split_key
+from ozaki.arrays.library import Memory
 from ozaki.core.cache import cached
 from ozaki.core.context import HOST, Context, GpuUnavailable
 from ozaki.core.layout import EMULATED, Array, Layout, on_gpu
+from ozaki.core.library import split_key
 from ozaki.core.settings import Options, Settings, resolve
 from ozaki.core.stack import Stack
 from ozaki.engine import prepared as encoding

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar, overload
 import numpy as np
 
 from ozaki.arrays import raw_pointers
-from ozaki.arrays.library import ArrayKey, Description, Library, Memory, split_key
+from ozaki.arrays.library import Framework, Memory
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.context import Context
 from ozaki.core.layout import Array, Device, DType, Layout, Sizes, one_device
+from ozaki.core.library import ArrayKey, Description, Library, split_key
 from ozaki.core.raw import Raw
 
 if TYPE_CHECKING:
     from ozaki.arrays.cupy_arrays import CuPy
-    from ozaki.arrays.torch_tensors import Torch
 
 # A describer works like `Library.describe`, except that the key of a `Memory` is empty.
 Describer: TypeAlias = Callable[[Array], tuple[ArrayKey | tuple[()], int, Array]]
@@ -33,7 +33,7 @@ def cache_by_type(function: Callable[..., Result]) -> Callable[..., Result]:
 @overload
 def adapter(module: Literal["cupy_arrays"]) -> "CuPy": ...
 @overload
-def adapter(module: Literal["torch_tensors"]) -> "Torch": ...
+def adapter(module: Literal["torch_tensors"]) -> Framework: ...
 @overload
 def adapter(module: str) -> Library: ...
 def adapter(module: str) -> Library:

@@ -6,8 +6,8 @@ It is imported only once a call has an array on a GPU.
 from collections.abc import Callable
 from typing import TypedDict, Unpack
 
-from ozaki.arrays.library import Description, Library
 from ozaki.core.layout import Array, Device, Layout
+from ozaki.core.library import Description, Library
 
 try:
     import cupy

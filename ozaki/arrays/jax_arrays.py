@@ -14,12 +14,13 @@ import numpy as np
 
 from ozaki.arrays import adapters
 from ozaki.arrays.jax_internals import Tracer
-from ozaki.arrays.library import Description, Framework, TypeAndDevice, split_key
+from ozaki.arrays.library import Framework, TypeAndDevice
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.context import Context
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import EMULATED, Array, Device, DType, Layout
+from ozaki.core.library import Description, split_key
 
 # Scratch memory is rounded up to one of this many sizes between two powers of two, because JAX compiles a
 # program for each new shape that it allocates.

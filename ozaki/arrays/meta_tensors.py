@@ -35,7 +35,9 @@ def stand_ins(values: dict[str, Array]) -> dict[str, Raw] | None:
 def _stand_in(value: Array) -> Raw:
     """Returns a host array at address 0 that has the value's shape, strides and type."""
     if is_meta(value):
-        layout = adapters.adapter("torch_tensors").layout_of_meta(value)
+        from ozaki.arrays import torch_tensors
+
+        layout = torch_tensors.LIBRARY.layout_of_meta(value)
     else:
         layout = adapters.layout_of(value)._replace(device=None)
     return Raw(0, layout, NUMPY)

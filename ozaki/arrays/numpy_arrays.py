@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 
-from ozaki.arrays.library import Description, Library
 from ozaki.core.context import HOST, address_of
 from ozaki.core.layout import Array
+from ozaki.core.library import Description, Library
 
 _OVERRIDE_HOOKS = "__array_ufunc__", "__array_function__"
 # These packages define the hooks, but multiply as NumPy does once `pandas_labels.check_labels` has passed.

@@ -2,8 +2,8 @@
 
 from typing import NoReturn
 
-from ozaki.arrays.library import Description, Library
 from ozaki.core.layout import Layout
+from ozaki.core.library import Description, Library
 from ozaki.core.raw import Raw
 
 

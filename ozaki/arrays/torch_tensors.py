@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ozaki.arrays import adapters
-from ozaki.arrays.library import Description, Framework, Library, TypeAndDevice
+from ozaki.arrays.library import Framework, TypeAndDevice
 from ozaki.arrays.torch_internals import (
     example_size,
     has_tangent,
@@ -26,6 +26,7 @@ from ozaki.core.context import Context
 from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import Array, Device, DType, Layout, Sizes
+from ozaki.core.library import Description, Library
 
 _NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int32 int64 uint16 uint32 uint64"
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)}

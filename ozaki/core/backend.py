@@ -18,13 +18,13 @@ from ozaki.core import column_major
 from ozaki.core.cache import cached
 from ozaki.core.context import HOST, Context, address_of
 from ozaki.core.layout import Array, Device, DType, Layout
+from ozaki.core.library import Library
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings
 from ozaki.core.stack import Triangle
 
 if TYPE_CHECKING:
-    from ozaki.arrays.library import Library
     from ozaki.planning.dispatch import Card
 
 MOST_INDICES = 2**31 - 1  # LAPACK and our kernels count rows and columns with 32 bits.
@@ -77,7 +77,7 @@ class Backend(abc.ABC):
 
     def __init__(
         self,
-        library: "Library",
+        library: Library,
         context: Context,
         dtype: DType,
         card: "Card | None",

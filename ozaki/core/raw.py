@@ -1,11 +1,9 @@
 """Arrays that are known only by their address, such as the operands of a solver or of a caught call."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ozaki.core.layout import DType, Layout, Sizes, real_type
-
-if TYPE_CHECKING:
-    from ozaki.arrays.library import Library
+from ozaki.core.library import Library
 
 
 class Raw(NamedTuple):
@@ -13,7 +11,7 @@ class Raw(NamedTuple):
 
     address: int
     layout: Layout
-    library: "Library"
+    library: Library
 
     @property
     def shape(self) -> Sizes:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from ozaki.api import level3
 from ozaki.arrays import adapters
-from ozaki.arrays.library import Library
 from ozaki.core.backend import MOST_INDICES, Backend, Wait
 from ozaki.core.cache import cached
 from ozaki.core.context import Context, GpuUnavailable, KernelError
 from ozaki.core.job import precision
 from ozaki.core.layout import Device, DType
+from ozaki.core.library import Library
 from ozaki.core.matrix import Matrix
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings

@@ -8,9 +8,9 @@ from oracle import host
 import ozaki
 from ozaki.api import level3
 from ozaki.arrays import adapters
-from ozaki.arrays.library import split_key
 from ozaki.core.context import address_of
 from ozaki.core.layout import Overlap
+from ozaki.core.library import split_key
 from ozaki.core.raw import Raw
 from ozaki.core.settings import resolve
 from ozaki.core.steps import Copy

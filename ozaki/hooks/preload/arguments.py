@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.api.arguments import TYPES
-from ozaki.arrays.library import Library
 from ozaki.core.cache import cached
 from ozaki.core.context import Context
 from ozaki.core.layout import Device, DType, Layout, real_type
+from ozaki.core.library import Library
 from ozaki.core.raw import Raw
 from ozaki.core.stack import Triangle
 from ozaki.hooks.preload.routines import FLAGS, INTEGERS, ROUTINES
