@@ -25,6 +25,8 @@ def fitted_integrals(molecule: Molecule, xp: ModuleType, for_correlation: bool) 
 
     auxiliary = _auxiliary_functions(molecule, for_correlation)
     inverse_root = _inverse_root(auxiliary.intor("int2c2e", hermi=1))
+    if for_correlation:
+        inverse_root = einsum("RQ,QP->RP", _rotation(len(inverse_root)), inverse_root)
     raw = df.incore.aux_e2(molecule, auxiliary, aosym="s2ij").reshape(-1, auxiliary.nao)  # [μ ≥ ν, P]
     packed = einsum("Px,QP->xQ", xp.asarray(raw.T), xp.asarray(inverse_root))
     del raw
@@ -52,3 +54,13 @@ def _inverse_root(metric: np.ndarray) -> np.ndarray:
         values, vectors = scipy.linalg.eigh(metric, subset_by_value=(LEAST_EIGENVALUE, np.inf))
         return (vectors / np.sqrt(values)).T
     return scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True)
+
+
+def _rotation(size: int) -> np.ndarray:
+    """Returns a random orthogonal matrix, the same on every run, with which to mix the fitting functions.
+
+    A rotation along Q changes no integral (μν|κλ). Without one, each B[μ,ν,:] is large only for the fitting
+    functions near μ and ν, and ozaki must prove a sum over Q entry by entry, from a product of magnitudes.
+    With one, every B[μ,ν,:] is spread evenly, and statistics of the rows prove the whole product at once.
+    """
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((size, size))).Q

@@ -83,6 +83,13 @@ def test_fitting_functions_that_repeat_are_dropped(monkeypatch):
     np.testing.assert_allclose(pairs @ pairs.T, expected.ao2mo(np.eye(molecule.nao)), rtol=0, atol=1e-11)
 
 
+def test_sums_over_the_fitting_functions_need_no_proof_entry_by_entry():
+    molecule = gto.M(atom=WATER, basis="cc-pvtz", verbose=0)
+    rows = fitted_integrals(molecule, np, for_correlation=True)[0]
+    report = ozaki.explain(rows, rows.T.copy(), method="ozaki2", device="cpu")
+    assert report.method == "ozaki2" and report.int8_gemms <= 15 and "magnitudes" not in report.reason
+
+
 def test_dipole_matches_pyscf(device):
     molecule = gto.M(atom=WATER, basis="cc-pvdz", verbose=0)
     hf, solver = pyscf_ccsd(molecule, frozen=1)
