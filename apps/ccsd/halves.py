@@ -8,7 +8,7 @@ import numpy as np
 
 from apps.common.device import Array, namespace
 
-TILE = 32  # as in halves.cu
+TILE, ROWS = 32, 4  # as in halves.cu
 # Triangles are padded with zeros to a multiple of this, since cuBLAS is slower on an odd number of terms.
 PADDING = 16
 
@@ -31,7 +31,7 @@ def split_halves(x: Array, p: np.ndarray, q: np.ndarray) -> Array:
     starts = xp.asarray((p.astype(np.int64) * size * columns + q) * size)
     tiles = -(-size // TILE)
     arguments = (xp.ascontiguousarray(x), starts, *map(np.int64, (columns * size, size, length)), halves)
-    _kernel(xp)((tiles, tiles, len(p)), (TILE, 4), arguments)
+    _kernel(xp)((tiles, tiles, len(p)), (TILE, ROWS), arguments)
     return halves
 
 

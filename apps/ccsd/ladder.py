@@ -1,14 +1,14 @@
 """The particle ladder, Σ t[i,c,j,d] (ac|bd), which is most of an iteration's arithmetic.
 
-The four-virtual integrals are built for a strip of a at a time, with b ≤ a, used and dropped. With
+The four-virtual integrals are built for one block of a ≥ b at a time, used and dropped. With
 x±[cd] = x[cd] ± x[dc], the sum splits into two over i ≥ j, a ≥ b and c ≥ d, a quarter of the work:
 
     σ±[ij,ab] = Σ w[cd] t±[ij,cd] (ac|bd)±,    w = ½, or ¼ where c = d
     ladder[i,a,j,b] = σ₊ + σ₋,    ladder[i,b,j,a] = σ₊ − σ₋
 """
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from types import ModuleType
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from apps.ccsd.halves import split_halves
 from apps.common.device import Array, namespace
 from ozaki import einsum
 
-# A tall strip makes large products, but its square on the diagonal is built whole, and half of it is waste.
-TALLEST_STRIP = 16
-CPU_STRIP_BYTES = 2**28
-GPU_STRIP_SHARE = 1 / 12  # of the card's memory; its halves and their encoding take three times as much again
+# A tall block makes large products, but a square on the diagonal is built whole, and half of it is waste.
+TALLEST_BLOCK = 16
+CPU_BLOCK_BYTES = 2**28
+# A block takes this share of a card's memory. Its halves and ozaki's workspace take three times as much.
+GPU_BLOCK_SHARE = 1 / 16
 
 
 def particle_ladder(t2: Array, b_vv: Array) -> Array:
@@ -29,35 +30,44 @@ def particle_ladder(t2: Array, b_vv: Array) -> Array:
     occupied, virtual = t2.shape[:2]
     b_vv = xp.ascontiguousarray(b_vv)
     c, d = np.tril_indices(virtual)
-    t_halves = split_halves(t2, *np.tril_indices(occupied))
+    i, j = np.tril_indices(occupied)
+    unequal = xp.asarray(np.flatnonzero(i != j))  # The antisymmetric half is zero where i = j.
+    t_halves = split_halves(t2, i, j)
     t_halves[:, :, : len(c)] *= xp.asarray(np.where(c == d, 0.25, 0.5))
+    t_plus, t_minus = t_halves[0].copy(), t_halves[1][unequal]
+    del t_halves
 
-    pairs = xp.empty((t_halves.shape[1], virtual, virtual))
-    for start, stop in strips(virtual, _strip_bytes(xp)):
-        a, b = np.nonzero(np.arange(start, stop)[:, None] >= np.arange(stop))
-        integral_halves = split_halves(einsum("acQ,bdQ->acbd", b_vv[start:stop], b_vv[:stop]), a, b)
-        symmetric, antisymmetric = einsum("sxk,syk->sxy", t_halves, integral_halves)
-        del integral_halves  # or two strips would be alive at once
-        a, b = xp.asarray(a + start), xp.asarray(b)
+    pairs = xp.empty((len(i), virtual, virtual))
+    for rows, columns in blocks(virtual, _block_bytes(xp)):
+        a, b = np.nonzero(np.r_[rows][:, None] >= np.r_[columns])
+        plus, minus = split_halves(einsum("acQ,bdQ->acbd", b_vv[rows], b_vv[columns]), a, b)
+        symmetric = einsum("xk,yk->xy", t_plus, plus)
+        antisymmetric = xp.zeros_like(symmetric)
+        antisymmetric[unequal] = einsum("xk,yk->xy", t_minus, minus)
+        del plus, minus  # Otherwise two blocks would be alive at once.
+        a, b = xp.asarray(a + rows.start), xp.asarray(b + columns.start)
         pairs[:, a, b] = symmetric + antisymmetric
         pairs[:, b, a] = symmetric - antisymmetric
     return from_pairs(pairs, occupied)
 
 
-def strips(virtual: int, limit: int) -> list[tuple[int, int]]:
-    """Ranges of a whose integrals take at most `limit` bytes, if a single a does."""
+def blocks(virtual: int, limit: int) -> list[tuple[slice, slice]]:
+    """Returns ranges of a and of b that cover a ≥ b. Each block's integrals take at most `limit` bytes.
 
-    def downwards() -> Iterator[tuple[int, int]]:
-        stop = virtual
-        while stop:
-            height = max(1, min(limit // (8 * stop * virtual**2), TALLEST_STRIP, virtual // 4, stop))
-            yield stop - height, stop
-            stop -= height
+    Blocks are made of whole squares, but for those at the edge, since cuBLAS is slower on uneven sizes.
+    """
+    most_pairs = max(limit // (8 * virtual**2), 1)
+    side = max(min(TALLEST_BLOCK, virtual // 4, math.isqrt(most_pairs)), 1)
+    found = []
+    for squares, top in enumerate(range(0, virtual, side), start=1):
+        bottom = min(top + side, virtual)
+        count = math.ceil(squares / (most_pairs // side**2))
+        width = side * math.ceil(squares / count)
+        found += [(slice(top, bottom), slice(b, min(b + width, bottom))) for b in range(0, bottom, width)]
+    # The largest comes first, so that a memory pool serves all the others from its memory.
+    return sorted(found, key=lambda block: math.prod(each.stop - each.start for each in block), reverse=True)
 
-    # Largest first, so that a memory pool serves every strip from the blocks of the first.
-    return sorted(downwards(), key=lambda strip: (strip[1] - strip[0]) * strip[1], reverse=True)
 
-
-def _strip_bytes(xp: Any) -> int:
-    # From the card's total and not from what is free, so that every run makes the same products.
-    return CPU_STRIP_BYTES if xp is np else int(GPU_STRIP_SHARE * xp.cuda.runtime.memGetInfo()[1])
+def _block_bytes(xp: ModuleType) -> int:
+    # This follows the card's total and not what is free, so that every run makes the same products.
+    return CPU_BLOCK_BYTES if xp is np else int(GPU_BLOCK_SHARE * xp.cuda.runtime.memGetInfo()[1])

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import ozaki
+from apps.ccsd import ladder
 from apps.ccsd.amplitudes import Amplitudes, pack, symmetrised, unpack
 from apps.ccsd.diis import Diis
 from apps.ccsd.equations import amplitude_residual
 from apps.ccsd.halves import split_halves
 from apps.ccsd.hamiltonian import Hamiltonian
-from apps.ccsd.ladder import particle_ladder, strips
+from apps.ccsd.ladder import blocks, particle_ladder
 from apps.ccsd.lambda_equations import LambdaEquations
 from apps.common.device import to_host
 
@@ -62,9 +63,10 @@ def test_halves_at_the_edges_of_tiles(xp, rng, size):
         np.testing.assert_array_equal(halves[:, n], [(matrix + matrix.T)[lower], (matrix - matrix.T)[lower]])
 
 
-@pytest.mark.parametrize("virtual", [1, 3, 13])
-def test_ladder_equals_the_plain_sum(xp, rng, virtual):
-    t2 = random_amplitudes(rng, virtual).doubles
+@pytest.mark.parametrize(("occupied", "virtual"), [(3, 1), (3, 3), (3, 13), (1, 5)])
+def test_ladder_equals_the_plain_sum(monkeypatch, xp, rng, occupied, virtual):
+    monkeypatch.setattr(ladder, "_block_bytes", lambda xp: 20 * 8 * virtual**2)
+    t2 = random_amplitudes(rng, virtual).doubles[:occupied, :, :occupied]
     b = rng.normal(size=(virtual, virtual, AUXILIARY))  # dressed integrals are not symmetric
     expected = np.einsum("icjd,acQ,bdQ->iajb", t2, b, b, optimize=True)
     np.testing.assert_allclose(to_host(particle_ladder(xp.asarray(t2), xp.asarray(b))), expected, atol=1e-12)
@@ -77,11 +79,14 @@ def test_four_virtual_integrals_are_never_whole(rng):
     assert max(report.batch * report.shape[0] * report.shape[1] for report in log) <= virtual**4 / 4
 
 
-def test_strips_cover_the_virtuals_within_the_limit():
-    virtual, limit = 486, 12 * 10**9
-    ranges = strips(virtual, limit)
-    assert sorted(a for start, stop in ranges for a in range(start, stop)) == list(range(virtual))
-    assert limit / 2 < max(8 * (stop - start) * stop * virtual**2 for start, stop in ranges) <= limit
+@pytest.mark.parametrize(("virtual", "limit"), [(486, 12 * 10**9), (538, 2**28), (13, 8 * 13**2), (1, 8)])
+def test_blocks_cover_each_pair_once_within_the_limit(virtual, limit):
+    covered, sizes = np.zeros((virtual, virtual), int), []
+    for block in blocks(virtual, limit):
+        covered[block] += 1
+        sizes.append(8 * covered[block].size * virtual**2)
+    assert (covered[np.tril_indices(virtual)] == 1).all()
+    assert limit / 2 < sizes[0] == max(sizes) <= limit
 
 
 def test_packing_loses_nothing(xp, rng):
