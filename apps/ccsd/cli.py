@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ozaki
 from apps.ccsd.dipole import dipole_moment
+from apps.ccsd.fitting import auxiliary_functions
 from apps.ccsd.geometry import load_molecule
 from apps.ccsd.hamiltonian import Hamiltonian, build_hamiltonian
 from apps.ccsd.hartree_fock import Reference, build_molecule, solve_hartree_fock
@@ -61,7 +62,8 @@ def _calculate(arguments: argparse.Namespace, device: Device, settings: Sequence
     progress(f"Hartree–Fock energy {reference.energy:.12f}  {time.perf_counter() - start:.1f} s")
     start = time.perf_counter()
     h = build_hamiltonian(reference, device.xp)
-    sizes = dict(zip(("occupied", "virtual", "auxiliary"), (*h.gaps.shape, h.b.shape[2]), strict=True))
+    auxiliary = int(auxiliary_functions(molecule, for_correlation=True).nao)
+    sizes = {"occupied": h.occupied, "virtual": h.gaps.shape[1], "auxiliary": auxiliary}
     listing = ", ".join(f"{size} {name}" for name, size in sizes.items())
     progress(f"Integrals on {device.hardware}: {listing}  {time.perf_counter() - start:.1f} s")
 

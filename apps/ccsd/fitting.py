@@ -14,16 +14,19 @@ Molecule: TypeAlias = Any  # This is a pyscf.gto.Mole.
 
 # If the metric is singular, its eigenvalues below this are dropped, as they are in PySCF.
 LEAST_EIGENVALUE = 1e-7
+# CCSD's index Q is lengthened to a multiple of this, for which native products are faster.
+ALIGNMENT = 32
 
 
 def fitted_integrals(molecule: Molecule, xp: ModuleType, for_correlation: bool) -> Array:
     """Returns B[μ,ν,Q] over atomic orbitals, such that (μν|κλ) = Σ B[μ,ν,Q] B[κ,λ,Q].
 
-    The fitting functions are the basis's RI set `for_correlation`, and otherwise its JK set.
+    The fitting functions are the basis's RI set `for_correlation`, and otherwise its JK set. The RI set is
+    rotated, which may also make Q a little longer than the set.
     """
     from pyscf import df
 
-    auxiliary = _auxiliary_functions(molecule, for_correlation)
+    auxiliary = auxiliary_functions(molecule, for_correlation)
     inverse_root = _inverse_root(auxiliary.intor("int2c2e", hermi=1))
     if for_correlation:
         inverse_root = einsum("RQ,QP->RP", _rotation(len(inverse_root)), inverse_root)
@@ -35,7 +38,7 @@ def fitted_integrals(molecule: Molecule, xp: ModuleType, for_correlation: bool) 
     return packed.take(xp.asarray(row * (row + 1) // 2 + column), axis=0)
 
 
-def _auxiliary_functions(molecule: Molecule, for_correlation: bool) -> Molecule:
+def auxiliary_functions(molecule: Molecule, for_correlation: bool) -> Molecule:
     """Returns the molecule with the fitting functions as its basis."""
     from pyscf import df
 
@@ -57,10 +60,10 @@ def _inverse_root(metric: np.ndarray) -> np.ndarray:
 
 
 def _rotation(size: int) -> np.ndarray:
-    """Returns a random orthogonal matrix, the same on every run, with which to mix the fitting functions.
+    """Returns `size` random orthonormal columns, the same on every run, that mix the fitting functions.
 
     A rotation along Q changes no integral (μν|κλ). Without one, each B[μ,ν,:] is large only for the fitting
     functions near μ and ν, and ozaki must prove a sum over Q entry by entry, from a product of magnitudes.
     With one, every B[μ,ν,:] is spread evenly, and statistics of the rows prove the whole product at once.
     """
-    return np.linalg.qr(np.random.default_rng(0).standard_normal((size, size))).Q
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((size + -size % ALIGNMENT, size))).Q
