@@ -98,6 +98,7 @@ def _solve(reference: Reference, h: Hamiltonian, stopping: Stopping, dipole: boo
     if compared:
         # Any iteration may be the first to need some kernel, since the number of moduli follows the data.
         seconds = seconds_to_repeat(solution.repeat_last, namespace(h.b))
+        progress(f"The last iteration again, with no kernel to compile: {seconds:.3f} s")
     else:
         # The first iteration compiles most of the kernels, and fills the memory pool.
         later = solution.iterations[1:] or solution.iterations
