@@ -34,7 +34,7 @@ def draw_comparison(result: Json, path: Path | str) -> None:
         color=[NATIVE_COLOUR] + [EMULATED_COLOUR] * len(others),
         height=0.6,
     )
-    labels = [f"{row['speedup']:.2f}×, differs by {row['difference']:.0e}" for row in others]
+    labels = [f"{row['speedup']:.2f}×, {_in_words(row['difference'])}" for row in others]
     axes.bar_label(bars, [f"{native['seconds']:.3g} s", *labels], padding=5)
     axes.invert_yaxis()
     axes.set_xlim(0, 1.45 * max(row["seconds"] for row in rows))
@@ -42,6 +42,11 @@ def draw_comparison(result: Json, path: Path | str) -> None:
     axes.set_title(result["title"], loc="left", fontsize="medium")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=150)
+
+
+def _in_words(difference: float) -> str:
+    """Returns a difference from native's result as the end of a bar's label."""
+    return f"differs by {difference:.0e}" if difference else "same result"
 
 
 if __name__ == "__main__":
