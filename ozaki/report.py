@@ -40,7 +40,8 @@ class Report:
         native_entries: The number of entries that were computed natively.
         workspace: The scratch memory, in bytes.
         reason: The reason for the method, in words.
-        speedup: The cost model's estimate of the gain over native. It is None in a pickle from release 0.1.0.
+        speedup: The cost model's estimate of the gain over native, copies aside. It is 1.0 for a native
+            product, a nominal 0.02 for emulation on the CPU, and None in a pickle from release 0.1.0.
     """
 
     method: str

@@ -1,4 +1,10 @@
-"""What each `accuracy` promises, written out apart from the library, and the verdict on a product."""
+"""What each `accuracy` promises, written out apart from the library, and the verdict on a product.
+
+An entry must be within its promise and within the tighter `Report.bound`, but as many entries as
+`Report.native_entries` are held only to the BLAS's bound. An "exact" entry must be correctly rounded, a sum
+of zeros must be zero, and Inf and NaN must be those of a plain loop. The default must make no error on an
+identity, a permutation or small integers.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
 """The CCSD energy and residual.
 
 With the singles absorbed in the Hamiltonian, the equations have the shape of CCD. Residuals are returned
-without their diagonal part, (orbital energy differences) × (amplitudes), which the solver adds.
+without their diagonal part, (orbital energy differences) × (amplitudes), which the solver adds. That is
+the largest term, so keeping it out of the products helps convergence at 32 bits.
 """
 
 from dataclasses import dataclass

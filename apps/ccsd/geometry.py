@@ -1,4 +1,10 @@
-"""Reads a molecule from an XYZ file or from the S22 set."""
+"""Reads a molecule from an XYZ file or from the S22 set.
+
+An element is a symbol, a numbered symbol such as H2, or an atomic number. A file may be in UTF-8 or UTF-16,
+lack its comment line, and have extra columns, or notes after the atoms as QM9's files do. A comment or a note
+that resembles an atom is taken for one, and a lone whole number for a second geometry. Extended XYZ needs
+pos:R:3, and species:S:1 or Z:I:1. Its Lattice is ignored.
+"""
 
 import difflib
 import math

@@ -1,4 +1,8 @@
-"""Band energies and wavefunctions of the pseudopotential model."""
+"""Band energies and wavefunctions of the pseudopotential model, which is that of BerkeleyGW's silicon test.
+
+H(G,G′) = |k+G|² δ + V(|G−G′|²) · cos(2π Σ(G−G′)/8),    where Σ adds the three coordinates
+V(x) = 0.53706 (x − 2.19104) / (2.05716 exp(0.48716 x) − 1),    V(0) = 0
+"""
 
 from typing import Any, NamedTuple
 

@@ -4,7 +4,9 @@ A trace runs the solver on made-up addresses and touches no GPU. Each wait gets 
 guard that checks this. A solver that needs anything else from the GPU, such as a norm itself, has no trace.
 
 A wait leaves the GPU idle, so guards are put off and share one. While the solver could still start afresh,
-the work after a guard is even queued ahead of it, on speculation.
+the work after a guard is even queued ahead of it, on speculation. It is not if that work could do harm: an
+overwritten operand would be lost, an emulated update may warn or be recorded, unchecked pivots would send a
+swap outside its matrix, and cuSOLVER's LU of a tall matrix can hang.
 """
 
 import ctypes

@@ -180,7 +180,10 @@ class SolverCall:
     ) -> list[Array]:
         """Does `run` for `work(backend, *results, *operands, *scalars, *flags)`, a top-level function.
 
-        On a GPU, a call that repeats all but the addresses and `scalars` runs from a trace of `work`.
+        On a GPU, a call that repeats all but the addresses and `scalars` runs from a trace of `work`. There
+        is no trace for a call with a host array, a workspace buffer or an alpha of zero, on a captured
+        stream, or under `ozaki run`. Nor is there for `work` that uses the context directly, or that reads a
+        norm outside `backend.expect`.
         """
         runner, replay = cached(
             _traced, self._plan, work, flags, in_batches, self._overwrites, *self._results

@@ -30,7 +30,8 @@ MOST_SUM_BYTES = 2**36
 MULTIPLY_ADDS_PER_BYTE = 250
 # The launches of one block take the time of this many bytes.
 LAUNCH_BYTES = 2e8
-# Strassen's algorithm must save this share of the time to be worth its memory.
+# Strassen's algorithm must save this share of the time to be worth its memory. That is from about
+# m = n = k = 10,000 with 14 INT8 products, and from 8000 with 18 or more.
 STRASSEN_GAIN = 0.05
 
 

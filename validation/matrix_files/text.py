@@ -1,4 +1,9 @@
-"""Reads a matrix written as text, one row to a line. A file that could mean two things is refused."""
+"""Reads a matrix written as text, one row to a line. A file that could mean two things is refused.
+
+A byte-order mark, CRLF, quoted cells, trailing delimiters and blank lines around the matrix are accepted.
+Some files cannot be told from a plain matrix, and are read as one: two matrices with no gap between them,
+coordinates with no Matrix Market header, and numeric labels that skip values or are written like 1.0.
+"""
 
 from __future__ import annotations
 
