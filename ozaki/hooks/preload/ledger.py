@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ozaki.api.arguments import TYPES
+from ozaki.hooks.preload.shared_memory import anonymous_file
 from ozaki.hooks.preload.structs import (
     NOT_ARRIVED,
     SAMPLE_BYTES,
@@ -51,8 +52,7 @@ class Account(NamedTuple):
 def create(with_samples: bool = False) -> tuple[int, str]:
     """Returns a new ledger's descriptor, and the value of `VARIABLE` by which c/ledger.c finds it."""
     name = f"ozaki-{secrets.token_hex(8)}"
-    file = os.memfd_create(name)
-    os.fchmod(file, 0o600)
+    file = anonymous_file(name)
     os.posix_fallocate(file, 0, ctypes.sizeof(Ledger))
     if with_samples:  # Their pages take no memory until they are written.
         os.ftruncate(file, SAMPLES_START + SAMPLES * SAMPLE_BYTES)

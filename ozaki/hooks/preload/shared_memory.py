@@ -10,6 +10,19 @@ from pathlib import Path
 
 SPARE_BYTES = 2**28  # A call is refused unless it leaves the job so much memory.
 LEAST_PINNED = 2**25  # Fewer bytes than this are never pinned.
+_CLOSE_ON_EXEC = 1  # This is MFD_CLOEXEC.
+
+
+def anonymous_file(name: str) -> int:
+    """Returns the descriptor of a new file in memory, which only this user can open.
+
+    It asks the C library, because conda-forge's Python is built without `os.memfd_create`.
+    """
+    file = ctypes.CDLL(None, use_errno=True).memfd_create(os.fsencode(name), _CLOSE_ON_EXEC)
+    if file < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    os.fchmod(file, 0o600)
+    return file
 
 
 class SharedMemory:
@@ -19,8 +32,7 @@ class SharedMemory:
     """
 
     def __init__(self) -> None:
-        self.file = os.memfd_create("ozaki-operands")
-        os.fchmod(self.file, 0o600)
+        self.file = anonymous_file("ozaki-operands")
         self.address = 0
         self._mapped_bytes = 0
         self._allocated_bytes = 0  # So much of the mapping has pages behind it.
