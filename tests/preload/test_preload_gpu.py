@@ -253,10 +253,10 @@ def test_idle_scratch_goes_back_to_the_card(runner):
         for stream in cupy.cuda.Stream.null, cupy.cuda.Stream():
             with stream:
                 c = a @ a
-        from ozaki.hooks.preload.caller import _pool
+        from ozaki.cuda import stream_pool
 
         def reserved():
-            return runtime.memPoolGetAttribute(_pool(0), runtime.cudaMemPoolAttrReservedMemCurrent)
+            return runtime.memPoolGetAttribute(stream_pool.of(0), runtime.cudaMemPoolAttrReservedMemCurrent)
 
         busy, deadline = reserved(), time.monotonic() + 30
         while reserved() and time.monotonic() < deadline:

@@ -11,6 +11,7 @@ from cupy.cuda import runtime
 from ozaki.arrays.raw_pointers import RawPointers
 from ozaki.core.context import OutOfMemory
 from ozaki.core.layout import Device
+from ozaki.cuda import stream_pool
 from ozaki.cuda.context import GpuContext
 
 _await_stream = ctypes.CDLL(None).ozaki_await_stream  # Other threads may use the GIL while this waits.
@@ -57,9 +58,8 @@ class _Allocation:
     """Stream-ordered memory. The driver takes back what lies idle when the program needs it."""
 
     def __init__(self, device: int, size: int) -> None:
-        turn.pool = pool = _pool(device)
-        reserved = runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrReservedMemCurrent)
-        if size > reserved - runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrUsedMemCurrent):
+        turn.pool = pool = stream_pool.of(device)  # c/scratch.c empties it once it lies idle.
+        if size > stream_pool.idle_bytes(pool):
             _stream()  # A pool that has to grow may wait for the GPU.
         self.address: int = runtime.mallocFromPoolAsync(size, pool, turn.stream)
         weakref.finalize(self, runtime.freeAsync, self.address, turn.stream).atexit = False
@@ -68,19 +68,6 @@ class _Allocation:
 def _allocate(device: int, size: int) -> tuple[int, _Allocation]:
     allocation = _Allocation(device, size)
     return allocation.address, allocation
-
-
-@functools.cache
-def _pool(device: int) -> int:
-    """Returns a pool that keeps up to a quarter of the card, until c/scratch.c finds it idle."""
-    kind = (
-        runtime.cudaMemAllocationTypePinned,
-        runtime.cudaMemHandleTypeNone,
-        runtime.cudaMemLocationTypeDevice,
-    )
-    pool = runtime.memPoolCreate(runtime.MemPoolProps(*kind, device))
-    runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, runtime.memGetInfo()[1] // 4)
-    return pool
 
 
 def _no_handle() -> int:
