@@ -21,6 +21,7 @@ from ozaki.core.epilogue import activated
 from ozaki.core.job import Activation
 from ozaki.core.layout import EMULATED, Array, Device, DType, Layout
 from ozaki.core.library import Description, split_key
+from ozaki.report import patching_threads
 
 # Scratch memory is rounded up to one of this many sizes between two powers of two, because JAX compiles a
 # program for each new shape that it allocates.
@@ -44,7 +45,8 @@ class Jax(Framework):
         if self.is_transformed(value):
             raise TypeError(
                 "only matmul, einsum, tensordot and dot take traced JAX arrays, as operands: "
-                "make this call outside jax.jit, jax.grad and jax.vmap"
+                "make this call outside jax.jit, jax.grad and jax.vmap, or call JAX's own function "
+                "under `ozaki run` or `ozaki.patch()`, which speed that up inside them"
             )
         if len(value.devices()) > 1:
             raise ValueError(NEEDS_ONE_DEVICE)
@@ -137,8 +139,11 @@ class Jax(Framework):
         return jax.nn.relu(value) if activation == "relu" else activated(jax.numpy, value, activation)
 
     def placed(self, a: jax.Array, b: jax.Array) -> TypeAndDevice | None:
-        """Returns the type and the one device that two untraced arrays share, or else None."""
-        if isinstance(a, Tracer) or isinstance(b, Tracer):
+        """Returns the type and the one device that two untraced arrays share, or else None.
+
+        Under a patch it returns None too, since the patch would catch a product that was left to JAX.
+        """
+        if isinstance(a, Tracer) or isinstance(b, Tracer) or patching_threads:
             return None
         return _shared_type_and_device(a.dtype, b.dtype, a.sharding, b.sharding, jax.config.jax_enable_x64)
 

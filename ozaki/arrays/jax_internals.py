@@ -1,21 +1,30 @@
 """Every name of JAX's that ozaki uses and that JAX does not promise to keep.
 
 A new release of JAX can then break only this file. Plain calls need nothing from it but `Tracer`, so the
-functions import the rest themselves.
+functions import the rest themselves. The hook of `ozaki run` loads this file by its path, so it must import
+nothing of ozaki's.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import jax
 
-from ozaki.core.layout import Array, DType, Sizes
-
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
+    from jax.interpreters import mlir
+
+    from ozaki.core.layout import Array, DType, Sizes
 
 Tracer = jax.core.Tracer
+_PLATFORMS = "cpu", "cuda"
+# JAX lowers its QR to the two primitives that stand for LAPACK's geqrf and orgqr.
+_SOLVERS = "cholesky", "triangular_solve", "lu", "geqrf", "householder_product", "svd", "eigh"
 
 
 def bilinear_primitive(
@@ -28,7 +37,7 @@ def bilinear_primitive(
     batch: Callable[..., tuple[jax.Array, int]],
     stage: Callable[..., jax.Array],
     jet: Callable[..., object],
-) -> "Primitive":
+) -> Primitive:
     """Returns a new primitive that is linear in each of its two operands.
 
     Each rule is also given the primitive's parameters, as keywords.
@@ -60,7 +69,7 @@ def bilinear_primitive(
         return [transpose(0, cotangent, b, a.aval.shape, a.aval.dtype, **parameters), None]
 
     def lower(
-        platform: str, context: "mlir.LoweringRuleContext", a: object, b: object, **parameters: object
+        platform: str, context: mlir.LoweringRuleContext, a: object, b: object, **parameters: object
     ) -> Sequence[object]:
         """Emits the MLIR for what `stage` computes, and returns the values that hold its result."""
         device_count = getattr(context.module_context.axis_context, "num_devices", None)
@@ -78,7 +87,7 @@ def bilinear_primitive(
     ad.primitive_transposes[primitive] = cotangents
     batching.primitive_batchers[primitive] = batch
     jet_rules[primitive] = jet
-    for platform in "cpu", "cuda":
+    for platform in _PLATFORMS:
         mlir.register_lowering(primitive, partial(lower, platform), platform=platform)
     return primitive
 
@@ -93,3 +102,150 @@ def buffer_callback(
     from jax.experimental import buffer_callback as module
 
     return module.buffer_callback(callback, results, **keywords)
+
+
+def would_miss_the_cache() -> bool:
+    """Returns whether a callback would keep a program out of a persistent cache that is in use."""
+    return bool(jax.config.jax_compilation_cache_dir) and jax.__version_info__ < (0, 11, 2)
+
+
+def set_for_every_thread(user_context: Any, value: object) -> None:
+    """Gives a result of `jax.make_user_context` this value, on every thread that has not set its own."""
+    user_context._obj.set_global(value)
+
+
+class Operation:
+    """One use of a primitive of JAX's, which is about to be lowered to XLA for one platform.
+
+    `operands` and `results` have shapes and types, and no values.
+    """
+
+    def __init__(
+        self, rule: _InterceptingRule, context: mlir.LoweringRuleContext, parameters: Mapping[str, Any]
+    ) -> None:
+        self.name: str = rule.primitive.name
+        self.platform, self.parameters = rule.platform, parameters
+        self.operands: Sequence[Array] = _without_mesh(context.avals_in)
+        self.results: Sequence[Array] = _without_mesh(context.avals_out)
+        self._rule = rule
+
+    def by_jax(self, *operands: jax.Array) -> Sequence[jax.Array]:
+        """Returns the results for traced operands, as JAX's own rule computes them."""
+        return _passing_primitive().bind(*operands, operation=self)
+
+
+if TYPE_CHECKING:
+    # A replacement computes an operation's results from its traced operands.
+    Replacement = Callable[..., Sequence[jax.Array]]
+    Interceptor = Callable[[Operation], Replacement | None]
+
+
+@cache
+def _passing_primitive() -> Primitive:
+    """Returns the primitive that is lowered by JAX's own rule for the `operation` in its parameters."""
+    from jax.extend.core import Primitive
+    from jax.interpreters import mlir
+
+    def lower(context: mlir.LoweringRuleContext, *values: object, operation: Operation) -> Sequence[object]:
+        rule = operation._rule
+        return rule.original(context.replace(primitive=rule.primitive), *values, **operation.parameters)
+
+    primitive = Primitive("ozaki_passed_on")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda *operands, operation: operation.results)
+    mlir.register_lowering(primitive, lower)
+    return primitive
+
+
+class _InterceptingRule:
+    """A primitive's lowering rule for one platform, which asks an interceptor before it uses JAX's own."""
+
+    def __init__(
+        self, primitive: Primitive, platform: str, interceptor: Interceptor, failed: Callable[[str], None]
+    ) -> None:
+        from jax._src.interpreters import mlir
+
+        self.primitive, self.platform = primitive, platform
+        self._interceptor, self._failed = interceptor, failed
+        self._common_entries, self._lower_fun = mlir._lowerings, mlir.lower_fun
+        self._entries = mlir._platform_specific_lowerings[platform]
+        self._replaced = self._entries.get(primitive)
+        # A patch under `ozaki run` finds the hook's rule here, and must not pass its calls on to that.
+        rule = self._replaced and self._replaced.rule
+        self.platforms_rule: Callable[..., Sequence[object]] | None = getattr(rule, "platforms_rule", rule)
+        self._entry = mlir.LoweringRuleEntry(self, (self._replaced or mlir._lowerings[primitive]).inline)
+
+    def install(self) -> None:
+        """Makes this the primitive's rule."""
+        self._entries[self.primitive] = self._entry
+
+    def remove(self) -> None:
+        """Puts back the rule that this one replaced, unless the program has since registered another."""
+        if self._entries.get(self.primitive) is not self._entry:
+            return
+        if self._replaced:
+            self._entries[self.primitive] = self._replaced
+        else:
+            del self._entries[self.primitive]
+
+    @property
+    def original(self) -> Callable[..., Sequence[object]]:
+        """The rule that JAX would have used."""
+        return self.platforms_rule or self._common_entries[self.primitive].rule
+
+    def __call__(
+        self, context: mlir.LoweringRuleContext, *values: object, **parameters: object
+    ) -> Sequence[object]:
+        failure = None
+        try:
+            if _stays_on_one_device(context, self.platform):
+                with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+                    operation = Operation(self, context, parameters)
+                    if replacement := self._interceptor(operation):
+                        lower = self._lower_fun(replacement, multiple_results=True)
+                        return lower(context.replace(avals_in=operation.operands), *values)
+        except Exception as error:
+            failure = f"{type(error).__name__}: {error}"
+        results = self.original(context, *values, **parameters)  # If JAX refuses too, its error is raised.
+        if failure:
+            self._failed(f"JAX's {self.primitive.name} was left to JAX: {failure}")
+        return results
+
+
+def _stays_on_one_device(context: mlir.LoweringRuleContext, platform: str) -> bool:
+    """Returns whether a program is sure to run in this process, with its operands whole on one device.
+
+    A callback cannot be exported or serialized, and XLA would gather sharded operands for it.
+    """
+    module = context.module_context
+    if module.lowering_parameters.for_export or "jax.experimental.serialize_executable" in sys.modules:
+        return False
+    if tuple(module.platforms) != (platform,) or getattr(module.axis_context, "num_devices", None) != 1:
+        return False
+    return all(each.memory_space.name == "Device" for each in (*context.avals_in, *context.avals_out))
+
+
+def _without_mesh(arrays: Sequence[Array]) -> list[jax.core.ShapedArray]:
+    """Returns JAX's descriptions of arrays with only their shapes and types, which suffice on one device."""
+    return [jax.core.ShapedArray(each.shape, each.dtype) for each in arrays]
+
+
+def intercept_lowering(interceptor: Interceptor, failed: Callable[[str], None]) -> Callable[[], None]:
+    """Offers each product and solver to `interceptor` before JAX lowers it. Returns what undoes that.
+
+    The interceptor returns a function that computes the results in JAX's place, or None. If either raises,
+    JAX's own rule is used and `failed` gets a message. A JAX whose internals are unknown is left alone.
+    """
+    undo = contextlib.ExitStack()
+    try:
+        from jax._src.lax import linalg
+
+        primitives = jax.lax.dot_general_p, *(getattr(linalg, f"{name}_p") for name in _SOLVERS)
+        rules = [_InterceptingRule(x, where, interceptor, failed) for x in primitives for where in _PLATFORMS]
+    except Exception as error:
+        failed(f"JAX {jax.__version__} is left alone, since its internals have changed ({error!r})")
+        rules = []
+    for rule in rules:
+        rule.install()
+        undo.callback(rule.remove)
+    return undo.close

@@ -34,8 +34,9 @@ _WHY = {
     Outcome.FAILED: "ozaki failed: see the warning above",
 }
 _NOTHING_CAUGHT = (
-    "no matrix product was caught. A BLAS or cuBLAS that is linked statically, or opened by name as JAX and "
-    "Julia do, is out of reach: link the program to a shared one, or call ozaki's functions."
+    "no matrix product was caught. A BLAS or cuBLAS that is linked statically, or opened by name as Julia "
+    "does, is out of reach: link the program to a shared one, or call ozaki's functions. JAX's products are "
+    "caught if they are large, in double precision and on one GPU, from JAX 0.7.2 on."
 )
 
 

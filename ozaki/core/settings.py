@@ -145,7 +145,16 @@ def from_environment() -> Settings:
 
 def fingerprint() -> str:
     """Returns a text that changes whenever the default options do, as a key for the caches of compilers."""
-    layers = *_process_options.values(), _scoped_options.get()
+    return _fingerprint(*_process_options.values(), _scoped_options.get())
+
+
+def process_wide_fingerprint() -> str:
+    """Does `fingerprint` for the options that hold on every thread."""
+    return _fingerprint(*_process_options.values())
+
+
+def _fingerprint(*layers: _Layer) -> str:
+    """Returns a text that tells these layers, and the environment, from any others."""
     chosen = {name: "buffer" if on_gpu(value) else value for layer in layers for name, value in layer}
     return f"{chosen} {[*map(_variable, _VARIABLES)]}"
 

@@ -9,12 +9,15 @@ import pkgutil
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from ozaki.arrays.unpatched import UNPATCHED
+from ozaki.core.settings import process_wide, process_wide_fingerprint
 from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Place, Route
 from ozaki.hooks.startup.ozaki_import_watch import ImportWatch
+from ozaki.hooks.startup.ozaki_jax_hook import OLDEST_JAX
+from ozaki.hooks.xla.warning import warn_once
 
 # This lock guards all that a patch changes. A fork waits for it, or the child could find it held for ever.
 patch_lock = threading.RLock()
@@ -30,8 +33,22 @@ _undo = ExitStack()
 
 
 @contextmanager
-def redirected() -> Iterator[None]:
-    """Keeps the libraries' functions replaced for a block. Blocks may overlap, on any threads."""
+def redirected(options: Mapping[str, object]) -> Iterator[None]:
+    """Keeps the libraries' functions replaced, and the options in force on every thread, for a block.
+
+    Blocks may overlap, on any threads.
+    """
+    try:
+        with process_wide(options), _replaced():
+            _keep_jax_programs_apart()
+            yield
+    finally:
+        _keep_jax_programs_apart()
+
+
+@contextmanager
+def _replaced() -> Iterator[None]:
+    """Keeps the libraries' functions replaced for a block."""
     global _open_patches
     with patch_lock:
         _open_patches += 1
@@ -70,7 +87,30 @@ def _patch_library(library: str) -> None:
         _forget_blas_lookups()
 
 
-_watch = ImportWatch(ROUTES, _patch_library)
+def _patch_jax() -> None:
+    """Intercepts JAX's lowering, unless that is done already, no patch is open, or JAX is too old."""
+    if getattr(sys.modules["jax"], "__version_info__", ()) < OLDEST_JAX:
+        return
+    try:
+        from ozaki.hooks.xla import patching
+    except Exception as error:
+        warn_once(f"JAX is left alone, since its internals have changed ({error!r})")
+        return
+    with patch_lock:
+        if _open_patches and "jax" not in _patched_libraries:
+            _patched_libraries.add("jax")
+            _undo.callback(patching.start())
+            _keep_jax_programs_apart()
+
+
+def _keep_jax_programs_apart() -> None:
+    """Makes JAX reuse only the programs that it compiled under the same patches as are open now."""
+    with patch_lock:
+        if set_key := getattr(sys.modules.get("ozaki.hooks.xla.patching"), "set_key", None):
+            set_key(process_wide_fingerprint() if "jax" in _patched_libraries else None)
+
+
+_watch = ImportWatch([*ROUTES, "jax"], lambda name: _patch_jax() if name == "jax" else _patch_library(name))
 
 
 def _set_until_undone(owner: object, name: str, value: object) -> None:

@@ -37,7 +37,7 @@ def set_identity(a: Matrix) -> None:
     a.backend.compute(fill, a.diagonal, 1)
 
 
-def fill(values: Array, number: int) -> None:
+def fill(values: Array, number: complex) -> None:
     """Writes a number to every entry of an array."""
     values[...] = number
 

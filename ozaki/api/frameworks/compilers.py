@@ -21,7 +21,8 @@ from ozaki.report import Report
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_PRIMITIVE = "ozaki.api.frameworks.jax_primitive"  # It is imported once JAX has traced a call of ozaki.
+_PRIMITIVE = "ozaki.api.frameworks.jax_primitive"  # It is imported by a traced call, or by a patch of JAX.
+_QUEUES = "ozaki.api.frameworks.xla_queues"  # It is imported before any program of JAX's can call ozaki back.
 _ARRAY = np.zeros(1)
 
 
@@ -117,19 +118,10 @@ def traced_apart() -> Iterator[None]:
             loaded["jax"].clear_caches()
 
 
-def forget_traces() -> None:
-    """Makes JAX trace every function again.
-
-    Options that hold on every thread need this, because `traced_apart` reaches only its own thread.
-    """
-    if _PRIMITIVE in sys.modules:
-        sys.modules["jax"].clear_caches()
-
-
 def _wait_for_jax() -> None:
     """Waits until any products that JAX has queued have run and been reported."""
-    if _PRIMITIVE in sys.modules:
-        wait = import_module(_PRIMITIVE).wait
+    if _QUEUES in sys.modules:
+        wait = import_module(_QUEUES).wait
         if COMPILER in sys.modules:
             wait = sys.modules["torch.compiler"].disable(wait)  # Otherwise Dynamo would try to read JAX.
         wait()

@@ -1,17 +1,12 @@
-"""The JAX primitive `ozaki_product`, and its rules. It is imported only once a JAX array is traced."""
+"""The JAX primitive `ozaki_product`, and its rules. It is imported only once ozaki meets JAX's tracing."""
 
-import os
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Sequence
 from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from ozaki.api.frameworks import delegation, xla_callbacks
+from ozaki.api.frameworks import delegation, xla_callbacks, xla_queues
 from ozaki.api.frameworks.pair import Pair
 from ozaki.arrays import jax_internals
 from ozaki.arrays.jax_arrays import LIBRARY, NEEDS_ONE_DEVICE, check_type
@@ -19,9 +14,6 @@ from ozaki.core.layout import Array, DType, Sizes
 from ozaki.report import reports_wanted
 
 cache_key = jax.make_user_context()  # JAX traces a function again for each value of this.
-_devices: set[jax.Device] = set()  # Programs with the primitive may run on these devices.
-if hasattr(os, "register_at_fork"):  # Windows has no fork.
-    os.register_at_fork(after_in_child=_devices.clear)  # A child has no threads of XLA's to wait for.
 
 
 def product(a: jax.Array, b: jax.Array, pair: Pair) -> jax.Array:
@@ -39,27 +31,6 @@ def product(a: jax.Array, b: jax.Array, pair: Pair) -> jax.Array:
 def _is_sharded(array: jax.Array) -> bool:
     """Returns whether the array's type places it on a mesh of more than one device."""
     return jax.typeof(array).sharding.mesh.size > 1
-
-
-def wait() -> None:
-    """Waits until the products that XLA has queued have run and been reported.
-
-    A device runs its programs in order, so it is enough to queue one more on each, and to wait for those.
-    """
-    if isinstance(threading.current_thread(), threading._DummyThread):
-        return  # One of XLA's own threads would wait for itself.
-    # An unused GPU is left alone, because JAX takes most of a GPU's memory at its first use.
-    used = [x for x in list(_devices) if (x.memory_stats() or {}).get("peak_bytes_in_use", True)]
-    # The error of an earlier program is left for whoever reads that program's result.
-    with jax.ensure_compile_time_eval(), suppress(RuntimeError):
-        jax.block_until_ready([_marker_program(device)() for device in used])
-
-
-@cache
-def _marker_program(device: jax.Device) -> Callable[[], jax.Array]:
-    """Returns a function that queues a small program on the device, behind those that are there already."""
-    operand = jax.device_put(np.zeros(2**12, "f"), device)  # A smaller program would jump the queue.
-    return partial(jax.jit(lambda x: x + x).lower(operand).compile(), operand)
 
 
 def _compute(a: Array, b: Array, *, pair: Pair) -> jax.Array:
@@ -100,10 +71,7 @@ def _stage(platform: str, device_count: int | None, a: jax.Array, b: jax.Array, 
     # XLA would gather sharded operands onto every device, and make the whole product on each.
     if device_count != 1:
         raise ValueError(NEEDS_ONE_DEVICE)
-    devices = jax.local_devices(backend=platform)
-    _devices.update(devices)
-    device = None if platform == "cpu" else devices[0].local_hardware_id
-    return xla_callbacks.staged(pair, device, reports_wanted(), a, b)
+    return xla_callbacks.staged(pair, xla_queues.watch(platform), reports_wanted(), a, b)
 
 
 _primitive = jax_internals.bilinear_primitive(

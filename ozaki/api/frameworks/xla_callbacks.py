@@ -3,6 +3,8 @@
 import ctypes
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Protocol
 
@@ -18,7 +20,7 @@ from ozaki.arrays.jax_internals import buffer_callback
 from ozaki.core.layout import Array, Device, Layout
 from ozaki.core.settings import ALIGNMENT
 from ozaki.planning.tiling import padded
-from ozaki.report import Report, overheard, publish
+from ozaki.report import Report, overheard, patching_threads, publish
 
 _libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 _FloatingPointMode = ctypes.c_uint64 * 64  # This is larger than the `fenv_t` of any platform.
@@ -26,7 +28,7 @@ _USUAL_MODE = _FloatingPointMode()
 _libc.fegetenv(_USUAL_MODE)
 
 
-class _ExecutionContext(Protocol):
+class ExecutionContext(Protocol):
     """Describes the first argument that XLA gives to a callback."""
 
     stream: int
@@ -40,7 +42,9 @@ def staged(pair: Pair, device: Device, is_recorded: bool, a: jax.Array, b: jax.A
     result = jax.ShapeDtypeStruct(pair.result_shape(a.shape, b.shape), pair.dtype)
     if not (a.size and b.size):
         return jnp.zeros(result.shape, result.dtype)
-    if a.dtype == b.dtype == pair.dtype and (report := native_report(pair, a.shape, b.shape, device)):
+    # A patch would catch XLA's product, and apply its own options to it.
+    may_delegate = a.dtype == b.dtype == pair.dtype and not patching_threads
+    if may_delegate and (report := native_report(pair, a.shape, b.shape, device)):
         native = LIBRARY.product(pair.left, pair.right, pair.out)(a, b)
         with_report = buffer_callback(partial(_publish_report, report), result, input_output_aliases={0: 0})
         return with_report(native) if is_recorded else native
@@ -59,21 +63,26 @@ def _publish_report(report: Report, *_: object) -> None:
         publish(report)
 
 
-def _run_on_cpu(pair: Pair, xla_context: _ExecutionContext, out: Array, a: Array, b: Array) -> None:
-    """Computes the product of XLA's host buffers `a` and `b` into its buffer `out`."""
-    # XLA's threads flush subnormal numbers to zero, so the usual mode is restored for the product.
+@contextmanager
+def keeping_subnormals() -> Iterator[None]:
+    """Restores the usual floating-point mode for a block, since XLA's threads flush subnormal numbers."""
     xla_mode = _FloatingPointMode()
     _libc.fegetenv(xla_mode)
     _libc.fesetenv(_USUAL_MODE)
     try:
-        with overheard():
-            pair.run(np.asarray(a), np.asarray(b), np.asarray(out))
+        yield
     finally:
         _libc.fesetenv(xla_mode)
 
 
+def _run_on_cpu(pair: Pair, xla_context: ExecutionContext, out: Array, a: Array, b: Array) -> None:
+    """Computes the product of XLA's host buffers `a` and `b` into its buffer `out`."""
+    with keeping_subnormals(), overheard():
+        pair.run(np.asarray(a), np.asarray(b), np.asarray(out))
+
+
 def _run_on_gpu(
-    pair: Pair, xla_context: _ExecutionContext, results: tuple[Array, Array], a: Array, b: Array
+    pair: Pair, xla_context: ExecutionContext, results: tuple[Array, Array], a: Array, b: Array
 ) -> None:
     """Computes the product of XLA's GPU buffers on its stream. `results` are the output and the scratch."""
     from ozaki.cuda.context import returning_scratch
@@ -81,7 +90,7 @@ def _run_on_gpu(
     out, scratch = results
     stream = xla_context.stream
     _device_type, device = a.__dlpack_device__()
-    arena = Arena(_address(scratch), scratch.shape[0] * scratch.shape[1])
+    arena = Arena(gpu_address(scratch), scratch.shape[0] * scratch.shape[1])
 
     def allocator(size: int) -> tuple[int, object]:
         """Takes memory from XLA's scratch, or from CuPy's pool if the scratch has too little left."""
@@ -92,10 +101,12 @@ def _run_on_gpu(
 
     context = adapters.adapter("cupy_arrays").context(device, stream=lambda: stream, allocator=allocator)
     with overheard(), context.entered(), returning_scratch([]), context.operations():
-        pair.run(*(context.array(Layout.packed(x.shape, x.dtype, device), _address(x)) for x in (a, b, out)))
+        pair.run(
+            *(context.array(Layout.packed(x.shape, x.dtype, device), gpu_address(x)) for x in (a, b, out))
+        )
 
 
-def _address(buffer: Array) -> int:
+def gpu_address(buffer: Array) -> int:
     """Returns the address of one of XLA's GPU buffers."""
     address, _is_read_only = buffer.__cuda_array_interface__["data"]
     return address

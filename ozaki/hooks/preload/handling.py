@@ -5,11 +5,11 @@ import pkgutil
 from collections.abc import Callable, Sequence
 
 from ozaki.api import level3
-from ozaki.arrays.library import Library
 from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
 from ozaki.core.context import Context
 from ozaki.core.layout import Device, Layout
+from ozaki.core.library import Library
 from ozaki.core.raw import Raw
 from ozaki.core.settings import Settings, from_environment
 from ozaki.engine.placement import Placement, method_for, place

@@ -93,6 +93,7 @@ class Request(ctypes.Structure):
         # that of the call's products, and what "normwise" would add. All are in nanoseconds.
         *_fields(ctypes.c_int64, "native_nanoseconds compile_nanoseconds modelled_saving normwise_saving"),
         ("ready_at", ctypes.c_int64),  # If ozaki had to start for this call, it was done at this moment.
+        ("start_nanoseconds", ctypes.c_int64),  # That start took so long.
         ("why", ctypes.c_char * WHY_BYTES),
     )
 

@@ -56,6 +56,7 @@ struct origin {
     unsigned unloads;  // It holds until another library is unloaded.
     void *original;    // This is NULL if no library has the symbol.
     int width;         // This is 0 if it is unknown.
+    bool is_cusolver;  // The calls come from inside cuSOLVER.
     void *queries[3];  // These are the same library's functions that tell of a handle or a descriptor.
     struct origin *next;
 };
@@ -67,9 +68,10 @@ struct call {
     const struct origin *origin;
     word order, handle, descriptor, compute, parameters;
     uint64_t inner_work;  // This counts the multiply-adds that were emulated inside the original routine.
-    word start_nanoseconds, saving_in_passing;  // structs.py describes these, as fields of a row.
+    word saving_in_passing;  // structs.py describes this, as a field of a row.
     uint8_t alpha_bytes, beta_bytes;
     bool counted, illegal, tiny;
+    bool has_factors;  // In place of its operands it has the rows of a sample, as a product's two factors.
     bool encloses, is_enclosed;  // A decomposition that is passed on encloses the calls that its original makes.
     word began, weight, gpu_weight;  // So many calls' time is judged from this one's.
     void *start_event;

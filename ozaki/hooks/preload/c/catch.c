@@ -21,6 +21,7 @@
 // No card gains below so many real multiply-adds. Host operands must also cross to it, and beat every core.
 #define LEAST_DEVICE_WORK (UINT64_C(1) << 24)
 #define LEAST_HOST_WORK_PER_CORE (UINT64_C(1) << 25)
+#define LEAST_XLA_WORK (UINT64_C(1) << 27)  // A call from XLA must also pay for its callback.
 
 _Thread_local bool inside;
 // An illegal call is counted at once and leaves `inside` alone, since an error handler may never return.
@@ -40,7 +41,7 @@ static struct {
     const char *obstacle[2];  // These are for host and for device operands.
     uint64_t least_host_work;
 } options;
-static atomic_bool has_options, helper_has_no_gpu;
+static atomic_bool has_options, helper_has_no_gpu, has_jax_on_gpu;
 static _Atomic uint64_t declined_shapes[4096], taken_shapes[4096];
 
 static void read_options(void) {
@@ -215,7 +216,8 @@ void *begin(struct call *call, void *caller) {
         errno = callers_errno;
         return NULL;
     }
-    if (!inside) {
+    // JAX's solvers are taken or listed whole as JAX lowers them, so the products inside them are left alone.
+    if (!inside && !(has_jax_on_gpu && call->origin->is_cusolver)) {
         inside = true;
         take_up(call);
         inside = call->counted && !call->illegal;
@@ -263,3 +265,16 @@ EXPORTED uint64_t ozaki_least_host_work(void) {
     if (options.forced[1]) return 1;
     return options.dry || options.obstacle[0] || helper_has_no_gpu ? UINT64_MAX : options.least_host_work;
 }
+
+// Returns the least work of a call of JAX's for which the Python hook should import ozaki. On a CPU that is only worth
+// doing in a dry run whose forecast is for another machine's card.
+EXPORTED uint64_t ozaki_least_xla_work(bool is_double, bool on_gpu) {
+    have_options();
+    if (options.forced[is_double]) return 1;
+    if (!is_double || options.obstacle[1]) return UINT64_MAX;
+    if (on_gpu) return LEAST_XLA_WORK;
+    return options.dry && (options.obstacle[0] || *variable("OZAKI_PROFILE")) ? LEAST_DEVICE_WORK : UINT64_MAX;
+}
+
+// The Python hook calls this once JAX has compiled for a GPU.
+EXPORTED void ozaki_note_jax_on_gpu(void) { has_jax_on_gpu = true; }

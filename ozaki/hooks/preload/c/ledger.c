@@ -156,9 +156,33 @@ void count(const struct call *call, bool succeeded) {
     tiny_calls.work = 0;
 }
 
-// meter.py counts here the calls that a program makes to ozaki itself. With no `calls`, only time is added.
-EXPORTED void ozaki_count(const void *request, word calls, word nanoseconds) {
-    struct call call = {0};
+// Returns the call that Python has described. Like an offer, it has no library to ask for its stream.
+static struct call call_from_python(const void *request) {
+    static struct symbol symbol = {.convention = OFFER};
+    static const struct origin origin;
+    struct call call = {.symbol = &symbol, .origin = &origin, .has_factors = true};
     memcpy(&call, request, REQUEST_BYTES);
-    if (sign_in()) add(&call, calls, nanoseconds, &(_Atomic word *){NULL});
+    return call;
+}
+
+// Counts a call whose time Python gives: one that a program makes to ozaki itself (meter.py), or one that JAX makes
+// for itself (xla/counting.py). With no `calls`, only time is added.
+EXPORTED void ozaki_count(const void *request, word calls, word nanoseconds) {
+    const struct call call = call_from_python(request);
+    if (!sign_in()) return;
+    struct row *row = add(&call, calls, nanoseconds, &(_Atomic word *){NULL});
+    if (call.outcome == DRY_RUN && calls && has_samples && row->m) sample(&call, ledger, row);
+}
+
+static _Thread_local struct call timed_call;
+
+// These two time and count a call that ozaki takes from JAX. The second reads the request again, for its answer.
+EXPORTED void ozaki_start_timing(const void *request) {
+    timed_call = call_from_python(request);
+    start_counting(&timed_call);
+}
+
+EXPORTED void ozaki_stop_timing(const void *request) {
+    memcpy(&timed_call, request, REQUEST_BYTES);
+    count(&timed_call, true);
 }

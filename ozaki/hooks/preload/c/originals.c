@@ -84,12 +84,13 @@ static bool has_rival(const struct symbol *symbol, const struct object *chosen, 
 }
 
 static void find_origin(const struct symbol *symbol, void *caller, struct origin *origin) {
-    *origin = (struct origin){(uintptr_t)caller, (uintptr_t)caller + 1, unloads, NULL, symbol->width, {0}, NULL};
+    *origin = (struct origin){(uintptr_t)caller, (uintptr_t)caller + 1, unloads, .width = symbol->width};
     if (symbol->convention == OFFER) return;
     struct object calling, library, other;
     bool is_in_a_file = false, is_guessed = false;
     for (int turn = 0; turn < 3 && !is_in_a_file; turn++)
         is_in_a_file = object_at(caller, &calling, &origin->start, &origin->end);
+    origin->is_cusolver = is_in_a_file && symbol->convention >= CUBLAS && symbol_in(&calling, "cusolverDnCreate");
     origin->original = settled_look_up(symbol, symbol->name, is_in_a_file ? &calling : NULL, &library, &is_guessed);
     if (!symbol->width) origin->width = origin->original ? integer_width(&library) : 4;
     if (!origin->original) return;

@@ -45,7 +45,7 @@ static struct factor off_diagonal(struct factor factor, word half, bool is_below
 // Returns false for a routine whose speed does not depend on its data in that way.
 static bool find_factors(const struct call *call, word member, struct factor factors[2]) {
     const word half = call->k / 2;
-    switch (call->routine) {
+    switch (call->has_factors ? GEMM : call->routine) {
     case GEMM:
         factors[0] = factor_of(call, GEMM_A, call->trans_a, member);
         factors[1] = factor_of(call, GEMM_B, !call->trans_b, member);
@@ -89,6 +89,7 @@ static bool gather(const struct call *call, char *to, const char *from, word cou
 // Returns the row that has this place in a factor's sample. Each pair of rows comes from one band of the factor, and
 // shares a slab, so that it shows whether zeros line up in blocks.
 static word sampled_row(const struct call *call, word rows, word place) {
+    if (call->has_factors) return place % SAMPLE_ROWS;
     const word pair = place / 2, pairs = SAMPLE_ROWS / 2;
     const word jitter = (word)(hashed((word[]){pair, call->m, call->n}, 3) % (uint64_t)rows);
     const word first = (pair % pairs * rows + jitter) / pairs, top = first - first % SAMPLED_SLAB;
