@@ -32,6 +32,7 @@ _NAMES = "float64 complex128 float32 complex64 float16 bool uint8 int8 int16 int
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)}
 _FROM_NUMPY = {numpy_dtype: torch_dtype for torch_dtype, numpy_dtype in _TO_NUMPY.items()}
 _ONLY_PRODUCTS = "only matmul, einsum, tensordot and dot, without out,"
+_WAY_ROUND = "call PyTorch's own function under `ozaki run`, which speeds that up"
 _NO_VALUES = (
     "a tensor is on the meta device, so it has no values: only matmul, einsum, tensordot and dot take one, "
     "and their out must be on that device if an operand is, and only then"
@@ -266,13 +267,20 @@ def _overrides_operations(cls: type[torch.Tensor]) -> bool:
 def _refuse_transformed(tensor: torch.Tensor) -> None:
     """Raises if reading only the tensor's values would drop a derivative, a batch or a trace."""
     if is_tracing() or is_stand_in(type(tensor)):
-        raise RuntimeError(f"this call cannot be traced, as its result would be frozen: {_ONLY_PRODUCTS} can")
+        raise RuntimeError(
+            f"this call cannot be traced, as its result would be frozen: {_ONLY_PRODUCTS} can. "
+            f"Instead, {_WAY_ROUND}"
+        )
     if is_wrapped(tensor):
-        raise TypeError(f"{_ONLY_PRODUCTS} work under torch.func's vmap, grad and jvp")
+        raise TypeError(f"{_ONLY_PRODUCTS} work under torch.func's vmap, grad and jvp. Instead, {_WAY_ROUND}")
     if has_tangent(tensor):
-        raise ValueError(f"a tensor has a forward-mode tangent, but {_ONLY_PRODUCTS} carry one")
+        raise ValueError(
+            f"a tensor has a forward-mode tangent, but {_ONLY_PRODUCTS} carry one. Instead, {_WAY_ROUND}"
+        )
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(f"a tensor requires a gradient, but {_ONLY_PRODUCTS} have one: detach it")
+        raise ValueError(
+            f"a tensor requires a gradient, but {_ONLY_PRODUCTS} have one: detach it, or {_WAY_ROUND}"
+        )
 
 
 def torch_type(dtype: DType) -> torch.dtype:

@@ -218,7 +218,7 @@ def test_what_one_graph_cannot_hold_runs_between_graphs(compiled):
 def test_a_solver_runs_between_graphs_and_never_drops_a_gradient(compiled):
     solve = compiled(lambda x: ozaki.linalg.solve(2 * x, x), fullgraph=False)
     assert_same(solve(x := torch.eye(2, dtype=torch.float64)), x / 2)
-    with pytest.raises(ValueError, match="requires a gradient"):
+    with pytest.raises(ValueError, match=r"requires a gradient.*under `ozaki run`"):
         ozaki.linalg.solve(x, x.clone().requires_grad_())
 
 
