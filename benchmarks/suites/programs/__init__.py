@@ -32,6 +32,9 @@ GOALS: dict[str, dict[str, float | None]] = {
         "PyTorch a @ b, 64": None,
         "PyTorch a @ b, 1024": None,
     },
+    "jax_calls.py": dict.fromkeys(
+        ("JAX a @ a, 64", "JAX a @ a, 1024", "JAX jitted gradient of a Cholesky, 256"), 0.95
+    ),
     "zgemm.c": {"C cublasZgemm": 3},
     "numpy_calls.py": {"NumPy a @ b": 15, "NumPy solve": 30, "NumPy a @ b, 8": None},
 }
