@@ -37,7 +37,7 @@ from ozaki.hooks import patch
 from ozaki.linalg.trsm import ctrsm, dtrsm, strsm, ztrsm
 from ozaki.report import FallbackError, FallbackWarning, Report
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FallbackError",
