@@ -70,6 +70,12 @@ class Forecast:
             if row.on_host
         }
 
+    def for_this_run(self, row: Row) -> Prospect | None:
+        """Returns a row's forecast for the table, which sets host calls that would move against the CPU."""
+        if (moved := self.saved_by_moving.get(row.key, 0)) > 0:
+            return Prospect(row.seconds, {"entrywise": moved}, notes.GPU_IS_FASTER)
+        return self.prospects.get(row.key)
+
     def _ours(self, row: Row, accuracy: Accuracy, shares: _Shares) -> float | None:
         """Returns the mean time of a row's calls on the card with ozaki, or None if they are passed on."""
         call = Call.of(row)

@@ -93,7 +93,7 @@ class Tally:
         """Returns the lines that the table could show, with the slowest first."""
         lines: dict[object, _Line] = {}
         for row in sorted(self._rows, key=lambda row: -row.seconds):
-            prospect = self.forecast.prospects.get(row.key) if self.forecast else None
+            prospect = self.forecast.for_this_run(row) if self.forecast else None
             line = lines.setdefault(row.table_key, _Line(row, prospect.why if prospect else _reason(row)))
             line.calls += row.calls
             line.seconds += row.seconds
@@ -155,20 +155,21 @@ class Tally:
         lines.append(format_table(table, "<>><"))
         if forecast.rehearsed:
             samples = "1 sample" if forecast.rehearsed == 1 else f"{forecast.rehearsed} samples"
-            lines.append(f"The default accuracy is judged from {samples} of the data.")
+            lines.append(f"The default accuracy's saving rests on {samples} of the data.")
         if forecast.is_for_stand_in:
-            lines.append("No GPU was found here; --profile names another card.")
+            lines.append(
+                'No GPU was found here. For another card, give an option such as --profile "RTX 4090".'
+            )
         return [
             *lines,
-            "Against that, ozaki takes about 1 s to start in each process, and a first run compiles.",
+            "This leaves out up to 1 s for ozaki's start in each process, and a first run's compiling.",
         ]
 
     def _without_gain(self) -> list[str]:
         """Returns a sentence for each routine that took a notable time in calls that gain nothing."""
         by_name: dict[str, list[_Line]] = defaultdict(list)
-        moving = self.forecast.saved_by_moving if self.forecast else {}
         for line in self._lines:
-            if line.saved <= WORTH_SAYING * line.native_seconds and moving.get(line.slowest.key, 0) <= 0:
+            if line.saved <= WORTH_SAYING * line.native_seconds:
                 by_name[_known_as(line.slowest)].append(line)
         totals = Counter({name: sum(line.seconds for line in lines) for name, lines in by_name.items()})
         return [
@@ -242,9 +243,8 @@ def _host_flops() -> float:
 def _known_as(row: Row) -> str:
     """Returns a routine's name, as in "dgemm" or "zheevd (eigh)"."""
     call, name = Call.of(row), row.name.decode()
-    if not ROUTINES[call.routine].is_decomposition:
-        return name
-    return f"{name} ({_FAMILIAR_NAMES[call.task_type.name]})"
+    familiar = ROUTINES[call.routine].is_decomposition and _FAMILIAR_NAMES.get(call.task_type.name)
+    return f"{name} ({familiar})" if familiar else name
 
 
 def _why_no_gain(line: _Line) -> str:

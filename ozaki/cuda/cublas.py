@@ -59,6 +59,7 @@ def link(step: Blas) -> Action:
     has_b, has_beta = len(call.factors) == 2, step.routine != "trmm"
 
     def multiply(frame: Frame) -> None:
+        """Calls the step's routine with this run's addresses and scalars."""
         alpha, beta = column_major.scalars(step, frame)
         first = scalar(alpha.real, alpha.imag), pointer(frame[a]), *a_steps
         second = (pointer(frame[b]), *b_steps) if has_b else ()

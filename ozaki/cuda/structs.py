@@ -120,7 +120,7 @@ def factor_matrices(block: Block) -> Struct:
 
 
 def levels(source: Levels | None, out: Window) -> Struct:
-    """Returns a `Levels` of rows.cuh, which starts at the corner of the window `out`."""
+    """Returns a `Levels` of rows.cuh: the cheapest budget that proves each entry, from `out`'s corner."""
     if source is None:
         return {"data": None, "matrix_stride": 0, "row_stride": 0}
     stored = source.window

@@ -96,7 +96,7 @@ class Goal(NamedTuple):
 
     @property
     def allows_deep_budgets(self) -> bool:
-        """Returns whether repairs are so expensive that hundreds of INT8 products may beat them."""
+        """Returns whether repairs cost so much that hundreds of Ozaki-II's INT8 products may beat them."""
         return self.tile_repair > TILE_REPAIR_GEMMS and self.promise.method == "ozaki2"
 
     @property

@@ -194,6 +194,7 @@ class Scheme:
         """
 
         def weight(modulus: int, coefficient: int) -> int:
+            """Returns one sum's weight. A wide scheme has no moduli, so there it is the coefficient."""
             if self.wide:
                 return coefficient
             others = self.product // modulus

@@ -97,7 +97,15 @@ def test_a_forecast_for_a_program_on_the_cpu_starts_with_what_moving_its_calls_w
     account = Account([row_of("zheevd", "syevd", 8000, 9, **fields)], 1, 200)
     text = str(Tally(account, 200, Forecast(account, Settings(profile=H100), wall_seconds=200)))
     assert re.match(r"dry run. Estimated saving .*H100: 9\d.\d s, or 49% of the run, by moving", text)
-    assert "No gain" not in text
+    assert "No gain" not in text and re.search(rf"9\d.\d+ +100.000 .* {notes.GPU_IS_FASTER}", text)
+
+
+def test_a_routine_with_no_fitted_costs_is_still_priced(monkeypatch):
+    for table in estimates._LIBRARY_COSTS, estimates._OUR_COSTS:
+        monkeypatch.delitem(table, "potrf")
+    call = estimates.Call("potrf", np.dtype(complex), 16384, 16384, 16384, 1, 4 * 16384**3 / 6)
+    ours = estimates.our_seconds(call, H100, "entrywise", estimates.Difficulty())
+    assert 0 < ours < estimates.library_seconds(call, H100) < 1
 
 
 def test_samples_that_are_alike_share_one_rehearsal():

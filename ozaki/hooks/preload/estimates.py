@@ -110,6 +110,8 @@ _OUR_COSTS = {
     "gesvd": (_Cost(16e-6, 1.4e-9, 5, 0.04), _Cost(18e-6, 1.2e-9, 6, 0.012)),
     "syevd": (_Cost(8.7e-6, 1.4e-9, 3, 0.075), _Cost(9.9e-6, 1.2e-9, 3, 0.019)),
 }
+# A routine that is missing from either table is priced as the library's LU.
+_UNFITTED_COSTS = _LIBRARY_COSTS["getrf"]
 # LAPACK runs at about these shares of the rate of the CPU's products.
 _HOST_SHARES = {"potrf": 0.5, "getrf": 0.5, "geqrf": 0.3, "orgqr": 0.4, "gesvd": 0.12, "syevd": 0.2}
 _ROUTINE_NAMES, _TYPES = tuple(ROUTINES), tuple(TYPES.values())
@@ -231,7 +233,7 @@ def _library_part(call: Call, profile: Profile) -> float:
     """Does `library_seconds` for a call that has no parts."""
     if not ROUTINES[call.routine].is_solver:
         return native_seconds(profile, largest_product(call))
-    costs = _LIBRARY_COSTS.get(call.routine) or _LIBRARY_COSTS[call.task.name]
+    costs = _LIBRARY_COSTS.get(call.routine) or _LIBRARY_COSTS.get(call.task.name, _UNFITTED_COSTS)
     cost, rate = costs[call.dtype.kind == "c"], profile.fp64 if call.dtype.char in "dD" else profile.fp32
     return _beside_products(call, profile, cost) + cost.products * 2 * call.multiply_adds / rate
 
@@ -241,7 +243,7 @@ def _our_part(call: Call, profile: Profile, accuracy: Accuracy, difficulty: Diff
     routine = ROUTINES[call.routine]
     if not routine.is_solver:
         return product_seconds(profile, largest_product(call), accuracy, difficulty)
-    cost = _OUR_COSTS[call.task.name][call.dtype.kind == "c"]
+    cost = _OUR_COSTS.get(call.task.name, _UNFITTED_COSTS)[call.dtype.kind == "c"]
     accuracy = call.task.update_settings(Settings(accuracy=accuracy)).accuracy
     seconds, flops = _beside_products(call, profile, cost), cost.products * 2 * call.multiply_adds
     if routine.is_decomposition:
