@@ -55,4 +55,5 @@ def _observe(trial: AnyTrial, device: Device) -> Iterator[Row]:
 
 def _conclude(seen: Row) -> Row:
     record = judge(seen.pop("evidence")) if "evidence" in seen else {}
-    return {"group": "failed", "results": {}} | seen | record
+    results = {label: result for each in seen.pop("judges", ()) for label, result in each().items()}
+    return {"group": "failed", "results": results} | seen | record

@@ -38,17 +38,22 @@ class DecompositionTrial:
         return f"{self.group}: {self.family}, {self.kind}"
 
     def record(self, device: Device) -> Row:
+        """Runs ozaki. Judging takes far longer, so it is left to the functions under "judges"."""
         rng = generator_for(self.name, self.seed)
 
         def draw(table: dict[str, families.Family], rows: int = self.order) -> np.ndarray:
             return families.draw(table[self.family], rng, rows, self.order, DTYPES[self.kind])
 
         if self.group == "exponentials":
-            results = {"expm": _exponential(draw(families.EXPONENTS), device)}
+            a = draw(families.EXPONENTS)
+            judges = [functools.partial(_exponential, a, *_forced("expm", a, device))]
         else:
             tall, hermitian = draw(families.GENERAL, self.order * 5 // 4), draw(families.HERMITIAN)
-            results = _backward_stable(tall, hermitian, device) | _refined(hermitian, device)
-        return {"name": self.name, "group": self.group, "order": self.order, "results": results}
+            judges = _backward_stable(tall, hermitian, device)
+            judges.append(
+                functools.partial(_refined, hermitian, *_forced("eigh", hermitian, device, refine=True))
+            )
+        return {"name": self.name, "group": self.group, "order": self.order, "judges": judges}
 
 
 def trials(order: int, seed: int) -> Iterator[DecompositionTrial]:
@@ -86,27 +91,43 @@ def _by_lapack(function: str, a: np.ndarray, **keywords: Any) -> Sequence[np.nda
     return [lowest @ lowest.conj().T]
 
 
-def _backward_stable(tall: np.ndarray, hermitian: np.ndarray, device: Device) -> Row:
-    def judged(function: str, errors_of: Callable[..., Errors], a: np.ndarray, **keywords: Any) -> Row:
+def _backward_stable(tall: np.ndarray, hermitian: np.ndarray, device: Device) -> list[functools.partial[Row]]:
+    """Runs each decomposition, and returns the functions that judge the results."""
+
+    def judge(
+        label: str, function: str, errors_of: Callable[..., Errors], a: np.ndarray, **keywords: Any
+    ) -> functools.partial[Row]:
         ours, mishap = _forced(function, a, device, **keywords)
-        theirs = _by_lapack(function, a, **keywords)
-        with mpmath.workprec(forward_errors.BITS):
-            our_errors, their_errors = (errors_of(a, *found, widen=in_mpmath) for found in (ours, theirs))
-        return mishap | _result(our_errors, max(their_errors.values()), backward_errors.limit(a))
+        return functools.partial(
+            _judged, label, errors_of, a, ours, _by_lapack(function, a, **keywords), mishap
+        )
 
     count = int(backward_errors.gaps(hermitian).argmax()) + 1
     of_projector = functools.partial(backward_errors.of_projector, count=count)
-    return {
-        "QR": judged("qr", backward_errors.of_qr, tall, mode="economic"),
-        "SVD": judged("svd", backward_errors.of_svd, tall, full_matrices=False),
-        "polar": judged("polar", backward_errors.of_polar, tall),
-        "eigh": judged("eigh", backward_errors.of_eigh, hermitian),
-        "projector": judged("spectral_projector", of_projector, hermitian, count=count),
-    }
+    return [
+        judge("QR", "qr", backward_errors.of_qr, tall, mode="economic"),
+        judge("SVD", "svd", backward_errors.of_svd, tall, full_matrices=False),
+        judge("polar", "polar", backward_errors.of_polar, tall),
+        judge("eigh", "eigh", backward_errors.of_eigh, hermitian),
+        judge("projector", "spectral_projector", of_projector, hermitian, count=count),
+    ]
 
 
-def _refined(a: np.ndarray, device: Device) -> Row:
-    (values, vectors), mishap = _forced("eigh", a, device, refine=True)
+def _judged(
+    label: str,
+    errors_of: Callable[..., Errors],
+    a: np.ndarray,
+    ours: Sequence[np.ndarray],
+    theirs: Sequence[np.ndarray],
+    mishap: Row,
+) -> Row:
+    with mpmath.workprec(forward_errors.BITS):
+        our_errors, their_errors = (errors_of(a, *found, widen=in_mpmath) for found in (ours, theirs))
+    return {label: mishap | _result(our_errors, max(their_errors.values()), backward_errors.limit(a))}
+
+
+def _refined(a: np.ndarray, ours: Sequence[np.ndarray], mishap: Row) -> Row:
+    values, vectors = ours
     true, (their_values, their_vectors) = forward_errors.TrueEigenpairs(a), _by_lapack("eigh", a)
     of_values = _result(
         {"Λ": true.value_error(values)}, true.value_error(their_values), forward_errors.EIGENVALUE_LIMIT
@@ -117,9 +138,8 @@ def _refined(a: np.ndarray, device: Device) -> Row:
     return {"refined eigenvalues": mishap | of_values, "refined eigenvectors": of_vectors}
 
 
-def _exponential(a: np.ndarray, device: Device) -> Row:
-    (ours,), mishap = _forced("expm", a, device)
+def _exponential(a: np.ndarray, ours: Sequence[np.ndarray], mishap: Row) -> Row:
     true = forward_errors.TrueExponential(a)
     scipy_error = true.error(scipy.linalg.expm(a))
     limit = forward_errors.exponential_limit(len(a), scipy_error)
-    return mishap | _result({"exp(A)": true.error(ours)}, scipy_error, limit)
+    return {"expm": mishap | _result({"exp(A)": true.error(ours[0])}, scipy_error, limit)}
