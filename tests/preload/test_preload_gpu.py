@@ -308,20 +308,16 @@ def test_a_dry_run_has_the_gpus_time_and_a_forecast(runner):
     path = runner.script(
         TORCH
         + """
-        import time
-
-        a = torch.rand(4096, 4096)
-        float((a @ a)[0, 0])
-        began = time.perf_counter()
-        for _ in range(20):
+        a = torch.rand(8192, 8192)
+        for _ in range(21):
             a @ a
         torch.cuda.synchronize()
-        print(time.perf_counter() - began)
     """
     )
     done = runner.run("--dry-run", path)
     assert done.counts == {"dgemm": (21, 0)} and "Estimated saving" in done.errors
-    assert done.summary["routines"]["dgemm"]["seconds"] > 0.5 * float(done.output)
+    # The host queues these at once, but no card has the 100 TFLOPS that would finish them sooner than this.
+    assert done.summary["routines"]["dgemm"]["seconds"] > 21 * 2 * 8192**3 / 100e12
     assert " of the data" in done.errors and done.summary["forecast"]["entrywise"] > 0
 
 

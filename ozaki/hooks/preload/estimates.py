@@ -252,5 +252,7 @@ def _our_part(call: Call, profile: Profile, accuracy: Accuracy, difficulty: Diff
     # The updates of order k/2, k/4, ... each have half of the work that the larger ones leave.
     for halvings in range(1, int(math.log2(call.k / LEAST_ORDER)) + 1):
         work, flops = _update(call, call.k >> halvings), flops / 2
-        seconds += flops / work.flops * product_seconds(profile, work, accuracy, difficulty)
+        # Smaller updates lie nearer the diagonal, where data that is hard at all is harder still.
+        nearer = difficulty._replace(slowdown=max(difficulty.slowdown, 1) ** halvings)
+        seconds += flops / work.flops * product_seconds(profile, work, accuracy, nearer)
     return seconds + flops / (profile.fp64 if call.dtype.char in "dD" else profile.fp32)
