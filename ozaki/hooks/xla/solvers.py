@@ -32,7 +32,7 @@ from ozaki.linalg.trsm import Triangular
 from ozaki.planning import dispatch
 
 # One member after another beats a batched routine only if each one's products take so long natively.
-LEAST_MEMBER_SECONDS = 8e-3
+LEAST_MEMBER_SECONDS = 4e-3
 LARGEST_JACOBI = 1024  # Up to this size, JAX's SVD on a GPU is Jacobi's by default, and beyond it gesvd.
 
 
