@@ -25,6 +25,9 @@ from ozaki.linalg.task import Task
 from ozaki.planning.dispatch import Card
 from ozaki.report import record
 
+# Beyond this order a solve's Python is hidden behind the GPU's work, and making a trace would only stall it.
+LARGEST_TRACED = 8192
+
 _handler = functools.cache(pkgutil.resolve_name)
 
 
@@ -141,11 +144,11 @@ def prepare(arguments: Arguments, settings: Settings) -> list[Callable[[], objec
 
 
 def _solver_step(task: Task, arguments: Arguments, settings: Settings) -> Callable[[], object]:
-    """Returns the one step of a solver's call. On device arrays, a repeated solve runs from a trace."""
+    """Returns the one step of a solver's call. On a GPU, a repeated solve of moderate size is traced."""
     library, context, arrays = arguments.library, arguments.context, arguments.arrays
     if adapter := arguments.routine.adapter:
         solve = functools.partial(decompositions.carry_out, arguments, getattr(decompositions, adapter))
-    elif arguments.device is None:
+    elif arguments.device is None or task.order > LARGEST_TRACED:
         solve = functools.partial(task.in_place, **arguments.scalars, **arrays, **arguments.flags())
     else:
         layouts = tuple((name, raw.layout) for name, raw in arrays.items())
