@@ -4,6 +4,8 @@ import os
 import re
 import signal
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -132,3 +134,16 @@ def test_a_damaged_library_is_built_again(tmp_path, monkeypatch):
     whole = library.built(tmp_path).read_bytes()
     os.truncate(path, 3)
     assert (library.built(tmp_path).read_bytes(), len(builds)) == (whole, 2)
+
+
+def test_ranks_that_start_together_compile_the_library_once(tmp_path, monkeypatch):
+    builds = []
+
+    def compile_slowly(path):
+        time.sleep(0.2)
+        builds.append(path.write_bytes(b"code"))
+
+    monkeypatch.setattr(library, "compile_to", compile_slowly)
+    with ThreadPoolExecutor(4) as pool:
+        (path,) = set(pool.map(library.built, [tmp_path] * 4))
+    assert path.read_bytes().startswith(b"code") and len(builds) == 1

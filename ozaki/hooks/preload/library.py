@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ozaki.cuda.claims import claimed
 from ozaki.hooks.preload import generator
 
 SOURCES = Path(__file__).parent / "c"
@@ -24,6 +25,7 @@ FLAGS = (
     "-fno-stack-protector",  # The canary belongs to a thread, and keeper.c has code that runs on none.
 )
 GENERATED_FILES = 8  # The entry points are shared among so many files, which are compiled at once.
+PATIENCE_SECONDS = 20  # A process waits so long for another that is compiling, and then compiles too.
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _OUR_LIBRARY = re.compile(r"libozaki-\w+\.so$")
 
@@ -33,7 +35,10 @@ class Unavailable(Exception):
 
 
 def built(folder: Path) -> Path:
-    """Returns the path of the library in this folder, after compiling it if it is missing or damaged."""
+    """Returns the path of the library in this folder, after compiling it if it is missing or damaged.
+
+    Of the ranks of a job that want it at once, one compiles it.
+    """
     if sys.platform != "linux":
         raise Unavailable("that needs Linux")
     folder = folder.absolute()
@@ -45,18 +50,24 @@ def built(folder: Path) -> Path:
     key = repr((sources, FLAGS, platform.machine(), platform.libc_ver()))
     path = folder / f"libozaki-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
     if not _is_whole(path):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            fresh = Path(scratch, path.name)
-            compile_to(fresh)
-            binary = fresh.read_bytes()
-            fresh.write_bytes(binary + hashlib.sha256(binary).digest())
-            fresh.replace(path)  # This is atomic, since other ranks of a job may be loading the library.
+        with claimed(path.with_suffix(".claim"), PATIENCE_SECONDS):
+            if not _is_whole(path):
+                _replace(path)
     return path
 
 
+def _replace(path: Path) -> None:
+    """Compiles the library, and stores it under this path with its digest at the end."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        fresh = Path(scratch, path.name)
+        compile_to(fresh)
+        binary = fresh.read_bytes()
+        fresh.write_bytes(binary + hashlib.sha256(binary).digest())
+        fresh.replace(path)  # This is atomic, since other ranks of a job may be loading the library.
+
+
 def _is_whole(path: Path) -> bool:
-    """Returns whether the file exists and ends with the digest of the rest, as `built` wrote it."""
+    """Returns whether the file exists and ends with the digest of the rest, as `_replace` wrote it."""
     stored = path.read_bytes() if path.exists() else b""
     return hashlib.sha256(stored[:-_DIGEST_SIZE]).digest() == stored[-_DIGEST_SIZE:]
 
