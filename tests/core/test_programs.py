@@ -260,7 +260,9 @@ def compile_with(monkeypatch, launch, on, checks):
     pytest.importorskip("cuda.bindings.nvrtc")
     source = f'#include "{launch.variant.source}.cu"\n{checks}'
     monkeypatch.setitem(compiler._sources(), "checked.cu", source.encode())
-    compiler.build("checked", launch.variant.macros, on.architecture)
+    # The checks need only the front end, which takes a tenth of the time.
+    flags = ("--fdevice-syntax-only",) if compiler.nvrtc_version() >= (13, 0) else ()
+    compiler.build("checked", launch.variant.macros, on.architecture, flags)
 
 
 @pytest.mark.parametrize("name", one_launch_of_each_kernel())
