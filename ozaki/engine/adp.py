@@ -87,11 +87,10 @@ class Evidence:
 
         Returns None, and runs nothing, if no budget is worth trying.
         """
-        if not self.search.ladder(floor):
+        if not (entry_proof := self.search.entry_proof(floor)):
             return None
         run, shape = self.run, self.job.shape
         name = f"{self.name} {floor.name.lower()}"
-        trial = self.search.trial(floor)
         tallies = run.upload(f"{name} tallies", np.zeros(proof.TALLIES, np.int64))
         # The entries' levels are kept if memory is plentiful. Otherwise the product finds them again.
         levels = None
@@ -100,8 +99,8 @@ class Evidence:
             with contextlib.suppress(OutOfMemory):
                 whole = Window(0, shape.batch, range(shape.m), range(shape.n))
                 levels = Levels(run.take(f"{name} levels", size), whole)
-        run.execute(build.proving, run.card, self.job, Repairs(trial, 0, levels), tallies)
-        return self.search.by_entries(floor, run.download(tallies, "q", proof.TALLIES), levels)
+        run.execute(build.proving, run.card, self.job, Repairs(entry_proof.trial, 0, levels), tallies)
+        return self.search.by_entries(entry_proof, run.download(tallies, "q", proof.TALLIES), levels)
 
     def _measure(self, name: str, left: Factor, right: Factor) -> Job:
         """Measures other views of the same two factors, and returns the job that has them."""

@@ -43,6 +43,14 @@ class Floor(enum.Enum):
     ROOTS = "a product of the magnitudes' roots"
 
 
+class EntryProof(NamedTuple):
+    """A proof entry by entry: its floor, the budgets that it tries, and the prove stage's constants."""
+
+    floor: Floor
+    ladder: tuple[Budget, ...]
+    trial: Trial
+
+
 class _Cost(NamedTuple):
     """The key by which plans are ranked. Those with repairs that the caller wants to avoid come last."""
 
@@ -200,20 +208,24 @@ class Search:
             ladder = ladder[: bisect.bisect(ladder, False, key=lambda each: break_even.is_lost(each.scheme))]
         return ladder
 
-    def trial(self, floor: Floor) -> Trial:
-        """Returns the constants with which the prove stage tests each entry against `ladder(floor)`."""
+    def entry_proof(self, floor: Floor) -> EntryProof | None:
+        """Returns the proof that tests each entry against `ladder(floor)`, or None if that is empty."""
+        if not (ladder := self.ladder(floor)):
+            return None
         magnitudes = None if floor is Floor.MOMENTS else OPEN
-        return cached(proof.trial, self.promise, self.ladder(floor), magnitudes, floor is Floor.ROOTS)
+        trial = cached(proof.trial, self.promise, ladder, magnitudes, floor is Floor.ROOTS)
+        return EntryProof(floor, ladder, trial)
 
-    def by_entries(self, floor: Floor, tallies: NDArray[np.int64], levels: Levels | None) -> Plan:
+    def by_entries(self, made: EntryProof, tallies: NDArray[np.int64], levels: Levels | None) -> Plan:
         """Returns the plan at the level where INT8 products and repairs together cost least.
 
-        `tallies` and `levels` are what the prove stage found with `trial(floor)`. See `proof.TALLIES`.
+        `tallies` and `levels` are what the prove stage found for the proof. See `proof.TALLIES`.
         """
-        ladder = self.ladder(floor)
         share_per_dot = REPAIR_TILE**2 / TILE_DOTS / self.job.entries / occupancy_bits(self.job.shape.k)
-        choices = []
-        for level, budget in enumerate(ladder):
+        chosen = None
+        for level, budget in enumerate(made.ladder):
+            if chosen and chosen.cost <= _Cost(has_unwanted_repairs=False, gemms=budget.scheme.gemms):
+                break  # From this level on, the INT8 products alone cost as much.
             failing, dots, whole_squares = tallies[:, level].tolist()
             unproved = failing > self.nonfinite
             if unproved:
@@ -222,14 +234,13 @@ class Search:
                 repaired = self._nonfinite_share
             gemms = budget.scheme.gemms + self._repair_gemms(failing, repaired)
             cost = _Cost(self.goal.avoid_repairs and unproved, gemms)
-            choices.append(_Choice(cost, level, failing, repaired))
+            if not chosen or cost < chosen.cost:
+                chosen = _Choice(cost, level, failing, repaired)
             if not unproved:
                 break
-        chosen = min(choices, key=lambda choice: choice.cost)
-        plan = self._plan(ladder[chosen.level], f"proved entry by entry from {floor.value}", used=1)
-        repairs = (
-            Repairs(self.trial(floor), chosen.level, levels) if chosen.failing > self.nonfinite else None
-        )
+        assert chosen
+        plan = self._plan(made.ladder[chosen.level], f"proved entry by entry from {made.floor.value}", used=1)
+        repairs = Repairs(made.trial, chosen.level, levels) if chosen.failing > self.nonfinite else None
         return plan._replace(failing=chosen.failing, repaired=chosen.repaired, repairs=repairs)
 
     def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:
