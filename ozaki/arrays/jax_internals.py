@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ozaki.core.layout import Array, DType, Sizes
 
 Tracer = jax.core.Tracer
+CALLS_SCIPYS_LAPACK = jax.__version_info__ < (0, 12, 2)  # Later releases link a LAPACK of their own.
 _PLATFORMS = "cpu", "cuda"
 # JAX lowers its QR to the two primitives that stand for LAPACK's geqrf and orgqr.
 _SOLVERS = "cholesky", "triangular_solve", "lu", "geqrf", "householder_product", "svd", "eigh"
@@ -161,12 +162,17 @@ class _InterceptingRule:
     """A primitive's lowering rule for one platform, which asks an interceptor before it uses JAX's own."""
 
     def __init__(
-        self, primitive: Primitive, platform: str, interceptor: Interceptor, failed: Callable[[str], None]
+        self,
+        primitive: Primitive,
+        platform: str,
+        interceptor: Interceptor,
+        failed: Callable[[str], None],
+        is_interruption: Callable[[Exception], bool],
     ) -> None:
         from jax._src.interpreters import mlir
 
         self.primitive, self.platform = primitive, platform
-        self._interceptor, self._failed = interceptor, failed
+        self._interceptor, self._failed, self._is_interruption = interceptor, failed, is_interruption
         self._common_entries, self._lower_fun = mlir._lowerings, mlir.lower_fun
         self._entries = mlir._platform_specific_lowerings[platform]
         self._replaced = self._entries.get(primitive)
@@ -205,6 +211,8 @@ class _InterceptingRule:
                         lower = self._lower_fun(replacement, multiple_results=True)
                         return lower(context.replace(avals_in=operation.operands), *values)
         except Exception as error:
+            if self._is_interruption(error):
+                raise
             failure = f"{type(error).__name__}: {error}"
         results = self.original(context, *values, **parameters)  # If JAX refuses too, its error is raised.
         if failure:
@@ -230,18 +238,25 @@ def _without_mesh(arrays: Sequence[Array]) -> list[jax.core.ShapedArray]:
     return [jax.core.ShapedArray(each.shape, each.dtype) for each in arrays]
 
 
-def intercept_lowering(interceptor: Interceptor, failed: Callable[[str], None]) -> Callable[[], None]:
+def intercept_lowering(
+    interceptor: Interceptor, failed: Callable[[str], None], is_interruption: Callable[[Exception], bool]
+) -> Callable[[], None]:
     """Offers each product and solver to `interceptor` before JAX lowers it. Returns what undoes that.
 
     The interceptor returns a function that computes the results in JAX's place, or None. If either raises,
-    JAX's own rule is used and `failed` gets a message. A JAX whose internals are unknown is left alone.
+    JAX's own rule is used and `failed` gets a message, unless the error `is_interruption`. A JAX whose
+    internals are unknown is left alone.
     """
     undo = contextlib.ExitStack()
     try:
         from jax._src.lax import linalg
 
         primitives = jax.lax.dot_general_p, *(getattr(linalg, f"{name}_p") for name in _SOLVERS)
-        rules = [_InterceptingRule(x, where, interceptor, failed) for x in primitives for where in _PLATFORMS]
+        rules = [
+            _InterceptingRule(x, where, interceptor, failed, is_interruption)
+            for x in primitives
+            for where in _PLATFORMS
+        ]
     except Exception as error:
         failed(f"JAX {jax.__version__} is left alone, since its internals have changed ({error!r})")
         rules = []

@@ -6,6 +6,7 @@ import sys
 from types import ModuleType
 
 from ozaki.core import cards
+from ozaki.core.interruptions import is_interruption
 from ozaki.core.profile import Profile
 from ozaki.core.settings import Settings
 from ozaki.cuda import compiler, cublas
@@ -98,6 +99,8 @@ def missing() -> str | None:
         failure = "cuBLAS does not load"
         cublas.CUBLAS.library  # noqa: B018 (reading it loads it)
     except Exception as error:
+        if is_interruption(error):
+            raise
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return _NOT_INSTALLED
         if (status := getattr(error, "status", None)) == _NO_DEVICE:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from ozaki.arrays.unpatched import UNPATCHED
+from ozaki.core.interruptions import is_interruption
 from ozaki.core.settings import process_wide, process_wide_fingerprint
 from ozaki.hooks.routes import ROUTES, SWITCHED_OFF, Place, Route
 from ozaki.hooks.startup.ozaki_import_watch import ImportWatch
@@ -94,6 +95,8 @@ def _patch_jax() -> None:
     try:
         from ozaki.hooks.xla import patching
     except Exception as error:
+        if is_interruption(error):
+            raise
         warn_once(f"JAX is left alone, since its internals have changed ({error!r})")
         return
     with patch_lock:

@@ -1,5 +1,6 @@
-"""An interrupt at any moment leaves the next call right."""
+"""An interrupt at any moment leaves the next call right, and is told apart from a failure of ozaki's."""
 
+import functools
 import gc
 import signal
 import time
@@ -11,6 +12,7 @@ import scipy.linalg
 import ozaki
 from ozaki import linalg
 from ozaki.core.cache import cached
+from ozaki.core.interruptions import is_interruption
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signals")
 
@@ -89,3 +91,25 @@ def test_the_next_call_is_right(interrupted, device, name):
             assert np.array_equal(call(*second), right)
     gc.collect()
     assert count >= 7
+
+
+def give_up(*_):
+    raise TimeoutError
+
+
+class Deadline:
+    def expire(self, _number, _frame):
+        give_up()
+
+
+@pytest.mark.parametrize("handler", [give_up, functools.partial(give_up, "late"), Deadline().expire])
+def test_an_error_is_an_interruption_only_if_a_signal_called_the_handler(handler):
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(TimeoutError) as signalled:
+            signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    with pytest.raises(TimeoutError) as called:
+        handler(signal.SIGUSR1, None)
+    assert is_interruption(signalled.value) and not is_interruption(called.value)

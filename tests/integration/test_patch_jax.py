@@ -1,7 +1,9 @@
 """JAX's own products and solvers under `patch`, which shares its mechanism with `ozaki run`."""
 
 import contextlib
+import inspect
 import itertools
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -322,6 +324,27 @@ def test_a_failure_part_way_is_an_error_and_never_a_wrong_result(device, monkeyp
     monkeypatch.setattr("ozaki.engine.product.multiply", fail)
     with pytest.raises(Exception, match="the update failed"):
         forced(device, jnp.linalg.cholesky, definite(normal(0, ORDER, ORDER)))
+
+
+@pytest.mark.parametrize("place", ["ozaki.engine.product.multiply", "ozaki.hooks.xla.lowering._replacement"])
+def test_a_handlers_exception_is_never_taken_for_our_own_failure(place, device, monkeypatch, capsys):
+    def handler(*_):
+        raise TimeoutError("time is up")
+
+    def interrupted(*_):
+        monkeypatch.undo()
+        handler(signal.SIGALRM, inspect.currentframe())  # A real signal would need the main thread.
+
+    monkeypatch.setattr(place, interrupted)
+    with pytest.raises(Exception, match="time is up"):
+        forced(device, lambda a, b: a @ b, *CANCELLING)
+    assert not capsys.readouterr().err
+
+
+def test_a_record_may_end_where_jit_is_off(device):
+    with jax.disable_jit(), ozaki.patch(method="ozaki2", device=device), ozaki.record() as log:
+        jnp.ones((5, 7)) @ jnp.ones((7, 3))
+    assert [report.method for report in log] == ["ozaki2"]
 
 
 def test_jaxs_own_refusals_stay(device, taken):

@@ -93,6 +93,36 @@ def test_a_dry_run_changes_no_bit_and_samples_the_data(runner):
     assert done.summary["forecast"]["entrywise"] > 0 and "samples of the data" in done.errors
 
 
+FROM_A_THREAD = """
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+"""
+UNDER_STRICT_SETTINGS = """
+    work()
+    kept.clear()
+    jax.set_mesh(jax.make_mesh((2,), ("x",)))
+    jax.config.update("jax_transfer_guard", "disallow_explicit")
+    jax.config.update("jax_disable_jit", True)
+    jax.config.update("jax_log_compiles", True)
+"""
+
+
+@pytest.mark.parametrize("ending", [FROM_A_THREAD, UNDER_STRICT_SETTINGS], ids=["thread", "settings"])
+def test_a_program_may_end_with_a_product_queued(runner, ending):
+    beginning = """
+    import threading
+
+    slow = jax.jit(lambda a: jax.lax.fori_loop(0, 6000, lambda _, x: jnp.sin(x) + a, a))
+    square, a, kept = jax.jit(lambda a: a @ a), jnp.ones((64, 64)), []
+    square(slow(a)).block_until_ready()
+    work = lambda: kept.append(square(slow(a)))
+    """
+    path = runner.script(START + beginning + ending)
+    done = runner.run(*EXACT, path, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    assert done.counts == {"dgemm": (2, 2)} and done.errors.lstrip().startswith("ozaki: ")
+
+
 def test_a_python_with_another_ozaki_gets_jaxs_own_product(runner):
     (runner.folder / "elsewhere" / "ozaki").mkdir(parents=True)
     (runner.folder / "elsewhere" / "ozaki" / "__init__.py").write_text("raise SystemExit(3)")

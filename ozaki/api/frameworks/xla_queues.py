@@ -1,9 +1,10 @@
 """Waits for the compiled JAX programs that may still call ozaki back."""
 
+import atexit
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 
 import jax
@@ -26,15 +27,45 @@ def watch(platform: str) -> Device:
 def wait() -> None:
     """Waits until the products that XLA has queued have run and been reported.
 
-    A device runs its programs in order, so it is enough to queue one more on each, and to wait for those.
+    A device runs a thread's programs in order, so it is enough to queue one more on each, and wait for it.
     """
     if isinstance(threading.current_thread(), threading._DummyThread):
         return  # One of XLA's own threads would wait for itself.
     # An unused GPU is left alone, because JAX takes most of a GPU's memory at its first use.
     used = [x for x in list(_devices) if (x.memory_stats() or {}).get("peak_bytes_in_use", True)]
-    # The error of an earlier program is left for whoever reads that program's result.
-    with jax.ensure_compile_time_eval(), suppress(RuntimeError):
-        jax.block_until_ready([_marker_program(device)() for device in used])
+    for device in used:
+        # The error of an earlier program is left for whoever reads that program's result. The `ValueError`
+        # is JAX's refusal to run anything while it traces a `shard_map`.
+        with suppress(RuntimeError, ValueError), _plain_settings(device):
+            _marker_program(device)().block_until_ready()
+
+
+@atexit.register
+def _wait_at_exit() -> None:
+    """Does `wait`, and also waits for the results that other threads have queued on the CPU.
+
+    Each thread has its own queue there, and a callback that comes while Python is ending aborts the process.
+    """
+    wait()
+    if any(device.platform == "cpu" for device in list(_devices)):
+        for array in jax.live_arrays("cpu"):
+            with suppress(RuntimeError):
+                array.block_until_ready()
+
+
+@contextmanager
+def _plain_settings(device: jax.Device) -> Iterator[None]:
+    """Sets aside, for a block, any trace and those settings of JAX's that would refuse or log a program."""
+    with (
+        jax.core.eval_context(),
+        jax.set_mesh(jax.sharding.Mesh([device], "only")),
+        jax.disable_jit(False),
+        jax.no_tracing(False),
+        jax.transfer_guard("allow"),
+        jax.log_compiles(False),
+        jax.explain_cache_misses(False),
+    ):
+        yield
 
 
 @cache

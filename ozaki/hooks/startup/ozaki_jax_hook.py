@@ -44,7 +44,8 @@ def _adapt(name: str) -> None:
         return
     least_work = library.ozaki_least_xla_work
     least_work.restype, least_work.argtypes = ctypes.c_uint64, (ctypes.c_bool, ctypes.c_bool)
-    start_ozaki = functools.cache(_start_ozaki)
+    interruptions = _load("ozaki_interruptions", "core", "interruptions.py", is_listed=False)
+    start_ozaki = functools.cache(functools.partial(_start_ozaki, interruptions.is_interruption))
 
     def offer(operation: "Operation") -> "Replacement | None":
         dtype, on_gpu = operation.results[0].dtype, operation.platform == "cuda"
@@ -59,9 +60,11 @@ def _adapt(name: str) -> None:
     try:
         internals = _load("ozaki_jax_internals", "arrays", "jax_internals.py", is_listed=False)
     except Exception as error:
+        if interruptions.is_interruption(error):
+            raise
         _warn_once(f"JAX is left alone, since its internals have changed ({error!r})")
     else:
-        internals.intercept_lowering(offer, _warn_once)
+        internals.intercept_lowering(offer, _warn_once, interruptions.is_interruption)
 
 
 def _work(operation: "Operation") -> int:
@@ -79,7 +82,9 @@ def _work(operation: "Operation") -> int:
     return work * (4 if first.dtype.kind == "c" or last.dtype.kind == "c" else 1)
 
 
-def _start_ozaki() -> "Callable[[Operation], Replacement | None]":
+def _start_ozaki(
+    is_interruption: "Callable[[Exception], bool]",
+) -> "Callable[[Operation], Replacement | None]":
     """Imports the ozaki that this hook belongs to, and returns its interceptor.
 
     If that fails, it warns and returns one that takes nothing.
@@ -96,6 +101,8 @@ def _start_ozaki() -> "Callable[[Operation], Replacement | None]":
             raise ImportError(f"it has {spec.origin}, and the run was started by {_PACKAGE}")
         from ozaki.hooks.xla import counting, lowering
     except Exception as error:
+        if is_interruption(error):
+            raise
         _warn_once(f"JAX is left alone, since {sys.executable} cannot import the run's ozaki: {error}")
         return lambda operation: None
     counting.note_start(time.perf_counter_ns() - began)

@@ -10,6 +10,7 @@ from ozaki.api.frameworks.xla_callbacks import ExecutionContext, gpu_address, ke
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
 from ozaki.core.context import address_of
+from ozaki.core.interruptions import is_interruption
 from ozaki.core.layout import Array, Device, Layout
 from ozaki.core.library import Library
 from ozaki.core.raw import Raw
@@ -87,7 +88,8 @@ def _serving(
 def _try(routine: XlaRoutine, settings: Settings, buffers: Buffers, request: Request) -> str:
     """Runs a call, and returns why it gave up if it did, or else "".
 
-    It raises if an input has been spoiled, or if the options ask for an error in place of a fallback.
+    It raises if an input has been spoiled, if the options ask for an error in place of a fallback, or if a
+    signal's handler has raised.
     """
     fatal: list[Exception] = []
 
@@ -96,7 +98,8 @@ def _try(routine: XlaRoutine, settings: Settings, buffers: Buffers, request: Req
             _run(routine, settings, buffers, request)
         except Exception as error:
             is_asked_for = settings.fallback == "raise" and not isinstance(error, HandOver)
-            if buffers.is_spoiled or is_asked_for or isinstance(error, FallbackWarning):
+            is_the_programs = isinstance(error, FallbackWarning) or is_interruption(error)
+            if buffers.is_spoiled or is_asked_for or is_the_programs:
                 fatal.append(error)
             traceback.clear_frames(error.__traceback__)  # This frees the scratch.
             raise

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ozaki.arrays.jax_internals import CALLS_SCIPYS_LAPACK
 from ozaki.core.layout import Device
 from ozaki.core.raw import Raw
 from ozaki.hooks.preload import ledger
@@ -97,7 +98,7 @@ def timed(request: Request) -> Iterator[None]:
     finally:
         _library.ozaki_set_inside(was_inside)
     is_passed_on = request.outcome < Outcome.NATIVE
-    if is_passed_on and request.device < 0:  # JAX now calls LAPACK, and the call is counted there.
+    if is_passed_on and request.device < 0 and CALLS_SCIPYS_LAPACK:  # JAX's own call will be counted.
         return
     request.start_nanoseconds = _take_start()
     _library.ozaki_stop_timing(ctypes.byref(request))

@@ -3,7 +3,6 @@
 It either calls ozaki back, or runs JAX's own routine and only tells the closing table, or is left as it is.
 """
 
-import atexit
 import functools
 import os
 import time
@@ -15,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ozaki.api.frameworks import xla_queues
-from ozaki.arrays.jax_internals import Operation, buffer_callback, would_miss_the_cache
+from ozaki.arrays.jax_internals import CALLS_SCIPYS_LAPACK, Operation, buffer_callback, would_miss_the_cache
 from ozaki.core import cards
 from ozaki.core.cache import cached
 from ozaki.core.layout import Device
@@ -121,13 +120,6 @@ def _start(platform: str) -> Device:
         counting.note_start(time.perf_counter_ns() - began)
         if why:
             raise RuntimeError(why)
-    return _watch(platform)
-
-
-@functools.cache
-def _watch(platform: str) -> Device:
-    """Has Python wait for a platform's programs before it ends, since their callbacks need it."""
-    atexit.register(xla_queues.wait)
     return xla_queues.watch(platform)
 
 
@@ -135,7 +127,7 @@ def _for_a_dry_run(routine: XlaRoutine, settings: Settings) -> "Replacement | No
     """Returns the function that lists a call and samples its data, or None if it should not be listed."""
     call, platform = routine.call, routine.operation.platform
     if platform == "cpu":
-        if call.routine != "gemm":  # JAX calls SciPy's LAPACK, which the preloaded library lists.
+        if call.routine != "gemm" and CALLS_SCIPYS_LAPACK:  # The preloaded library lists those calls.
             return None
         seconds = estimates.host_seconds(call)
     else:
@@ -144,7 +136,7 @@ def _for_a_dry_run(routine: XlaRoutine, settings: Settings) -> "Replacement | No
         seconds = routine.library_seconds(cards.PROFILES[sheet.card.name] if sheet else H200)
         if seconds < LEAST_FORECAST_SECONDS and not settings.profile:
             return None
-    _watch(platform)
+    xla_queues.watch(platform)
     return functools.partial(
         _listed, routine, counting.Listing(*routine.library_calls, Outcome.DRY_RUN, "", seconds)
     )

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ozaki.arrays.jax_internals import Operation
@@ -103,4 +102,4 @@ def some_rows(factor: jax.Array) -> jax.Array:
         top = first - first % SAMPLED_SLAB
         height = min(rows - top, SAMPLED_SLAB)
         chosen += first, top + (first - top + height * 3 // 8) % height
-    return jnp.concatenate([jax.lax.slice(factor, (row, 0), (row + 1, columns), (1, step)) for row in chosen])
+    return factor[np.array(chosen)][:, ::step]
