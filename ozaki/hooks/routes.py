@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 
 from ozaki.api import blas
 from ozaki.api.matmul import matmul
@@ -29,6 +30,8 @@ _GEMM_PARAMETERS = ("alpha", "a", "b", "beta", "c", "trans_a", "trans_b", "overw
 _RANK_K_PARAMETERS = ("alpha", "a", "beta", "c", "trans", "lower", "overwrite_c")
 _NUMERIC_PARAMETERS = ("alpha", "a", "b", "beta", "c")
 _EMULATED_TYPES = "fdFD"
+# From this release, SciPy's result is of the same subclass of ndarray as `c`, and has any mask of c's.
+_SCIPY_KEEPS_SUBCLASSES = np.lib.NumpyVersion(scipy.__version__) >= "1.18.1"
 LEAST_SOLVED = 512  # From this order, NumPy's copies miss the cache.
 
 
@@ -83,8 +86,15 @@ def _scipy_blas(name: str, /, *args: Array, **kwargs: Array) -> Array:
     if arguments.get("overwrite_c") and is_c_converted and not arguments["c"].flags.writeable:
         return NotImplemented
     result = getattr(blas, name)(**arguments)
-    # If `c` was overwritten, SciPy returns that very object, even if it is of a subclass of ndarray.
-    return original_c if result is arguments.get("c") and isinstance(original_c, np.ndarray) else result
+    if not isinstance(original_c, np.ndarray) or type(original_c) is np.ndarray:
+        return result
+    if result is arguments["c"]:  # SciPy returns the very object that it has overwritten.
+        return original_c
+    if _SCIPY_KEEPS_SUBCLASSES and result.shape == original_c.shape:
+        like_c = np.empty_like(original_c, result.dtype, order="F")
+        np.asarray(like_c)[...] = result
+        return like_c
+    return result
 
 
 def _pyscf_gemm(

@@ -59,7 +59,8 @@ def test_other_operands_give_what_scipy_gives(kind, name, overwrite_c):
         factors = (a, KINDS[kind](A.T.copy())) if name == "dgemm" else (a,)
         result = getattr(blas, name)(2, *factors, 3, c=c, overwrite_c=overwrite_c)
         written = np.asarray(c) if overwrite_c else result
-        return (type(result), result.dtype, result is c), np.array([result, written], complex)
+        mask = np.ma.getmask(result).tolist()
+        return (type(result), result.dtype, result is c, mask), np.array([result, written], complex)
 
     expected_form, expected_values = call()
     with ozaki.patch(**FORCED), ozaki.record() as log:
