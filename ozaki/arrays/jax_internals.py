@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -113,6 +113,21 @@ def would_miss_the_cache() -> bool:
 def set_for_every_thread(user_context: Any, value: object) -> None:
     """Gives a result of `jax.make_user_context` this value, on every thread that has not set its own."""
     user_context._obj.set_global(value)
+
+
+@contextlib.contextmanager
+def plain_settings(device: jax.Device) -> Iterator[None]:
+    """Sets aside, for a block, any trace and those settings of JAX's that would refuse or log a program."""
+    with (
+        jax.core.eval_context(),
+        jax.set_mesh(jax.sharding.Mesh([device], "only")),
+        jax.disable_jit(False),
+        jax.no_tracing(False),
+        jax.transfer_guard("allow"),
+        jax.log_compiles(False),
+        jax.explain_cache_misses(False),
+    ):
+        yield
 
 
 class Operation:

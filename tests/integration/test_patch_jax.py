@@ -1,9 +1,11 @@
 """JAX's own products and solvers under `patch`, which shares its mechanism with `ozaki run`."""
 
 import contextlib
+import gc
 import inspect
 import itertools
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -339,6 +341,28 @@ def test_a_handlers_exception_is_never_taken_for_our_own_failure(place, device, 
     with pytest.raises(Exception, match="time is up"):
         forced(device, lambda a, b: a @ b, *CANCELLING)
     assert not capsys.readouterr().err
+
+
+def test_a_failed_attempt_has_freed_its_scratch_when_the_native_product_starts(device, monkeypatch):
+    from ozaki.engine import product
+
+    multiply, attempts, leaks = product.multiply, [], []
+
+    def failing_once(*arguments):
+        if attempts:
+            leaks.append(attempts[0]())
+            return multiply(*arguments)
+        scratch = np.empty(1)
+        attempts.append(weakref.ref(scratch))
+        raise MemoryError
+
+    monkeypatch.setattr(product, "multiply", failing_once)
+    gc.disable()
+    try:
+        forced(device, lambda a, b: a @ b, *CANCELLING)
+    finally:
+        gc.enable()
+    assert leaks == [None]
 
 
 def test_a_record_may_end_where_jit_is_off(device):

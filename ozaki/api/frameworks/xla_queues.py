@@ -3,13 +3,14 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 
 import jax
 import numpy as np
 
+from ozaki.arrays.jax_internals import plain_settings
 from ozaki.core.layout import Device
 
 _devices: set[jax.Device] = set()  # Programs that call ozaki back may run on these devices.
@@ -36,7 +37,7 @@ def wait() -> None:
     for device in used:
         # The error of an earlier program is left for whoever reads that program's result. The `ValueError`
         # is JAX's refusal to run anything while it traces a `shard_map`.
-        with suppress(RuntimeError, ValueError), _plain_settings(device):
+        with suppress(RuntimeError, ValueError), plain_settings(device):
             _marker_program(device)().block_until_ready()
 
 
@@ -51,21 +52,6 @@ def _wait_at_exit() -> None:
         for array in jax.live_arrays("cpu"):
             with suppress(RuntimeError):
                 array.block_until_ready()
-
-
-@contextmanager
-def _plain_settings(device: jax.Device) -> Iterator[None]:
-    """Sets aside, for a block, any trace and those settings of JAX's that would refuse or log a program."""
-    with (
-        jax.core.eval_context(),
-        jax.set_mesh(jax.sharding.Mesh([device], "only")),
-        jax.disable_jit(False),
-        jax.no_tracing(False),
-        jax.transfer_guard("allow"),
-        jax.log_compiles(False),
-        jax.explain_cache_misses(False),
-    ):
-        yield
 
 
 @cache
