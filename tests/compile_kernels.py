@@ -1,4 +1,7 @@
-"""`python tests/compile_kernels.py`: compile the kernels of sample programs for every card. Needs no GPU."""
+"""`python tests/compile_kernels.py`: compile the kernels of sample programs for every card. Needs no GPU.
+
+Arguments such as `80 90` name the compute capabilities to compile for, in place of all.
+"""
 
 import os
 import re
@@ -39,7 +42,9 @@ def compiles(card, variant):
 if __name__ == "__main__":
     version = compiler.nvrtc_version()
     print("NVRTC {}.{}".format(*version))
-    cards = [gpu_programs.card(each) for each in SHARED_LIMITS if version >= FIRST_NVRTC.get(each, ())]
+    named = [divmod(int(each), 10) for each in sys.argv[1:]]
+    known = [each for each in SHARED_LIMITS if version >= FIRST_NVRTC.get(each, ())]
+    cards = [gpu_programs.card(each) for each in named or known]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [pool.submit(compiles, card, variant) for card in cards for variant in variants(card)]
     sys.exit(not all(job.result() for job in jobs))

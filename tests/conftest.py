@@ -1,3 +1,4 @@
+import collections
 import functools
 import importlib
 import os
@@ -20,6 +21,20 @@ def pytest_addoption(parser):
         metavar="PACKAGE",
         help="fail if this optional package cannot be imported, rather than skip its tests",
     )
+    parser.addoption(
+        "--every", type=int, default=1, metavar="N", help="run only the first of every N cases of each test"
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    counts, kept = collections.Counter(), []
+    for item in items:
+        test, _, _case = item.nodeid.partition("[")
+        if counts[test] % config.getoption("every") == 0:
+            kept.append(item)
+        counts[test] += 1
+    items[:] = kept
 
 
 def pytest_configure(config):
