@@ -1,5 +1,6 @@
 import collections
 import functools
+import gc
 import importlib
 import os
 
@@ -35,6 +36,10 @@ def pytest_collection_modifyitems(config, items):
             kept.append(item)
         counts[test] += 1
     items[:] = kept
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection of garbage walks every test and all of PyTorch.
 
 
 def pytest_configure(config):

@@ -279,7 +279,7 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_global_memory(monkey
     variants = [each.variant for each, _ in one_launch_of_each_kernel().values() if each.kernel == kernel]
     assert variants
     for variant in variants:
-        ptx, _ = compiler.build(variant.source, variant.macros, H100.architecture)
+        ptx, _ = compiler.build(variant.source, variant.macros, H100.architecture.replace("sm_", "compute_"))
         body = ptx.decode().partition(f".entry {kernel}(")[2]
         first_access = re.search(r"\s(ld|st|atom|red|cp)\.(?!param|shared|local|const)", body)
         assert 0 <= body.find("griddepcontrol.wait") < first_access.start()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 import time
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ozaki.cuda.compiler import cache_directory
 from ozaki.hooks.preload import library
 
 PRODUCT = "import numpy as np; print((np.array([[1e16, 1, -1e16]] * 2) @ np.ones((3, 2)))[0, 0], flush=True)"
@@ -107,7 +109,8 @@ def test_a_dry_run_changes_no_bit_and_prices_another_card(runner):
 
 
 def test_env_gives_lines_for_a_shell_whatever_the_folders_name(runner, tmp_path):
-    cache = tmp_path / "it's a `cache`"
+    (cache := tmp_path / "it's a `cache`").mkdir()
+    shutil.copy(library.built(cache_directory()), cache)  # This spares the test a compilation.
     lines = runner.plain(
         sys.executable, "-m", "ozaki", "env", "--accuracy", "exact", OZAKI_CACHE_DIR=str(cache)
     ).output
