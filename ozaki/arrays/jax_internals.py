@@ -259,8 +259,8 @@ def intercept_lowering(
     """Offers each product and solver to `interceptor` before JAX lowers it. Returns what undoes that.
 
     The interceptor returns a function that computes the results in JAX's place, or None. If either raises,
-    JAX's own rule is used and `failed` gets a message, unless the error `is_interruption`. A JAX whose
-    internals are unknown is left alone.
+    JAX's own rule is used and `failed` gets a message. An error for which `is_interruption` is true comes
+    from a signal's handler, and is raised again instead. A JAX whose internals are unknown is left alone.
     """
     undo = contextlib.ExitStack()
     try:

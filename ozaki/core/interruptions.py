@@ -7,12 +7,13 @@ import traceback
 
 
 def is_interruption(error: BaseException) -> bool:
-    """Returns whether a signal's handler raised this error. The frames of its traceback must be uncleared.
+    """Returns whether a signal's handler raised this error. Call it before `traceback.clear_frames`.
 
-    A handler is known by its arguments, among which is the very frame that it has interrupted.
+    Python passes a handler the frame that it interrupts. So a handler's frame is one that holds its own
+    caller's frame, either in a variable or in a tuple of `*arguments`.
     """
     for frame, _line in traceback.walk_tb(error.__traceback__):
-        # Reading a frame's variables makes a copy of them, which would keep our scratch memory alive.
+        # Our own frames are skipped: `f_locals` copies the variables, which would keep scratch memory alive.
         if frame.f_globals.get("__name__", "").startswith("ozaki"):
             continue
         for value in frame.f_locals.values():

@@ -216,16 +216,17 @@ class Search:
         trial = cached(proof.trial, self.promise, ladder, magnitudes, floor is Floor.ROOTS)
         return EntryProof(floor, ladder, trial)
 
-    def by_entries(self, made: EntryProof, tallies: NDArray[np.int64], levels: Levels | None) -> Plan:
+    def by_entries(self, entry_proof: EntryProof, tallies: NDArray[np.int64], levels: Levels | None) -> Plan:
         """Returns the plan at the level where INT8 products and repairs together cost least.
 
         `tallies` and `levels` are what the prove stage found for the proof. See `proof.TALLIES`.
         """
+        floor, ladder, trial = entry_proof
         share_per_dot = REPAIR_TILE**2 / TILE_DOTS / self.job.entries / occupancy_bits(self.job.shape.k)
         chosen = None
-        for level, budget in enumerate(made.ladder):
+        for level, budget in enumerate(ladder):
             if chosen and chosen.cost <= _Cost(has_unwanted_repairs=False, gemms=budget.scheme.gemms):
-                break  # From this level on, the INT8 products alone cost as much.
+                break  # From here on, the INT8 products alone cost at least as much as the best level.
             failing, dots, whole_squares = tallies[:, level].tolist()
             unproved = failing > self.nonfinite
             if unproved:
@@ -239,8 +240,8 @@ class Search:
             if not unproved:
                 break
         assert chosen
-        plan = self._plan(made.ladder[chosen.level], f"proved entry by entry from {made.floor.value}", used=1)
-        repairs = Repairs(made.trial, chosen.level, levels) if chosen.failing > self.nonfinite else None
+        plan = self._plan(ladder[chosen.level], f"proved entry by entry from {floor.value}", used=1)
+        repairs = Repairs(trial, chosen.level, levels) if chosen.failing > self.nonfinite else None
         return plan._replace(failing=chosen.failing, repaired=chosen.repaired, repairs=repairs)
 
     def against_native(self, best: Plan | None, proof_gemms: int = 0) -> Plan | Native:

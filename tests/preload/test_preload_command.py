@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import sys
 import time
@@ -10,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ozaki.cuda.compiler import cache_directory
 from ozaki.hooks.preload import library
 
 PRODUCT = "import numpy as np; print((np.array([[1e16, 1, -1e16]] * 2) @ np.ones((3, 2)))[0, 0], flush=True)"
@@ -109,8 +107,7 @@ def test_a_dry_run_changes_no_bit_and_prices_another_card(runner):
 
 
 def test_env_gives_lines_for_a_shell_whatever_the_folders_name(runner, tmp_path):
-    (cache := tmp_path / "it's a `cache`").mkdir()
-    shutil.copy(library.built(cache_directory()), cache)  # This spares the test a compilation.
+    cache = tmp_path / "it's a `cache`"
     lines = runner.plain(
         sys.executable, "-m", "ozaki", "env", "--accuracy", "exact", OZAKI_CACHE_DIR=str(cache)
     ).output

@@ -98,8 +98,8 @@ def _try(routine: XlaRoutine, settings: Settings, buffers: Buffers, request: Req
             _run(routine, settings, buffers, request)
         except Exception as error:
             is_asked_for = settings.fallback == "raise" and not isinstance(error, HandOver)
-            is_the_programs = isinstance(error, FallbackWarning) or is_interruption(error)
-            if buffers.is_spoiled or is_asked_for or is_the_programs:
+            is_raised_by_program = isinstance(error, FallbackWarning) or is_interruption(error)
+            if buffers.is_spoiled or is_asked_for or is_raised_by_program:
                 fatal.append(error)
             traceback.clear_frames(error.__traceback__)  # This frees the scratch.
             raise
