@@ -93,7 +93,7 @@ def usual(on):
     trial = proof.trial(setup.goal.promise, setup.candidates.budgets, OPEN)
     repairs = Repairs(trial, 0, Levels(Address("levels"), Window(0, (), range(7000), range(5000))))
     yield opening
-    yield build.proving(on, setup.job, repairs, Address("tallies"), WORKSPACE_LIMIT)
+    yield build.proving(on, setup.job, trial, repairs.levels, WORKSPACE_LIMIT)
     yield emulated(setup, repair=True, repairs=repairs)
 
 

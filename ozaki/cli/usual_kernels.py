@@ -134,7 +134,7 @@ def _steps_for_hard_data(setup: Setup) -> Iterator[Step]:
         jobs.append(balanced.outcome)
         yield from balanced.head
     for each in jobs:
-        yield from build.proving(setup.card, each, repairs, Address("tallies"), limit).head
+        yield from build.proving(setup.card, each, repairs.trial, levels, limit).head
         for budget in ladder[0], ladder[_LONGER_LEVEL]:
             yield from _emulated(setup, each, budget, repairs)
 

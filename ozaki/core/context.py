@@ -124,6 +124,8 @@ class Frame:
 
     # The step SelectPrecision sets this function, which waits for the selection and returns its fields.
     selection: Callable[[], tuple[Any, ...]]
+    # Each Post step sets this function, which waits for that step's bytes and returns them.
+    posted: Callable[[], bytes]
     marks: dict[Address, Any] | None = None  # This holds the event that each Release step recorded.
 
     def __init__(

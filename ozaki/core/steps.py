@@ -246,6 +246,20 @@ class Prove(NamedTuple):
     tallies: Address | None
 
 
+class Clear(NamedTuple):
+    """Writes so many zero bytes."""
+
+    at: Address
+    size: int
+
+
+class Post(NamedTuple):
+    """Sends a few bytes to the host, which need not wait for them. `Frame.posted` does that later."""
+
+    at: Address
+    size: int
+
+
 class Encode(NamedTuple):
     """Scales and rounds one or two panels, and writes their planes.
 
@@ -357,4 +371,4 @@ class Release(NamedTuple):
 
 # The stages are the steps of emulation. Each has a kernel and a reference.
 Stage: TypeAlias = Screen | Measure | SelectPrecision | Prove | Encode | Multiply | Decode | Repair
-Step: TypeAlias = Stage | Blas | Finish | Copy | Send | Fetch | Release
+Step: TypeAlias = Stage | Blas | Finish | Copy | Clear | Post | Send | Fetch | Release

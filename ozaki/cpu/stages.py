@@ -9,6 +9,17 @@ from ozaki.core import epilogue, steps
 from ozaki.core.context import Action, Frame
 from ozaki.cpu import blas, decode, encode, measure, multiply, panels, prove, repair, screen, selection
 
+
+def _clear(step: steps.Clear, frame: Frame) -> None:
+    """Fills the step's bytes with zeros."""
+    frame.records(step.at, np.uint8, (step.size,)).fill(0)
+
+
+def _post(step: steps.Post, frame: Frame) -> None:
+    """Keeps a copy of the step's bytes, since later steps may reuse their memory."""
+    frame.posted = frame.records(step.at, np.uint8, (step.size,)).copy().tobytes
+
+
 _STAGES: dict[type, Callable[..., None]] = {
     steps.Screen: screen.screen,
     steps.Measure: measure.measure,
@@ -20,6 +31,8 @@ _STAGES: dict[type, Callable[..., None]] = {
     steps.Repair: repair.repair,
     steps.Copy: epilogue.copy,
     steps.Finish: epilogue.finish,
+    steps.Clear: _clear,
+    steps.Post: _post,
 }
 
 

@@ -15,6 +15,8 @@ from ozaki.planning.dispatch import Card
 _OPERATIONS: dict[type, Callable[..., None]] = {
     steps.Copy: epilogue.copy,
     steps.Finish: epilogue.finish,
+    steps.Clear: transfer.clear,
+    steps.Post: transfer.post,
     steps.Send: transfer.send,
     steps.Fetch: transfer.fetch,
     steps.Release: transfer.release,

@@ -4,6 +4,7 @@ The driver takes back what lies idle in it when the program needs the memory.
 """
 
 import functools
+import sys
 
 from cupy.cuda import runtime
 
@@ -25,3 +26,17 @@ def idle_bytes(pool: int) -> int:
     """Returns how much a pool can hand out before it has to grow."""
     reserved = runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrReservedMemCurrent)
     return reserved - runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrUsedMemCurrent)
+
+
+class Allocation:
+    """Memory of a pool, which is freed in the stream's order when nothing refers to it."""
+
+    address = 0
+
+    def __init__(self, pool: int, size: int, stream: int) -> None:
+        self._stream = stream
+        self.address = runtime.mallocFromPoolAsync(size, pool, stream)
+
+    def __del__(self) -> None:
+        if self.address and not sys.is_finalizing():  # By then the stream may be gone.
+            runtime.freeAsync(self.address, self._stream)

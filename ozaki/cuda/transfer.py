@@ -20,8 +20,9 @@ from ozaki.core import windows
 from ozaki.core.context import Bytes, Frame, address_of
 from ozaki.core.layout import Layout
 from ozaki.core.stack import Address
-from ozaki.core.steps import Fetch, Release, Send
+from ozaki.core.steps import Clear, Fetch, Post, Release, Send
 from ozaki.cuda.context import GpuContext, ignoring_captures
+from ozaki.cuda.mailbox import MailedLetter
 from ozaki.planning.dispatch import HOST_CORES
 
 PARCEL = 2**22
@@ -32,6 +33,19 @@ THREADS = min(HOST_CORES, 16)
 def release(step: Release, frame: Frame) -> None:
     """Notes the moment from which queued kernels no longer need a slot."""
     frame.marks = (frame.marks or {}) | {step.slot: frame.context.record()}
+
+
+def clear(step: Clear, frame: Frame) -> None:
+    """Fills the step's bytes with zeros."""
+    runtime.memsetAsync(frame[step.at], 0, step.size, frame.context.stream())
+
+
+def post(step: Post, frame: Frame) -> None:
+    """Queues a copy of the step's bytes to a mailbox, so that reading them need not wait for later steps."""
+    stream = frame.context.stream()
+    letter = MailedLetter(frame.context.device, step.size, stream)
+    runtime.memcpyAsync(letter.mailbox.address, frame[step.at], step.size, runtime.memcpyDeviceToHost, stream)
+    frame.posted = letter.contents
 
 
 def send(step: Send, frame: Frame) -> None:

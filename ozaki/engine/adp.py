@@ -6,41 +6,38 @@ magnitudes; and where FP64 is weak, against a product of their roots. What the b
 unless multiplying everything natively is cheaper.
 """
 
-import contextlib
 import functools
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.context import OutOfMemory
-from ozaki.core.job import Factor, Job, Levels, Repairs
-from ozaki.core.stack import Window
+from ozaki.core.job import Factor, Job
 from ozaki.engine import build
+from ozaki.engine.entry_proofs import EntryProofs
 from ozaki.engine.run import Run
-from ozaki.planning import balance, proof
+from ozaki.planning import balance
 from ozaki.planning.plans import Goal, Native, Plan
 from ozaki.planning.rows import FIGURES, ROW, Summaries, Summary
 from ozaki.planning.search import Floor, Search
 from ozaki.planning.selection import MOMENTS_REACH, Selection
 from ozaki.schemes.scheme import MAGNITUDES
 
-SURE_WORKSPACE = 2**26  # The smallest block of any scheme fits in this many bytes.
 TOO_EXPENSIVE = Native(
     "native should be faster than the further proof that this data needs", is_expensive=True
 )
 
 
 class Evidence:
-    """A measured job, on which further proofs can be run. The memory that they take is named after `name`.
+    """A measured job, on which further proofs can be run.
 
     What measuring left on the device is brought to the host when it is first asked for.
     """
 
-    def __init__(self, run: Run, goal: Goal, job: Job, name: str, selection: Selection) -> None:
-        self.run = run
+    def __init__(self, proofs: EntryProofs, goal: Goal, selection: Selection) -> None:
+        self.proofs = proofs
+        self.run = proofs.run
+        self.job = proofs.job
         self.goal = goal
-        self.job = job
-        self.name = name
         self.selection = selection
 
     @functools.cached_property
@@ -78,7 +75,8 @@ class Evidence:
         job = self._measure("balanced", Factor(left, shifts=left_shifts), Factor(right, shifts=right_shifts))
         if balance.is_worth_keeping(self.rows, _download_rows(run, job)):
             summaries = download_summary(run, job.left), download_summary(run, job.right)
-            return Evidence(run, self.goal, job, "balanced", self.selection._replace(summaries=summaries))
+            proofs = EntryProofs(run, job, "balanced")
+            return Evidence(proofs, self.goal, self.selection._replace(summaries=summaries))
         run.release(mark)
         return None
 
@@ -89,18 +87,7 @@ class Evidence:
         """
         if not (entry_proof := self.search.entry_proof(floor)):
             return None
-        run, shape = self.run, self.job.shape
-        name = f"{self.name} {floor.name.lower()}"
-        tallies = run.upload(f"{name} tallies", np.zeros(proof.TALLIES, np.int64))
-        # The entries' levels are kept if memory is plentiful. Otherwise the product finds them again.
-        levels = None
-        size = shape.count * shape.m * shape.n
-        if 4 * size + SURE_WORKSPACE <= run.spare:
-            with contextlib.suppress(OutOfMemory):
-                whole = Window(0, shape.batch, range(shape.m), range(shape.n))
-                levels = Levels(run.take(f"{name} levels", size), whole)
-        run.execute(build.proving, run.card, self.job, Repairs(entry_proof.trial, 0, levels), tallies)
-        return self.search.by_entries(entry_proof, run.download(tallies, "q", proof.TALLIES), levels)
+        return self.search.by_entries(entry_proof, *self.proofs.findings(entry_proof.trial))
 
     def _measure(self, name: str, left: Factor, right: Factor) -> Job:
         """Measures other views of the same two factors, and returns the job that has them."""

@@ -10,10 +10,10 @@ from functools import partial
 from itertools import chain
 
 from ozaki.core.cache import cached
-from ozaki.core.job import Factor, Gate, Job, Repairs, Target
+from ozaki.core.job import Factor, Gate, Job, Levels, Repairs, Target, Trial
 from ozaki.core.profile import Profile
 from ozaki.core.stack import Address, Shape, View
-from ozaki.core.steps import UNSETTLED, Encode, Panel, Step
+from ozaki.core.steps import UNSETTLED, Clear, Encode, Panel, Post, Step
 from ozaki.engine import emulation
 from ozaki.engine.emulation import Emulation
 from ozaki.engine.measuring import Measuring
@@ -28,7 +28,7 @@ from ozaki.planning import budgets, selection, tiling
 from ozaki.planning.break_even import BreakEven
 from ozaki.planning.dispatch import Card
 from ozaki.planning.plans import Goal, Native, Plan, tile_repair
-from ozaki.planning.proof import Promise
+from ozaki.planning.proof import TALLY_BYTES, Promise
 from ozaki.planning.screening import NO_SCREENING, Screening, screening
 from ozaki.schemes.scheme import MAGNITUDES, Budget
 
@@ -260,15 +260,18 @@ def measurement(card: Card | None, job: Job, name: str, workspace_limit: int) ->
 
 
 def proving(
-    card: Card | None, job: Job, repairs: Repairs, tallies: Address, workspace_limit: int
+    card: Card | None, job: Job, trial: Trial, levels: Levels | None, workspace_limit: int
 ) -> Program[None]:
-    """Builds the program that tries the budgets of `repairs.trial` on every entry.
+    """Builds the program that tries a trial's budgets on every entry, and fills in any `levels`.
 
-    It counts in `tallies` what each budget would leave to repair, and fills in `repairs.levels` if given.
+    It ends by posting the tallies of what each budget would leave to repair.
     """
     builder = ProgramBuilder(card, workspace_limit)
-    steps = emulation.proof_steps(builder, job, repairs.trial, repairs.levels, tallies)
-    return builder.program("proof", None, steps)
+    tallies = builder.take(SCRATCH, "tallies", TALLY_BYTES)
+    steps = emulation.proof_steps(builder, job, trial, levels, tallies)
+    return builder.program(
+        "proof", None, lambda: chain([Clear(tallies, TALLY_BYTES)], steps(), [Post(tallies, TALLY_BYTES)])
+    )
 
 
 def encoding(card: Card | None, factor: Factor, workspace_limit: int) -> Program[None]:

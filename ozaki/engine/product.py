@@ -1,17 +1,20 @@
 """The one product routine behind every public function. It places a problem, runs it and reports."""
 
+import contextlib
+
 from ozaki.core.cache import cached
 from ozaki.core.context import Context, GpuUnavailable, KernelError, OutOfMemory
 from ozaki.core.layout import Array, meeting
-from ozaki.core.steps import HOPELESS
+from ozaki.core.steps import HOPELESS, UNSETTLED
 from ozaki.engine import adp, build, outcomes
 from ozaki.engine.build import Setup
+from ozaki.engine.entry_proofs import EntryProofs
 from ozaki.engine.placement import Placement, may_move_to_cpu, place, rehearsal
 from ozaki.engine.problem import Problem
 from ozaki.engine.run import Run
-from ozaki.engine.streak import Streak
-from ozaki.planning.plans import Native, Plan
-from ozaki.planning.selection import CONCENTRATED, DENSE, Selection
+from ozaki.engine.streak import NATIVE, Ending, Streak
+from ozaki.planning.plans import EmulationChoices, Native, Plan
+from ozaki.planning.selection import CONCENTRATED, Selection
 from ozaki.report import Report
 
 LEAST_FREE = 2**28  # With fewer bytes free, host arrays would go to the GPU in pieces too small to gain.
@@ -88,7 +91,7 @@ def _run_programs(
     if setup.streak:
         outcome = _follow_selection(setup, setup.streak, run, reports)
     elif not setup.native or setup.native.unproved:
-        outcome = _carry_out(setup, run, outcome or _plan(setup, run, ()))
+        outcome = _carry_out(setup, run, outcome or _plan(setup, EntryProofs(run, setup.job), ()))
     if setup.copy_back:
         run.execute(build.copy_back, setup)
     return outcomes.report_of(setup, outcome, run.peak) if reports and outcome else None
@@ -100,22 +103,45 @@ def _follow_selection(setup: Setup, streak: Streak, run: Run, reports: bool) -> 
     Unless `reports` are wanted, the result may be None for an emulated product.
     """
     outcome: Plan | Native | None
-    if streak.is_long:
+    guess, proofs = streak.guess, EntryProofs(run, setup.job)
+    if guess is NATIVE:
         run.execute(build.native, setup, None)
         selected = run.selection()
-        outcome = BY_SAMPLE if selected[0] == HOPELESS else _plan(setup, run, selected)
+        outcome = BY_SAMPLE if selected[0] == HOPELESS else _plan(setup, proofs, selected)
         if isinstance(outcome, Plan):
             outcome = _carry_out(setup, run, outcome)
     elif (selected := run.selection())[0] == setup.gated_level:
         # The first program is already computing the product, so only the report needs the plan.
-        outcome = _plan(setup, run, selected) if reports else None
+        outcome = _plan(setup, proofs, selected) if reports else None
     elif selected[0] == HOPELESS:
         # The GPU stands idle, so the native product is queued before anything else is done.
         outcome = run.execute(build.native, setup, BY_SAMPLE)
     else:
-        outcome = _carry_out(setup, run, _plan(setup, run, selected))
-    streak.count(went_native=isinstance(outcome, Native))
+        queued = _queue_guess(setup, proofs, guess) if guess and selected[0] == UNSETTLED else None
+        outcome = _plan(setup, proofs, selected)
+        if not (isinstance(outcome, Plan) and outcome.job is setup.job and outcome.choices == queued):
+            outcome = _carry_out(setup, run, outcome)
+        proofs.discard_the_rest()
+
+    if isinstance(outcome, Native):
+        streak.count(NATIVE)
+    elif outcome and selected[0] == UNSETTLED and outcome.job is setup.job:  # A balanced job is another one.
+        streak.count(Ending(tuple(proofs.asked_for), outcome.choices))
+    else:
+        streak.count(None)
     return outcome
+
+
+def _queue_guess(setup: Setup, proofs: EntryProofs, guess: Ending) -> EmulationChoices | None:
+    """Queues a guess's proofs and its emulated product. Returns that product, or None if memory is short."""
+    assert guess.emulation
+    repairs = guess.emulation.repairs
+    with contextlib.suppress(OutOfMemory):
+        kept_levels = [proofs.queue(trial) for trial in guess.trials]
+        if not repairs or repairs.levels in kept_levels:
+            native = proofs.run.execute(build.emulated, setup, setup.job, *guess.emulation)
+            return None if native else guess.emulation
+    return None
 
 
 def _limit_memory(problem: Problem, run: Run, workspace: int | Array | None) -> None:
@@ -164,13 +190,10 @@ def _carry_out(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
         if not setup.problem.is_group:
             run.execute(build.native, setup, None)
         return outcome
-    repair = outcome.failing != 0
-    sparse = outcome.fill < DENSE
-    native = run.execute(build.emulated, setup, outcome.job, outcome.budget, repair, outcome.repairs, sparse)
-    return native or outcome
+    return run.execute(build.emulated, setup, outcome.job, *outcome.choices) or outcome
 
 
-def _plan(setup: Setup, run: Run, selected: tuple[float, ...]) -> Plan | Native:
+def _plan(setup: Setup, proofs: EntryProofs, selected: tuple[float, ...]) -> Plan | Native:
     """Returns how to compute a measured product, given the fields of its `Selection` if it has one.
 
     If the selection names no budget, this runs the further proofs of `adp.py`.
@@ -195,4 +218,4 @@ def _plan(setup: Setup, run: Run, selected: tuple[float, ...]) -> Plan | Native:
         return adp.plan_without_repairs(goal, setup.job, selection.summaries)
     # Without a sample to tell, data whose rows are concentrated is taken to be graded along k.
     graded = selection.graded if setup.screening.sampling else selection.spread > CONCENTRATED
-    return adp.plan(adp.Evidence(run, goal, setup.job, "job", selection._replace(graded=graded)))
+    return adp.plan(adp.Evidence(proofs, goal, selection._replace(graded=graded)))

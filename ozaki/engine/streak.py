@@ -1,43 +1,69 @@
-"""Guesses from a product's last calls that its data will again be too hard to emulate.
+"""Guesses from a product's last calls how the next will end, so that the GPU need not wait for the host.
 
-Finding that out leaves the GPU idle while the host hears of it and queues the native product. After a long
-enough streak of such calls, the native product is queued before the host waits. If the guess was wrong, the
-emulated product overwrites it, so a guess changes only the time and never a bit of the result.
+If the selection names no budget, the GPU stands idle while the host searches for one or gives up. So after a
+long enough streak of calls that ended alike, that ending is queued first, and the host searches while it
+runs. If the guess was wrong, the right product overwrites it. A guess therefore changes only the time, and
+never a bit of the result.
 """
 
-import math
+from typing import NamedTuple
 
+from ozaki.core.job import Trial
 from ozaki.engine.problem import Problem
-from ozaki.planning.plans import Goal
+from ozaki.planning.break_even import BreakEven
+from ozaki.planning.plans import EmulationChoices, Goal
 
-IDLE_SECONDS = 30e-6  # A right guess saves about so long.
-# A wrong guess wastes one native product. So it is risked only once the streak has cost this many of them.
-RISKED_PRODUCTS = 2
+IDLE_SECONDS = 30e-6  # A right guess of a native product saves about so long.
+SEARCH_SECONDS = 200e-6  # One of an emulated product saves so long, and as much again for each of its proofs.
+# A guess is risked only once the streak has cost this many times what a wrong one would waste.
+RISKED_GUESSES = 2
+
+
+class Ending(NamedTuple):
+    """What a call queued after its selection: any proofs, and then an emulated or else a native product."""
+
+    trials: tuple[Trial, ...] = ()
+    emulation: EmulationChoices | None = None
+
+
+NATIVE = Ending()
 
 
 class Streak:
-    """Counts the calls in a row that were measured and went native. Threads may miscount it harmlessly."""
+    """Counts the calls in a row that had the same ending. Threads may miscount it harmlessly.
 
-    def __init__(self, long_from: float = math.inf) -> None:
-        self._long_from = long_from
+    Without a `break_even` to price the guesses, it makes none.
+    """
+
+    def __init__(self, break_even: BreakEven | None = None) -> None:
+        self._break_even = break_even
+        self._ending: Ending | None = None
         self._length = 0
+        self.guess: Ending | None = None  # The next call should queue this before the host has searched.
 
     @staticmethod
     def of(problem: Problem, goal: Goal) -> "Streak":
-        """Returns a problem's streak. It is never long if the result may not be written twice."""
+        """Returns a problem's streak. It makes no guesses if the result may not be written twice."""
         settings, out = problem.settings, problem.target.out
         reads_result = sum(stack.at.name == out.at.name for stack in problem.stacks) > 1
         # With these options a call may raise once it has seen the data, and must then leave `out` alone.
         may_raise = settings.fallback != "native" or settings.workspace is not None
-        if not goal.break_even or reads_result or may_raise or problem.has_host_stacks:
-            return Streak()
-        return Streak(RISKED_PRODUCTS * goal.break_even.native / IDLE_SECONDS)
+        return Streak(None if reads_result or may_raise or problem.has_host_stacks else goal.break_even)
 
-    @property
-    def is_long(self) -> bool:
-        """Whether the next call should queue the native product before it knows the selection."""
-        return self._length >= self._long_from
+    def count(self, ending: Ending | None) -> None:
+        """Adds a call to the streak, or starts another. None stands for an ending that is never guessed."""
+        self._length = self._length + 1 if ending == self._ending else 1
+        self._ending = ending
+        self.guess = ending if ending and self._is_worth_guessing(ending) else None
 
-    def count(self, went_native: bool) -> None:
-        """Adds a call to the streak, or ends the streak."""
-        self._length = self._length + 1 if went_native else 0
+    def _is_worth_guessing(self, ending: Ending) -> bool:
+        """Returns whether the streak is so long that guessing its ending would have paid for the risk."""
+        if not self._break_even:
+            return False
+        if ending.emulation:
+            saved = SEARCH_SECONDS * (1 + len(ending.trials))
+            # Part of a wrong product runs while the GPU would have stood idle anyway.
+            wasted = self._break_even.seconds(ending.emulation.budget.scheme) - saved
+        else:
+            saved, wasted = IDLE_SECONDS, self._break_even.native
+        return self._length * saved >= RISKED_GUESSES * wasted

@@ -17,6 +17,24 @@ from ozaki.schemes.scheme import Budget
 TILE_REPAIR_GEMMS = 30
 # A further proof, from the product of magnitudes, costs this much.
 PROOF_GEMMS = 2
+# From this fill on, skipping blocks of zeros gains little, and less than Strassen's algorithm does.
+DENSE = 0.9
+
+
+class EmulationChoices(NamedTuple):
+    """All that the steps of an emulated product take from its plan.
+
+    Attributes:
+        budget: The scheme and the scalings.
+        repair: Whether any entry may be left to repair.
+        repairs: How to find those entries, unless they are just those that meet an Inf or NaN.
+        sparse: Whether the product has many blocks of zeros.
+    """
+
+    budget: Budget
+    repair: bool
+    repairs: Repairs | None
+    sparse: bool
 
 
 class Plan(NamedTuple):
@@ -45,6 +63,11 @@ class Plan(NamedTuple):
     repairs: Repairs | None = None
     proof_gemms: int = 0
     fill: float = 1
+
+    @property
+    def choices(self) -> EmulationChoices:
+        """Returns the part of the plan that decides its steps. Plans that share it compute the same bits."""
+        return EmulationChoices(self.budget, self.failing != 0, self.repairs, self.fill < DENSE)
 
 
 class Native(NamedTuple):

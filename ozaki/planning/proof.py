@@ -37,6 +37,7 @@ FEW_REPAIRS = 12
 # the price of each square times the number of occupancy bits that both factors set there, summed; and the
 # number of squares with more than FEW_REPAIRS failing entries.
 TALLIES = 3, LEVELS
+TALLY_BYTES = 8 * math.prod(TALLIES)
 
 # The proof multiplies magnitudes in BF16. A row is scaled so that its largest part has the exponent TOP, and
 # a nonzero magnitude under LEAST is raised to LEAST.

@@ -162,16 +162,17 @@ class Search:
         is_allowed = max(left.width, right.width) <= (max_bits or math.inf)
         is_affordable = left.width + right.width <= MOST_EXACT_WIDTH or self.goal.allows_deep_budgets
         exact = budgets.exact(promise, left, right) if is_allowed and is_affordable else None
-        # The exact budget is taken at once if it costs no more than the ordinary one.
-        if not exact or exact.scheme.gemms > self.ordinary.gemms:
+        # The exact budget is taken at once if it costs no more than the ordinary one. Without a floor, no
+        # budget that rounds anything is proved, unless a factor is all zero.
+        has_floor = proof.floor_share(promise.accuracy, left, right) > proof.LEAST_FLOOR_SHARE
+        may_round = has_floor or not (left.norm and right.norm)
+        if may_round and (not exact or exact.scheme.gemms > self.ordinary.gemms):
             for budget in budgets.ladder(promise, left, right, max_bits):
                 if exact and budget.scheme.gemms >= exact.scheme.gemms:
                     break
                 used = proof.worst_case(promise, budget, left, right)
                 if used <= 1:
                     return self._plan(budget, BY_MAXIMA, used)
-                if used == math.inf:
-                    break  # The summaries give no floor, so a larger budget would not help.
         return self._plan(exact, EXACT_FACTORS, used=0) if exact else None
 
     def is_near_miss(self, best: Plan | None) -> bool:

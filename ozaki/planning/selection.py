@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ozaki.core.job import Job
 from ozaki.core.steps import UNSETTLED, Ladder, Rung
 from ozaki.planning import budgets
-from ozaki.planning.plans import Goal
+from ozaki.planning.plans import DENSE, Goal
 from ozaki.planning.proof import LEAST_FLOOR_SHARE, Promise, floor_share
 from ozaki.planning.rows import FIGURES, NORM_EXCESS, Summaries, Summary
 from ozaki.planning.search import BY_MAXIMA, BY_NORMS, PREPARED
@@ -20,8 +20,6 @@ from ozaki.schemes.scheme import Budget
 
 # The kernel tests at most this many budgets.
 MOST_RUNGS = 8
-# From this fill on, skipping blocks of zeros gains little, and less than Strassen's algorithm does.
-DENSE = 0.9
 # The moments are worth trying only up to this spread. From a spread of 1 on, they prove nothing.
 MOMENTS_REACH = 0.9
 # Past this spread, a few entries dominate each row: the data is sparse, graded or heavy-tailed.

@@ -20,6 +20,8 @@ from ozaki.hooks.preload.structs import Element, Operand, Request
 _TYPES = tuple(TYPES.values())
 _PARTS: tuple[Triangle | None, ...] = None, "lower", "upper"  # This is `enum part` in c/call.h.
 _ROUTINES = tuple(ROUTINES.values())
+_NAMES = [routine.argument_names for routine in _ROUTINES]
+_FLAG_NAMES = [[name for name in names if name in FLAGS or name in INTEGERS] for names in _NAMES]
 
 
 class Arguments:
@@ -33,7 +35,7 @@ class Arguments:
         self.routine, self.dtype = _ROUTINES[request.routine], _TYPES[request.type]
         self.device: Device = None if request.device < 0 else request.device
         self.context: Context = cached(library.context, self.device)
-        self.names = self.routine.argument_names
+        self.names = _NAMES[request.routine]
         self.operands: dict[str, Operand] = {
             name: each
             for name, each in zip(self.routine.operands, request.operands, strict=False)
@@ -44,7 +46,7 @@ class Arguments:
 
     def flags(self) -> dict[str, int]:
         """Returns the call's flags, such as `lower` and `trans_a`, numbered as in SciPy's wrappers."""
-        return {name: getattr(self.request, name) for name in self.names if name in FLAGS or name in INTEGERS}
+        return {name: getattr(self.request, name) for name in _FLAG_NAMES[self.request.routine]}
 
     def triangle_of(self, name: str) -> Triangle | None:
         """Returns the one triangle of an operand that the routine touches, or None if it is the whole."""

@@ -3,10 +3,7 @@
 import ctypes
 import functools
 import threading
-import weakref
 from typing import cast
-
-from cupy.cuda import runtime
 
 from ozaki.arrays.raw_pointers import RawPointers
 from ozaki.core.context import OutOfMemory
@@ -54,19 +51,12 @@ class Caller(RawPointers):
 CALLER = Caller()
 
 
-class _Allocation:
-    """Stream-ordered memory. The driver takes back what lies idle when the program needs it."""
-
-    def __init__(self, device: int, size: int) -> None:
-        turn.pool = pool = stream_pool.of(device)  # c/scratch.c empties it once it lies idle.
-        if size > stream_pool.idle_bytes(pool):
-            _stream()  # A pool that has to grow may wait for the GPU.
-        self.address: int = runtime.mallocFromPoolAsync(size, pool, turn.stream)
-        weakref.finalize(self, runtime.freeAsync, self.address, turn.stream).atexit = False
-
-
-def _allocate(device: int, size: int) -> tuple[int, _Allocation]:
-    allocation = _Allocation(device, size)
+def _allocate(device: int, size: int) -> tuple[int, stream_pool.Allocation]:
+    """Returns the address and the owner of new scratch on the caller's stream."""
+    turn.pool = pool = stream_pool.of(device)  # c/scratch.c empties it once it lies idle.
+    if not turn.has_begun and size > stream_pool.idle_bytes(pool):
+        _stream()  # A pool that has to grow may wait for the GPU.
+    allocation = stream_pool.Allocation(pool, size, turn.stream)
     return allocation.address, allocation
 
 

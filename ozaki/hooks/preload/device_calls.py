@@ -5,7 +5,7 @@ import functools
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 
 from ozaki.arrays.torch_internals import COMPILER
 from ozaki.core.context import OutOfMemory
@@ -23,10 +23,15 @@ _settings = functools.cache(handling.run_settings)
 
 def take(address: int) -> bytes:
     """Gives the request at this address its outcome, and returns the message of any failure."""
-    request, answer = Request.from_address(address), handling.answer
-    if COMPILER in sys.modules:  # PyTorch's compiler would trace our frames.
-        answer = sys.modules["torch"].compiler.disable(answer)
+    request = Request.from_address(address)
+    answer = _answer_untraced() if COMPILER in sys.modules else handling.answer
     return answer(request, lambda: _serve(request)).encode(errors="replace")
+
+
+@functools.cache
+def _answer_untraced() -> Callable[[Request, Callable[[], object]], str]:
+    """Returns `handling.answer` in a form whose frames PyTorch's compiler does not trace."""
+    return sys.modules["torch"].compiler.disable(handling.answer)
 
 
 def _serve(request: Request) -> None:
@@ -41,7 +46,8 @@ def _serve(request: Request) -> None:
     turn.stream, turn.pool, turn.has_begun = request.stream, 0, False
     arguments, settings = Arguments(request, CALLER), _settings()
     try:
-        handling.check_gain(arguments, settings)
+        if request.is_new_shape:
+            handling.check_gain(arguments, settings)
         steps = handling.prepare(arguments, settings)
         if arguments.routine.is_solver:
             _get_ready_to_solve(arguments)
@@ -56,13 +62,14 @@ def _serve(request: Request) -> None:
 
 def _get_ready_to_solve(arguments: Arguments) -> None:
     """Finds now what could fail later, since a solver writes from its first step to its last."""
-    arguments.context.stream()
-    if arguments.context.free() < tasks.SPARE_BYTES:
+    library, context = arguments.library, arguments.context
+    if arguments.request.is_new_shape:
+        context.stream()  # Loading kernels may wait for the GPU, so the stream must be seen to move first.
+        task = handling.task_of(arguments)
+        tasks.run(task, library, context, _settings(), functools.partial(tasks.recursion_leaf, task))
+    if context.free() < tasks.SPARE_BYTES:
         raise OutOfMemory("the GPU has too little memory free")
-    task = handling.task_of(arguments)
-    tasks.run(
-        task, arguments.library, arguments.context, _settings(), lambda on: tasks.recursion_leaf(task, on)
-    )
+    context.stream()
 
 
 @contextlib.contextmanager

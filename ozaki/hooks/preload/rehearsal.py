@@ -19,9 +19,9 @@ from ozaki.hooks.preload.estimates import Call, Difficulty
 from ozaki.hooks.preload.ledger import Factors
 from ozaki.planning import dispatch
 from ozaki.planning.dispatch import Work
+from ozaki.planning.plans import DENSE
 from ozaki.planning.rows import SLAB
 from ozaki.planning.search import BY_MAXIMA
-from ozaki.planning.selection import DENSE
 from ozaki.report import Report
 
 # If the GPU's own selection settles nothing, the host takes so much longer than the engine's plans allow for.

@@ -85,6 +85,7 @@ class Request(ctypes.Structure):
         # `device` holds the operands, or is -1. Host operands may go to the program's `current_gpu`.
         *_fields(ctypes.c_int8, "routine type width device current_gpu phase"),
         *_fields(ctypes.c_bool, "listed scalars_on_device has_no_status forced has_no_original"),
+        ("is_new_shape", ctypes.c_bool),  # This is false once a device call of this shape has been taken.
         # The rest is the answer. `pool` has the GPU's scratch memory.
         ("ran_on_gpu", ctypes.c_bool),
         *_fields(ctypes.c_int8, "outcome refused status"),

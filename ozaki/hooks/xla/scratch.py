@@ -9,7 +9,6 @@ import contextlib
 import functools
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from typing import cast
 
@@ -48,21 +47,13 @@ class _Xla(RawPointers):
 XLA = _Xla()
 
 
-class _Allocation:
-    """Stream-ordered memory, which is freed when nothing refers to it."""
-
-    def __init__(self, pool: int, size: int) -> None:
-        self.address: int = runtime.mallocFromPoolAsync(size, pool, _thread.stream)
-        weakref.finalize(self, runtime.freeAsync, self.address, _thread.stream).atexit = False
-
-
-def _allocate(device: int, size: int) -> tuple[int, _Allocation]:
+def _allocate(device: int, size: int) -> tuple[int, stream_pool.Allocation]:
     """Returns the address and the owner of new scratch, unless that would leave XLA too little."""
     pool = stream_pool.of(device)
-    growth = size - stream_pool.idle_bytes(pool)
-    if growth > 0 and size > LARGEST_ESSENTIAL and growth > runtime.memGetInfo()[0] - LEFT_FREE:
+    growth = size - stream_pool.idle_bytes(pool) if size > LARGEST_ESSENTIAL else 0
+    if growth > 0 and growth > runtime.memGetInfo()[0] - LEFT_FREE:
         raise MemoryError("too little is free outside XLA's pool")
-    allocation = _Allocation(pool, size)
+    allocation = stream_pool.Allocation(pool, size, _thread.stream)
     return allocation.address, allocation
 
 

@@ -109,7 +109,8 @@ static void offer_host_call(struct call *call) {
 static void offer_device_call(struct call *call, uint64_t key) {
     if (is_captured(call->stream)) return pass_on(call, UNSAFE, "its stream is being captured");
     _Atomic uint64_t *taken = &taken_shapes[key % LENGTH(taken_shapes)];
-    const char *obstacle = offer_to_python(call, *taken != key);
+    call->is_new_shape = *taken != key;
+    const char *obstacle = offer_to_python(call);
     if (obstacle) pass_on(call, UNSAFE, obstacle);
     else if (call->outcome >= NATIVE) *taken = key;
 }

@@ -138,7 +138,7 @@ static const char *run(struct call *call, struct context context) {
     return NULL;
 }
 
-const char *offer_to_python(struct call *call, bool is_new_shape) {
+const char *offer_to_python(struct call *call) {
     const struct context context = current_context();
     if (!is_in_our_context(context)) return "the program has reset the GPU, or is not in its primary context";
     if (!has_stack()) return "it was called on a fiber, or with under 512 KiB of stack left";
@@ -147,7 +147,7 @@ const char *offer_to_python(struct call *call, bool is_new_shape) {
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     block_most_signals(&callers_mask);
     const char *obstacle = "it was called while a library was being loaded or unloaded";
-    if ((!is_new_shape && set_float_state) || is_loader_free()) {
+    if ((!call->is_new_shape && set_float_state) || is_loader_free()) {
         fenv_t callers_state;
         get_float_state(&callers_state);
         set_float_state(FE_DFL_ENV);

@@ -4,4 +4,4 @@
 #include "call.h"
 
 // Gives the call its outcome, or returns why Python could not be asked.
-const char *offer_to_python(struct call *call, bool is_new_shape);
+const char *offer_to_python(struct call *call);
