@@ -19,8 +19,9 @@ from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
 from ozaki.linalg import algebra
 from ozaki.linalg import task as tasks
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.call import SolverCall
 from ozaki.linalg.decomposition import NARROWING, Decomposition, Found, NotFinite, ignoring_flags
+from ozaki.linalg.operands import Operands
 from ozaki.linalg.scaling import Moderate
 
 # One of the results as it is computed: a matrix on the device, or an array there or on the host.
@@ -121,8 +122,7 @@ def _run_batch(call: SolverCall, router: _Router, in_batches: bool) -> list[Arra
     """Does `run` for a batch."""
     # `call.run` does nothing if the first result is empty, so any empty ones are declared last.
     numbers = sorted(range(len(router.results)), key=lambda number: 0 in router.results[number].shape)
-    for number in numbers:
-        call.add_result(router.results[number].shape, router.results[number].dtype)
+    declared = [(router.results[number].shape, router.results[number].dtype) for number in numbers]
 
     def fill(backend: Backend, *raws: Raw) -> None:
         homes, operands = raws[: len(numbers)], raws[len(numbers) :]
@@ -134,7 +134,7 @@ def _run_batch(call: SolverCall, router: _Router, in_batches: bool) -> list[Arra
             for number, home in zip(numbers, homes, strict=True):
                 _store(backend, parts[number], home)
 
-    arrays = call.run(fill, in_batches and bool(call.task.order))
+    arrays = call.run(fill, declared, in_batches and bool(call.task.order))
     return [arrays[numbers.index(number)] for number in range(len(numbers))]
 
 

@@ -14,9 +14,10 @@ from ozaki.core.layout import Array, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
 from ozaki.linalg import algebra, decomposition_call, syevd, underflow
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.call import SolverCall
 from ozaki.linalg.decomposition import bound
 from ozaki.linalg.decomposition_call import Part, Result
+from ozaki.linalg.operands import Operands
 from ozaki.linalg.syevd import Syevd
 
 LARGEST_WITHOUT_DRIFT = 32  # Up to this order, the Jacobi method stays far within our bounds.

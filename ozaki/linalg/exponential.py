@@ -22,9 +22,10 @@ from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options, Settings
 from ozaki.linalg import algebra, decomposition_call, entries
 from ozaki.linalg.algebra import combine, product
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.call import SolverCall
 from ozaki.linalg.decomposition import NARROWING, Decomposition, NotFinite, roundoff
 from ozaki.linalg.decomposition_call import Part, Result
+from ozaki.linalg.operands import Operands
 from ozaki.linalg.scaling import Moderate
 
 POWERS = 4  # The polynomial is one in A⁴, whose coefficients are sums of lower powers.

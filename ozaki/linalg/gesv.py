@@ -13,12 +13,14 @@ from ozaki.core.context import HOST
 from ozaki.core.layout import Array, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.core.raw import Raw
-from ozaki.core.settings import Options, Settings
+from ozaki.core.settings import Options, Settings, resolve
 from ozaki.linalg import assumptions, batches, condition, entries, getrf, refinement, scaling
 from ozaki.linalg.assumptions import GENERAL, Assumption
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.call import SolverCall, TaskBuilder
 from ozaki.linalg.getrf import LU, Getrf
+from ozaki.linalg.operands import Operands
 from ozaki.linalg.scaling import Moderate
+from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, gains
 from ozaki.linalg.trsm import Triangular, Trsm
 from ozaki.planning.dispatch import Card
@@ -132,24 +134,26 @@ def solve(
 
     With `refine`, each column becomes the true solution to 2u of its largest entry, or there is a warning.
     """
-    assumed, call = assumptions.named(assume_a), SolverCall(_task_for_solve, options, a=a, b=b)
-    if not (overwrite_a or overwrite_b or assume_a or transposed or refine) and _suits_scipy(call):
+    assumed = assumptions.named(assume_a)
+    is_plain = not (overwrite_a or overwrite_b or assume_a or transposed or refine)
+    if is_plain and _suits_scipy(_task_for_solve, options, a=a, b=b):
         return scipy.linalg.solve(a, b, lower, check_finite=False)
-    divides = call.task.order != call.operands.layouts["b"].shape[-2]
-    overwrites_a = bool(overwrite_a) and call.may_overwrite("a") and not divides
-    call.add_result_like("b", overwrite_b, least_axes=1)
     flags = _Flags(
-        assumed if assume_a else None,
-        bool(lower),
-        bool(check_finite),
-        bool(transposed),
-        bool(refine),
-        overwrites_a,
+        assumed if assume_a else None, bool(lower), bool(check_finite), bool(transposed), bool(refine)
     )
-    (x,) = call.run_traced(_divide if divides else _solve_batch, flags, in_batches=not (divides or refine))
-    if overwrites_a:
-        call.library.written(a)
-    return x
+    overwrite = {"a": overwrite_a, "b": overwrite_b}
+    return run_solve(_plan_solve, (flags,), {"a": a, "b": b}, resolve(options), overwrite)[0]
+
+
+def _plan_solve(operands: Operands, flags: _Flags) -> Solve:
+    """Checks the operands of `solve`, and returns its solve."""
+    task = _task_for_solve(operands)
+    results = [operands.result_like("b", task.dtype, least_axes=1)]
+    if task.order != operands.layouts["b"].shape[-2]:
+        return Solve(task, functools.partial(_divide, flags=flags), results, in_batches=False)
+    overwrites_a = operands.may_overwrite("a", task.dtype)
+    work = functools.partial(_solve_batch, flags=flags._replace(overwrites_a=overwrites_a))
+    return Solve(task, work, results, in_batches=not flags.refine, spoiled=["a"] if overwrites_a else [])
 
 
 def _solve_batch(backend: Backend, result: Raw, a: Raw, b: Raw, flags: _Flags) -> None:
@@ -208,12 +212,17 @@ def inv(
     **options: Unpack[Options],
 ) -> Array:
     """Return the inverse, as `scipy.linalg.inv` gives it. With `overwrite_a` it takes the place of `a`."""
-    assumed, call = assumptions.named(assume_a), SolverCall(_task_for_inverse, options, a=a)
-    if not (overwrite_a or assume_a) and _suits_scipy(call):
+    assumed = assumptions.named(assume_a)
+    if not (overwrite_a or assume_a) and _suits_scipy(_task_for_inverse, options, a=a):
         return scipy.linalg.inv(a, check_finite=False)
-    call.add_result_like("a", overwrite_a)
     flags = _Flags(assumed if assume_a else None, bool(lower), bool(check_finite))
-    return call.run_traced(_invert_batch, flags)[0]
+    return run_solve(_plan_inverse, (flags,), {"a": a}, resolve(options), {"a": overwrite_a})[0]
+
+
+def _plan_inverse(operands: Operands, flags: _Flags) -> Solve:
+    """Checks the operand of `inv`, and returns its solve."""
+    task = _task_for_inverse(operands)
+    return Solve(task, functools.partial(_invert_batch, flags=flags), [operands.result_like("a", task.dtype)])
 
 
 def _invert_batch(backend: Backend, result: Raw, a: Raw, flags: _Flags) -> None:
@@ -259,20 +268,20 @@ def _norms(a: Matrix, check_finite: bool = False) -> Wait[NormRange]:
     return norms
 
 
-def _suits_scipy(call: SolverCall) -> bool:
+def _suits_scipy(build_task: TaskBuilder, options: Options, **values: Array) -> bool:
     """Returns whether SciPy may have the whole call, which it answers sooner than we could.
 
     It is never allowed to overwrite, which makes some releases crash. Nor does it get huge numbers, for which
     it returns b or the factors in place of the solution, or a diagonal that could lead to a subnormal pivot.
     """
-    task = call.task
-    if not _SCIPY_IS_SOUND or call.operands.batch or task.m < 2 or not task.n:
+    if not (_SCIPY_IS_SOUND and all(type(x) is np.ndarray for x in values.values())):
         return False
-    values, moderate = call.values.values(), Moderate.of(task.dtype)
-    are_plain = all(type(x) is np.ndarray and x.dtype == task.dtype and x.flags.aligned for x in values)
-    if not are_plain or gains(task, None, call.settings):
+    call = SolverCall(build_task, options, **values)
+    task, moderate = call.task, Moderate.of(call.task.dtype)
+    are_plain = all(x.dtype == task.dtype and x.flags.aligned for x in values.values())
+    if call.operands.batch or task.m < 2 or not task.n or not are_plain or gains(task, None, call.settings):
         return False
     total = scipy.linalg.blas.dasum if task.dtype.char in "dD" else scipy.linalg.blas.sasum
-    parts = (value.ravel("K").view(real_type(task.dtype)) for value in values)
+    parts = (value.ravel("K").view(real_type(task.dtype)) for value in values.values())
     is_small = all(len(each) <= MOST_INDICES and total(each) <= moderate.greatest for each in parts)
-    return is_small and abs(call.values["a"].diagonal()).min() >= moderate.least
+    return is_small and abs(values["a"].diagonal()).min() >= moderate.least

@@ -17,7 +17,7 @@ from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
 from ozaki.linalg import algebra, decomposition, decomposition_call, newton_schulz, qr_modes, syevd, underflow
 from ozaki.linalg.algebra import combine, frobenius, product, weighted_sum
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.call import SolverCall
 from ozaki.linalg.decomposition import (
     Decomposition,
     NotFinite,
@@ -26,6 +26,7 @@ from ozaki.linalg.decomposition import (
     require_orthonormal,
 )
 from ozaki.linalg.decomposition_call import Part, Result, matrix_shape
+from ozaki.linalg.operands import Operands
 
 LEAST_ASPECT_TO_REDUCE = 1.25  # From so many rows for each column, a QR first saves more than it costs.
 MOST_UNLIKE = 16  # Norms that are within this factor of each other count as alike.

@@ -4,6 +4,7 @@ The recursion is Toledo's (SIAM J. Matrix Anal. Appl. 18, 1997). docs/solvers.md
 """
 
 import contextlib
+import functools
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -18,13 +19,14 @@ from ozaki.core.layout import Array
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
-from ozaki.core.settings import Options, Settings
+from ozaki.core.settings import Options, Settings, resolve
 from ozaki.cuda.solver_launches import PANEL_THREADS, panel_threads, panels_beat_library
 from ozaki.linalg import entries, scaling
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.operands import Operands
 from ozaki.linalg.scaling import Moderate
+from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, first_half, recursion_leaf, whole_info
-from ozaki.linalg.trsm import Triangular, Trsm, operated, solve_recursively, task_for_solve
+from ozaki.linalg.trsm import Triangular, operated, solve_recursively, task_for_solve
 from ozaki.planning.dispatch import Card
 from ozaki.report import warn_caller
 
@@ -230,11 +232,18 @@ def lu_factor(
     a: Array, overwrite_a: bool = False, check_finite: bool = True, **options: Unpack[Options]
 ) -> tuple[Array, Array]:
     """Return the factors of LU with partial pivoting in one matrix, and each row's pivot."""
-    call = SolverCall(_task_for_factor, options, a=a)
-    call.add_result_like("a", overwrite_a)
-    call.add_result((call.task.order,), _PIVOT_TYPE)
-    lu, pivots = call.run_traced(_lu_factor, bool(check_finite))
+    lu, pivots = run_solve(
+        _plan_factor, (bool(check_finite),), {"a": a}, resolve(options), {"a": overwrite_a}
+    )
     return lu, pivots
+
+
+def _plan_factor(operands: Operands, check_finite: bool) -> Solve:
+    """Returns the solve of `lu_factor`."""
+    *_, rows, columns = operands.layouts["a"].shape
+    task = Getrf(rows, columns, operands.lapack_type())
+    results = operands.result_like("a", task.dtype), ((task.order,), _PIVOT_TYPE)
+    return Solve(task, functools.partial(_lu_factor, check_finite=check_finite), results)
 
 
 def _lu_factor(backend: Backend, lu: Raw, pivots: Raw, a: Raw, check_finite: bool) -> None:
@@ -249,12 +258,6 @@ def _lu_factor(backend: Backend, lu: Raw, pivots: Raw, a: Raw, check_finite: boo
         warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", scipy.linalg.LinAlgWarning)
 
 
-def _task_for_factor(operands: Operands) -> Getrf:
-    """Returns the task of `lu_factor`."""
-    *_, rows, columns = operands.layouts["a"].shape
-    return Getrf(rows, columns, operands.lapack_type())
-
-
 @compilable
 def lu_solve(
     lu_and_piv: tuple[Array, Array],
@@ -265,10 +268,19 @@ def lu_solve(
     **options: Unpack[Options],
 ) -> Array:
     """Solve a·x = b, given `lu_factor(a)`; or with `trans` 1 or 2, aᵀ·x = b or aᴴ·x = b."""
-    (lu, piv), trans = lu_and_piv, flag("trans", trans)
-    call = SolverCall(_task_for_lu_solve, options, lu=lu, piv=piv, b=b)
-    call.add_result_like("b", overwrite_b)
-    return call.run_traced(_lu_solve, trans, bool(check_finite))[0]
+    lu, piv = lu_and_piv
+    flags, values = (flag("trans", trans), bool(check_finite)), {"lu": lu, "piv": piv, "b": b}
+    return run_solve(_plan_lu_solve, flags, values, resolve(options), {"b": overwrite_b})[0]
+
+
+def _plan_lu_solve(operands: Operands, trans: int, check_finite: bool) -> Solve:
+    """Checks the operands of `lu_solve`, and returns its solve."""
+    task, pivots = task_for_solve(operands, "lu"), operands.layouts["piv"]
+    if pivots.shape[-2] != task.order or (task.order and pivots.dtype.kind not in "iu"):
+        given = f"{pivots.dtype} of shape {operands.shape('piv')}"
+        raise ValueError(f"piv must be {task.order} integers, but is {given}")
+    work = functools.partial(_lu_solve, trans=trans, check_finite=check_finite)
+    return Solve(task, work, [operands.result_like("b", task.dtype)])
 
 
 def _lu_solve(
@@ -283,12 +295,3 @@ def _lu_solve(
     entries.check_finite(check_finite, x)
     operated(LU.of(backend.load(lu, lu), pivots), trans).solve(x)
     backend.store(x, result)
-
-
-def _task_for_lu_solve(operands: Operands) -> Trsm:
-    """Checks the operands of `lu_solve`, and returns its task."""
-    task, pivots = task_for_solve(operands, "lu"), operands.layouts["piv"]
-    if pivots.shape[-2] != task.order or (task.order and pivots.dtype.kind not in "iu"):
-        given = f"{pivots.dtype} of shape {operands.shape('piv')}"
-        raise ValueError(f"piv must be {task.order} integers, but is {given}")
-    return task

@@ -4,6 +4,7 @@ The recursion is that of ReLAPACK (Peise and Bientinesi, ACM TOMS 44, 2017), but
 factored down to the last row, so that every leaf is solved with only once. docs/solvers.md bounds its error.
 """
 
+import functools
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -17,10 +18,11 @@ from ozaki.core.layout import Array
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
-from ozaki.core.settings import Options, Settings
+from ozaki.core.settings import Options, Settings, resolve
 from ozaki.core.stack import Triangle
 from ozaki.linalg import entries, scaling
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.operands import Operands
+from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, first_half, recursion_leaf, whole_info
 from ozaki.linalg.trsm import Triangular, solve_recursively, task_for_solve
 from ozaki.planning.dispatch import Card
@@ -136,7 +138,8 @@ def cholesky(
     **options: Unpack[Options],
 ) -> Array:
     """Return the factor u of a = uᴴ·u, or with `lower` l of a = l·lᴴ, from that triangle of `a`."""
-    return _cholesky(a, options, lower, overwrite_a, check_finite, clean=True)
+    flags = bool(lower), bool(check_finite), True
+    return run_solve(_plan_factor, flags, {"a": a}, resolve(options), {"a": overwrite_a})[0]
 
 
 @compilable
@@ -148,21 +151,15 @@ def cho_factor(
     **options: Unpack[Options],
 ) -> tuple[Array, bool]:
     """Return `cholesky`'s factor and `lower`, for `cho_solve`. The other triangle stays that of `a`."""
-    return _cholesky(a, options, lower, overwrite_a, check_finite, clean=False), lower
+    flags = bool(lower), bool(check_finite), False
+    return run_solve(_plan_factor, flags, {"a": a}, resolve(options), {"a": overwrite_a})[0], lower
 
 
-def _task_for_factor(operands: Operands) -> Potrf:
-    """Checks that the operand is square, and returns the task of factoring it."""
-    return Potrf(operands.order("a"), operands.order("a"), operands.lapack_type())
-
-
-def _cholesky(
-    a: Array, options: Options, lower: bool, overwrite: bool, check_finite: bool, clean: bool
-) -> Array:
-    """Returns the factor of a matrix. With `clean`, the other triangle is zero."""
-    call = SolverCall(_task_for_factor, options, a=a)
-    call.add_result_like("a", overwrite, least_axes=2)
-    return call.run_traced(_factor_into, bool(lower), bool(check_finite), clean)[0]
+def _plan_factor(operands: Operands, lower: bool, check_finite: bool, clean: bool) -> Solve:
+    """Checks that the operand is square, and returns its solve. With `clean`, the other triangle is zero."""
+    task = Potrf(operands.order("a"), operands.order("a"), operands.lapack_type())
+    work = functools.partial(_factor_into, lower=lower, check_finite=check_finite, clean=clean)
+    return Solve(task, work, [operands.result_like("a", task.dtype, least_axes=2)])
 
 
 def _factor_into(backend: Backend, result: Raw, a: Raw, lower: bool, check_finite: bool, clean: bool) -> None:
@@ -186,9 +183,15 @@ def cho_solve(
     lower = flags if type(flags) is bool else bool(np.any(flags))
     if flags is not lower and lower and not np.all(flags):  # SciPy gives a batch a flag for each member.
         raise ValueError("the factors of a batch must be all lower or all upper")
-    call = SolverCall(task_for_solve, options, "c", c=c, b=b)
-    call.add_result_like("b", overwrite_b)
-    return call.run_traced(_cho_solve, lower, bool(check_finite))[0]
+    values, overwrite = {"c": c, "b": b}, {"b": overwrite_b}
+    return run_solve(_plan_cho_solve, (lower, bool(check_finite)), values, resolve(options), overwrite)[0]
+
+
+def _plan_cho_solve(operands: Operands, lower: bool, check_finite: bool) -> Solve:
+    """Checks the operands of `cho_solve`, and returns its solve."""
+    task = task_for_solve(operands, "c")
+    work = functools.partial(_cho_solve, lower=lower, check_finite=check_finite)
+    return Solve(task, work, [operands.result_like("b", task.dtype)])
 
 
 def _cho_solve(backend: Backend, result: Raw, c: Raw, b: Raw, lower: bool, check_finite: bool) -> None:

@@ -21,9 +21,10 @@ from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
 from ozaki.linalg import algebra, decomposition_call, potrf, syevd
 from ozaki.linalg.algebra import PROBE_MARGIN, combine, frobenius, gram, product, weighted_sum
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.call import SolverCall
 from ozaki.linalg.decomposition import Decomposition, HandOver, bound, require, roundoff
 from ozaki.linalg.decomposition_call import Part, Result
+from ozaki.linalg.operands import Operands
 from ozaki.linalg.task import LEAST_FORCED
 
 LANCZOS_STEPS = 32

@@ -11,10 +11,11 @@ from ozaki.core.layout import Array
 from ozaki.core.matrix import Matrix
 from ozaki.core.settings import Options
 from ozaki.linalg import algebra, cholesky_qr, decomposition_call, geqrf, underflow
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.call import SolverCall
 from ozaki.linalg.decomposition import NotFinite
 from ozaki.linalg.decomposition_call import Part, Result, matrix_shape
 from ozaki.linalg.geqrf import Geqrf
+from ozaki.linalg.operands import Operands
 
 _MODES = "full", "qr", "r", "economic", "raw"
 

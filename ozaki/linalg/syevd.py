@@ -16,10 +16,10 @@ from ozaki.core.layout import Array, DType, real_type
 from ozaki.core.matrix import Matrix
 from ozaki.linalg import algebra, decomposition, eigen_refinement, underflow
 from ozaki.linalg.algebra import weighted_sum
-from ozaki.linalg.call import Operands
 from ozaki.linalg.decomposition import Decomposition
 from ozaki.linalg.eigen_refinement import Eigenpairs
 from ozaki.linalg.generalized import Metric
+from ozaki.linalg.operands import Operands
 from ozaki.planning.dispatch import Card
 from ozaki.report import warn_caller
 

@@ -3,24 +3,25 @@
 The recursion is that of ReLAPACK (Peise and Bientinesi, ACM TOMS 44, 2017). docs/solvers.md bounds its error.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar, Unpack, cast
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ozaki.api.arguments import TYPES, flag, scalar, warn_of_imaginary_part
+from ozaki.api.arguments import TYPES, flag, scalar
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.backend import Backend
-from ozaki.core.cache import cached
-from ozaki.core.layout import Array, DType, Layout
+from ozaki.core.layout import Array, DType
 from ozaki.core.matrix import Matrix
 from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
-from ozaki.core.settings import Options
+from ozaki.core.settings import Options, resolve
 from ozaki.linalg import entries, scaling
-from ozaki.linalg.call import Operands, SolverCall
+from ozaki.linalg.operands import Operands
 from ozaki.linalg.scaling import Moderate
+from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, first_half, recursion_leaf
 
 AnyFactors = TypeVar("AnyFactors", bound="Factors")
@@ -145,11 +146,19 @@ def solve_triangular(
 ) -> Array:
     """Solve a·x = b for a triangle of `a`; or with `trans` 1 or "T", 2 or "C", aᵀ·x = b or aᴴ·x = b."""
     operation = flag("trans", "NTC".index(trans) if trans in ("N", "T", "C") else trans)  # type: ignore[arg-type]
-    call = SolverCall(task_for_solve, options, "a", a=a, b=b)
-    call.add_result_like("b", overwrite_b)
-    return call.run_traced(
-        _solve_triangular, operation, bool(lower), bool(unit_diagonal), bool(check_finite)
-    )[0]
+    flags = operation, bool(lower), bool(unit_diagonal), bool(check_finite)
+    return run_solve(_plan_solve_triangular, flags, {"a": a, "b": b}, resolve(options), {"b": overwrite_b})[0]
+
+
+def _plan_solve_triangular(
+    operands: Operands, trans: int, lower: bool, unit: bool, check_finite: bool
+) -> Solve:
+    """Checks the operands of `solve_triangular`, and returns its solve."""
+    task = task_for_solve(operands, "a")
+    work = functools.partial(
+        _solve_triangular, trans=trans, lower=lower, unit=unit, check_finite=check_finite
+    )
+    return Solve(task, work, [operands.result_like("b", task.dtype)])
 
 
 def _solve_triangular(
@@ -167,12 +176,17 @@ def task_for_solve(operands: Operands, matrix: str) -> Trsm:
     return Trsm(operands.order(matrix), operands.layouts["b"].shape[-1], operands.lapack_type())
 
 
-def _task_for_blas(operands: Operands, dtype: DType, side: int) -> Trsm:
-    """Checks the operands of the BLAS's trsm, and returns its task."""
-    for name, layout in operands.layouts.items():
+def _plan_trsm(operands: Operands, dtype: DType, side: int, lower: int, trans: int, unit: int) -> Solve:
+    """Checks the operands of the BLAS's trsm, and returns its solve."""
+    layouts = operands.layouts
+    for name, layout in layouts.items():
         if len(layout.shape) > 2:
             raise ValueError(f"{name} must be a matrix, but has shape {layout.shape}")
-    return Trsm(operands.order("a", side), operands.layouts["b"].shape[1 - side], dtype)
+    task = Trsm(operands.order("a", side), layouts["b"].shape[1 - side], dtype)
+    work = functools.partial(_trsm, side=side, lower=lower, trans=trans, unit=unit)
+    result = operands.result_like("b", dtype) if layouts["b"].is_packed("F") else (operands.shape("b"), dtype)
+    ignored = [name for name in layouts if layouts[name].dtype.kind == "c" and dtype.kind != "c"]
+    return Solve(task, work, [result], ignored_imaginary_parts=ignored)
 
 
 def _trsm(
@@ -222,16 +236,12 @@ def _blas_routine(name: str, dtype: DType) -> Callable[..., Array]:
         """
         side, lower = flag("side", side, (0, 1)), flag("lower", lower, (0, 1))
         trans_a, diag = flag("trans_a", trans_a), flag("diag", diag, (0, 1))
-        call = SolverCall(_task_for_blas, options, dtype, side, a=a, b=b)
-        alpha = scalar("alpha", alpha, dtype, call.settings)
-        for key, layout in call.operands.layouts.items():
-            if layout.dtype.kind == "c" and dtype.kind != "c":
-                warn_of_imaginary_part(key)
-        in_place = overwrite_b and cached(Layout.is_packed, call.operands.layouts["b"], "F")
-        if in_place and isinstance(b, np.ndarray) and b.dtype == dtype and not b.flags.writeable:
+        is_in_place_on_host = overwrite_b and isinstance(b, np.ndarray) and b.flags.f_contiguous
+        if is_in_place_on_host and b.dtype == dtype and not b.flags.writeable:
             raise ValueError("b is read-only, so overwrite_b cannot be honoured")
-        call.add_result_like("b", in_place)
-        return call.run_traced(_trsm, side, lower, trans_a, diag, scalars=(alpha,))[0]
+        flags, settings = (dtype, side, lower, trans_a, diag), resolve(options)
+        scalars = (scalar("alpha", alpha, dtype, settings),)
+        return run_solve(_plan_trsm, flags, {"a": a, "b": b}, settings, {"b": overwrite_b}, scalars)[0]
 
     trsm.__name__ = trsm.__qualname__ = name
     return compilable(trsm)

@@ -70,14 +70,31 @@ def test_a_wrong_guess_of_hopeless_data_changes_no_bit(cupy, monkeypatch, form):
     assert [method for _, method, _ in expected] == ["ozaki2", "ozaki2", "native"]
     guesses, native = [], build.native
     monkeypatch.setattr(streak, "IDLE_SECONDS", 1)  # So one call is a long streak.
+    monkeypatch.setattr(streak, "SEARCH_SECONDS", 1)
     monkeypatch.setattr(
         build, "native", lambda setup, why, limit: guesses.append(why) or native(setup, why, limit)
     )
     cached.cache_clear()
-    for turn in 2, 2, 0, 2, 1, 1:
+    for turn in 2, 2, 0, 2, 1, 1, 1, 0, 1, 2:
         assert outcome((easy, harder, hopeless)[turn]) == expected[turn]
     assert (None in guesses) == (form == "new")
     cached.cache_clear()
+
+
+def test_a_repeated_proof_and_product_are_guessed_and_change_no_bit(cupy, monkeypatch):
+    from ozaki.engine import product
+
+    hard, harder, easy = (operands(cupy, phi, "DD") for phi in (2, 3.5, 0.5))
+    expected = {id(each): multiplied(*each) for each in (hard, harder, easy)}
+    assert all("magnitudes" in expected[id(each)][1].reason for each in (hard, harder))
+    guesses, queue_guess = [], product._queue_guess
+    monkeypatch.setattr(product, "_queue_guess", lambda *given: guesses.append(1) or queue_guess(*given))
+    for pair in [hard] * 9 + [harder] * 12 + [easy, hard]:
+        c, report = multiplied(*pair)
+        right, its_report = expected[id(pair)]
+        assert (report.method, report.reason) == ("ozaki2", its_report.reason)
+        assert (c == right).all()
+    assert 2 < len(guesses) < 21
 
 
 @pytest.mark.parametrize("workspace", [2**19, 200_000])

@@ -43,9 +43,8 @@ def householder_qr(a):
         backend.store(upper, r)
 
     call = SolverCall(task_for, {"device": "cpu"}, a=a)
-    call.add_result_like("a", overwrite=False)
-    call.add_result((call.task.n, call.task.n), call.task.dtype)
-    return call.run(work)
+    m, n, dtype = call.task.m, call.task.n, call.task.dtype
+    return call.run(work, [((m, n), dtype), ((n, n), dtype)])
 
 
 @pytest.mark.parametrize("dtype", "dF")

@@ -10,7 +10,7 @@ from linalg_helpers import assert_close, definite, dominant
 from oracle import host, sample
 
 from ozaki import linalg
-from ozaki.linalg import call
+from ozaki.linalg import runner
 
 
 def with_clear_pivots(a):
@@ -50,7 +50,7 @@ def systems(count, order, dtype=float):
 @EVERY
 @pytest.mark.parametrize(("order", "dtype"), [(2, "d"), (7, "F"), (7, "f"), (40, "D")])
 def test_each_member_gets_its_own_result(xp, monkeypatch, function, order, dtype):
-    monkeypatch.setattr(call, "MOST_MEMBERS", 4)  # So there are runs of four, and a last member alone.
+    monkeypatch.setattr(runner, "MOST_MEMBERS", 4)  # So there are runs of four, and a last member alone.
     a, b = systems(9, order, dtype)
     given = xp.asarray(a), xp.asarray(b)
     expected = np.stack([function(scipy.linalg, *each) for each in zip(a, b, strict=True)])

@@ -246,7 +246,7 @@ def test_b_is_restored_for_any_extreme_pivot(
 
 
 def test_members_that_are_solved_in_turn_are_not_solved_twice(cupy, python_runs, monkeypatch):
-    monkeypatch.setattr("ozaki.linalg.call.LARGEST_BATCHED", 0)
+    monkeypatch.setattr("ozaki.linalg.runner.LARGEST_BATCHED", 0)
     a, b = map(np.stack, zip(*map(system, range(3)), strict=True))
     a[1] *= 2.0**-1000
     expected = first_outcome(cupy, CALLS["cho_solve in place"], a, b)

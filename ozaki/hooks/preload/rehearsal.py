@@ -17,9 +17,10 @@ from ozaki.engine.problem import Problem
 from ozaki.hooks.preload import estimates
 from ozaki.hooks.preload.estimates import Call, Difficulty
 from ozaki.hooks.preload.ledger import Factors
-from ozaki.planning import dispatch
+from ozaki.planning import budgets, dispatch
 from ozaki.planning.dispatch import Work
 from ozaki.planning.plans import DENSE
+from ozaki.planning.proof import Promise
 from ozaki.planning.rows import SLAB
 from ozaki.planning.search import BY_MAXIMA
 from ozaki.report import Report
@@ -36,8 +37,10 @@ def difficulty(call: Call, factors: Factors, profile: Profile) -> Difficulty:
         return Difficulty(math.inf, fill)
     seconds = dispatch.estimates(profile, work, "entrywise")
     slowdown = seconds.pop("native") / report.speedup / min(seconds.values())
-    if fill < DENSE:  # The report has counted some of the same zeros.
-        slowdown = max(slowdown, 1)
+    if fill < DENSE:  # The report's time has counted some of the same zeros, but its INT8 products have not.
+        k = work.shape.k
+        ordinary = budgets.ordinary(Promise(report.method, "entrywise", work.precision, work.kinds, k, k))
+        slowdown = max(slowdown, report.int8_gemms / ordinary.gemms, 1)
     return Difficulty(slowdown, fill, 0 if BY_MAXIMA in report.reason else SEARCHING_SECONDS)
 
 
