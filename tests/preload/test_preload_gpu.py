@@ -97,12 +97,12 @@ def test_a_graph_and_a_full_card_run_as_before(runner):
         small @ small
 
         import cupy
-        from ozaki.hooks.preload import caller
+        from ozaki.cuda import stream_pool
 
         def refuse(*_):
             raise cupy.cuda.runtime.CUDARuntimeError(2)
 
-        caller._Allocation = refuse  # other tests share the card, so it only seems full
+        stream_pool.Allocation = refuse  # other tests share the card, so it only seems full
         assert torch.allclose(torch.mm(a, b, out=out), right, rtol=1e-12)
     """
     )
