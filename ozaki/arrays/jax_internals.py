@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from ozaki.core.layout import Array, DType, Sizes
 
+    Wrap = Callable[[Callable[..., object]], Callable[..., object]]
+
 Tracer = jax.core.Tracer
 CALLS_SCIPYS_LAPACK = jax.__version_info__ < (0, 12, 2)  # Later releases link a LAPACK of their own.
 _PLATFORMS = "cpu", "cuda"
@@ -94,15 +96,51 @@ def bilinear_primitive(
 
 
 def buffer_callback(
-    callback: Callable[..., None], results: object, **keywords: object
+    callback: Callable[..., None], results: object, *, wrap: Wrap, **keywords: object
 ) -> Callable[..., Array]:
     """Returns a function that makes an XLA program call `callback(context, results, *operands)`.
 
-    `results` gives the shape and type of each buffer that the callback fills.
+    `results` gives the shape and type of each buffer that the callback fills. JAX puts a function of its own
+    around the callback, which takes the context and then every buffer. XLA calls what `wrap` makes of that.
     """
     from jax.experimental import buffer_callback as module
 
-    return module.buffer_callback(callback, results, **keywords)
+    call = module.buffer_callback(callback, results, **keywords)
+
+    def with_flat_results(*operands: jax.Array) -> list[jax.Array]:
+        return jax.tree.leaves(call(*operands))
+
+    def bind(*operands: jax.Array) -> Array:
+        outputs = _wrapping_primitive().bind(*operands, function=with_flat_results, wrap=wrap)
+        return jax.tree.unflatten(jax.tree.structure(results), outputs)
+
+    return bind
+
+
+@cache
+def _wrapping_primitive() -> Primitive:
+    """Returns the primitive that is lowered as its `function` is, but applies `wrap` to the callbacks."""
+    from jax.extend.core import Primitive
+    from jax.interpreters import mlir
+
+    def describe(*operands: Array, function: Replacement, wrap: Wrap) -> tuple[object, object]:
+        traced = jax.make_jaxpr(function)(*operands)
+        return traced.out_avals, traced.effects
+
+    def lower(
+        context: mlir.LoweringRuleContext, *values: object, function: Replacement, wrap: Wrap
+    ) -> Sequence[object]:
+        callbacks = context.module_context.host_callbacks
+        first = len(callbacks)
+        results = mlir.lower_fun(function, multiple_results=True)(context, *values)
+        callbacks[first:] = map(wrap, callbacks[first:])
+        return results
+
+    primitive = Primitive("ozaki_callback")
+    primitive.multiple_results = True
+    primitive.def_effectful_abstract_eval(describe)
+    mlir.register_lowering(primitive, lower)
+    return primitive
 
 
 def would_miss_the_cache() -> bool:

@@ -328,8 +328,7 @@ def test_a_failure_part_way_is_an_error_and_never_a_wrong_result(device, monkeyp
         forced(device, jnp.linalg.cholesky, definite(normal(0, ORDER, ORDER)))
 
 
-@pytest.mark.parametrize("place", ["ozaki.engine.product.multiply", "ozaki.hooks.xla.lowering._replacement"])
-def test_a_handlers_exception_is_never_taken_for_our_own_failure(place, device, monkeypatch, capsys):
+def test_a_handlers_exception_during_lowering_is_not_taken_for_our_own_failure(device, monkeypatch, capsys):
     def handler(*_):
         raise TimeoutError("time is up")
 
@@ -337,10 +336,39 @@ def test_a_handlers_exception_is_never_taken_for_our_own_failure(place, device, 
         monkeypatch.undo()
         handler(signal.SIGALRM, inspect.currentframe())  # A real signal would need the main thread.
 
-    monkeypatch.setattr(place, interrupted)
-    with pytest.raises(Exception, match="time is up"):
+    monkeypatch.setattr("ozaki.hooks.xla.lowering._replacement", interrupted)
+    with pytest.raises(TimeoutError, match="time is up"):
         forced(device, lambda a, b: a @ b, *CANCELLING)
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("matmul", [jnp.matmul, ozaki.matmul], ids=["patched", "called"])
+def test_a_signal_in_a_callback_reaches_the_program_as_it_would_alone(matmul, device, taken, monkeypatch):
+    from ozaki.engine import product
+
+    multiply, a = product.multiply, 2 * np.eye(3)
+    power = jax.jit(lambda a: lax.scan(lambda x, _: (matmul(x, a), None), a, length=3)[0])
+
+    def signalling(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        return multiply(*arguments)
+
+    def time_out(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(product, "multiply", signalling)
+    handled = []
+    usual = signal.signal(signal.SIGINT, lambda *_: handled.append(True))
+    try:
+        with ozaki.patch(method="ozaki2", device=device):
+            np.testing.assert_array_equal(power(a), 16 * np.eye(3))
+            assert handled
+            for handler, error in (signal.default_int_handler, KeyboardInterrupt), (time_out, TimeoutError):
+                signal.signal(signal.SIGINT, handler)
+                with pytest.raises(error):
+                    power(a).block_until_ready()
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def test_a_failed_attempt_has_freed_its_scratch_when_the_native_product_starts(device, monkeypatch):

@@ -14,18 +14,20 @@ import numpy as np
 
 from ozaki.api.frameworks.forecast import native_report, scratch_bytes
 from ozaki.api.frameworks.pair import Pair
-from ozaki.arrays import adapters
+from ozaki.api.frameworks.xla_worker import off_main_thread
+from ozaki.arrays import adapters, jax_internals
 from ozaki.arrays.jax_arrays import LIBRARY
-from ozaki.arrays.jax_internals import buffer_callback
 from ozaki.core.layout import Array, Device, Layout
 from ozaki.core.settings import ALIGNMENT
 from ozaki.planning.tiling import padded
-from ozaki.report import Report, overheard, patching_threads, publish
+from ozaki.report import Report, patching_threads, publish
 
 _libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 _FloatingPointMode = ctypes.c_uint64 * 64  # This is larger than the `fenv_t` of any platform.
 _USUAL_MODE = _FloatingPointMode()
 _libc.fegetenv(_USUAL_MODE)
+
+buffer_callback = partial(jax_internals.buffer_callback, wrap=off_main_thread)
 
 
 class ExecutionContext(Protocol):
@@ -59,8 +61,7 @@ def staged(pair: Pair, device: Device, is_recorded: bool, a: jax.Array, b: jax.A
 
 def _publish_report(report: Report, *_: object) -> None:
     """Publishes the report of a product that XLA has just made itself."""
-    with overheard():
-        publish(report)
+    publish(report)
 
 
 @contextmanager
@@ -77,7 +78,7 @@ def keeping_subnormals() -> Iterator[None]:
 
 def _run_on_cpu(pair: Pair, xla_context: ExecutionContext, out: Array, a: Array, b: Array) -> None:
     """Computes the product of XLA's host buffers `a` and `b` into its buffer `out`."""
-    with keeping_subnormals(), overheard():
+    with keeping_subnormals():
         pair.run(np.asarray(a), np.asarray(b), np.asarray(out))
 
 
@@ -100,7 +101,7 @@ def _run_on_gpu(
         return memory.ptr, memory
 
     context = adapters.adapter("cupy_arrays").context(device, stream=lambda: stream, allocator=allocator)
-    with overheard(), context.entered(), returning_scratch([]), context.operations():
+    with context.entered(), returning_scratch([]), context.operations():
         pair.run(
             *(context.array(Layout.packed(x.shape, x.dtype, device), gpu_address(x)) for x in (a, b, out))
         )

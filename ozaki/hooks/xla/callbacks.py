@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ozaki.api.frameworks.xla_callbacks import ExecutionContext, gpu_address, keeping_subnormals
+from ozaki.api.frameworks.xla_worker import DLPACK_CPU
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.cache import cached
 from ozaki.core.context import address_of
-from ozaki.core.interruptions import is_interruption
 from ozaki.core.layout import Array, Device, Layout
 from ozaki.core.library import Library
 from ozaki.core.raw import Raw
@@ -23,9 +23,8 @@ from ozaki.hooks.xla.routine import Buffers, XlaRoutine
 from ozaki.hooks.xla.warning import warn_once
 from ozaki.linalg.decomposition import HandOver
 from ozaki.linalg.task import must_emulate
-from ozaki.report import FallbackWarning, overheard, record
+from ozaki.report import FallbackWarning, record
 
-_DLPACK_CPU = 1
 _NATIVE = Settings(method="native")
 _DONE = np.ones(1, np.int32)
 
@@ -70,12 +69,12 @@ def _serving(
     inputs: Sequence[Array],
     outputs: Sequence[Array],
 ) -> Iterator[tuple[Buffers, Request]]:
-    """Sets a thread of XLA's up for one call, and counts the call with the answer that its request gets."""
+    """Sets the thread up for one call, and counts the call with the answer that its request gets."""
     device = _device_of(outputs[0])
     stream = 0 if device is None else xla_context.stream
     request = counting.request_for(routine.call, device, stream)
     request.forced = must_emulate(routine.call.dtype, settings)
-    with keeping_subnormals(), overheard(), _library(device, stream) as library:
+    with keeping_subnormals(), _library(device, stream) as library:
         context = cached(library.context, device)
         read, written = ([_raw(each, device, library) for each in some] for some in (inputs, outputs))
         with context.entered(), counting.timed(request):
@@ -88,8 +87,8 @@ def _serving(
 def _try(routine: XlaRoutine, settings: Settings, buffers: Buffers, request: Request) -> str:
     """Runs a call, and returns why it gave up if it did, or else "".
 
-    It raises if an input has been spoiled, if the options ask for an error in place of a fallback, or if a
-    signal's handler has raised.
+    It raises if an input has been spoiled, or if the options or the program's filters of warnings ask for an
+    error in place of a fallback.
     """
     fatal: list[Exception] = []
 
@@ -98,8 +97,7 @@ def _try(routine: XlaRoutine, settings: Settings, buffers: Buffers, request: Req
             _run(routine, settings, buffers, request)
         except Exception as error:
             is_asked_for = settings.fallback == "raise" and not isinstance(error, HandOver)
-            is_raised_by_program = isinstance(error, FallbackWarning) or is_interruption(error)
-            if buffers.is_spoiled or is_asked_for or is_raised_by_program:
+            if buffers.is_spoiled or is_asked_for or isinstance(error, FallbackWarning):
                 fatal.append(error)
             traceback.clear_frames(error.__traceback__)  # This frees the scratch.
             raise
@@ -129,7 +127,7 @@ def list_call(
 def _device_of(buffer: Array) -> Device:
     """Returns the GPU that holds one of XLA's buffers, or None for the host."""
     kind, number = buffer.__dlpack_device__()
-    return None if kind == _DLPACK_CPU else number
+    return None if kind == DLPACK_CPU else number
 
 
 def _raw(buffer: Array, device: Device, library: Library) -> Raw:

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ozaki.api.frameworks import xla_queues
-from ozaki.arrays.jax_internals import CALLS_SCIPYS_LAPACK, Operation, buffer_callback, would_miss_the_cache
+from ozaki.api.frameworks.xla_callbacks import buffer_callback
+from ozaki.arrays.jax_internals import CALLS_SCIPYS_LAPACK, Operation, would_miss_the_cache
 from ozaki.core import cards
 from ozaki.core.cache import cached
 from ozaki.core.layout import Device
