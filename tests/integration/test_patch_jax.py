@@ -139,9 +139,34 @@ def test_other_types_algorithms_and_empty_arrays_stay_jaxs_own(device):
         assert not has_callback(jnp.linalg.cholesky, np.ones((0, ORDER, ORDER)))
 
 
+def plus_dot(x, y):
+    return x + jax.jit(jnp.dot)(y[None], jnp.ones(1))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: lax.reduce(a, 0.0, plus_dot, (0,)),
+        lambda a: lax.reduce_window(a, 0.0, plus_dot, (2, 2), (1, 1), "VALID"),
+        lambda a: a.at[jnp.array([0, 2])].apply(lambda x: plus_dot(x, x)),
+    ],
+    ids=["reduce", "reduce_window", "scatter"],
+)
+def test_a_product_in_a_function_of_single_entries_stays_jaxs_own(function, device, taken):
+    def with_the_same_product_outside(a):
+        return plus_dot(a[0, 0], a[0, 1]), function(a), plus_dot(a[1, 0], a[1, 1])
+
+    a = np.arange(9.0).reshape(3, 3)
+    with ozaki.patch(method="ozaki2", device=device):
+        assert not has_callback(function, a)
+    found = forced(device, with_the_same_product_outside, a)
+    jax.tree.map(np.testing.assert_array_equal, found, jax.jit(with_the_same_product_outside)(a))
+    assert taken == ["gemm"] * 2
+
+
 def test_small_computations_are_lowered_as_they_are_alone():
     def function(a):
-        lower = jnp.linalg.cholesky(a @ a.T)
+        lower = jnp.linalg.cholesky(a @ a.T).at[a.argmax(0), 0].set(lax.reduce(a, 0.0, jnp.hypot, (0,)))
         return jnp.linalg.solve(lower, a), jnp.linalg.qr(a), jnp.linalg.svd(a), jnp.linalg.eigh(a)
 
     alone = jax.jit(function).lower(np.eye(64)).as_text()
@@ -466,6 +491,21 @@ def test_an_exported_function_is_jaxs_own(device):
         exported = export.export(jax.jit(jnp.matmul), platforms=("cpu", "cuda"))(rows, CANCELLING[1])
         assert "callback" not in export.export(jax.jit(jnp.matmul))(*CANCELLING).mlir_module()
         np.testing.assert_array_equal(exported.call(np.ones((5, 3)), CANCELLING[1]), np.full((5, 2), 3))
+
+
+def test_a_serialized_function_is_jaxs_own_and_the_compiled_one_is_not(device, taken):
+    from jax.experimental.serialize_executable import deserialize_and_load, serialize
+
+    lower, operands = jax.stages.Traced.lower, jax.tree.map(jnp.asarray, CANCELLING)
+    with ozaki.patch(accuracy="exact", device=device):
+        lowered = jax.jit(lambda a, b: a @ b).lower(*operands)
+    compiled = lowered.compile()
+    with doubles(False):
+        stored = serialize(compiled)
+    loaded = deserialize_and_load(*stored, backend=device, execution_devices=jax.devices(device)[:1])
+    np.testing.assert_array_equal(loaded(*operands), jnp.matmul(*operands))
+    assert b"ozaki." not in stored[0] and not taken and jax.stages.Traced.lower is lower
+    assert (compiled(*operands) == 1).all()
 
 
 def test_a_jax_with_other_internals_is_left_alone(device, taken, monkeypatch, capsys):

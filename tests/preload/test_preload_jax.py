@@ -58,10 +58,11 @@ def test_an_exact_run_rounds_once_and_leaves_sharded_and_stored_programs_to_jax(
     with ozaki.patch():
         assert jnp.matmul(x, y).all()
     pending = jax.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: x @ x, x)).lower(np.eye(20)).compile()
+    compiled = jax.jit(lambda x, y: x @ y).lower(x, y).compile()
 
     from jax.experimental import serialize_executable
 
-    stored = serialize_executable.serialize(jax.jit(lambda x, y: x @ y).lower(x, y).compile())
+    stored = serialize_executable.serialize(compiled)
     loaded = serialize_executable.deserialize_and_load(*stored, execution_devices=jax.devices()[:1])
     assert not loaded(x, y).any()
     pending(np.eye(20))
@@ -84,6 +85,12 @@ def test_a_dry_run_changes_no_bit_and_samples_the_data(runner):
     step = jax.jit(lambda a: jax.lax.scan(lambda x, _: (x + a.T @ x / 30, None), a, length=3)[0])
     assert (jnp.asarray(a[:64, :64]) @ a[:64, :64]).any() and "ozaki" not in sys.modules
     print(hashlib.sha256(step(a).tobytes()).hexdigest(), float(jnp.linalg.slogdet(step(a))[1]))
+    compiled = step.lower(a).compile()
+
+    from jax.experimental import serialize_executable
+
+    loaded = serialize_executable.deserialize_and_load(*serialize_executable.serialize(compiled))
+    print(hashlib.sha256(loaded(a).tobytes()).hexdigest())
     """
     )
     done = runner.run_alike(
