@@ -188,11 +188,29 @@ def _rebuild_reflectors(A: Matrix, Q: Matrix, R: Matrix) -> NDArray:
     top, rest = Q[:width, :], Q[width:, :]
     _factor_signed(top)
     Triangular(top.T, lower=True).solve(rest.T)  # V2 = Q2·U⁻¹
-    pivots = algebra.diagonal(top)
-    signs = -np.sign(pivots.real)
-    backend.copy(combine(R, (0, R), row_weights=signs).T, top.T, lower_only=True)
     backend.copy(Q, A)
-    return -pivots * signs
+    pivots, has_entries_below = _diagonal_and_support(Q)
+    # With nothing to reflect, LAPACK's tau is zero. Our reflector would only flip the sign of R's row.
+    reflects = has_entries_below | (pivots.imag != 0)
+    signs = np.where(reflects, -np.sign(pivots.real), np.sign(pivots.real))
+    backend.copy(combine(R, (0, R), row_weights=signs).T, A[:width, :].T, lower_only=True)
+    return np.where(reflects, -pivots * signs, 0)
+
+
+def _diagonal_and_support(V: Matrix) -> tuple[NDArray, NDArray]:
+    """Returns the diagonal, and which columns probes find not to be zero below it. It spoils V.
+
+    Both come to the host together, so that a GPU is waited for only once.
+    """
+    V = V.on(V.backend.native)
+    backend, top = V.backend, V[: V.columns, :]
+    found = backend.empty(1 + algebra.PROBES, V.columns)
+    combine(found[:1, :], (1, top.diagonal))
+    backend.clear_above(top)
+    combine(top.diagonal)
+    product(algebra.probes(backend, V.rows).H, V, found[1:, :])
+    values = np.array(backend.to_host(found))
+    return values[0], np.count_nonzero(values[1:], axis=0) > 0
 
 
 def _factor_signed(A: Matrix) -> None:

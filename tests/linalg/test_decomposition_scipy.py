@@ -64,6 +64,21 @@ def test_lapack_can_use_the_raw_reflectors(xp, shape, dtype, family):
         assert_within_bounds("qr", a, (full_q, np.triu(packed)))
 
 
+@pytest.mark.parametrize("dtype", "dD")
+def test_columns_that_are_zero_below_the_diagonal_get_lapacks_reflectors(xp, dtype):
+    full = matrix("qr", 2 * N, N, dtype)
+    triangular = np.triu(full) + N * np.eye(2 * N, N)
+    with_real_diagonal = np.triu(full, 1) + np.eye(2 * N, N) * N * (-1) ** np.arange(N)
+    blocks = scipy.linalg.block_diag(full[:3, :3], full[3:, 3:])
+    nearly_triangular = with_real_diagonal + 1e-12 * full
+    for a in triangular, with_real_diagonal, blocks, nearly_triangular:
+        with forced(xp):
+            packed, tau, _r = on_host(linalg.qr(xp.asarray(a), mode="raw"))
+        (expected, expected_tau), _r = scipy.linalg.qr(a, mode="raw")
+        assert_close(packed, expected)
+        np.testing.assert_allclose(tau, expected_tau, rtol=1e-12)
+
+
 @METHODS
 @pytest.mark.parametrize("mode", ["full", "economic", "r", "raw"])
 def test_pivoting_gives_lapacks_results(xp, method, mode):
