@@ -74,6 +74,8 @@ class Forecast:
         """Returns a row's forecast for the table, which sets host calls that would move against the CPU."""
         if (moved := self.saved_by_moving.get(row.key, 0)) > 0:
             return Prospect(row.seconds, {"entrywise": moved}, notes.GPU_IS_FASTER)
+        if row.stays_on_host:
+            return Prospect(row.seconds, {"entrywise": 0}, notes.STAYS_ON_HOST)
         return self.prospects.get(row.key)
 
     def _ours(self, row: Row, accuracy: Accuracy, shares: _Shares) -> float | None:
@@ -194,6 +196,8 @@ def _saving_on_card(row: Row, native: float, ours: float | None) -> float:
 
 def _saving_on_host(row: Row, profile: Profile, ours: float | None) -> float:
     """Returns what a row of host calls would save on a card, where ozaki takes so long for one of them."""
+    if row.stays_on_host:
+        return 0
     call = Call.of(row)
     routine, whole = ROUTINES[call.routine], estimates.product(call.dtype, call.m, call.n, call.k, call.batch)
     if routine.is_solver:

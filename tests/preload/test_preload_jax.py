@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import json
+import re
 import sys
 
 import numpy as np
@@ -98,6 +99,7 @@ def test_a_dry_run_changes_no_bit_and_samples_the_data(runner):
     )
     assert done.counts == {"dgemm": (6, 0), "dgetrf": (1, 0)} and not done.warnings
     assert done.summary["forecast"]["entrywise"] > 0 and "samples of the data" in done.errors
+    assert re.search(r"dgemm +JAX's calls on the CPU stay there", done.errors)
 
 
 FROM_A_THREAD = """

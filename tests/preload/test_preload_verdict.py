@@ -100,6 +100,17 @@ def test_a_forecast_for_a_program_on_the_cpu_starts_with_what_moving_its_calls_w
     assert "No gain" not in text and re.search(rf"9\d.\d+ +100.000 .* {notes.GPU_IS_FASTER}", text)
 
 
+@pytest.mark.parametrize("has_card", [False, True])
+def test_a_forecast_does_not_move_the_calls_that_a_real_run_leaves_on_the_cpu(has_card, monkeypatch):
+    monkeypatch.setattr("ozaki.cli.forecast._own_profile", lambda settings: H100 if has_card else None)
+    fields = {"key": 1, "outcome": Outcome.DRY_RUN, "first_nanoseconds": 100 * SECOND, "on_host": True}
+    account = Account([row_of("zgemm", "gemm", 8000, 4, stays_on_host=True, **fields)], 1, 200)
+    forecast = Forecast(account, Settings(), wall_seconds=200)
+    text = str(Tally(account, 200, forecast))
+    assert "by moving" not in text and f"No gain in 100.000 s of zgemm: {notes.STAYS_ON_HOST}" in text
+    assert (forecast.saved["entrywise"] == 0) == has_card
+
+
 def test_a_routine_with_no_fitted_costs_is_still_priced(monkeypatch):
     for table in estimates._LIBRARY_COSTS, estimates._OUR_COSTS:
         monkeypatch.delitem(table, "potrf")

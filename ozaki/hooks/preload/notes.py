@@ -18,6 +18,7 @@ NATIVE_IS_FASTER = "native is faster at this shape"
 HARD_DATA = "the data is too hard for this accuracy"
 GPU_IS_FASTER = "the GPU is faster, copies included"
 COPIES_COST_MORE = "copies to a GPU would cost more than it saves"
+STAYS_ON_HOST = "JAX's calls on the CPU stay there"
 _ABOUT_DATA = re.compile(r"\b(data|sample|prove[sd]?)\b")
 _charged_seconds = 0.0  # So much of the process's waits for the compiler has been charged to requests.
 

@@ -85,6 +85,7 @@ class Request(ctypes.Structure):
         # `device` holds the operands, or is -1. Host operands may go to the program's `current_gpu`.
         *_fields(ctypes.c_int8, "routine type width device current_gpu phase"),
         *_fields(ctypes.c_bool, "listed scalars_on_device has_no_status forced has_no_original"),
+        ("stays_on_host", ctypes.c_bool),  # A real run would not move it to a GPU, as with JAX's own calls.
         # The rest is the answer. `pool` has the GPU's scratch memory.
         ("ran_on_gpu", ctypes.c_bool),
         *_fields(ctypes.c_int8, "outcome refused status"),
@@ -117,7 +118,7 @@ class Row(ctypes.Structure):
         ("next_sample", ctypes.c_int64),  # A dry run samples the data again when there are so many calls.
         ("name", ctypes.c_char * 8),
         *_fields(ctypes.c_int8, "routine type outcome"),
-        *_fields(ctypes.c_bool, "on_host ran_on_gpu rounded"),
+        *_fields(ctypes.c_bool, "on_host stays_on_host ran_on_gpu rounded"),
         *_fields(ctypes.c_int64, "m n k batch"),
         ("why", ctypes.c_char * WHY_BYTES),
     )

@@ -112,6 +112,7 @@ def add_listing(listing: Listing, device: Device, stream: int, factors: Sequence
     assert _library
     request = request_for(listing.call, device, stream)
     request.outcome, request.why, request.trans_b = listing.outcome, fitted(listing.why), 1
+    request.stays_on_host = device is None
     for number, factor in enumerate(factors):
         rows, columns = factor.shape
         request.operands[number] = Operand(

@@ -74,7 +74,7 @@ static void describe(struct row *row, const struct call *call) {
     row->name[0] = "sdcz"[call->type];
     memcpy(row->name + 1, NAMES[call->type >= TYPE_C][call->routine], sizeof **NAMES);
     row->routine = call->routine, row->type = call->type, row->outcome = call->outcome;
-    row->on_host = call->device < 0, row->ran_on_gpu = ran_on_gpu(call);
+    row->on_host = call->device < 0, row->stays_on_host = call->stays_on_host, row->ran_on_gpu = ran_on_gpu(call);
 }
 
 static word to_three_bits(word size) {
@@ -85,7 +85,7 @@ static word to_three_bits(word size) {
 // Once the table is half full, new shapes are rounded, so that like ones share a row. Empty calls have no shape.
 static struct row *row_by_shape(const struct call *call, bool rounded) {
     word key[] = {call->m, call->n, call->k, call->batch, call->routine + 1, call->type, call->outcome,
-                  call->device < 0, ran_on_gpu(call), rounded, call->inner_work != 0};
+                  call->device < 0, call->stays_on_host, ran_on_gpu(call), rounded, call->inner_work != 0};
     for (int axis = 0; axis < 4; axis++) key[axis] = !call->work ? 0 : rounded ? to_three_bits(key[axis]) : key[axis];
     const uint64_t hash = hashed(key, LENGTH(key));
     for (uint64_t probe = 0; probe < PROBES; probe++) {
