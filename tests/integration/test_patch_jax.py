@@ -139,9 +139,34 @@ def test_other_types_algorithms_and_empty_arrays_stay_jaxs_own(device):
         assert not has_callback(jnp.linalg.cholesky, np.ones((0, ORDER, ORDER)))
 
 
+def plus_dot(x, y):
+    return x + jax.jit(jnp.dot)(y[None], jnp.ones(1))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: lax.reduce(a, 0.0, plus_dot, (0,)),
+        lambda a: lax.reduce_window(a, 0.0, plus_dot, (2, 2), (1, 1), "VALID"),
+        lambda a: a.at[jnp.array([0, 2])].apply(lambda x: plus_dot(x, x)),
+    ],
+    ids=["reduce", "reduce_window", "scatter"],
+)
+def test_a_product_in_a_function_of_single_entries_stays_jaxs_own(function, device, taken):
+    def with_the_same_product_outside(a):
+        return plus_dot(a[0, 0], a[0, 1]), function(a), plus_dot(a[1, 0], a[1, 1])
+
+    a = np.arange(9.0).reshape(3, 3)
+    with ozaki.patch(method="ozaki2", device=device):
+        assert not has_callback(function, a)
+    found = forced(device, with_the_same_product_outside, a)
+    jax.tree.map(np.testing.assert_array_equal, found, jax.jit(with_the_same_product_outside)(a))
+    assert taken == ["gemm"] * 2
+
+
 def test_small_computations_are_lowered_as_they_are_alone():
     def function(a):
-        lower = jnp.linalg.cholesky(a @ a.T)
+        lower = jnp.linalg.cholesky(a @ a.T).at[a.argmax(0), 0].set(lax.reduce(a, 0.0, jnp.hypot, (0,)))
         return jnp.linalg.solve(lower, a), jnp.linalg.qr(a), jnp.linalg.svd(a), jnp.linalg.eigh(a)
 
     alone = jax.jit(function).lower(np.eye(64)).as_text()
@@ -328,8 +353,7 @@ def test_a_failure_part_way_is_an_error_and_never_a_wrong_result(device, monkeyp
         forced(device, jnp.linalg.cholesky, definite(normal(0, ORDER, ORDER)))
 
 
-@pytest.mark.parametrize("place", ["ozaki.engine.product.multiply", "ozaki.hooks.xla.lowering._replacement"])
-def test_a_handlers_exception_is_never_taken_for_our_own_failure(place, device, monkeypatch, capsys):
+def test_a_handlers_exception_during_lowering_is_not_taken_for_our_own_failure(device, monkeypatch, capsys):
     def handler(*_):
         raise TimeoutError("time is up")
 
@@ -337,10 +361,39 @@ def test_a_handlers_exception_is_never_taken_for_our_own_failure(place, device, 
         monkeypatch.undo()
         handler(signal.SIGALRM, inspect.currentframe())  # A real signal would need the main thread.
 
-    monkeypatch.setattr(place, interrupted)
-    with pytest.raises(Exception, match="time is up"):
+    monkeypatch.setattr("ozaki.hooks.xla.lowering._replacement", interrupted)
+    with pytest.raises(TimeoutError, match="time is up"):
         forced(device, lambda a, b: a @ b, *CANCELLING)
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("matmul", [jnp.matmul, ozaki.matmul], ids=["patched", "called"])
+def test_a_signal_in_a_callback_reaches_the_program_as_it_would_alone(matmul, device, taken, monkeypatch):
+    from ozaki.engine import product
+
+    multiply, a = product.multiply, 2 * np.eye(3)
+    power = jax.jit(lambda a: lax.scan(lambda x, _: (matmul(x, a), None), a, length=3)[0])
+
+    def signalling(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        return multiply(*arguments)
+
+    def time_out(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(product, "multiply", signalling)
+    handled = []
+    usual = signal.signal(signal.SIGINT, lambda *_: handled.append(True))
+    try:
+        with ozaki.patch(method="ozaki2", device=device):
+            np.testing.assert_array_equal(power(a), 16 * np.eye(3))
+            assert handled
+            for handler, error in (signal.default_int_handler, KeyboardInterrupt), (time_out, TimeoutError):
+                signal.signal(signal.SIGINT, handler)
+                with pytest.raises(error):
+                    power(a).block_until_ready()
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def test_a_failed_attempt_has_freed_its_scratch_when_the_native_product_starts(device, monkeypatch):
@@ -438,6 +491,21 @@ def test_an_exported_function_is_jaxs_own(device):
         exported = export.export(jax.jit(jnp.matmul), platforms=("cpu", "cuda"))(rows, CANCELLING[1])
         assert "callback" not in export.export(jax.jit(jnp.matmul))(*CANCELLING).mlir_module()
         np.testing.assert_array_equal(exported.call(np.ones((5, 3)), CANCELLING[1]), np.full((5, 2), 3))
+
+
+def test_a_serialized_function_is_jaxs_own_and_the_compiled_one_is_not(device, taken):
+    from jax.experimental.serialize_executable import deserialize_and_load, serialize
+
+    lower, operands = jax.stages.Traced.lower, jax.tree.map(jnp.asarray, CANCELLING)
+    with ozaki.patch(accuracy="exact", device=device):
+        lowered = jax.jit(lambda a, b: a @ b).lower(*operands)
+    compiled = lowered.compile()
+    with doubles(False):
+        stored = serialize(compiled)
+    loaded = deserialize_and_load(*stored, backend=device, execution_devices=jax.devices(device)[:1])
+    np.testing.assert_array_equal(loaded(*operands), jnp.matmul(*operands))
+    assert b"ozaki." not in stored[0] and not taken and jax.stages.Traced.lower is lower
+    assert (compiled(*operands) == 1).all()
 
 
 def test_a_jax_with_other_internals_is_left_alone(device, taken, monkeypatch, capsys):
