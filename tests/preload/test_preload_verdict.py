@@ -119,6 +119,14 @@ def test_a_routine_with_no_fitted_costs_is_still_priced(monkeypatch):
     assert 0 < ours < estimates.library_seconds(call, H100) < 1
 
 
+def test_hard_data_is_slower_than_easy_data_with_the_same_blocks_of_zeros():
+    call = estimates.Call("gemm", np.dtype(complex), 8000, 8000, 8000, 1, 4 * 8000**3)
+    is_kept = np.arange(SAMPLE_COLUMNS) < SAMPLE_COLUMNS // 3
+    easy, hard = (rehearsal.difficulty(call, sampled_rows(decay) * is_kept, H100) for decay in (0, 30))
+    assert easy.fill == hard.fill < 0.5
+    assert 1 <= easy.slowdown < 1.1 < hard.slowdown < 2
+
+
 def test_samples_that_are_alike_share_one_rehearsal():
     product = row_of(
         "zgemm", "gemm", 8000, 4, calls=30, key=1, outcome=Outcome.DRY_RUN, later_nanoseconds=SECOND

@@ -92,35 +92,38 @@ def verdicts(alone: Sequence[Row], ours: Sequence[Row], summary: Row) -> Row:
 
 
 def measure(names: Sequence[str], settings: Settings, device: Device) -> Iterator[Row]:
-    """Several programs are also run once more, on the caches that the run with ozaki has filled."""
+    """Times the first steps from empty caches, and then runs the programs again on the filled ones.
+
+    Only those later runs time the warm steps, since a first run compiles on other cores all the while.
+    """
 
     def total(runs: list[Row], key: str) -> float:
         return sum(run[key] for run in runs)
 
     with tempfile.TemporaryDirectory() as folder:
         summary_file = Path(folder, "summary.json")
-        alone = run_programs(names, settings, device, Path(folder, "alone"))
-        yield {"native_seconds": total(alone, "seconds"), "native_first": total(alone, "first_seconds")}
+        run_alone = functools.partial(run_programs, names, settings, device, Path(folder, "alone"))
         run_with_ozaki = functools.partial(
-            run_programs,
-            names,
-            settings,
-            device,
-            Path(folder, "ours"),
-            f"--summary={summary_file}",
-            like=alone,
+            run_programs, names, settings, device, Path(folder, "ours"), f"--summary={summary_file}"
         )
-        ours = run_with_ozaki()
-        yield {"seconds": total(ours, "seconds"), "cold_first": total(ours, "first_seconds")}
-        yield {"alone": alone, "ours": ours, "summary": json.loads(summary_file.read_bytes())}
+        once = [{"name": name, "steps": 1} for name in names]
+        yield {"native_first": total(run_alone(like=once), "first_seconds")}
+        yield {"cold_first": total(run_with_ozaki(like=once), "first_seconds")}
+        yield {"compile_seconds": json.loads(summary_file.read_bytes())["compile_seconds"]}
+
+        alone = run_alone()
+        ours = run_with_ozaki(like=alone)
+        run_summary = json.loads(summary_file.read_bytes())
+        yield {"native_seconds": total(alone, "seconds"), "seconds": total(ours, "seconds")}
+        yield {"cached_first": total(ours, "first_seconds")}
+        yield {"alone": alone, "ours": ours, "summary": run_summary}
         if faults := list(filter(None, map(fault, alone, ours))):
             yield {"failure": "; ".join(faults)}
-        yield verdicts(alone, ours, json.loads(summary_file.read_bytes()))
-        run_with_ozaki("--dry-run")
+        yield verdicts(alone, ours, run_summary)
+
+        run_with_ozaki("--dry-run", like=alone)
         accuracy = os.environ.get("OZAKI_ACCURACY", "entrywise")
         yield {"forecast": json.loads(summary_file.read_bytes())["forecast"].get(accuracy, math.nan)}
-        if len(names) > 1:
-            yield {"cached_first": total(run_with_ozaki(), "first_seconds")}
 
 
 def cases(settings: Settings) -> list[Case]:
@@ -154,6 +157,7 @@ SUITE = Suite(
         **columns.GOAL,
         "first step alone, s": lambda row: f"{row['native_first']:.3g}",
         "with an empty cache, s": lambda row: f"{row['cold_first']:.3g}",
+        "of which compiling, s": lambda row: f"{row['compile_seconds']:.3g}",
         "with a filled cache, s": lambda row: f"{row['cached_first']:.3g}",
         "saved in all, s": lambda row: f"{row['whole_difference']:.3f}",
         "saved_seconds": lambda row: f"{row['saved']:.3f}",
