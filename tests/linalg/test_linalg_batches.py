@@ -149,7 +149,7 @@ def test_the_work_in_python_does_not_grow_with_the_batch(xp, function):
         sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
         function(linalg, a, b)
         sys.setprofile(None)
-        return len(calls)
+        return sum(frame.f_code.co_name != "is_busy" for frame in calls)  # That only polls the GPU.
 
     if xp is np or function is not CALLS["lu_factor wide"]:  # cuBLAS batches only square LU.
         assert python_calls(500) < python_calls(2) + 100
