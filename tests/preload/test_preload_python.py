@@ -195,7 +195,7 @@ def test_numpys_large_solves_are_offered_before_numpy_copies_them(runner, dtype)
         np.linalg._umath_linalg.solve = None
         np.linalg.solve(before, b)
     """)
-    done = runner.run("--method", "ozaki2", "--accuracy", "normwise", "--device", "cpu", path)
+    done = runner.run("--method", "ozaki2", "--accuracy", "32", "--device", "cpu", path)
     assert (done.counts, done.warnings) == ({"dgesv" if dtype == "float" else "zgesv": (4, 4)}, [])
 
 
