@@ -254,7 +254,7 @@ class Clear(NamedTuple):
 
 
 class Post(NamedTuple):
-    """Sends a few bytes to the host, which need not wait for them. `Frame.posted` does that later."""
+    """Starts to copy a few bytes to the host. `Frame.posted` later waits for them and returns them."""
 
     at: Address
     size: int

@@ -31,7 +31,7 @@ def idle_bytes(pool: int) -> int:
 class Allocation:
     """Memory of a pool, which is freed in the stream's order when nothing refers to it."""
 
-    address = 0
+    address = 0  # It stays 0 if the allocation fails, so that nothing is freed.
 
     def __init__(self, pool: int, size: int, stream: int) -> None:
         self._stream = stream

@@ -125,7 +125,8 @@ def _follow_selection(setup: Setup, streak: Streak, run: Run, reports: bool) -> 
 
     if isinstance(outcome, Native):
         streak.count(NATIVE)
-    elif outcome and selected[0] == UNSETTLED and outcome.job is setup.job:  # A balanced job is another one.
+    elif outcome and selected[0] == UNSETTLED and outcome.job is setup.job:
+        # A product whose factors were balanced has a job of its own, and is never guessed.
         streak.count(Ending(tuple(proofs.asked_for), outcome.choices))
     else:
         streak.count(None)

@@ -13,14 +13,21 @@ from ozaki.engine.problem import Problem
 from ozaki.planning.break_even import BreakEven
 from ozaki.planning.plans import EmulationChoices, Goal
 
-IDLE_SECONDS = 30e-6  # A right guess of a native product saves about so long.
-SEARCH_SECONDS = 200e-6  # One of an emulated product saves so long, and as much again for each of its proofs.
+# Rightly guessing that a product will be native saves about this long.
+IDLE_SECONDS = 30e-6
+# Rightly guessing how a product will be emulated saves about this long, and as much again for each proof.
+SEARCH_SECONDS = 200e-6
 # A guess is risked only once the streak has cost this many times what a wrong one would waste.
 RISKED_GUESSES = 2
 
 
 class Ending(NamedTuple):
-    """What a call queued after its selection: any proofs, and then an emulated or else a native product."""
+    """The work that a call queued after its selection.
+
+    Attributes:
+        trials: The proofs that it made entry by entry, in order.
+        emulation: How it then emulated the product, or None if it multiplied natively.
+    """
 
     trials: tuple[Trial, ...] = ()
     emulation: EmulationChoices | None = None

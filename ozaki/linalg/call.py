@@ -1,4 +1,4 @@
-"""A call whose method is chosen by its data, as a decomposition's is. solve_call.py has the others."""
+"""Describes one call of a decomposition, whose method depends on its data. Solves use solve_call.py."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias

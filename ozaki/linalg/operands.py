@@ -18,7 +18,8 @@ class Operands(NamedTuple):
     signature: Signature
     layouts: dict[str, Layout]
     batch: Sizes
-    offered: tuple[str, ...] = ()  # The caller lets these be overwritten, and they share no memory.
+    # The caller lets the operands of these names be overwritten, and none shares memory with another operand.
+    offered: tuple[str, ...] = ()
 
     @staticmethod
     def of(signature: Signature) -> "Operands":

@@ -51,7 +51,11 @@ _Replay: TypeAlias = Callable[[list[int], tuple[complex, ...]], list[Array]]
 
 
 class _Plan(dict[tuple[str, ...], tuple[Solve, Runner, _Replay | None]]):
-    """Maps each choice of offered operands to its solve, its runner, and the replay that replaces that."""
+    """Holds what is worked out once for a signature.
+
+    Its keys name the operands that a call lets be overwritten. Each value is built at its first use, and
+    holds the solve, its runner, and on a GPU the function that runs it from a trace.
+    """
 
     def __init__(self, signature: Signature, details: tuple[SolveBuilder, tuple[Hashable, ...]]) -> None:
         self._build, self._flags = details

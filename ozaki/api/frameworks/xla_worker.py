@@ -3,6 +3,9 @@
 XLA turns any exception in a callback into an error of its own. Python runs handlers on the main thread alone,
 between any two bytecodes, and even before a function's first line. So that thread must run no bytecode at all
 in a callback. It hands the call to a worker and waits, using only callables that are written in C.
+
+That is why this file chains properties and iterators where a function would be plainer. Reading a property
+whose getter is written in C runs no bytecode, and `attrgetter` reads several properties in order.
 """
 
 import ctypes

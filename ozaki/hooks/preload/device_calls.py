@@ -46,7 +46,7 @@ def _serve(request: Request) -> None:
     turn.stream, turn.pool, turn.has_begun = request.stream, 0, False
     arguments, settings = Arguments(request, CALLER), _settings()
     try:
-        if request.is_new_shape:
+        if request.is_new_shape:  # A shape that has been taken before is known to gain.
             handling.check_gain(arguments, settings)
         steps = handling.prepare(arguments, settings)
         if arguments.routine.is_solver:
@@ -69,7 +69,7 @@ def _get_ready_to_solve(arguments: Arguments) -> None:
         tasks.run(task, library, context, _settings(), functools.partial(tasks.recursion_leaf, task))
     if context.free() < tasks.SPARE_BYTES:
         raise OutOfMemory("the GPU has too little memory free")
-    context.stream()
+    context.stream()  # If the stream stays blocked, this raises while the original routine can still run.
 
 
 @contextlib.contextmanager
