@@ -83,7 +83,6 @@ def stage_seconds(call: Callable[[], object], device: Device, count: int = 1) ->
         return "multiply" if function.__name__.startswith("cublasGemm") else "native"
 
     with (
-        mock.patch.object(driver, "launch_kernel", timed(driver.launch_kernel, kernel_stage)),
         mock.patch.object(driver, "launch_configured", timed(driver.launch_configured, kernel_stage)),
         mock.patch.object(cublas.CUBLAS, "invoke", timed(cublas.CUBLAS.invoke, cublas_stage)),
     ):

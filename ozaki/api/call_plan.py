@@ -114,7 +114,7 @@ def prepare(
     addresses = {}
     owners = {}
     for name, value in values.items():
-        if type(value) in (list, tuple) and settings.accuracy == "exact":
+        if settings.accuracy == "exact" and type(value) in (list, tuple):
             check_unrounded(value)
         key, addresses[name], owners[name] = adapters.describer(type(value))(value)
         named_keys.append((name, key))

@@ -65,6 +65,11 @@ def library_of(value: object) -> Library:
     return library or (adapter("cupy_arrays") if hasattr(value, "__cuda_array_interface__") else NUMPY)
 
 
+def is_array_of(library: Library, value: object) -> bool:
+    """Returns whether the value is one of a library's own arrays, and not merely one that it can read."""
+    return isinstance(value, np.ndarray) if library is NUMPY else type(library_of(value)) is type(library)
+
+
 def is_tensor(value: object) -> bool:
     """Returns whether the value is a PyTorch tensor."""
     return library_of(value).namespace == "torch"

@@ -70,8 +70,6 @@ class Backend(abc.ABC):
     """
 
     integer: DType = np.dtype(np.int32)  # This is the type of pivots and of `info`.
-    largest_triangle: float = math.inf  # `substitute` takes triangles up to this order.
-    fewest_columns: float = math.inf  # `substitute` beats `trsm` from so many right-hand sides.
     tallest_safe_lu: float = math.inf  # With more rows than this, the library's LU can hang.
     least_leaf: int | None = None  # If set, the solvers recurse to this order even where they would not gain.
 
@@ -293,8 +291,15 @@ class Backend(abc.ABC):
     def load_kernels(self, panel_rows: int | None) -> None:  # noqa: B027 (the host has no kernels)
         """Loads the kernels of a recursion, so that any `KernelError` comes before anything is written."""
 
+    def largest_triangle(self, t: Matrix, b: Matrix, is_leaf: bool) -> int:
+        """Returns the order to which a solve should be cut down for `substitute`, or 0 if `trsm` is faster.
+
+        `is_leaf` says that the solve is a leaf of a recursion, and not the whole of a task that has none.
+        """
+        return 0
+
     def substitute(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
-        """Does `trsm` for one small triangle."""
+        """Does `trsm` for one triangle that is no larger than `largest_triangle`."""
         self.trsm(alpha, t, b, lower, unit)
 
     def widest_panel(self, rows: int) -> int:

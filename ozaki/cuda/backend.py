@@ -4,6 +4,7 @@ cuBLAS's trsm and cuSOLVER's getrf spend so long on small triangles and on panel
 much of what the updates gain, so those two are kernels of our own.
 """
 
+import contextlib
 import ctypes
 import functools
 import struct
@@ -110,8 +111,6 @@ class GpuBackend(Backend):
 
     context: GpuContext
     card: Card
-    largest_triangle = launches.LARGEST_TRIANGLE
-    fewest_columns = launches.FEWEST_SIDES
     tallest_safe_lu = 1536
 
     @functools.cached_property
@@ -241,9 +240,19 @@ class GpuBackend(Backend):
     def widest_panel(self, rows: int) -> int:
         return launches.widest_panel(self.dtype, rows, self.card, self.settings)
 
+    def largest_triangle(self, t: Matrix, b: Matrix, is_leaf: bool) -> int:
+        if kernel := launches.triangle_kernel(self.dtype, t, b, self.card, self.settings, is_leaf):
+            with contextlib.suppress(KernelError):
+                driver.load(kernel.launch(self.dtype, b"", t, b, True, False), self.card)
+                return kernel.largest
+        return 0
+
     def substitute(self, alpha: complex, t: Matrix, b: Matrix, lower: bool, unit: bool) -> None:
-        packed = self.queue.packed(alpha, _TWO_DOUBLES.pack)
-        self._launch(launches.substitute(self.dtype, packed, t, b, lower, unit))
+        kernel = launches.triangle_kernel(self.dtype, t, b, self.card, self.settings, is_leaf=True)
+        assert kernel
+        self._launch(
+            kernel.launch(self.dtype, self.queue.packed(alpha, _TWO_DOUBLES.pack), t, b, lower, unit)
+        )
 
     def factor_panel(self, a: Matrix, first: int, pivots: Integers, infos: Integers) -> None:
         panel, card = a[first:, :], self.card

@@ -4,7 +4,7 @@ import functools
 import operator
 import struct
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from cupy.cuda import driver
@@ -25,8 +25,7 @@ _MAX_DYNAMIC_SHARED_SIZE, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 8, 14  # These ar
 _COOPERATIVE_LAUNCH_TOO_LARGE = 720
 _STREAM = Address("stream")  # Each run fills in its stream as it does an address.
 
-# The benchmarks time each stage here.
-launch_kernel, launch_configured = driver.launchKernel, libcuda.launch
+launch_configured = libcuda.launch  # The benchmarks time each stage of a product here.
 kernel_names: dict[int, str] = {}
 _matrix_words = operator.attrgetter(*structs.MATRIX)
 
@@ -85,7 +84,7 @@ def launch_now(launch: Launch, card: Card, stream: int, last_word: int | None = 
     words = array("q", [0, *words_of(launch.argument)])
     if last_word is not None:
         words[-1] = last_word
-    launch_packed(launch, *load(launch, card), words, stream)
+    launcher(launch, *load(launch, card), words, stream)()
 
 
 def words_of(fields: Iterable[int | Matrix | bytes]) -> list[int]:
@@ -101,17 +100,31 @@ def words_of(fields: Iterable[int | Matrix | bytes]) -> list[int]:
     return words
 
 
-def launch_packed(launch: Launch, kernel: int, shared_bytes: int, words: "array[int]", stream: int) -> None:
-    """Launches a loaded kernel on the launch's grid. `words` has one spare word, and then the argument."""
+def launcher(
+    launch: Launch, kernel: int, shared_bytes: int, words: "array[int]", stream: int
+) -> Callable[[], None]:
+    """Returns a function that launches a loaded kernel with whatever argument is then in `words`.
+
+    `words` has one spare word, and then the argument. The caller must keep it.
+    """
     start = words.buffer_info()[0]
     words[0] = start + 8  # The driver takes a list of pointers to arguments.
-    if not launch.cooperative:
-        launch_kernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, shared_bytes, stream, start, 0)
-        return
-    if launch.prefers_cluster and _launch_as_cluster(kernel, launch.blocks, launch.threads, stream, start):
+    if launch.cooperative:
+        return functools.partial(_launch_cooperatively, launch, kernel, stream, start)
+    grid = launch.blocks, 1, 1, launch.threads, 1, 1
+    return functools.partial(driver.launchKernel, kernel, *grid, shared_bytes, stream, start, 0)
+
+
+def _launch_cooperatively(launch: Launch, kernel: int, stream: int, arguments: int) -> None:
+    """Launches a kernel whose blocks all run at once, or raises `TooManyBlocks`."""
+    if launch.prefers_cluster and _launch_as_cluster(
+        kernel, launch.blocks, launch.threads, stream, arguments
+    ):
         return
     try:
-        driver.launchCooperativeKernel(kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, start)
+        driver.launchCooperativeKernel(
+            kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, arguments
+        )
     except driver.CUDADriverError as error:
         raise (TooManyBlocks() if error.status == _COOPERATIVE_LAUNCH_TOO_LARGE else error) from None
 

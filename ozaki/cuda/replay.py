@@ -1,4 +1,8 @@
-"""Decides when a solver's call on a GPU is traced, and runs the trace in place of the solver's Python."""
+"""Decides when a solver's call on a GPU is traced, and runs the trace in place of the solver's Python.
+
+No trace is used for an alpha of zero, or on a captured stream. Nor is there one for work that uses the
+context directly, or that reads a norm outside `backend.expect`.
+"""
 
 import functools
 from collections.abc import Callable, Sequence

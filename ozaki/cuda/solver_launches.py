@@ -5,7 +5,7 @@ Each argument is a named tuple with the fields of the kernel's struct. `structs.
 
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -18,18 +18,23 @@ from ozaki.cuda.launches import Launch
 from ozaki.cuda.variants import Variant
 from ozaki.planning.dispatch import Card
 
-LARGEST_TRIANGLE = 64  # This is the largest order that substitute.cu solves with.
 FEWEST_SIDES = 4096  # From so many right-hand sides, substitute.cu beats cuBLAS.
 PANEL_THREADS = 256, 512, 1024  # A block of panel.cu has one of these: the more rows, the fewer columns.
 _PANEL_BYTES = 2**17  # The panel takes this much of a block's registers, which are twice as large.
 _NARROW_PANEL = 512  # A panel may always have so many columns.
 _CACHED_PANEL_BYTES = 2**25  # A wider panel of this size stays in Hopper's L2 cache from strip to strip.
-_LEAST_WINNING_ORDER = 512  # From this order, our panels beat cuSOLVER's LU on Hopper.
+_LEAST_WINNING_ORDER = 64  # From this order, our panels beat cuSOLVER's LU on Hopper.
 _FEWEST_PANEL_THREADS = 128  # This mirrors FEWEST_WARPS in panel.cu.
 _COLUMNS_FINISHED_IN_BLOCK = 8  # This mirrors FINISHING_WARPS in panel.cu.
 _CLUSTER_BLOCKS = 16  # This is the largest cluster that Hopper has.
 _DIVISOR_BYTES = 32  # A row that panel.cu posts has so many more bytes than its entries.
+_LARGEST_SUBSTITUTED = 64  # This is the largest order that substitute.cu solves with.
 _COLUMNS_IN_BLOCK = 64  # A block of substitute.cu solves for so many right-hand sides.
+_LARGEST_WAVEFRONT = 256  # This is the largest order that wavefront.cu solves with.
+_WAVEFRONT_ROWS, _WAVEFRONT_COLUMNS = 16, 8  # These mirror TILE and SIDES in wavefront.cu.
+# For each type, wavefront.cu is the fastest way on Hopper between these two numbers of right-hand sides.
+_WAVEFRONT_SIDES = {"d": (8, 8192), "D": (8, 3072), "f": (32, 8192), "F": (32, 3072)}
+_ALWAYS_WINNING_TRIANGLE = 128  # Up to this order, it beats cuBLAS with fewer right-hand sides too.
 _SWAPS_IN_BATCH = 2048
 _MOVES_IN_THREAD = 4
 _CACHED_BYTES = 2**25  # The columns whose rows are being swapped at one time should fit in the L2 cache.
@@ -123,7 +128,7 @@ class _Review(NamedTuple):
 
 
 @functools.cache
-def variant_for(source: str, dtype: DType, **macros: int) -> Variant:
+def variant_for(source: str, dtype: DType, **macros: int | str) -> Variant:
     """Returns a source file's variant for entries of this type."""
     return Variant(source, (("ELEMENT", dtype.name), *macros.items()))
 
@@ -133,17 +138,60 @@ def _blocks(count: int, in_block: int) -> int:
     return -(-count // in_block)
 
 
-def substitute(dtype: DType, alpha: bytes, t: Matrix, b: Matrix, lower: bool, unit: bool) -> Launch:
-    """Returns the launch that computes b = alpha·t⁻¹·b for a small triangle. Alpha is two doubles."""
-    if not lower:  # An upper triangle is a lower one, with the unknowns in reverse order.
+def _lower_system(alpha: bytes, t: Matrix, b: Matrix, lower: bool, unit: bool) -> _System:
+    """Returns a triangular solve as the kernels take it. An upper one has its unknowns in reverse order."""
+    if not lower:
         t, b = t.on(t.backend), b.on(b.backend)
         t.address += (t.rows - 1) * (t.down + t.across)
         b.address += (b.rows - 1) * b.down
         t.down, t.across, b.down = -t.down, -t.across, -b.down
-    variant = variant_for("substitute", dtype, ORDER=LARGEST_TRIANGLE)
-    system = _System(t, b, unit, t.conjugate, alpha)
-    blocks, shared_bytes = _blocks(b.columns, _COLUMNS_IN_BLOCK), (LARGEST_TRIANGLE + 1) ** 2 * dtype.itemsize
+    return _System(t, b, unit, t.conjugate, alpha)
+
+
+def substitute(dtype: DType, alpha: bytes, t: Matrix, b: Matrix, lower: bool, unit: bool) -> Launch:
+    """Returns the launch that computes b = alpha·t⁻¹·b for a small triangle. Alpha is two doubles."""
+    variant = variant_for("substitute", dtype, ORDER=_LARGEST_SUBSTITUTED)
+    system = _lower_system(alpha, t, b, lower, unit)
+    blocks, shared_bytes = (
+        _blocks(b.columns, _COLUMNS_IN_BLOCK),
+        (_LARGEST_SUBSTITUTED + 1) ** 2 * dtype.itemsize,
+    )
     return Launch(variant, "substitute", blocks, _THREADS, system, shared_bytes)
+
+
+def wavefront(dtype: DType, alpha: bytes, t: Matrix, b: Matrix, lower: bool, unit: bool) -> Launch:
+    """Does what `substitute` does, for a larger triangle with fewer right-hand sides."""
+    wide = np.promote_types(dtype, float)
+    variant = variant_for("wavefront", wide, STORED=dtype.name, ORDER=_LARGEST_WAVEFRONT)
+    blocks, threads = _blocks(b.columns, _WAVEFRONT_COLUMNS), 32 * _blocks(t.rows, _WAVEFRONT_ROWS)
+    return Launch(variant, "wavefront", blocks, threads, _lower_system(alpha, t, b, lower, unit))
+
+
+class TriangleKernel(NamedTuple):
+    """One of our kernels for triangular solves."""
+
+    launch: Callable[[DType, bytes, Matrix, Matrix, bool, bool], Launch]
+    largest: int  # This is the order of the largest triangle that it takes.
+
+
+SUBSTITUTE, WAVEFRONT = (
+    TriangleKernel(substitute, _LARGEST_SUBSTITUTED),
+    TriangleKernel(wavefront, _LARGEST_WAVEFRONT),
+)
+
+
+def triangle_kernel(
+    dtype: DType, t: Matrix, b: Matrix, card: Card, settings: Settings, is_leaf: bool
+) -> TriangleKernel | None:
+    """Returns the kernel with which a triangular solve beats cuBLAS, if any. `is_leaf` is as in `Backend`."""
+    if card.obstacle or b.members > 1:
+        return None
+    if not _is_tuned(card, settings):
+        return SUBSTITUTE if is_leaf and b.columns >= FEWEST_SIDES else None
+    fewest, most = _WAVEFRONT_SIDES[dtype.char]
+    if b.columns > most:
+        return SUBSTITUTE
+    return WAVEFRONT if b.columns >= fewest or t.rows <= _ALWAYS_WINNING_TRIANGLE else None
 
 
 def panel_threads(rows: int, card: Card) -> int | None:
@@ -152,7 +200,7 @@ def panel_threads(rows: int, card: Card) -> int | None:
 
 
 def _is_tuned(card: Card, settings: Settings) -> bool:
-    """Returns whether LU may take the shapes that are fastest on Hopper, which changes its last bits."""
+    """Returns whether a solver may take the kernels that are fastest on Hopper, which changes last bits."""
     is_default = settings.method == "auto" and settings.accuracy in ("entrywise", "normwise")
     return is_default and card.capability == (9, 0)
 
@@ -348,6 +396,8 @@ def recursion_samples(dtype: DType, card: Card, *threads: int) -> Iterator[Launc
     """Yields a launch of each kernel that a recursion needs. Only LU's, which gives `threads`, has panels."""
     a, integers = stand_ins(1)
     yield substitute(dtype, bytes(16), a, a, lower=True, unit=False)
+    if card.capability == (9, 0):
+        yield wavefront(dtype, bytes(16), a, a, lower=True, unit=False)
     for each in threads:
         yield from next(strips(dtype, card, each, a, 0, integers, integers, 0))[1:]
     if threads:

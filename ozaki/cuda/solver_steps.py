@@ -59,6 +59,7 @@ class SolverFrame:
         self.owners: dict[int, object] = {}  # These keep the memory of the temporaries' slots.
         self.mail = b""  # These are all the letters so far, one after another.
         self.calls: list[ReadyCall] = []
+        self.arguments: list[array[int]] = []  # These keep the kernels' arguments, which go by address.
         self._fills: _Fills | None = None
         for step in program.steps:
             calls = list(step.bind(self))  # This may first append the call that fills their arguments.
@@ -215,14 +216,12 @@ class LaunchKernel:
     done_before: int
 
     def bind(self, frame: SolverFrame) -> Iterator[ReadyCall]:
-        words = self.words[:]
+        frame.arguments.append(words := self.words[:])
         for index, slot, offset in self.pointers:
             frame.fill_address(words, index, slot, offset)
         for index, scalar in self.scalars:
             frame.fill(memoryview(words).cast("B"), slice(8 * index, 8 * index + 16), scalar)
-        launch = partial(
-            driver.launch_packed, self.launch, self.kernel, self.shared_bytes, words, frame.stream
-        )
+        launch = driver.launcher(self.launch, self.kernel, self.shared_bytes, words, frame.stream)
         yield partial(self._try, launch) if self.launch.cooperative else launch
 
     def _try(self, launch: ReadyCall) -> int | None:

@@ -46,8 +46,9 @@ class Assumption(NamedTuple):
 
 GENERAL, LOWER, UPPER = Assumption(), Assumption(above=0), Assumption(below=0)
 _DEFINITE = Assumption(is_mirrored=True, is_hermitian=True, is_definite=True)
-_BY_NAME = {
-    **dict.fromkeys((None, "gen", "general", "banded"), GENERAL),
+_BY_NAME: dict[str | None, Assumption | None] = {
+    None: None,
+    **dict.fromkeys(("gen", "general", "banded"), GENERAL),
     **dict.fromkeys(("sym", "symmetric"), Assumption(is_mirrored=True)),
     **dict.fromkeys(("her", "hermitian"), Assumption(is_mirrored=True, is_hermitian=True)),
     **dict.fromkeys(("pos", "positive definite"), _DEFINITE),
@@ -58,8 +59,8 @@ _BY_NAME = {
 }
 
 
-def named(assume_a: str | None) -> Assumption:
-    """Returns the structure that a value of SciPy's `assume_a` stands for, or raises SciPy's error."""
+def named(assume_a: str | None) -> Assumption | None:
+    """Returns any structure that a value of SciPy's `assume_a` stands for, or raises SciPy's error."""
     if assume_a not in _BY_NAME:
         raise ValueError(f"{assume_a} is not a recognized matrix structure")
     return _BY_NAME[assume_a]

@@ -3,13 +3,10 @@
 Those give no errors or warnings. So each member that might deserve one is named, to be solved again alone.
 """
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
-from ozaki.core.backend import Backend, NormRange
+from ozaki.core.backend import Backend
 from ozaki.core.matrix import Matrix
 from ozaki.core.observers import observed
 from ozaki.core.raw import Raw
@@ -50,29 +47,23 @@ def solve(
         if b:
             backend.assign(solutions, b)
         _fill(evidence, condition.probe(order)[:, None] if by_probe else np.eye(order))
-        is_sound = functools.partial(condition.shows_no_harm, order, backend.dtype, by_probe)
         wait_for_norms = backend.start_norm_range(matrix)
         doubtful = _solve_in_place(matrix, x, assumed, transposed)
         wait_for_evidence = backend.start_norm_range(evidence)
         are_finite = not b or backend.are_finite(solutions)
         # Usually the worst norms of the whole batch together are harmless, and no member need be looked at.
-        are_harmless = functools.partial(_are_harmless, is_sound, moderate)
-        if backend.expect(are_harmless, wait_for_norms, wait_for_evidence) and are_finite:
+        are_harmless = backend.expect(
+            condition.range_test(order, backend.dtype, by_probe), wait_for_norms, wait_for_evidence
+        )
+        if are_harmless and backend.expect(moderate.holds, wait_for_norms) and are_finite:
             return solutions, doubtful.nonzero()[0].tolist()
         each_norm, each_evidence = backend.one_norms(load()), backend.one_norms(evidence)
         with np.errstate(all="ignore"):
-            are_sound = is_sound(each_norm, each_evidence)
+            are_sound = condition.shows_no_harm(order, backend.dtype, by_probe, each_norm, each_evidence)
         if (are_sound | ~np.isfinite(each_evidence)).all():
             break
     doubtful |= ~are_sound | moderate.are_extreme(each_norm) | ~np.isfinite(backend.one_norms(solutions))
     return solutions, doubtful.nonzero()[0].tolist()
-
-
-def _are_harmless(
-    is_sound: Callable[[float, float], bool], moderate: Moderate, norms: NormRange, evidence: NormRange
-) -> bool:
-    """Returns whether the worst norms of a batch and of its evidence leave no member in doubt."""
-    return is_sound(norms.greatest, evidence.greatest) and moderate.holds(norms)
 
 
 def _fill(batch: Matrix, values: NDArray[np.float64]) -> None:

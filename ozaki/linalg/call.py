@@ -9,7 +9,7 @@ from ozaki.core.layout import Array
 from ozaki.core.raw import Raw
 from ozaki.core.settings import resolve
 from ozaki.linalg.operands import Declared, Operands
-from ozaki.linalg.runner import Runner
+from ozaki.linalg.runner import Runner, Solve
 from ozaki.linalg.task import Task
 
 # It checks a call's operands and returns its task. It runs only once for each set of layouts.
@@ -34,7 +34,7 @@ class SolverCall:
     def __init__(
         self, build_task: TaskBuilder, options: Mapping[str, object], *flags: Hashable, **values: Array
     ) -> None:
-        self.settings, self._values = resolve(options), values
+        self.settings = resolve(options)
         (self.operands, self.task), self._addresses, self._owners = call_plan.prepare(
             _describe, (build_task, flags), values, self.settings
         )
@@ -48,9 +48,8 @@ class SolverCall:
         }
 
     def run(
-        self, work: Callable[..., None], results: Sequence[Declared] = (), in_batches: bool = True
+        self, work: Callable[..., None], results: Sequence[Declared], in_batches: bool = True
     ) -> list[Array]:
-        """Has a `Runner` do the work, and returns the results as the caller's kind of array."""
-        runner = Runner(self.operands, self.task, work, results, in_batches)
-        new_results = runner.run([*self._addresses.values()], (), self.settings)
-        return runner.delivered(*self._values.values(), *new_results)
+        """Has a `Runner` do the work, and returns the new results as the caller's kind of array."""
+        runner = Runner(self.operands, Solve(self.task, work, results, in_batches))
+        return runner.delivered(runner.run([*self._addresses.values()], (), self.settings))

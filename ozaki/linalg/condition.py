@@ -1,6 +1,7 @@
 """Estimates of the condition number, and SciPy's warning for a matrix that is nearly singular."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import scipy
@@ -31,29 +32,30 @@ def shows_no_harm(order: int, dtype: DType, by_probe: bool, norm: Array, evidenc
     return norm * evidence < margin / float(np.finfo(dtype).eps)
 
 
+def range_test(order: int, dtype: DType, by_probe: bool) -> Callable[[NormRange, NormRange], bool]:
+    """Returns `shows_no_harm` as `Backend.expect` takes it, for the greatest norm and evidence."""
+    return lambda norms, evidence: shows_no_harm(order, dtype, by_probe, norms.greatest, evidence.greatest)
+
+
 def check_by_probe(backend: Backend, factors: Factors, order: int, wait_for_norms: Wait[NormRange]) -> None:
     """Warns if the factored matrix is ill-conditioned. One solve, for the probe, usually rules that out."""
     vector, dtype = backend.native.empty(order, 1), backend.dtype
     backend.upload(vector.address, probe(order).astype(dtype))
     factors.solve(vector)
-    is_harmless = functools.partial(_is_harmless, order, dtype, True)
-    if not backend.expect(is_harmless, wait_for_norms, backend.start_norm_range(vector)):
+    if not backend.expect(range_test(order, dtype, True), wait_for_norms, backend.start_norm_range(vector)):
         warn_if_ill_conditioned(wait_for_norms().greatest, _inverse_norm(factors, vector), dtype)
 
 
 def check_by_inverse(inverse: Matrix, wait_for_norms: Wait[NormRange], shift: int) -> None:
     """Warns if a matrix is ill-conditioned. Its own inverse is 2^-shift times the one given."""
     backend, wait_for_inverse = inverse.backend, inverse.backend.start_norm_range(inverse)
-    is_harmless = functools.partial(_is_harmless, inverse.rows, backend.dtype, False)
-    if not backend.expect(is_harmless, wait_for_norms, wait_for_inverse) or shift:
+    is_harmless = backend.expect(
+        range_test(inverse.rows, backend.dtype, False), wait_for_norms, wait_for_inverse
+    )
+    if shift or not is_harmless:
         warn_if_ill_conditioned(
             wait_for_norms().greatest, wait_for_inverse().greatest * 2.0**-shift, backend.dtype
         )
-
-
-def _is_harmless(order: int, dtype: DType, by_probe: bool, norms: NormRange, evidence: NormRange) -> bool:
-    """Returns `shows_no_harm` for the greatest of some norms."""
-    return shows_no_harm(order, dtype, by_probe, norms.greatest, evidence.greatest)
 
 
 def _inverse_norm(factors: Factors, vector: Matrix) -> float:

@@ -16,10 +16,8 @@ from ozaki.core.raw import Raw
 from ozaki.core.settings import Options, Settings, resolve
 from ozaki.linalg import assumptions, batches, condition, entries, getrf, refinement, scaling
 from ozaki.linalg.assumptions import GENERAL, Assumption
-from ozaki.linalg.call import SolverCall, TaskBuilder
 from ozaki.linalg.getrf import LU, Getrf
 from ozaki.linalg.operands import Operands
-from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, gains
 from ozaki.linalg.trsm import Triangular, Trsm
@@ -86,25 +84,6 @@ def _factor_and_solve(matrix: Matrix, a: Raw, b: Raw, x: Raw) -> getrf.Factored:
     return factored
 
 
-def _task_for_solve(operands: Operands) -> Gesv:
-    """Checks the operands of `solve`, and returns its task. As in SciPy, all integers give float64."""
-    a, b = operands.layouts["a"], operands.layouts["b"]
-    common = np.result_type(a.dtype, b.dtype)
-    is_single = common.kind in "fc" and np.finfo(common).bits <= 32
-    dtype = np.dtype(("F" if is_single else "D") if common.kind == "c" else "f" if is_single else "d")
-    *_, rows, columns = b.shape
-    if a.size == 1 and rows != 1:  # SciPy takes such an `a` for a number, and divides all of b by it.
-        return Gesv(1, rows * columns, dtype)
-    return Gesv(operands.order("a"), columns, dtype)
-
-
-def _task_for_inverse(operands: Operands) -> Gesv:
-    """Checks the operand of `inv`, and returns its task."""
-    if len(operands.shape("a")) < 2:
-        raise ValueError(f"expected a square matrix, but a has shape {operands.shape('a')}")
-    return Gesv(operands.order("a"), operands.order("a"), operands.lapack_type())
-
-
 class _Flags(NamedTuple):
     """What a call of `solve` or `inv` asks for."""
 
@@ -134,26 +113,31 @@ def solve(
 
     With `refine`, each column becomes the true solution to 2u of its largest entry, or there is a warning.
     """
-    assumed = assumptions.named(assume_a)
-    is_plain = not (overwrite_a or overwrite_b or assume_a or transposed or refine)
-    if is_plain and _suits_scipy(_task_for_solve, options, a=a, b=b):
-        return scipy.linalg.solve(a, b, lower, check_finite=False)
     flags = _Flags(
-        assumed if assume_a else None, bool(lower), bool(check_finite), bool(transposed), bool(refine)
+        assumptions.named(assume_a), bool(lower), bool(check_finite), bool(transposed), bool(refine)
     )
-    overwrite = {"a": overwrite_a, "b": overwrite_b}
-    return run_solve(_plan_solve, (flags,), {"a": a, "b": b}, resolve(options), overwrite)[0]
+    return run_solve(
+        _plan_solve, (flags,), {"a": a, "b": b}, resolve(options), {"a": overwrite_a, "b": overwrite_b}
+    )
 
 
 def _plan_solve(operands: Operands, flags: _Flags) -> Solve:
     """Checks the operands of `solve`, and returns its solve."""
-    task = _task_for_solve(operands)
-    results = [operands.result_like("b", task.dtype, least_axes=1)]
-    if task.order != operands.layouts["b"].shape[-2]:
-        return Solve(task, functools.partial(_divide, flags=flags), results, in_batches=False)
+    a, (*_, rows, columns) = operands.layouts["a"], operands.layouts["b"].shape
+    common = np.result_type(a.dtype, operands.layouts["b"].dtype)
+    is_single = common.kind in "fc" and np.finfo(common).bits <= 32  # As in SciPy, all integers give float64.
+    dtype = np.dtype(("F" if is_single else "D") if common.kind == "c" else "f" if is_single else "d")
+    results = [operands.result_like("b", dtype, least_axes=1)]
+    if a.size == 1 and rows != 1:  # SciPy takes such an `a` for a number, and divides all of b by it.
+        return Solve(
+            Gesv(1, rows * columns, dtype), functools.partial(_divide, flags=flags), results, in_batches=False
+        )
+    task = Gesv(operands.order("a"), columns, dtype)
     overwrites_a = operands.may_overwrite("a", task.dtype)
     work = functools.partial(_solve_batch, flags=flags._replace(overwrites_a=overwrites_a))
-    return Solve(task, work, results, in_batches=not flags.refine, spoiled=["a"] if overwrites_a else [])
+    is_plain = not (operands.offered or flags.stated or flags.transposed or flags.refine)
+    shortcut = functools.partial(_by_scipy, "solve", task, lower=flags.lower) if is_plain else None
+    return Solve(task, work, results, not flags.refine, ["a"] if overwrites_a else [], shortcut)
 
 
 def _solve_batch(backend: Backend, result: Raw, a: Raw, b: Raw, flags: _Flags) -> None:
@@ -212,17 +196,18 @@ def inv(
     **options: Unpack[Options],
 ) -> Array:
     """Return the inverse, as `scipy.linalg.inv` gives it. With `overwrite_a` it takes the place of `a`."""
-    assumed = assumptions.named(assume_a)
-    if not (overwrite_a or assume_a) and _suits_scipy(_task_for_inverse, options, a=a):
-        return scipy.linalg.inv(a, check_finite=False)
-    flags = _Flags(assumed if assume_a else None, bool(lower), bool(check_finite))
-    return run_solve(_plan_inverse, (flags,), {"a": a}, resolve(options), {"a": overwrite_a})[0]
+    flags = _Flags(assumptions.named(assume_a), bool(lower), bool(check_finite))
+    return run_solve(_plan_inverse, (flags,), {"a": a}, resolve(options), {"a": overwrite_a})
 
 
 def _plan_inverse(operands: Operands, flags: _Flags) -> Solve:
     """Checks the operand of `inv`, and returns its solve."""
-    task = _task_for_inverse(operands)
-    return Solve(task, functools.partial(_invert_batch, flags=flags), [operands.result_like("a", task.dtype)])
+    if len(operands.shape("a")) < 2:
+        raise ValueError(f"expected a square matrix, but a has shape {operands.shape('a')}")
+    task = Gesv(operands.order("a"), operands.order("a"), operands.lapack_type())
+    work, results = functools.partial(_invert_batch, flags=flags), [operands.result_like("a", task.dtype)]
+    shortcut = None if operands.offered or flags.stated else functools.partial(_by_scipy, "inv", task)
+    return Solve(task, work, results, shortcut=shortcut)
 
 
 def _invert_batch(backend: Backend, result: Raw, a: Raw, flags: _Flags) -> None:
@@ -268,20 +253,20 @@ def _norms(a: Matrix, check_finite: bool = False) -> Wait[NormRange]:
     return norms
 
 
-def _suits_scipy(build_task: TaskBuilder, options: Options, **values: Array) -> bool:
-    """Returns whether SciPy may have the whole call, which it answers sooner than we could.
+def _by_scipy(routine: str, task: Task, settings: Settings, *values: Array, **keywords: bool) -> Array | None:
+    """Returns what SciPy's routine of this name gives, if it may have the whole call. It answers sooner.
 
     It is never allowed to overwrite, which makes some releases crash. Nor does it get huge numbers, for which
     it returns b or the factors in place of the solution, or a diagonal that could lead to a subnormal pivot.
     """
-    if not (_SCIPY_IS_SOUND and all(type(x) is np.ndarray for x in values.values())):
-        return False
-    call = SolverCall(build_task, options, **values)
-    task, moderate = call.task, Moderate.of(call.task.dtype)
-    are_plain = all(x.dtype == task.dtype and x.flags.aligned for x in values.values())
-    if call.operands.batch or task.m < 2 or not task.n or not are_plain or gains(task, None, call.settings):
-        return False
+    are_plain = all(
+        type(x) is np.ndarray and x.dtype == task.dtype and x.flags.aligned and x.ndim <= 2 for x in values
+    )
+    if not (_SCIPY_IS_SOUND and are_plain and task.m > 1 and task.n) or gains(task, None, settings):
+        return None
+    moderate = scaling.Moderate.of(task.dtype)
     total = scipy.linalg.blas.dasum if task.dtype.char in "dD" else scipy.linalg.blas.sasum
-    parts = (value.ravel("K").view(real_type(task.dtype)) for value in values.values())
+    parts = (value.ravel("K").view(real_type(task.dtype)) for value in values)
     is_small = all(len(each) <= MOST_INDICES and total(each) <= moderate.greatest for each in parts)
-    return is_small and abs(values["a"].diagonal()).min() >= moderate.least
+    is_safe = is_small and abs(values[0].diagonal()).min() >= moderate.least
+    return getattr(scipy.linalg, routine)(*values, check_finite=False, **keywords) if is_safe else None

@@ -4,7 +4,6 @@ The recursion is Toledo's (SIAM J. Matrix Anal. Appl. 18, 1997). docs/solvers.md
 """
 
 import contextlib
-import functools
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -23,32 +22,26 @@ from ozaki.core.settings import Options, Settings, resolve
 from ozaki.cuda.solver_launches import PANEL_THREADS, panel_threads, panels_beat_library
 from ozaki.linalg import entries, scaling
 from ozaki.linalg.operands import Operands
-from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, first_half, recursion_leaf, whole_info
-from ozaki.linalg.trsm import Triangular, operated, solve_recursively, task_for_solve
+from ozaki.linalg.trsm import Triangular, operated, solve_for_b, solve_recursively
 from ozaki.planning.dispatch import Card
 from ozaki.report import warn_caller
 
 # Up to so many entries, a matrix that is factored in place is always copied first. That takes less time than
 # checking its diagonal to see whether the copy may be needed.
 MOST_ALWAYS_KEPT = 2**18
-
-_PIVOT_TYPE = np.dtype(np.int32)
+LEAST_GAINING = 512  # From this order, our panels gain enough to pay for catching a call.
 
 
 class Getrf(Task):
     """The LU factorization of an m × n matrix."""
 
-    name = "getrf"
+    name, has_panels = "getrf", True
 
     @property
     def multiply_adds(self) -> float:
         return self.order**2 * (max(self.m, self.n) / 2 - self.order / 6)
-
-    @property
-    def panel_rows(self) -> int:
-        return self.m
 
     def least_column_seconds(self, card: Card) -> float:
         """Returns LU's crossover. It is far higher for the tallest matrices, whose panels are narrow."""
@@ -61,8 +54,9 @@ class Getrf(Task):
 
     def leaf_order(self, card: Card | None, settings: Settings) -> int | None:
         """Returns the leaf, which is the whole order if the matrix gains only by our own panels."""
+        is_large = self.members == 1 and self.order >= LEAST_GAINING
         return super().leaf_order(card, settings) or (
-            self.order if self.members == 1 and panels_beat_library(self.m, self.n, card, settings) else None
+            self.order if is_large and panels_beat_library(self.m, self.n, card, settings) else None
         )
 
     def in_place(self, backend: Backend, a: Raw, pivots: Raw, info: Raw) -> None:
@@ -151,7 +145,7 @@ def _with_members_redone(factored: Factored, source: Raw, from_0: Integers | Non
     """Returns a batch's factors, after each member with a doubtful pivot has been factored again alone."""
     a, backend = factored.matrix, factored.matrix.backend
     sizes, order = scaling.pivot_sizes(a), min(a.rows, a.columns)
-    are_doubtful = Moderate.for_library_lu(backend).are_extreme(sizes)
+    are_doubtful = scaling.Moderate.for_library_lu(backend).are_extreme(sizes)
     if backend.card and backend.dtype.kind == "c":  # cuBLAS overlooks a pivot whose square underflows.
         are_doubtful |= sizes == 0
     for number in np.flatnonzero(are_doubtful.any(axis=(1, 2))).tolist():
@@ -166,7 +160,7 @@ def _with_members_redone(factored: Factored, source: Raw, from_0: Integers | Non
 
 def _with_columns_scaled(factored: Factored, source: Raw, from_0: Integers | None) -> Factored:
     """Returns one matrix's factors, which are made again from scaled columns if a pivot is extreme."""
-    a, moderate = factored.matrix, Moderate.of(factored.matrix.backend.dtype)
+    a, moderate = factored.matrix, scaling.Moderate.of(factored.matrix.backend.dtype)
     if moderate.are_extreme(scaling.pivot_sizes(a)).any():
         a.backend.assign(a, source)
         shifts = moderate.shifts(scaling.sizes(a).max(axis=0))
@@ -190,20 +184,26 @@ def _factor(a: Matrix, from_0: Integers | None) -> Factored:
         else:
             backend.getrf(a, pivots, infos)
         wait_for_diagonal, wait_for_infos = backend.start_lu_review(a, pivots, from_0, infos)
-        is_moderate = backend.expect(Moderate.for_library_lu(backend).holds, wait_for_diagonal)
+        is_moderate = backend.expect(scaling.Moderate.for_library_lu(backend).holds, wait_for_diagonal)
         return Factored(a, pivots, whole_info(wait_for_infos) if leaf else wait_for_infos(), is_moderate)
 
 
 def _leaf_in_place_of_library(task: Getrf, backend: Backend) -> int | None:
-    """Returns the leaf of a native recursion, if a matrix that gains nothing needs our own panels anyway.
+    """Returns the leaf of a native recursion, if our panels beat the library on a small matrix or are safer.
 
     On a tall matrix, cuSOLVER never returns once it has met a subnormal pivot. The entries do not foretell
     one: rounding errors can lead there in a matrix that is merely singular.
     """
     card = backend.card
-    if task.m > backend.tallest_safe_lu and card and not card.obstacle and task.smallest_leaf(card):
+    is_faster = task.members == 1 and panels_beat_library(task.m, task.n, card, backend.settings)
+    if (
+        (is_faster or task.m > backend.tallest_safe_lu)
+        and card
+        and not card.obstacle
+        and task.smallest_leaf(card)
+    ):
         with contextlib.suppress(KernelError):
-            backend.load_kernels(task.panel_rows)
+            backend.load_kernels(task.m)
             # The tallest matrices have such narrow strips that a wide panel would be read too often.
             return 64 if panel_threads(task.m, card) == PANEL_THREADS[-1] else task.order
     return None
@@ -232,30 +232,29 @@ def lu_factor(
     a: Array, overwrite_a: bool = False, check_finite: bool = True, **options: Unpack[Options]
 ) -> tuple[Array, Array]:
     """Return the factors of LU with partial pivoting in one matrix, and each row's pivot."""
-    lu, pivots = run_solve(
-        _plan_factor, (bool(check_finite),), {"a": a}, resolve(options), {"a": overwrite_a}
-    )
-    return lu, pivots
+    return run_solve(_plan_factor, (bool(check_finite),), {"a": a}, resolve(options), {"a": overwrite_a})
 
 
 def _plan_factor(operands: Operands, check_finite: bool) -> Solve:
     """Returns the solve of `lu_factor`."""
+
+    def work(backend: Backend, lu: Raw, pivots: Raw, a: Raw) -> None:
+        matrix, from_0 = backend.load(a, lu, by_columns=True), backend.view_integers(pivots)
+        entries.check_finite(check_finite, matrix)
+        factored = factor(matrix, a, from_0)
+        backend.store(matrix, lu)
+        if (
+            not from_0
+        ):  # Host arrays on a GPU get their results last, so a failure can start again on the CPU.
+            backend.store_integers(factored.pivots, pivots, -1)
+        for info in factored.infos[factored.infos.nonzero()]:
+            warn_caller(
+                f"Diagonal number {info} is exactly zero. Singular matrix.", scipy.linalg.LinAlgWarning
+            )
+
     *_, rows, columns = operands.layouts["a"].shape
     task = Getrf(rows, columns, operands.lapack_type())
-    results = operands.result_like("a", task.dtype), ((task.order,), _PIVOT_TYPE)
-    return Solve(task, functools.partial(_lu_factor, check_finite=check_finite), results)
-
-
-def _lu_factor(backend: Backend, lu: Raw, pivots: Raw, a: Raw, check_finite: bool) -> None:
-    """Does the work of `lu_factor`."""
-    matrix, from_0 = backend.load(a, lu, by_columns=True), backend.view_integers(pivots)
-    entries.check_finite(check_finite, matrix)
-    factored = factor(matrix, a, from_0)
-    backend.store(matrix, lu)
-    if not from_0:  # Host arrays on a GPU get their results last, so a failure can start again on the CPU.
-        backend.store_integers(factored.pivots, pivots, -1)
-    for info in factored.infos[factored.infos.nonzero()]:
-        warn_caller(f"Diagonal number {info} is exactly zero. Singular matrix.", scipy.linalg.LinAlgWarning)
+    return Solve(task, work, [operands.result_like("a", task.dtype), ((task.order,), np.dtype(np.int32))])
 
 
 @compilable
@@ -270,28 +269,23 @@ def lu_solve(
     """Solve a·x = b, given `lu_factor(a)`; or with `trans` 1 or 2, aᵀ·x = b or aᴴ·x = b."""
     lu, piv = lu_and_piv
     flags, values = (flag("trans", trans), bool(check_finite)), {"lu": lu, "piv": piv, "b": b}
-    return run_solve(_plan_lu_solve, flags, values, resolve(options), {"b": overwrite_b})[0]
+    return run_solve(_plan_lu_solve, flags, values, resolve(options), {"b": overwrite_b})
 
 
 def _plan_lu_solve(operands: Operands, trans: int, check_finite: bool) -> Solve:
     """Checks the operands of `lu_solve`, and returns its solve."""
-    task, pivots = task_for_solve(operands, "lu"), operands.layouts["piv"]
-    if pivots.shape[-2] != task.order or (task.order and pivots.dtype.kind not in "iu"):
-        given = f"{pivots.dtype} of shape {operands.shape('piv')}"
-        raise ValueError(f"piv must be {task.order} integers, but is {given}")
-    work = functools.partial(_lu_solve, trans=trans, check_finite=check_finite)
-    return Solve(task, work, [operands.result_like("b", task.dtype)])
 
+    def work(backend: Backend, result: Raw, lu: Raw, piv: Raw, b: Raw) -> None:
+        x = backend.load(b, result, by_columns=True)
+        if not (pivots := backend.load_pivots(piv, order)):
+            raise ValueError(
+                f"the pivots must be rows from 0 to {order - 1}; LAPACK's and PyTorch's count from 1"
+            )
+        entries.check_finite(check_finite, x)
+        operated(LU.of(backend.load(lu, lu), pivots), trans).solve(x)
+        backend.store(x, result)
 
-def _lu_solve(
-    backend: Backend, result: Raw, lu: Raw, piv: Raw, b: Raw, trans: int, check_finite: bool
-) -> None:
-    """Does the work of `lu_solve`."""
-    order, x = lu.shape[-1], backend.load(b, result, by_columns=True)
-    if not (pivots := backend.load_pivots(piv, order)):
-        raise ValueError(
-            f"the pivots must be rows from 0 to {order - 1}; LAPACK's and PyTorch's count from 1"
-        )
-    entries.check_finite(check_finite, x)
-    operated(LU.of(backend.load(lu, lu), pivots), trans).solve(x)
-    backend.store(x, result)
+    order, piv = operands.order("lu"), operands.layouts["piv"]
+    if piv.shape[-2] != order or (order and piv.dtype.kind not in "iu"):
+        raise ValueError(f"piv must be {order} integers, but is {piv.dtype} of shape {operands.shape('piv')}")
+    return solve_for_b(operands, "lu", work)

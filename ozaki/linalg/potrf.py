@@ -4,11 +4,9 @@ The recursion is that of ReLAPACK (Peise and Bientinesi, ACM TOMS 44, 2017), but
 factored down to the last row, so that every leaf is solved with only once. docs/solvers.md bounds its error.
 """
 
-import functools
 from typing import NamedTuple, Unpack
 
 import numpy as np
-from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 from ozaki.api import level3
@@ -24,7 +22,7 @@ from ozaki.linalg import entries, scaling
 from ozaki.linalg.operands import Operands
 from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, first_half, recursion_leaf, whole_info
-from ozaki.linalg.trsm import Triangular, solve_recursively, task_for_solve
+from ozaki.linalg.trsm import Triangular, solve_for_b, solve_recursively
 from ozaki.planning.dispatch import Card
 
 
@@ -126,7 +124,7 @@ def _factor_columns(A: Matrix, first: int, leaf: int, infos: Integers) -> bool:
 def check_definite(infos: NDArray[np.integer]) -> None:
     """Raises SciPy's error for the first member that could not be factored."""
     for info in infos[infos.nonzero()]:
-        raise LinAlgError(f"{info}-th leading minor of the array is not positive definite")
+        raise np.linalg.LinAlgError(f"{info}-th leading minor of the array is not positive definite")
 
 
 @compilable
@@ -138,8 +136,7 @@ def cholesky(
     **options: Unpack[Options],
 ) -> Array:
     """Return the factor u of a = uᴴ·u, or with `lower` l of a = l·lᴴ, from that triangle of `a`."""
-    flags = bool(lower), bool(check_finite), True
-    return run_solve(_plan_factor, flags, {"a": a}, resolve(options), {"a": overwrite_a})[0]
+    return _factor_of(a, lower, overwrite_a, check_finite, resolve(options), clean=True)
 
 
 @compilable
@@ -151,23 +148,29 @@ def cho_factor(
     **options: Unpack[Options],
 ) -> tuple[Array, bool]:
     """Return `cholesky`'s factor and `lower`, for `cho_solve`. The other triangle stays that of `a`."""
-    flags = bool(lower), bool(check_finite), False
-    return run_solve(_plan_factor, flags, {"a": a}, resolve(options), {"a": overwrite_a})[0], lower
+    return _factor_of(a, lower, overwrite_a, check_finite, resolve(options), clean=False), lower
+
+
+def _factor_of(
+    a: Array, lower: bool, overwrite: bool, check_finite: bool, settings: Settings, clean: bool
+) -> Array:
+    """Returns Cholesky's factor of an array. With `clean`, the other triangle is zero."""
+    return run_solve(
+        _plan_factor, (bool(lower), bool(check_finite), clean), {"a": a}, settings, {"a": overwrite}
+    )
 
 
 def _plan_factor(operands: Operands, lower: bool, check_finite: bool, clean: bool) -> Solve:
-    """Checks that the operand is square, and returns its solve. With `clean`, the other triangle is zero."""
+    """Checks that the operand of `cholesky` or `cho_factor` is square, and returns its solve."""
+
+    def work(backend: Backend, result: Raw, a: Raw) -> None:
+        matrix = backend.load(a, result)
+        entries.check_finite(check_finite, matrix)
+        check_definite(factor(matrix if lower else matrix.T, clean))
+        backend.store(matrix, result)
+
     task = Potrf(operands.order("a"), operands.order("a"), operands.lapack_type())
-    work = functools.partial(_factor_into, lower=lower, check_finite=check_finite, clean=clean)
     return Solve(task, work, [operands.result_like("a", task.dtype, least_axes=2)])
-
-
-def _factor_into(backend: Backend, result: Raw, a: Raw, lower: bool, check_finite: bool, clean: bool) -> None:
-    """Does the work of `cholesky` and `cho_factor`."""
-    matrix = backend.load(a, result)
-    entries.check_finite(check_finite, matrix)
-    check_definite(factor(matrix if lower else matrix.T, clean))
-    backend.store(matrix, result)
 
 
 @compilable
@@ -183,21 +186,19 @@ def cho_solve(
     lower = flags if type(flags) is bool else bool(np.any(flags))
     if flags is not lower and lower and not np.all(flags):  # SciPy gives a batch a flag for each member.
         raise ValueError("the factors of a batch must be all lower or all upper")
-    values, overwrite = {"c": c, "b": b}, {"b": overwrite_b}
-    return run_solve(_plan_cho_solve, (lower, bool(check_finite)), values, resolve(options), overwrite)[0]
+    return run_solve(
+        _plan_cho_solve, (lower, bool(check_finite)), {"c": c, "b": b}, resolve(options), {"b": overwrite_b}
+    )
 
 
 def _plan_cho_solve(operands: Operands, lower: bool, check_finite: bool) -> Solve:
     """Checks the operands of `cho_solve`, and returns its solve."""
-    task = task_for_solve(operands, "c")
-    work = functools.partial(_cho_solve, lower=lower, check_finite=check_finite)
-    return Solve(task, work, [operands.result_like("b", task.dtype)])
 
+    def work(backend: Backend, result: Raw, c: Raw, b: Raw) -> None:
+        matrix, x = backend.load(c, c), backend.load(b, result)
+        entries.check_finite(check_finite, matrix, x)
+        triangle = Triangular(matrix, lower).checked(b=x)
+        Cholesky(triangle if lower else triangle.H).solve(x)
+        backend.store(x, result)
 
-def _cho_solve(backend: Backend, result: Raw, c: Raw, b: Raw, lower: bool, check_finite: bool) -> None:
-    """Does the work of `cho_solve`."""
-    matrix, x = backend.load(c, c), backend.load(b, result)
-    entries.check_finite(check_finite, matrix, x)
-    triangle = Triangular(matrix, lower).checked(b=x)
-    Cholesky(triangle if lower else triangle.H).solve(x)
-    backend.store(x, result)
+    return solve_for_b(operands, "c", work)

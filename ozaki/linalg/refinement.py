@@ -17,8 +17,9 @@ def refine(a: Matrix, b: Matrix, x: Matrix, factors: Factors) -> None:
     with x.backend.context.operations():
         failed = _unconverged_columns(a, b, x, factors)
     if failed:
-        which = f"{failed} of {x.columns} columns"
-        message = f"refinement did not converge for {which}: result may not be accurate"
+        message = (
+            f"refinement did not converge for {failed} of {x.columns} columns: result may not be accurate"
+        )
         warn_caller(message, scipy.linalg.LinAlgWarning)
 
 

@@ -1,6 +1,5 @@
 """Where a solver runs and how far it recurses, which follow from sizes and never from timings."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -48,6 +47,7 @@ class Task:
 
     name: ClassVar[str]  # This is LAPACK's, without the type's letter.
     has_sides: ClassVar[bool] = False  # This says whether there is an m × m matrix beside the m × n one.
+    has_panels: ClassVar[bool] = False  # This says whether the recursion gives panels to our panel kernel.
     # This method does the routine for a caught call. It gets a backend, and then by name the arguments that
     # the routine's row in hooks/preload/routines.py lists.
     in_place: ClassVar[Callable[..., None]]
@@ -66,11 +66,6 @@ class Task:
     def bytes(self) -> int:
         """The size of one member's operands."""
         return self.m * (self.n + self.m * self.has_sides) * self.dtype.itemsize
-
-    @property
-    def panel_rows(self) -> int | None:
-        """The height of the tallest panel that the recursion gives to our panel kernel, if it has panels."""
-        return None
 
     def least_column_seconds(self, card: Card) -> float:
         """Returns how long the routine's products must take for each column, natively, for it to gain."""
@@ -151,8 +146,7 @@ def whole_info(wait_for_infos: Wait[NDArray[np.integer]]) -> NDArray[np.integer]
 
 def _leaf_order(task: Task, card: Card | None, settings: Settings) -> int | None:
     """Returns `task.leaf_order`, which is worked out only once."""
-    settings = settings if settings.workspace is None else settings.without_address()
-    return cached(type(task).leaf_order, task, card, settings)
+    return cached(type(task).leaf_order, task, card, settings.without_address())
 
 
 def recursion_leaf(task: Task, backend: Backend) -> int | None:
@@ -161,7 +155,7 @@ def recursion_leaf(task: Task, backend: Backend) -> int | None:
     leaf = _leaf_order(task, backend.card, settings) or (settings.method != "native" and backend.least_leaf)
     try:
         if leaf:
-            backend.load_kernels(task.panel_rows)
+            backend.load_kernels(task.m if task.has_panels else None)
     except KernelError as error:
         if must_emulate(task.dtype, settings):
             raise
@@ -175,11 +169,7 @@ def card_for(task: Task, device: Device, settings: Settings) -> Card | None:
     if device is not None:
         return card_of(device, settings)
     forced = must_emulate(task.dtype, settings)
-
-    def is_faster_on(profile: Profile) -> bool:
-        return cached(Task.is_faster_on, task, profile, forced)
-
-    card, _why = choose_card(device, settings, is_faster_on, forced)
+    card, _why = choose_card(device, settings, lambda on: cached(Task.is_faster_on, task, on, forced), forced)
     return card
 
 
@@ -199,12 +189,8 @@ def run(
         )
     card = card_for(task, context.device, settings)
     if card and context.device is not None:
-        before = context.enter()
-        try:
-            work(_gpu_backend()(library, context, task.dtype, card, settings, _emulated_update))
-        finally:
-            if before:
-                context.leave(before)
+        with context.entered():
+            work(_gpu_backend(library, context, task, card, settings))
     elif not (card and _run_on_visit(task, card, settings, work)):
         backend = HostBackend(library, context, task.dtype, None, settings, _emulated_update)
         backend.least_leaf = HOST_LEAF if card else None
@@ -217,12 +203,11 @@ def _emulated_update(beta: complex, c: Matrix, a: Matrix, b: Matrix, settings: S
     c.backend.perform(level3.gemm, -1, left, right, beta, c.raw, trans_a, trans_b, settings)
 
 
-@functools.cache
-def _gpu_backend() -> type[Backend]:
-    """Returns the class of a GPU's backend, whose module needs CuPy."""
+def _gpu_backend(library: Library, context: Context, task: Task, card: Card, settings: Settings) -> Backend:
+    """Returns a task's backend on a GPU."""
     from ozaki.cuda.backend import GpuBackend
 
-    return GpuBackend
+    return GpuBackend(library, context, task.dtype, card, settings, _emulated_update)
 
 
 def _run_on_visit(task: Task, card: Card, settings: Settings, work: Callable[[Backend], object]) -> bool:
@@ -233,8 +218,7 @@ def _run_on_visit(task: Task, card: Card, settings: Settings, work: Callable[[Ba
     try:
         with visit(card.number, []) as gpu:
             if fits := gpu.free() > 2 * task.bytes + SPARE_BYTES:  # cuSOLVER's LU takes a copy.
-                library = adapters.adapter("cupy_arrays")
-                work(_gpu_backend()(library, gpu, task.dtype, card, settings, _emulated_update))
+                work(_gpu_backend(adapters.adapter("cupy_arrays"), gpu, task, card, settings))
             return fits
     except (MemoryError, GpuUnavailable) as error:
         if (gpu and gpu.has_written_to_host) or not may_move_to_cpu(error, settings, must_emulate=False):

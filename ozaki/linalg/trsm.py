@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar, Unpack, cast
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
-from ozaki.api.arguments import TYPES, flag, scalar
+from ozaki.api.arguments import TYPES, flag, scalar, warn_of_imaginary_part
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.backend import Backend
 from ozaki.core.layout import Array, DType
@@ -20,7 +19,6 @@ from ozaki.core.raw import Raw
 from ozaki.core.settings import Options, resolve
 from ozaki.linalg import entries, scaling
 from ozaki.linalg.operands import Operands
-from ozaki.linalg.scaling import Moderate
 from ozaki.linalg.solve_call import Solve, run_solve
 from ozaki.linalg.task import Task, first_half, recursion_leaf
 
@@ -70,9 +68,9 @@ class Triangular(NamedTuple):
             return self
         pivots = scaling.pivot_sizes(self.matrix)
         if refuses_zeros and len(zeros := (pivots == 0).nonzero()[-2]):
-            raise LinAlgError(f"singular matrix: resolution failed at diagonal {zeros[0]}")
+            raise np.linalg.LinAlgError(f"singular matrix: resolution failed at diagonal {zeros[0]}")
         return self._replace(
-            is_extreme=bool(Moderate.of(self.matrix.backend.dtype).are_extreme(pivots).any())
+            is_extreme=bool(scaling.Moderate.of(self.matrix.backend.dtype).are_extreme(pivots).any())
         )
 
     @property
@@ -93,14 +91,15 @@ class Triangular(NamedTuple):
             return
         task = Trsm(b.rows, b.columns, backend.dtype, b.members)
         with observed(task, backend.context, backend.settings):
-            if leaf := recursion_leaf(task, backend):
-                solve_recursively(alpha, t, b, self.lower, self.unit, leaf)
+            leaf = recursion_leaf(task, backend)
+            if leaf or backend.largest_triangle(t, b, is_leaf=False):
+                solve_recursively(alpha, t, b, self.lower, self.unit, leaf or t.rows)
             else:
                 backend.trsm(alpha, t, b, self.lower, self.unit)
 
     def _moderated(self, b: Matrix) -> Matrix:
         """Scales the equations that have extreme pivots: in b itself, and in the copy that is returned."""
-        t, moderate = self.matrix.copy(), Moderate.of(b.backend.dtype)
+        t, moderate = self.matrix.copy(), scaling.Moderate.of(b.backend.dtype)
         t.conjugate = self.matrix.conjugate
         coefficients = (np.tril if self.lower else np.triu)(scaling.sizes(t))
         largest = np.maximum(*(each.max(axis=-1, keepdims=True) for each in (coefficients, scaling.sizes(b))))
@@ -114,9 +113,9 @@ def solve_recursively(alpha: complex, T: Matrix, B: Matrix, lower: bool, unit: b
     """Computes B = alpha·T⁻¹·B. The updates within a triangle of up to the order `leaf` are native."""
     backend = B.backend
     if T.rows <= leaf:
-        if B.columns < backend.fewest_columns:
+        if not (largest := backend.largest_triangle(T, B, is_leaf=True)):
             return backend.trsm(alpha, T, B, lower, unit)
-        if T.rows <= backend.largest_triangle:
+        if T.rows <= largest:
             return backend.substitute(alpha, T, B, lower, unit)
         backend = backend.native
     half = first_half(T.rows, leaf)
@@ -147,33 +146,27 @@ def solve_triangular(
     """Solve a·x = b for a triangle of `a`; or with `trans` 1 or "T", 2 or "C", aᵀ·x = b or aᴴ·x = b."""
     operation = flag("trans", "NTC".index(trans) if trans in ("N", "T", "C") else trans)  # type: ignore[arg-type]
     flags = operation, bool(lower), bool(unit_diagonal), bool(check_finite)
-    return run_solve(_plan_solve_triangular, flags, {"a": a, "b": b}, resolve(options), {"b": overwrite_b})[0]
+    return run_solve(_plan_solve_triangular, flags, {"a": a, "b": b}, resolve(options), {"b": overwrite_b})
 
 
 def _plan_solve_triangular(
     operands: Operands, trans: int, lower: bool, unit: bool, check_finite: bool
 ) -> Solve:
     """Checks the operands of `solve_triangular`, and returns its solve."""
-    task = task_for_solve(operands, "a")
-    work = functools.partial(
-        _solve_triangular, trans=trans, lower=lower, unit=unit, check_finite=check_finite
-    )
+
+    def work(backend: Backend, result: Raw, a: Raw, b: Raw) -> None:
+        matrix, x = backend.load(a, a), backend.load(b, result)
+        entries.check_finite(check_finite, matrix, x)
+        operated(Triangular(matrix, lower, unit).checked(refuses_zeros=True, b=x), trans).solve(x)
+        backend.store(x, result)
+
+    return solve_for_b(operands, "a", work)
+
+
+def solve_for_b(operands: Operands, factors: str, work: Callable[..., None]) -> Solve:
+    """Checks b against the operand named `factors`, and returns a solve whose one result has b's shape."""
+    task = Trsm(operands.order(factors), operands.layouts["b"].shape[-1], operands.lapack_type())
     return Solve(task, work, [operands.result_like("b", task.dtype)])
-
-
-def _solve_triangular(
-    backend: Backend, result: Raw, a: Raw, b: Raw, trans: int, lower: bool, unit: bool, check_finite: bool
-) -> None:
-    """Does the work of `solve_triangular`."""
-    matrix, x = backend.load(a, a), backend.load(b, result)
-    entries.check_finite(check_finite, matrix, x)
-    operated(Triangular(matrix, lower, unit).checked(refuses_zeros=True, b=x), trans).solve(x)
-    backend.store(x, result)
-
-
-def task_for_solve(operands: Operands, matrix: str) -> Trsm:
-    """Checks the operands of a solve with the factors named `matrix`, and returns its task."""
-    return Trsm(operands.order(matrix), operands.layouts["b"].shape[-1], operands.lapack_type())
 
 
 def _plan_trsm(operands: Operands, dtype: DType, side: int, lower: int, trans: int, unit: int) -> Solve:
@@ -183,10 +176,8 @@ def _plan_trsm(operands: Operands, dtype: DType, side: int, lower: int, trans: i
         if len(layout.shape) > 2:
             raise ValueError(f"{name} must be a matrix, but has shape {layout.shape}")
     task = Trsm(operands.order("a", side), layouts["b"].shape[1 - side], dtype)
-    work = functools.partial(_trsm, side=side, lower=lower, trans=trans, unit=unit)
     result = operands.result_like("b", dtype) if layouts["b"].is_packed("F") else (operands.shape("b"), dtype)
-    ignored = [name for name in layouts if layouts[name].dtype.kind == "c" and dtype.kind != "c"]
-    return Solve(task, work, [result], ignored_imaginary_parts=ignored)
+    return Solve(task, functools.partial(_trsm, side=side, lower=lower, trans=trans, unit=unit), [result])
 
 
 def _trsm(
@@ -201,6 +192,9 @@ def _trsm(
     unit: int,
 ) -> None:
     """Does the BLAS's trsm, with the solution in `result`. A real routine reads only real parts."""
+    for name, operand in ("a", a), ("b", b):
+        if operand.layout.dtype.kind == "c" and backend.dtype.kind != "c":
+            backend.perform(warn_of_imaginary_part, name)
     a, b = (a, b) if backend.dtype.kind == "c" else (a.real, b.real)
     x = backend.load(b, result)
     if alpha:
@@ -241,7 +235,7 @@ def _blas_routine(name: str, dtype: DType) -> Callable[..., Array]:
             raise ValueError("b is read-only, so overwrite_b cannot be honoured")
         flags, settings = (dtype, side, lower, trans_a, diag), resolve(options)
         scalars = (scalar("alpha", alpha, dtype, settings),)
-        return run_solve(_plan_trsm, flags, {"a": a, "b": b}, settings, {"b": overwrite_b}, scalars)[0]
+        return run_solve(_plan_trsm, flags, {"a": a, "b": b}, settings, {"b": overwrite_b}, scalars)
 
     trsm.__name__ = trsm.__qualname__ = name
     return compilable(trsm)

@@ -19,6 +19,14 @@ def forced(xp, **options):
     assert any(report.method.startswith("ozaki") and report.device == device for report in log)
 
 
+def use_triangle_kernel(monkeypatch, kernel):
+    """Gives every triangular solve on a GPU to one of our kernels, or with None to cuBLAS."""
+    monkeypatch.setattr(
+        "ozaki.cuda.solver_launches.triangle_kernel",
+        lambda _dtype, _t, b, *_, **__: kernel if b.members == 1 else None,
+    )
+
+
 def conditioned(rng, n, condition, dtype=float, definite=False):
     left, right = (np.linalg.qr(sample(rng, (n, n), dtype))[0] for _ in range(2))
     return left * np.geomspace(1, 1 / condition, n) @ (left if definite else right).conj().T

@@ -21,7 +21,7 @@ def after(work, xp, a, *others):
     """Returns a copy of `a`, in its own order, after `work` has had it and the others as matrices."""
     arrays = {name: xp.array(each) for name, each in zip("axyz", (a, *others), strict=False)}
     call = SolverCall(task_for, {"device": "cpu"}, **arrays)
-    call.run(lambda backend, *raws: work(*map(backend.view, raws)))
+    call.run(lambda backend, _result, *raws: work(*map(backend.view, raws)), ["a"])
     return host(arrays["a"])
 
 

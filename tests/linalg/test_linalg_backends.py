@@ -64,11 +64,11 @@ def test_norms_of_any_shape(xp, dtype, shape, spoiler):
         a.flat[-1] = spoiler
     found = []
 
-    def work(backend, a):
+    def work(backend, _result, a):
         for matrix in backend.view(a), backend.view(a).T:
             found.append((backend.start_norm_range(matrix)(), backend.one_norms(matrix)))
 
-    SolverCall(task_for, {"device": "cpu"}, a=xp.asarray(a)).run(work)
+    SolverCall(task_for, {"device": "cpu"}, a=xp.asarray(a)).run(work, ["a"])
     for (norm_range, norms), axis in zip(found, (-2, -1), strict=True):
         sums = np.where(np.isfinite(a), abs(a), np.nan).sum(axis, dtype=float)
         np.testing.assert_allclose(norms, np.atleast_1d(sums.max(-1)), rtol=1e-5)
@@ -82,12 +82,12 @@ def test_norms_of_any_shape(xp, dtype, shape, spoiler):
 def test_pivots_of_any_type_and_layout_are_checked_and_counted_from_1(xp, dtype, step, last):
     given, found = np.array([3, 1, 4, 3, last], dtype), []
 
-    def work(backend, a, piv):
+    def work(backend, _result, a, piv):
         pivots = backend.load_pivots(piv, 5)
         found.append(pivots and backend.start_read(pivots)().tolist())
 
     spread = xp.asarray(given.repeat(step))[::step]
-    SolverCall(task_for, {"device": "cpu"}, a=xp.eye(5), piv=spread).run(work)
+    SolverCall(task_for, {"device": "cpu"}, a=xp.eye(5), piv=spread).run(work, ["a"])
     assert found == [[4, 2, 5, 4, 5] if last == 4 else None]
 
 
@@ -96,7 +96,7 @@ def test_the_review_of_an_lu(xp, shape):
     a = np.ones(shape)
     a[..., 0, 0], a[..., min(shape[-2:]) - 1, -1] = -9, 0.25
 
-    def work(backend, a):
+    def work(backend, _result, a):
         matrix = backend.view(a)
         count = matrix.members * matrix.columns
         pivots, infos = backend.integers(count), backend.integers(matrix.members)
@@ -108,4 +108,4 @@ def test_the_review_of_an_lu(xp, shape):
         assert (wait_for_infos() == np.arange(matrix.members) + 2).all()
         assert (from_0.read() == np.arange(count)).all()
 
-    SolverCall(task_for, {"device": "cpu"}, a=xp.asarray(a)).run(work)
+    SolverCall(task_for, {"device": "cpu"}, a=xp.asarray(a)).run(work, ["a"])

@@ -1,12 +1,19 @@
 """The solvers' kernels against LAPACK, host arrays that visit the GPU, and sizes at which "auto" emulates."""
 
-import itertools
 import threading
 
 import numpy as np
 import pytest
 import scipy.linalg
-from linalg_helpers import assert_close, definite, dominant, forced, triangle_only, unpacked
+from linalg_helpers import (
+    assert_close,
+    definite,
+    dominant,
+    forced,
+    triangle_only,
+    unpacked,
+    use_triangle_kernel,
+)
 from oracle import host, sample
 from test_linalg_inplace import Framed, inplace
 
@@ -14,6 +21,7 @@ import ozaki
 from ozaki import linalg
 from ozaki.core.context import KernelError
 from ozaki.core.settings import Settings
+from ozaki.cuda import solver_launches
 from ozaki.engine import outcomes
 from ozaki.linalg import task
 
@@ -29,20 +37,7 @@ def cupy():
 def own_leaves(monkeypatch):
     """Our kernels at every size, with native updates."""
     monkeypatch.setattr(task.Task, "leaf_order", lambda *_: 10**6)
-    monkeypatch.setattr("ozaki.cuda.backend.GpuBackend.fewest_columns", 0)
-
-
-@pytest.mark.parametrize("dtype", "fdFD")
-@pytest.mark.parametrize("order", "FC")
-def test_small_triangles_of_any_kind(cupy, own_leaves, dtype, order):
-    rng = np.random.default_rng(19)
-    for lower, trans, unit in itertools.product((0, 1), (0, 1, 2), (0, 1)):
-        a, b = triangle_only(dominant(rng, 101, dtype), lower, unit), sample(rng, (101, 70), dtype)
-        t, x = Framed(cupy, a), Framed(cupy, b, order)
-        inplace.trsm(-3, t.raw, x.raw, 0, lower, trans, unit, Settings())
-        assert_close(
-            x.values(), scipy.linalg.solve_triangular(np.nan_to_num(a), -3 * b, trans, lower, unit), 50
-        )
+    use_triangle_kernel(monkeypatch, solver_launches.SUBSTITUTE)
 
 
 @pytest.mark.parametrize("dtype", "dF")

@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from linalg_helpers import assert_close, conditioned, definite, dominant
+from linalg_helpers import assert_close, conditioned, definite, dominant, use_triangle_kernel
 from oracle import host, sample
 
 import ozaki
@@ -15,6 +15,7 @@ from ozaki import linalg
 from ozaki.core import observers
 from ozaki.core.cache import cached
 from ozaki.core.context import OutOfMemory
+from ozaki.cuda import solver_launches
 from ozaki.linalg import task
 
 pytestmark = pytest.mark.gpu
@@ -69,11 +70,13 @@ def python_runs(cupy, monkeypatch):
     return kinds
 
 
-@pytest.fixture(params=["library", "own kernels", "emulated"])
+@pytest.fixture(params=["library", "wavefronts", "own kernels", "emulated"])
 def route(request, cupy, monkeypatch):
+    if request.param in ("library", "wavefronts"):
+        use_triangle_kernel(monkeypatch, None if request.param == "library" else solver_launches.WAVEFRONT)
     if request.param == "own kernels":
         monkeypatch.setattr(task.Task, "leaf_order", lambda *_: 10**6)
-        monkeypatch.setattr("ozaki.cuda.backend.GpuBackend.fewest_columns", 0)
+        use_triangle_kernel(monkeypatch, solver_launches.SUBSTITUTE)
         monkeypatch.setattr("ozaki.cuda.tracing.SHARED_BYTES", 1024)  # So most temporaries have their own.
     with ozaki.options(method="ozaki2" if request.param == "emulated" else "auto"):
         yield
@@ -158,6 +161,7 @@ def events(cupy, monkeypatch):
     from ozaki.cuda.binding import Binding
     from ozaki.cuda.solver_steps import Guard
 
+    use_triangle_kernel(monkeypatch, None)
     seen, invoke_on, run = [], Binding.invoke_on, Guard.run
     monkeypatch.setattr(Binding, "invoke_on", lambda *given: seen.append("call") or invoke_on(*given))
     monkeypatch.setattr(Guard, "run", lambda *given: seen.append("wait") or run(*given))
@@ -275,12 +279,10 @@ def test_bad_pivots_are_refused_by_a_trace(cupy, python_runs):
 def test_the_solver_takes_over_at_a_panel_that_the_stream_cannot_run(cupy, python_runs, monkeypatch):
     from ozaki.cuda import driver
 
-    def narrow(launch, *rest, launch_packed=driver.launch_packed):
-        if launch.cooperative:
-            raise driver.TooManyBlocks
-        launch_packed(launch, *rest)
+    def narrow(*_):
+        raise driver.TooManyBlocks
 
-    monkeypatch.setattr(driver, "launch_packed", narrow)
+    monkeypatch.setattr(driver, "_launch_cooperatively", narrow)
     monkeypatch.setattr(task.Task, "leaf_order", lambda *_: 10**6)
     expected = first_outcome(cupy, CALLS["solve"], *system(13))
     assert outcome(cupy, CALLS["solve"], *system(13)) == expected

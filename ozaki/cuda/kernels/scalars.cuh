@@ -72,5 +72,11 @@ struct Divisor {
         return {conjugated(y) * (1 / (y * conjugated(y)).part[0]), scale};
     }
 
+    // Returns the same divisor in a form that cannot overflow on the way to a quotient that is just below overflow.
+    __device__ __forceinline__ Divisor for_huge_quotients() const {
+        const ELEMENT whole = inverse * scale;
+        return scale > 1 && isfinite(magnitude(whole)) ? Divisor{whole, 1} : *this;
+    }
+
     __device__ __forceinline__ ELEMENT divide(ELEMENT x) const { return x * scale * inverse; }
 };

@@ -34,7 +34,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void substitute(const __grid
     for (int slot = 0; slot < SLOTS; ++slot)
         x[slot] = own < b.columns && slot * LANES + lane < order ? b(slot * LANES + lane, own) : number(0);
     if (const int j = threadIdx.x; j < ORDER)
-        divisors[j] = Divisor::of(j < order && !system.unit ? lower(j, j) : number(1));
+        divisors[j] = Divisor::of(j < order && !system.unit ? lower(j, j) : number(1)).for_huge_quotients();
     const ELEMENT alpha = number(system.alpha[0], system.alpha[1]);
     const bool scaled = system.alpha[0] != 1 || system.alpha[1] != 0;
 #pragma unroll
