@@ -22,7 +22,8 @@ FIRST_NVRTC = {(10, 0): (12, 8), (12, 0): (12, 8)}
 def variants(card):
     programs = [*gpu_programs.usual(card), *(gpu_programs.unusual(card) if card.capability == (9, 0) else ())]
     used = {launch.variant for each in programs for step in each.head for launch in launches(step, card)}
-    samples = *solver_launches.samples(card), *entrywise_launches.samples(np.dtype("D"))
+    types = "Ddf" if card.capability == (9, 0) else "D"  # The largest type needs the most registers.
+    samples = *solver_launches.samples(card, types), *entrywise_launches.samples(np.dtype("D"))
     return used | {launch.variant for launch in samples}
 
 

@@ -18,6 +18,7 @@ from ozaki.engine.problem import Scalars
 from ozaki.engine.program import ProgramBuilder
 from ozaki.engine.staging import TABLES
 from ozaki.planning import dispatch, proof
+from ozaki.planning.plans import EmulationChoices
 from ozaki.schemes import ozaki1, ozaki2
 from ozaki.schemes.scheme import Scaling
 
@@ -83,7 +84,7 @@ def first(product, on=None, workspace_limit=WORKSPACE_LIMIT, overlaps=()):
 def emulated(setup, budget=None, job=None, repair=False, repairs=None, workspace_limit=WORKSPACE_LIMIT):
     """Returns the program that follows a first one. By default it takes the largest candidate budget."""
     budget = budget or setup.candidates.budgets[-1]
-    return build.emulated(setup, job or setup.job, budget, repair, repairs, False, workspace_limit)
+    return build.emulated(setup, job or setup.job, EmulationChoices(budget, repair, repairs), workspace_limit)
 
 
 def usual(on):

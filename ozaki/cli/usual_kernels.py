@@ -26,6 +26,7 @@ from ozaki.engine.problem import Problem, Scalars
 from ozaki.engine.program import Program
 from ozaki.planning import budgets, proof
 from ozaki.planning.dispatch import Card
+from ozaki.planning.plans import EmulationChoices
 from ozaki.schemes import ozaki2
 from ozaki.schemes.scheme import Budget
 
@@ -157,14 +158,15 @@ def _steps_for_other_moduli(setup: Setup) -> Iterator[Step]:
 
 def _emulated(setup: Setup, job: Job, budget: Budget, repairs: Repairs | None) -> tuple[Step, ...]:
     """Returns the first steps of a dense product under this budget."""
-    return build.emulated(setup, job, budget, repairs is not None, repairs, False, setup.usual_limit).head
+    return build.emulated(
+        setup, job, EmulationChoices(budget, repairs is not None, repairs), setup.usual_limit
+    ).head
 
 
 def _solver_launches(card: Card) -> Iterator[Launch]:
     """Yields a launch of each of the solvers' kernels."""
-    # Only Hopper's samples have real types, but no solver's variant depends on the compute capability.
-    yield from solver_launches.samples(card._replace(capability=(9, 0)))
+    yield from solver_launches.samples(card)
     for threads, dtype in itertools.product(solver_launches.PANEL_THREADS, _DOUBLE_TYPES):
-        yield from solver_launches.recursion_samples(dtype, card, threads)
+        yield from solver_launches.recursion_samples(dtype, card, Settings(), threads)
     for dtype in _DOUBLE_TYPES:
         yield from entrywise_launches.samples(dtype)

@@ -292,9 +292,9 @@ class Backend(abc.ABC):
         """Loads the kernels of a recursion, so that any `KernelError` comes before anything is written."""
 
     def largest_triangle(self, t: Matrix, b: Matrix, is_leaf: bool) -> int:
-        """Returns the order to which a solve should be cut down for `substitute`, or 0 if `trsm` is faster.
+        """Returns the order to which a solve should be cut down for `substitute`, or 0 if it goes to `trsm`.
 
-        `is_leaf` says that the solve is a leaf of a recursion, and not the whole of a task that has none.
+        `is_leaf` says that the solve is part of a recursion. Otherwise it is a whole task.
         """
         return 0
 

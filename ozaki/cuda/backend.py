@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
 import numpy as np
-from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from ozaki.core import column_major
@@ -26,7 +25,7 @@ from ozaki.core.backend import (
     trsm_arguments,
 )
 from ozaki.core.cache import cached
-from ozaki.core.context import Context, KernelError
+from ozaki.core.context import KernelError
 from ozaki.core.layout import Array, DType
 from ozaki.core.matrix import Integers, Matrix
 from ozaki.core.raw import Raw
@@ -99,11 +98,6 @@ def _integers_in(letter: Letter, start: int, integers: Integers) -> Answer[NDArr
     """Returns the answer that a copy of these integers gives. As values of `info`, they are usually zero."""
     stop, parse = start + integers.bytes, functools.partial(_parse_integers, integers.dtype)
     return Answer(letter, start, stop, parse, is_usually_zero=True)
-
-
-def _clear(context: Context, address: int, size: int) -> None:
-    """Writes so many zero bytes."""
-    runtime.memsetAsync(address, 0, size, context.stream())
 
 
 class GpuBackend(Backend):
@@ -235,7 +229,9 @@ class GpuBackend(Backend):
 
     def load_kernels(self, panel_rows: int | None) -> None:
         threads = {self._panel_threads(panel_rows), self._panel_threads(1)} if panel_rows else ()
-        driver.load_together(launches.recursion_samples(self.dtype, self.card, *threads), self.card)
+        driver.load_together(
+            launches.recursion_samples(self.dtype, self.card, self.settings, *threads), self.card
+        )
 
     def widest_panel(self, rows: int) -> int:
         return launches.widest_panel(self.dtype, rows, self.card, self.settings)
@@ -257,7 +253,7 @@ class GpuBackend(Backend):
     def factor_panel(self, a: Matrix, first: int, pivots: Integers, infos: Integers) -> None:
         panel, card = a[first:, :], self.card
         scratch, _owner = self.allocate(launches.panel_scratch_bytes(card))
-        self.perform(_clear, self.context, scratch, launches.panel_box_bytes(card))
+        self.perform(GpuContext.clear, self.context, scratch, launches.panel_box_bytes(card))
         threads = self._panel_threads(panel.rows)
         strips = launches.strips(self.dtype, card, threads, panel, first, pivots, infos, scratch)
         for strip, factor, finish in strips:

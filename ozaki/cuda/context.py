@@ -161,6 +161,10 @@ class GpuContext(Context):
         runtime.streamSynchronize(stream)
         return array
 
+    def clear(self, address: int, size: int) -> None:
+        """Writes so many zero bytes."""
+        runtime.memsetAsync(address, 0, size, self.stream())
+
     def record(self) -> cupy.cuda.Event:
         """Returns an event that passes when the work queued so far is done."""
         runtime.eventRecord((event := cupy.cuda.Event(disable_timing=True)).ptr, self.stream())

@@ -34,7 +34,7 @@ _LARGEST_WAVEFRONT = 256  # This is the largest order that wavefront.cu solves w
 _WAVEFRONT_ROWS, _WAVEFRONT_COLUMNS = 16, 8  # These mirror TILE and SIDES in wavefront.cu.
 # For each type, wavefront.cu is the fastest way on Hopper between these two numbers of right-hand sides.
 _WAVEFRONT_SIDES = {"d": (8, 8192), "D": (8, 3072), "f": (32, 8192), "F": (32, 3072)}
-_ALWAYS_WINNING_TRIANGLE = 128  # Up to this order, it beats cuBLAS with fewer right-hand sides too.
+_ALWAYS_WINNING_TRIANGLE = 128  # Up to this order, wavefront.cu wins with fewer right-hand sides too.
 _SWAPS_IN_BATCH = 2048
 _MOVES_IN_THREAD = 4
 _CACHED_BYTES = 2**25  # The columns whose rows are being swapped at one time should fit in the L2 cache.
@@ -184,7 +184,7 @@ def triangle_kernel(
     dtype: DType, t: Matrix, b: Matrix, card: Card, settings: Settings, is_leaf: bool
 ) -> TriangleKernel | None:
     """Returns the kernel with which a triangular solve beats cuBLAS, if any. `is_leaf` is as in `Backend`."""
-    if card.obstacle or b.members > 1:
+    if card.obstacle or b.members > 1 or not b.columns:
         return None
     if not _is_tuned(card, settings):
         return SUBSTITUTE if is_leaf and b.columns >= FEWEST_SIDES else None
@@ -200,9 +200,9 @@ def panel_threads(rows: int, card: Card) -> int | None:
 
 
 def _is_tuned(card: Card, settings: Settings) -> bool:
-    """Returns whether a solver may take the kernels that are fastest on Hopper, which changes last bits."""
+    """Returns whether a solver may take the kernels that are fastest on an H100, which changes last bits."""
     is_default = settings.method == "auto" and settings.accuracy in ("entrywise", "normwise")
-    return is_default and card.capability == (9, 0)
+    return is_default and card.capability == (9, 0) and not card.profile.has_weak_fp64
 
 
 def panels_beat_library(rows: int, columns: int, card: Card | None, settings: Settings) -> bool:
@@ -392,11 +392,11 @@ def stand_ins(members: int) -> tuple[Matrix, Integers]:
     return matrix, Integers(nowhere, None, 0, members, np.dtype(np.int32))
 
 
-def recursion_samples(dtype: DType, card: Card, *threads: int) -> Iterator[Launch]:
+def recursion_samples(dtype: DType, card: Card, settings: Settings, *threads: int) -> Iterator[Launch]:
     """Yields a launch of each kernel that a recursion needs. Only LU's, which gives `threads`, has panels."""
     a, integers = stand_ins(1)
     yield substitute(dtype, bytes(16), a, a, lower=True, unit=False)
-    if card.capability == (9, 0):
+    if _is_tuned(card, settings):
         yield wavefront(dtype, bytes(16), a, a, lower=True, unit=False)
     for each in threads:
         yield from next(strips(dtype, card, each, a, 0, integers, integers, 0))[1:]
@@ -404,11 +404,11 @@ def recursion_samples(dtype: DType, card: Card, *threads: int) -> Iterator[Launc
         yield from swaps(dtype, card, a, integers, 0, 1, False, 0)
 
 
-def samples(card: Card) -> Iterator[Launch]:
-    """Yields a launch of each kernel in its largest type, and on Hopper in two more."""
+def samples(card: Card, types: str = "Ddf") -> Iterator[Launch]:
+    """Yields a launch of each kernel in each of these types, and of the panel kernel in its other shapes."""
     (a, integers), (batch, _) = stand_ins(1), stand_ins(2)
-    for dtype in map(np.dtype, "Ddf" if card.capability == (9, 0) else "D"):
-        yield from recursion_samples(dtype, card, PANEL_THREADS[0])
+    for dtype in map(np.dtype, types):
+        yield from recursion_samples(dtype, card, Settings(), PANEL_THREADS[0])
         yield copy(dtype, a, a, False)
         yield copy(dtype, batch, batch, False)
         yield clear_above(dtype, a)
@@ -418,6 +418,6 @@ def samples(card: Card) -> Iterator[Launch]:
         yield norm_ranges(dtype, batch, 0, None)
         yield watch_diagonal(dtype, a, NormRange(0, 1), a, a, 1)
         yield review_lu(dtype, a, integers, None, integers, 1)
-    yield from recursion_samples(np.dtype("D"), card, PANEL_THREADS[-1])
-    if card.capability == (9, 0):
-        yield from recursion_samples(np.dtype("d"), card, PANEL_THREADS[1])
+    yield from recursion_samples(np.dtype("D"), card, Settings(), PANEL_THREADS[-1])
+    if "d" in types:
+        yield from recursion_samples(np.dtype("d"), card, Settings(), PANEL_THREADS[1])

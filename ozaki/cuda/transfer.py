@@ -37,7 +37,7 @@ def release(step: Release, frame: Frame) -> None:
 
 def clear(step: Clear, frame: Frame) -> None:
     """Fills the step's bytes with zeros."""
-    runtime.memsetAsync(frame[step.at], 0, step.size, frame.context.stream())
+    frame.context.clear(frame[step.at], step.size)
 
 
 def post(step: Post, frame: Frame) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 
 from ozaki.core.cache import cached
-from ozaki.core.job import Factor, Gate, Job, Levels, Repairs, Target, Trial
+from ozaki.core.job import Factor, Gate, Job, Levels, Target, Trial
 from ozaki.core.profile import Profile
 from ozaki.core.stack import Address, Shape, View
 from ozaki.core.steps import UNSETTLED, Clear, Encode, Panel, Post, Step
@@ -27,10 +27,10 @@ from ozaki.engine.streak import Streak
 from ozaki.planning import budgets, selection, tiling
 from ozaki.planning.break_even import BreakEven
 from ozaki.planning.dispatch import Card
-from ozaki.planning.plans import Goal, Native, Plan, tile_repair
+from ozaki.planning.plans import EmulationChoices, Goal, Native, Plan, tile_repair
 from ozaki.planning.proof import TALLY_BYTES, Promise
 from ozaki.planning.screening import NO_SCREENING, Screening, screening
-from ozaki.schemes.scheme import MAGNITUDES, Budget
+from ozaki.schemes.scheme import MAGNITUDES
 
 MOST_INDICES = 2**31 - 2**10  # The kernels index rows and columns, padding included, with 32 bits.
 # A product that needs more scratch than this takes so long that it may as well wait for the selection.
@@ -138,7 +138,7 @@ def _candidate_products(setup: Setup) -> Iterator[Step]:
     assert setup.candidates
     found, likeliest = setup.candidates.budgets, setup.candidates.likeliest
     for budget in *found[likeliest:], *found[:likeliest]:
-        yield from emulated(setup, setup.job, budget, False, None, False, setup.usual_limit).head
+        yield from emulated(setup, setup.job, EmulationChoices(budget), setup.usual_limit).head
 
 
 def _first_if_native(builder: ProgramBuilder, staging: Staging, setup: Setup) -> Program[Setup]:
@@ -205,29 +205,23 @@ def check_size(shape: Shape) -> None:
 
 
 def emulated(
-    setup: Setup,
-    job: Job,
-    budget: Budget,
-    repair: bool,
-    repairs: Repairs | None,
-    sparse: bool,
-    workspace_limit: int,
+    setup: Setup, job: Job, choices: EmulationChoices, workspace_limit: int
 ) -> Program[Native | None]:
-    """Builds the program that emulates a measured product with this budget. Its outcome is None.
+    """Builds the program that emulates a measured product as has been chosen. Its outcome is None.
 
-    `Emulation` explains `repair` and `repairs`, and a `sparse` product has many blocks of zeros. If the limit
-    forces blocks so small that native is faster, the program is native instead, and its outcome says why.
+    If the limit forces blocks so small that native is faster, the program is native instead, and its outcome
+    says why.
     """
     builder = ProgramBuilder(setup.card, workspace_limit)
-    product = Emulation(builder, job, setup.target, budget, repair, repairs)
+    product = Emulation(builder, job, setup.target, choices.budget, choices.repair, choices.repairs)
     footprints = list(product.footprints.values())
-    if sparse:  # Strassen's sums of quadrants would fill the blocks of zeros.
+    if choices.sparse:  # Strassen's sums of quadrants would fill the blocks of zeros.
         footprints = [each._replace(may_strassen=False) for each in footprints]
     chosen = emulation.choose_tiling(builder, job, footprints)
 
     break_even = setup.goal.break_even if setup.goal else None
     if break_even and workspace_limit < setup.usual_limit:
-        speedup = max(break_even.speedup(budget.scheme), 1)
+        speedup = max(break_even.speedup(choices.budget.scheme), 1)
         if chosen.slowdown(product.footprint) > speedup:
             is_capped = setup.problem.settings.workspace is not None
             where = "this workspace" if is_capped else "the little memory that the GPU has free"

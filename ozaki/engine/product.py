@@ -140,7 +140,7 @@ def _queue_guess(setup: Setup, proofs: EntryProofs, guess: Ending) -> EmulationC
     with contextlib.suppress(OutOfMemory):
         kept_levels = [proofs.queue(trial) for trial in guess.trials]
         if not repairs or repairs.levels in kept_levels:
-            native = proofs.run.execute(build.emulated, setup, setup.job, *guess.emulation)
+            native = proofs.run.execute(build.emulated, setup, setup.job, guess.emulation)
             return None if native else guess.emulation
     return None
 
@@ -191,7 +191,7 @@ def _carry_out(setup: Setup, run: Run, outcome: Plan | Native) -> Plan | Native:
         if not setup.problem.is_group:
             run.execute(build.native, setup, None)
         return outcome
-    return run.execute(build.emulated, setup, outcome.job, *outcome.choices) or outcome
+    return run.execute(build.emulated, setup, outcome.job, outcome.choices) or outcome
 
 
 def _plan(setup: Setup, proofs: EntryProofs, selected: tuple[float, ...]) -> Plan | Native:

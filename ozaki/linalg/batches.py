@@ -55,7 +55,7 @@ def solve(
         are_harmless = backend.expect(
             condition.range_test(order, backend.dtype, by_probe), wait_for_norms, wait_for_evidence
         )
-        if are_harmless and backend.expect(moderate.holds, wait_for_norms) and are_finite:
+        if are_harmless and backend.expect(moderate.bounds.covers, wait_for_norms) and are_finite:
             return solutions, doubtful.nonzero()[0].tolist()
         each_norm, each_evidence = backend.one_norms(load()), backend.one_norms(evidence)
         with np.errstate(all="ignore"):

@@ -150,7 +150,7 @@ def moderated(a: Matrix) -> tuple[Matrix, float]:
     norm, moderate = a.backend.one_norm(a), Moderate.of(a.backend.dtype, 2 * NARROWING)
     if math.isnan(norm):
         raise NotFinite
-    if not norm or moderate.least <= norm <= moderate.greatest:
+    if not norm or moderate.bounds.least <= norm <= moderate.bounds.greatest:
         return a, 1
     factor = float(unit_factors(norm, a.backend.dtype))
     scaled, further = moderated(algebra.weighted_sum((factor, a)))

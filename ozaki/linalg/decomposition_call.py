@@ -74,13 +74,13 @@ class _Router(NamedTuple):
         norms, moderate = a.backend.start_norm_range(a)(), Moderate.of(self.task.dtype, NARROWING)
         if self.check_finite and math.isnan(norms.greatest):
             raise ValueError("array must not contain infs or NaNs")
-        if moderate.holds(norms):
+        if moderate.bounds.covers(norms):
             return True
-        if self.columns_matter or not norms.greatest <= moderate.greatest:
+        if self.columns_matter or not norms.greatest <= moderate.bounds.greatest:
             return False
         # Some columns are tiny or zero, which matters only if they make up a whole matrix.
         if a.members == 1:
-            return norms.greatest >= moderate.least
+            return norms.greatest >= moderate.bounds.least
         return not moderate.are_extreme(a.backend.one_norms(a)).any()
 
 

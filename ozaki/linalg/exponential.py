@@ -56,7 +56,7 @@ def exponential(A: Matrix) -> Matrix:
     """Returns the exponential of a finite matrix, or of a batch, whose members are then all scaled alike."""
     backend, u, squarings = A.backend, min(roundoff(A.backend), 2.0**-24), 0
     given, moderate = A, Moderate.of(backend.dtype, NARROWING)
-    while (norm := backend.one_norm(A)) > moderate.greatest:  # The powers would overflow.
+    while (norm := backend.one_norm(A)) > moderate.bounds.greatest:  # The powers would overflow.
         halvings = min(math.frexp(norm)[1] - moderate.limit if norm < math.inf else 64, 64)
         A, squarings = algebra.weighted_sum((2.0**-halvings, A)), squarings + halvings
     square = product(A, A)

@@ -77,7 +77,7 @@ def _scale_within_range(A: Matrix, weights: NDArray[np.float64]) -> tuple[float,
     """Does `_scaled` by powers of two. Returns any further factors that keep the entries in range."""
     norm, low, high = A.backend.one_norm(A), weights.min(), weights.max()
     extremes = NormRange(norm * low * low, norm * high * high)
-    if not norm > 0 or scaling.Moderate.of(A.backend.dtype).holds(extremes):
+    if not norm > 0 or scaling.Moderate.of(A.backend.dtype).bounds.covers(extremes):
         _scaled(A, weights)
         return ()
     # Such matrices are rare, so each entry gets its whole shift at once, on the host.

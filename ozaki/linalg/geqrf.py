@@ -99,7 +99,7 @@ def with_moderate_columns(a: Matrix) -> tuple[Matrix, NDArray | None]:
     norms = backend.start_norm_range(a)()
     if math.isnan(norms.greatest):
         raise NotFinite
-    if Moderate.of(backend.dtype, NARROWING).holds(norms):
+    if Moderate.of(backend.dtype, NARROWING).bounds.covers(norms):
         return a, None
     with backend.context.operations():
         factors = unit_factors(HOST.readable(backend.column_sums(a)), backend.dtype)

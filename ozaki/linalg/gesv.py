@@ -90,6 +90,7 @@ class _Flags(NamedTuple):
     stated: Assumption | None  # Without one, the matrix is general unless it is seen to be triangular.
     lower: bool
     check_finite: bool
+    is_plain: bool  # This says that nothing is asked for that would keep the call from SciPy.
     transposed: bool = False
     refine: bool = False
     overwrites_a: bool = False
@@ -113,8 +114,9 @@ def solve(
 
     With `refine`, each column becomes the true solution to 2u of its largest entry, or there is a warning.
     """
+    is_plain = not (overwrite_a or overwrite_b or assume_a or transposed or refine)
     flags = _Flags(
-        assumptions.named(assume_a), bool(lower), bool(check_finite), bool(transposed), bool(refine)
+        assumptions.named(assume_a), bool(lower), bool(check_finite), is_plain, bool(transposed), bool(refine)
     )
     return run_solve(
         _plan_solve, (flags,), {"a": a, "b": b}, resolve(options), {"a": overwrite_a, "b": overwrite_b}
@@ -123,8 +125,9 @@ def solve(
 
 def _plan_solve(operands: Operands, flags: _Flags) -> Solve:
     """Checks the operands of `solve`, and returns its solve."""
-    a, (*_, rows, columns) = operands.layouts["a"], operands.layouts["b"].shape
-    common = np.result_type(a.dtype, operands.layouts["b"].dtype)
+    a, b = operands.layouts["a"], operands.layouts["b"]
+    *_, rows, columns = b.shape
+    common = np.result_type(a.dtype, b.dtype)
     is_single = common.kind in "fc" and np.finfo(common).bits <= 32  # As in SciPy, all integers give float64.
     dtype = np.dtype(("F" if is_single else "D") if common.kind == "c" else "f" if is_single else "d")
     results = [operands.result_like("b", dtype, least_axes=1)]
@@ -135,9 +138,15 @@ def _plan_solve(operands: Operands, flags: _Flags) -> Solve:
     task = Gesv(operands.order("a"), columns, dtype)
     overwrites_a = operands.may_overwrite("a", task.dtype)
     work = functools.partial(_solve_batch, flags=flags._replace(overwrites_a=overwrites_a))
-    is_plain = not (operands.offered or flags.stated or flags.transposed or flags.refine)
-    shortcut = functools.partial(_by_scipy, "solve", task, lower=flags.lower) if is_plain else None
-    return Solve(task, work, results, not flags.refine, ["a"] if overwrites_a else [], shortcut)
+    shortcut = functools.partial(_by_scipy, "solve", task, lower=flags.lower) if flags.is_plain else None
+    return Solve(
+        task,
+        work,
+        results,
+        in_batches=not flags.refine,
+        spoiled=["a"] if overwrites_a else [],
+        shortcut=shortcut,
+    )
 
 
 def _solve_batch(backend: Backend, result: Raw, a: Raw, b: Raw, flags: _Flags) -> None:
@@ -196,7 +205,9 @@ def inv(
     **options: Unpack[Options],
 ) -> Array:
     """Return the inverse, as `scipy.linalg.inv` gives it. With `overwrite_a` it takes the place of `a`."""
-    flags = _Flags(assumptions.named(assume_a), bool(lower), bool(check_finite))
+    flags = _Flags(
+        assumptions.named(assume_a), bool(lower), bool(check_finite), is_plain=not (overwrite_a or assume_a)
+    )
     return run_solve(_plan_inverse, (flags,), {"a": a}, resolve(options), {"a": overwrite_a})
 
 
@@ -206,7 +217,7 @@ def _plan_inverse(operands: Operands, flags: _Flags) -> Solve:
         raise ValueError(f"expected a square matrix, but a has shape {operands.shape('a')}")
     task = Gesv(operands.order("a"), operands.order("a"), operands.lapack_type())
     work, results = functools.partial(_invert_batch, flags=flags), [operands.result_like("a", task.dtype)]
-    shortcut = None if operands.offered or flags.stated else functools.partial(_by_scipy, "inv", task)
+    shortcut = functools.partial(_by_scipy, "inv", task) if flags.is_plain else None
     return Solve(task, work, results, shortcut=shortcut)
 
 
@@ -267,6 +278,6 @@ def _by_scipy(routine: str, task: Task, settings: Settings, *values: Array, **ke
     moderate = scaling.Moderate.of(task.dtype)
     total = scipy.linalg.blas.dasum if task.dtype.char in "dD" else scipy.linalg.blas.sasum
     parts = (value.ravel("K").view(real_type(task.dtype)) for value in values)
-    is_small = all(len(each) <= MOST_INDICES and total(each) <= moderate.greatest for each in parts)
-    is_safe = is_small and abs(values[0].diagonal()).min() >= moderate.least
+    is_small = all(len(each) <= MOST_INDICES and total(each) <= moderate.bounds.greatest for each in parts)
+    is_safe = is_small and abs(values[0].diagonal()).min() >= moderate.bounds.least
     return getattr(scipy.linalg, routine)(*values, check_finite=False, **keywords) if is_safe else None

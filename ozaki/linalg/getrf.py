@@ -31,7 +31,7 @@ from ozaki.report import warn_caller
 # Up to so many entries, a matrix that is factored in place is always copied first. That takes less time than
 # checking its diagonal to see whether the copy may be needed.
 MOST_ALWAYS_KEPT = 2**18
-LEAST_GAINING = 512  # From this order, our panels gain enough to pay for catching a call.
+LEAST_GAINING = 512  # From this order, our panels are worth taking a call from JAX or `ozaki run`.
 
 
 class Getrf(Task):
@@ -184,7 +184,9 @@ def _factor(a: Matrix, from_0: Integers | None) -> Factored:
         else:
             backend.getrf(a, pivots, infos)
         wait_for_diagonal, wait_for_infos = backend.start_lu_review(a, pivots, from_0, infos)
-        is_moderate = backend.expect(scaling.Moderate.for_library_lu(backend).holds, wait_for_diagonal)
+        is_moderate = backend.expect(
+            scaling.Moderate.for_library_lu(backend).bounds.covers, wait_for_diagonal
+        )
         return Factored(a, pivots, whole_info(wait_for_infos) if leaf else wait_for_infos(), is_moderate)
 
 

@@ -29,7 +29,9 @@ class Solve(NamedTuple):
         results: The results, in the order in which `work` and the caller get them.
         in_batches: Whether `work` may get many small members of a batch at once, and not only one at a time.
         spoiled: The operands that `work` overwrites although they hold no result.
-        shortcut: It gets the settings and the operands first, and returns the result, or None to decline.
+        shortcut: If there is no `replay`, `shortcut(settings, *operands)` is tried before `work`. It returns
+            the result, or None to decline.
+        ignored_imaginary_parts: The operands of which a real routine reads only the real part.
     """
 
     task: tasks.Task
@@ -38,6 +40,7 @@ class Solve(NamedTuple):
     in_batches: bool = True
     spoiled: Sequence[str] = ()
     shortcut: Callable[..., Array | None] | None = None
+    ignored_imaginary_parts: Sequence[str] = ()
 
 
 class Runner:
@@ -78,7 +81,10 @@ class Runner:
 
     @functools.cached_property
     def replay(self) -> Callable[[list[int], tuple[complex, ...]], list[Array]] | None:
-        """The function that does `run` on a GPU, from a trace if it can. Some calls cannot have one."""
+        """The function that does `run` on a GPU, from a trace if it can.
+
+        There is none for a call with a host array, a workspace buffer or an empty result.
+        """
         library, context, settings = (
             self._signature.library,
             self._signature.context,

@@ -22,8 +22,7 @@ class Moderate(NamedTuple):
     """The magnitudes that need no scaling: those from 2^-limit to 2^limit."""
 
     limit: int
-    least: float
-    greatest: float
+    bounds: NormRange  # These are the two ends. They cover neither zero nor NaN.
     shift: int  # A factor of 2^shift makes the smallest subnormal number moderate.
 
     @staticmethod
@@ -32,20 +31,16 @@ class Moderate(NamedTuple):
         """Returns the range for a type. Its exponents are divided by `narrowing`."""
         info = np.finfo(dtype)
         limit = (info.maxexp - info.nmant - 4) // narrowing
-        return Moderate(limit, 2.0**-limit, 2.0**limit, 2 * info.nmant + 2)
+        return Moderate(limit, NormRange(2.0**-limit, 2.0**limit), 2 * info.nmant + 2)
 
     @staticmethod
     def for_library_lu(backend: Backend) -> "Moderate":
         """Returns the range in which a library's LU is trusted. cuBLAS squares complex pivots."""
         return Moderate.of(backend.dtype, 3 if backend.card and backend.dtype.kind == "c" else 1)
 
-    def holds(self, norms: NormRange) -> bool:
-        """Returns whether all these norms are moderate. Zero and NaN are not."""
-        return self.least <= norms.least and norms.greatest <= self.greatest
-
     def are_extreme(self, magnitudes: NDArray[np.floating]) -> NDArray[np.bool_]:
         """Returns which magnitudes scaling would help. Zero and NaN are not among them."""
-        return (magnitudes > self.greatest) | ((magnitudes < self.least) & (magnitudes != 0))
+        return (magnitudes > self.bounds.greatest) | ((magnitudes < self.bounds.least) & (magnitudes != 0))
 
     def shifts(self, largest: NDArray[np.floating]) -> NDArray[np.integer]:
         """Returns how far it is safe to lift rows or columns with these largest entries, as exponents."""
@@ -57,8 +52,7 @@ def has_moderate_diagonal(a: Matrix, b: Matrix | None = None) -> bool:
 
     `Backend.has_diagonal_within` says when to give the right-hand sides `b`.
     """
-    moderate = Moderate.of(a.backend.dtype)
-    return a.backend.has_diagonal_within(a, NormRange(moderate.least, moderate.greatest), b)
+    return a.backend.has_diagonal_within(a, Moderate.of(a.backend.dtype).bounds, b)
 
 
 def pivot_sizes(a: Matrix) -> NDArray[np.floating]:
@@ -84,7 +78,9 @@ def scale(a: Matrix, shifts: NDArray[np.integer] | int) -> None:
 def is_moderate_system(dtype: DType, a: NormRange, b: NormRange = _IDENTITY_NORMS) -> bool:
     """Returns whether solving a·x = b cannot overflow or underflow on the way, given the norms of both."""
     moderate = Moderate.of(dtype)
-    return not (max(a.greatest, b.greatest) > moderate.greatest or 0 < a.greatest < moderate.least)
+    return not (
+        max(a.greatest, b.greatest) > moderate.bounds.greatest or 0 < a.greatest < moderate.bounds.least
+    )
 
 
 def scale_system(a: Matrix, b: Matrix, a_norm: float, b_norm: float) -> int:
@@ -93,10 +89,10 @@ def scale_system(a: Matrix, b: Matrix, a_norm: float, b_norm: float) -> int:
     That is even, so that Cholesky's factor is scaled exactly too.
     """
     moderate = Moderate.of(a.backend.dtype)
-    if a_norm < moderate.least:
+    if a_norm < moderate.bounds.least:
         shift = max(int(moderate.shifts(np.array(b_norm))), 0) // 2 * 2
     else:
-        smallest = min(each[each > 0].min(initial=moderate.greatest) for each in (sizes(a), sizes(b)))
+        smallest = min(each[each > 0].min(initial=moderate.bounds.greatest) for each in (sizes(a), sizes(b)))
         shift = -min(max(int(np.frexp(smallest)[1]) + moderate.limit, 0), moderate.shift) // 2 * 2
     scale(a, shift)
     scale(b, shift)

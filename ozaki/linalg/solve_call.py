@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 
 from ozaki.api import call_plan
+from ozaki.api.arguments import warn_of_imaginary_part
 from ozaki.arrays import adapters
 from ozaki.core.layout import Array, meeting
 from ozaki.core.settings import Settings
@@ -11,7 +12,7 @@ from ozaki.linalg.runner import Runner, Solve
 
 
 class _Plan(dict[tuple[str, ...], Runner]):
-    """Holds a signature's runners, which are built at first use. Each key names the operands on offer."""
+    """Holds a signature's runners, built at first use. A key names the operands that may be overwritten."""
 
     def __init__(
         self, signature: call_plan.Signature, details: tuple[Callable[..., Solve], tuple[Hashable, ...]]
@@ -59,6 +60,8 @@ def run_solve(
         if overwrite[name] and plan.is_free_to_write(name, values[name], addresses):
             offered += (name,)
     runner, operands = plan[offered], [*addresses.values()]
+    for name in runner.solve.ignored_imaginary_parts:
+        warn_of_imaginary_part(name)
     if runner.replay:
         new_results = runner.replay(operands, scalars)
     elif runner.solve.shortcut and (result := runner.solve.shortcut(settings, *values.values())) is not None:

@@ -89,7 +89,7 @@ class Task:
         return self.product(self.m, self.n, max(round(self.multiply_adds / (self.m * self.n)), 1))
 
     def leaf_order(self, card: Card | None, settings: Settings) -> int | None:
-        """Returns the order above which an update is our product, or None to call the library instead."""
+        """Returns the order above which an update is our product, or None if the task gains too little."""
         if settings.method == "native" or self.members > 1 or not self.m * self.n:
             return None
         if card and (card.obstacle or not self.smallest_leaf(card)):
@@ -150,7 +150,7 @@ def _leaf_order(task: Task, card: Card | None, settings: Settings) -> int | None
 
 
 def recursion_leaf(task: Task, backend: Backend) -> int | None:
-    """Returns the task's leaf with its kernels loaded, or None to call the library instead."""
+    """Returns the task's leaf with its kernels loaded, or None if it gains too little or they fail."""
     settings = backend.settings
     leaf = _leaf_order(task, backend.card, settings) or (settings.method != "native" and backend.least_leaf)
     try:

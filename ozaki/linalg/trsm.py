@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, TypeVar, Unpack, cast
 
 import numpy as np
 
-from ozaki.api.arguments import TYPES, flag, scalar, warn_of_imaginary_part
+from ozaki.api.arguments import TYPES, flag, scalar
 from ozaki.api.frameworks.compilers import compilable
 from ozaki.core.backend import Backend
 from ozaki.core.layout import Array, DType
@@ -177,7 +177,13 @@ def _plan_trsm(operands: Operands, dtype: DType, side: int, lower: int, trans: i
             raise ValueError(f"{name} must be a matrix, but has shape {layout.shape}")
     task = Trsm(operands.order("a", side), layouts["b"].shape[1 - side], dtype)
     result = operands.result_like("b", dtype) if layouts["b"].is_packed("F") else (operands.shape("b"), dtype)
-    return Solve(task, functools.partial(_trsm, side=side, lower=lower, trans=trans, unit=unit), [result])
+    ignored = [name for name in layouts if layouts[name].dtype.kind == "c" and dtype.kind != "c"]
+    return Solve(
+        task,
+        functools.partial(_trsm, side=side, lower=lower, trans=trans, unit=unit),
+        [result],
+        ignored_imaginary_parts=ignored,
+    )
 
 
 def _trsm(
@@ -192,9 +198,6 @@ def _trsm(
     unit: int,
 ) -> None:
     """Does the BLAS's trsm, with the solution in `result`. A real routine reads only real parts."""
-    for name, operand in ("a", a), ("b", b):
-        if operand.layout.dtype.kind == "c" and backend.dtype.kind != "c":
-            backend.perform(warn_of_imaginary_part, name)
     a, b = (a, b) if backend.dtype.kind == "c" else (a.real, b.real)
     x = backend.load(b, result)
     if alpha:

@@ -26,7 +26,7 @@ def _allowance(a: Matrix, dtype: DType) -> float:
 
 def least_safe(dtype: DType) -> float:
     """Returns the norm of a column from which none of its squares that matter can underflow."""
-    return Moderate.of(dtype, 2).least
+    return Moderate.of(dtype, 2).bounds.least
 
 
 def has_unit_norms(vectors: Matrix, dtype: DType) -> bool:

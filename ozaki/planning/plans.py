@@ -32,9 +32,9 @@ class EmulationChoices(NamedTuple):
     """
 
     budget: Budget
-    repair: bool
-    repairs: Repairs | None
-    sparse: bool
+    repair: bool = False
+    repairs: Repairs | None = None
+    sparse: bool = False
 
 
 class Plan(NamedTuple):

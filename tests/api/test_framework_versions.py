@@ -74,17 +74,17 @@ def test_a_plain_call_on_constants_works_inside_any_jit():
 
 
 @pytest.mark.parametrize(
-    ("home", "private_name"),
+    ("homes", "private_name"),
     [
-        ("torch_internals.py", r"\btorch(\.\w+)*\._[a-zA-Z]|\bforward_ad\._|\bfrom torch\S* import _"),
+        (["torch_internals.py"], r"\btorch(\.\w+)*\._[a-zA-Z]|\bforward_ad\._|\bfrom torch\S* import _"),
         (
-            "jax_internals.py",
+            ["jax_internals.py", "jax_interception.py"],
             r"\bjax(lib)?\.(_src|core|extend|interpreters|lib)\b|(from|import) jax\.experim",
         ),
     ],
     ids=["torch", "jax"],
 )
-def test_a_frameworks_private_names_are_used_in_one_module(home, private_name):
+def test_a_frameworks_private_names_are_used_only_in_their_own_modules(homes, private_name):
     package = Path(ozaki.__file__).parent
     users = {path for path in package.rglob("*.py") if re.search(private_name, path.read_text("utf-8"))}
-    assert users == {package / "arrays" / home}
+    assert users == {package / "arrays" / home for home in homes}

@@ -145,7 +145,7 @@ def calls_until_guess(order, ending_for):
 def test_the_more_a_wrong_guess_wastes_the_longer_the_streak_must_be():
     def after_a_proof(promise):
         ladder = budgets.generic_ladder(promise)
-        return Ending((proof.trial(promise, ladder, OPEN),), EmulationChoices(ladder[0], False, None, False))
+        return Ending((proof.trial(promise, ladder, OPEN),), EmulationChoices(ladder[0]))
 
     assert calls_until_guess(2048, after_a_proof) <= 3 < 100 < calls_until_guess(8192, after_a_proof)
     assert calls_until_guess(2048, lambda _: NATIVE) > 50

@@ -13,6 +13,7 @@ from ozaki.core.steps import Multiply
 from ozaki.cpu import encode, multiply
 from ozaki.cuda import int8_calls
 from ozaki.engine import build
+from ozaki.planning.plans import EmulationChoices
 from ozaki.planning.tiling import padded
 from ozaki.schemes import ozaki1, ozaki2
 
@@ -22,7 +23,7 @@ REAL = ozaki2.split_capacity(3, (False, False), (np.inf, np.inf), (np.inf, np.in
 
 def check(job, setup, budget, workspace_limit=WORKSPACE_LIMIT):
     """Checks a few of the product's Multiply steps on random planes, and returns all of those steps."""
-    built = build.emulated(setup, job, budget, False, None, False, workspace_limit)
+    built = build.emulated(setup, job, EmulationChoices(budget), workspace_limit)
     sizes = {region.name: size for region, size in built.memory} | {"prepared": 2**20}
     steps = [step for step in (built.unroll() if built.unroll else built.head) if type(step) is Multiply]
     for step in steps[:: 1 + len(steps) // 7]:

@@ -13,6 +13,7 @@ from ozaki.engine import build
 from ozaki.engine.placement import Placement
 from ozaki.planning import budgets, proof
 from ozaki.planning.budgets import NEVER_EXACT
+from ozaki.planning.plans import EmulationChoices
 from validation.algorithms import ALGORITHMS
 
 WEAK = {"profile": "RTX 4090"}
@@ -104,7 +105,9 @@ def test_a_card_of_8_gib_tiles():
     setup = build.first(large, place, (), False, True, False, place.workspace_limit).outcome
     ladder = budgets.deep(setup.goal.promise, *[NEVER_EXACT._replace(width=999, inverse_norm=1)] * 2, None)
     repairs = Repairs(proof.trial(setup.goal.promise, ladder, OPEN, rooted=True), 5, None)
-    built = build.emulated(setup, setup.job, ladder[5], True, repairs, False, place.workspace_limit)
+    built = build.emulated(
+        setup, setup.job, EmulationChoices(ladder[5], True, repairs), place.workspace_limit
+    )
     blocks = [step.result.block.out.shape for step in built.unroll() if isinstance(step, Decode)]
     assert sum(size for _, size in built.memory) <= 2**33 / 3
     assert len(blocks) > 1 and sum(np.prod(each) for each in blocks) == 8192**2

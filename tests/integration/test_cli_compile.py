@@ -40,7 +40,7 @@ def test_the_usual_variants_serve_products_of_other_sizes_and_the_solvers(capabi
         opening = first(problem(a, b, method="auto", accuracy=accuracy), on)
         programs += [opening, *(emulated(opening.outcome, x) for x in opening.outcome.candidates.budgets)]
     needed = {launch.variant for each in programs for step in each.head for launch in launches(step, on)}
-    needed |= {launch.variant for launch in solver_launches.samples(gpu_programs.card())}
+    needed |= {launch.variant for launch in solver_launches.samples(on)}
     assert needed <= set(usual_variants(on, Settings()))
 
 

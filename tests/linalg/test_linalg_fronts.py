@@ -282,3 +282,5 @@ def test_a_real_trsm_warns_of_an_imaginary_part(xp):
     with pytest.warns(np.exceptions.ComplexWarning):
         found = ozaki.dtrsm(1, xp.asarray(a), xp.asarray(b))
     assert_close(host(found), scipy.linalg.solve_triangular(a.real, b.real))
+    with pytest.warns(np.exceptions.ComplexWarning):
+        ozaki.dtrsm(1, xp.asarray(a), xp.asarray(b[:, :0]))

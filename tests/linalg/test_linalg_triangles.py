@@ -12,12 +12,14 @@ from test_linalg_inplace import Framed, inplace
 
 import ozaki
 from ozaki import linalg
+from ozaki.core import cards
 from ozaki.core.context import KernelError
 from ozaki.core.settings import Settings
 from ozaki.cuda import solver_launches
 from ozaki.cuda.solver_launches import SUBSTITUTE, WAVEFRONT
 
 HOPPER, AMPERE = card((9, 0)), card((8, 0))
+WEAK_HOPPER = HOPPER._replace(profile=cards.named("H20"))
 
 
 def chosen(order, sides, on=HOPPER, is_leaf=False, members=1, **options):
@@ -29,12 +31,19 @@ def chosen(order, sides, on=HOPPER, is_leaf=False, members=1, **options):
 def test_hopper_gets_our_kernels_by_default():
     assert chosen(100, 1) == chosen(1000, 1000) == chosen(1000, 8, accuracy="normwise") == WAVEFRONT
     assert chosen(1000, 100_000) == SUBSTITUTE
-    assert chosen(1000, 1) is chosen(100, 100, members=2) is None
+    assert chosen(1000, 1) is chosen(100, 0) is chosen(100, 100, members=2) is None
 
 
 @pytest.mark.parametrize(
     "case",
-    [{"accuracy": "exact"}, {"accuracy": 40}, {"method": "native"}, {"method": "ozaki2"}, {"on": AMPERE}],
+    [
+        {"accuracy": "exact"},
+        {"accuracy": 40},
+        {"method": "native"},
+        {"method": "ozaki2"},
+        {"on": AMPERE},
+        {"on": WEAK_HOPPER},
+    ],
 )
 def test_other_options_and_cards_keep_their_bits(case):
     assert (

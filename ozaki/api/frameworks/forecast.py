@@ -10,6 +10,7 @@ from ozaki.engine.build import Setup
 from ozaki.engine.placement import method_for, place
 from ozaki.engine.problem import Problem
 from ozaki.engine.program import Program, Region
+from ozaki.planning.plans import EmulationChoices
 from ozaki.report import Report
 
 
@@ -58,7 +59,7 @@ def scratch_bytes(pair: Pair, a: Layout, b: Layout) -> int:
         workspace_limit = _workspace_limit(problem, setup.usual_limit)
         budgets = setup.candidates.budgets if setup.candidates else ()
         for budget in budgets:
-            memory += build.emulated(setup, setup.job, budget, False, None, False, workspace_limit).memory
+            memory += build.emulated(setup, setup.job, EmulationChoices(budget), workspace_limit).memory
     on_gpu = [(region, size) for region, size in memory if not region.on_host]
     lasting = sum(size for region, size in on_gpu if region.lasting)
     largest = max((size for _region, size in on_gpu), default=0)

@@ -101,7 +101,7 @@ struct Sides {
 
 // Waits for the warp whose turn it is and for all those below it. The warps above have left.
 __device__ __forceinline__ void meet_in_turn(int turn) {
-    asm volatile("bar.sync 1, %0;" ::"r"(blockDim.x - 32 * turn) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x - 32 * turn) : "memory");
 }
 
 // Computes b = alpha·lower⁻¹·b. The block has a warp for every 16 rows.

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
 
-    from ozaki.arrays.jax_internals import Operation, Replacement
+    from ozaki.arrays.jax_interception import Operation, Replacement
     from ozaki.hooks.startup.ozaki_import_watch import ImportWatch
 
 OLDEST_JAX = 0, 7, 2
@@ -58,13 +58,13 @@ def _adapt(name: str) -> None:
         return start_ozaki()(operation)
 
     try:
-        internals = _load("ozaki_jax_internals", "arrays", "jax_internals.py", is_listed=False)
+        interception = _load("ozaki_jax_interception", "arrays", "jax_interception.py", is_listed=False)
     except Exception as error:
         if interruptions.is_interruption(error):
             raise
         _warn_once(f"JAX is left alone, since its internals have changed ({error!r})")
     else:
-        internals.intercept_lowering(offer, _warn_once, interruptions.is_interruption)
+        interception.intercept_lowering(offer, _warn_once, interruptions.is_interruption)
 
 
 def _work(operation: "Operation") -> int:

@@ -15,7 +15,8 @@ import numpy as np
 
 from ozaki.api.frameworks import xla_queues
 from ozaki.api.frameworks.xla_callbacks import buffer_callback
-from ozaki.arrays.jax_internals import CALLS_SCIPYS_LAPACK, Operation, would_miss_the_cache
+from ozaki.arrays.jax_interception import Operation
+from ozaki.arrays.jax_internals import CALLS_SCIPYS_LAPACK, would_miss_the_cache
 from ozaki.core import cards
 from ozaki.core.cache import cached
 from ozaki.core.layout import Device
@@ -30,7 +31,7 @@ from ozaki.linalg.task import SPARE_BYTES, must_emulate
 from ozaki.planning.dispatch import H200
 
 if TYPE_CHECKING:
-    from ozaki.arrays.jax_internals import Replacement
+    from ozaki.arrays.jax_interception import Replacement
 
 LEAST_WORK = 2**24  # Below so many real multiply-adds no card gains, so CuPy need not be imported.
 # A call that JAX makes itself is listed only if it takes so long that the callback's cost is lost in it. A

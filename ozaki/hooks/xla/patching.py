@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import jax
 
-from ozaki.arrays import jax_internals
+from ozaki.arrays import jax_interception, jax_internals
 from ozaki.core.interruptions import is_interruption
 from ozaki.hooks.xla import lowering
 from ozaki.hooks.xla.warning import warn_once
@@ -17,7 +17,7 @@ _key = jax.make_user_context()
 
 def start() -> Callable[[], None]:
     """Intercepts JAX's lowering, and returns the function that ends that."""
-    return jax_internals.intercept_lowering(lowering.for_a_patch, warn_once, is_interruption)
+    return jax_interception.intercept_lowering(lowering.for_a_patch, warn_once, is_interruption)
 
 
 def set_key(key: str | None) -> None:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ozaki.api import call_plan, level3
-from ozaki.arrays.jax_internals import Operation
+from ozaki.arrays.jax_interception import Operation
 from ozaki.arrays.numpy_arrays import NUMPY
 from ozaki.core.layout import Device, Layout, Sizes
 from ozaki.core.raw import Raw

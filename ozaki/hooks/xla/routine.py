@@ -12,7 +12,7 @@ from typing import ClassVar
 import jax
 import numpy as np
 
-from ozaki.arrays.jax_internals import Operation
+from ozaki.arrays.jax_interception import Operation
 from ozaki.core.cache import cached
 from ozaki.core.context import Context
 from ozaki.core.layout import Device, DType

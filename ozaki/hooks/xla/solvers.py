@@ -9,7 +9,7 @@ from typing import ClassVar, cast
 import jax
 import jax.numpy as jnp
 
-from ozaki.arrays.jax_internals import Operation
+from ozaki.arrays.jax_interception import Operation
 from ozaki.core.backend import Backend
 from ozaki.core.cache import cached
 from ozaki.core.context import Context
