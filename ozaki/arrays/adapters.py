@@ -67,7 +67,10 @@ def library_of(value: object) -> Library:
 
 def is_array_of(library: Library, value: object) -> bool:
     """Returns whether the value is one of a library's own arrays, and not merely one that it can read."""
-    return isinstance(value, np.ndarray) if library is NUMPY else type(library_of(value)) is type(library)
+    if library_of_type(type(value)) is library:
+        return True
+    # NumPy's adapter also reads lists, and each subclass of `Tensor` has an adapter of its own.
+    return library is not NUMPY and type(library_of(value)) is type(library)
 
 
 def is_tensor(value: object) -> bool:

@@ -12,7 +12,7 @@ from ozaki.cuda import libcuda
 from ozaki.cuda.context import out_of_memory_as_such
 
 MAILBOX_BYTES = 2**16
-SCRATCH_BYTES = 2**22
+SCRATCH_BYTES = 2**24  # A solve that needs more takes so long that one allocation adds little.
 # These four bytes stand for a word that has not arrived yet. An answer that happens to hold them is still
 # read rightly, but only once its stream is idle.
 _BLANK = b"\xa5\xc3\x5a\xf7"

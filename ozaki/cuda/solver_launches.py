@@ -152,10 +152,8 @@ def substitute(dtype: DType, alpha: bytes, t: Matrix, b: Matrix, lower: bool, un
     """Returns the launch that computes b = alpha·t⁻¹·b for a small triangle. Alpha is two doubles."""
     variant = variant_for("substitute", dtype, ORDER=_LARGEST_SUBSTITUTED)
     system = _lower_system(alpha, t, b, lower, unit)
-    blocks, shared_bytes = (
-        _blocks(b.columns, _COLUMNS_IN_BLOCK),
-        (_LARGEST_SUBSTITUTED + 1) ** 2 * dtype.itemsize,
-    )
+    blocks = _blocks(b.columns, _COLUMNS_IN_BLOCK)
+    shared_bytes = (_LARGEST_SUBSTITUTED + 1) ** 2 * dtype.itemsize
     return Launch(variant, "substitute", blocks, _THREADS, system, shared_bytes)
 
 
@@ -174,10 +172,8 @@ class TriangleKernel(NamedTuple):
     largest: int  # This is the order of the largest triangle that it takes.
 
 
-SUBSTITUTE, WAVEFRONT = (
-    TriangleKernel(substitute, _LARGEST_SUBSTITUTED),
-    TriangleKernel(wavefront, _LARGEST_WAVEFRONT),
-)
+SUBSTITUTE = TriangleKernel(substitute, _LARGEST_SUBSTITUTED)
+WAVEFRONT = TriangleKernel(wavefront, _LARGEST_WAVEFRONT)
 
 
 def triangle_kernel(

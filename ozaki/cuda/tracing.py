@@ -41,7 +41,8 @@ from ozaki.cuda.solver_steps import (
 from ozaki.planning.tiling import padded
 
 MOST_STEPS = 2048  # A longer solve keeps the GPU so busy that its Python costs nothing.
-SHARED_BYTES = SCRATCH_BYTES  # Up to this size, temporaries share one allocation for the whole call.
+# Up to this size, temporaries share one allocation for the whole call. It must fit in the scratch.
+SHARED_BYTES = 2**22
 MOST_BACKUP_BYTES = 2**25  # A solve for more right-hand sides takes so long that one wait adds little.
 _LETTER_ALIGNMENT = 16
 

@@ -202,8 +202,8 @@ def _trsm(
     x = backend.load(b, result)
     if alpha:
         matrix = backend.load(a, a, triangle="lower" if lower else "upper")
-        # Checking the diagonal waits for the GPU, which a CUDA graph cannot do. So a captured call gets
-        # cuBLAS's own result for extreme pivots.
+        # Checking the diagonal waits for the GPU, which a CUDA graph cannot do. So a captured call does not
+        # scale the equations that have extreme pivots.
         unchecked = Triangular(matrix, bool(lower), bool(unit))
         triangle = operated(unchecked if backend.context.is_capturing() else unchecked.checked(b=x), trans)
         (triangle.T if side else triangle).solve(x.T if side else x, alpha)
