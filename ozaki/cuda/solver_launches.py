@@ -33,7 +33,7 @@ _COLUMNS_IN_BLOCK = 64  # A block of substitute.cu solves for so many right-hand
 _LARGEST_WAVEFRONT = 256  # This is the largest order that wavefront.cu solves with.
 _WAVEFRONT_ROWS, _WAVEFRONT_COLUMNS = 16, 8  # These mirror TILE and SIDES in wavefront.cu.
 # For each type, wavefront.cu is the fastest way on Hopper between these two numbers of right-hand sides.
-_WAVEFRONT_SIDES = {"d": (8, 8192), "D": (8, 3072), "f": (32, 8192), "F": (32, 3072)}
+_WAVEFRONT_SIDES = {"d": (8, 4096), "D": (8, 3072), "f": (32, 4096), "F": (32, 3072)}
 _ALWAYS_WINNING_TRIANGLE = 128  # Up to this order, wavefront.cu wins with fewer right-hand sides too.
 _SWAPS_IN_BATCH = 2048
 _MOVES_IN_THREAD = 4
