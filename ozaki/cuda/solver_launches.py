@@ -179,7 +179,11 @@ WAVEFRONT = TriangleKernel(wavefront, _LARGEST_WAVEFRONT)
 def triangle_kernel(
     dtype: DType, t: Matrix, b: Matrix, card: Card, settings: Settings, is_leaf: bool
 ) -> TriangleKernel | None:
-    """Returns the kernel with which a triangular solve beats cuBLAS, if any. `is_leaf` is as in `Backend`."""
+    """Returns the kernel of ours that a triangular solve should use, or None if it should go to cuBLAS.
+
+    `is_leaf` says that the solve is part of a recursion. Options that must keep their bits get a kernel of
+    ours only there.
+    """
     if card.obstacle or b.members > 1 or not b.columns:
         return None
     if not _is_tuned(card, settings):

@@ -60,7 +60,10 @@ _BY_NAME: dict[str | None, Assumption | None] = {
 
 
 def named(assume_a: str | None) -> Assumption | None:
-    """Returns the structure that SciPy's `assume_a` stands for, or None for None. Raises SciPy's error."""
+    """Returns the structure that SciPy's `assume_a` stands for, or None if the caller has not stated one.
+
+    An unknown name raises SciPy's error.
+    """
     if assume_a not in _BY_NAME:
         raise ValueError(f"{assume_a} is not a recognized matrix structure")
     return _BY_NAME[assume_a]

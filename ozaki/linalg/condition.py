@@ -33,7 +33,7 @@ def shows_no_harm(order: int, dtype: DType, by_probe: bool, norm: Array, evidenc
 
 
 def range_test(order: int, dtype: DType, by_probe: bool) -> Callable[[NormRange, NormRange], bool]:
-    """Returns `shows_no_harm` as `Backend.expect` takes it, for the greatest norm and evidence."""
+    """Returns a test for `Backend.expect`, which applies `shows_no_harm` to the greatest of each range."""
     return lambda norms, evidence: shows_no_harm(order, dtype, by_probe, norms.greatest, evidence.greatest)
 
 

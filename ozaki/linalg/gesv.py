@@ -90,7 +90,7 @@ class _Flags(NamedTuple):
     stated: Assumption | None  # Without one, the matrix is general unless it is seen to be triangular.
     lower: bool
     check_finite: bool
-    is_plain: bool  # This says that nothing is asked for that would keep the call from SciPy.
+    is_plain: bool  # This says that the call has no overwriting, structure, transposing or refinement.
     transposed: bool = False
     refine: bool = False
     overwrites_a: bool = False
@@ -265,7 +265,9 @@ def _norms(a: Matrix, check_finite: bool = False) -> Wait[NormRange]:
 
 
 def _by_scipy(routine: str, task: Task, settings: Settings, *values: Array, **keywords: bool) -> Array | None:
-    """Returns what SciPy's routine of this name gives, if it may have the whole call. It answers sooner.
+    """Returns the result of SciPy's routine of this name, or None if SciPy should not get this call.
+
+    SciPy answers sooner than we could, for host arrays on which we gain nothing.
 
     It is never allowed to overwrite, which makes some releases crash. Nor does it get huge numbers, for which
     it returns b or the factors in place of the solution, or a diagonal that could lead to a subnormal pivot.

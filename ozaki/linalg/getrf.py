@@ -31,7 +31,9 @@ from ozaki.report import warn_caller
 # Up to so many entries, a matrix that is factored in place is always copied first. That takes less time than
 # checking its diagonal to see whether the copy may be needed.
 MOST_ALWAYS_KEPT = 2**18
-LEAST_GAINING = 512  # From this order, our panels are worth taking a call from JAX or `ozaki run`.
+# From this order, our panels save enough for an LU to count as one that gains. A smaller one may use them
+# too, but they are no reason to catch it, or to take a batch of such apart.
+LEAST_GAINING = 512
 
 
 class Getrf(Task):
@@ -245,9 +247,8 @@ def _plan_factor(operands: Operands, check_finite: bool) -> Solve:
         entries.check_finite(check_finite, matrix)
         factored = factor(matrix, a, from_0)
         backend.store(matrix, lu)
-        if (
-            not from_0
-        ):  # Host arrays on a GPU get their results last, so a failure can start again on the CPU.
+        # Host arrays on a GPU get their results last, so a failure can start again on the CPU.
+        if not from_0:
             backend.store_integers(factored.pivots, pivots, -1)
         for info in factored.infos[factored.infos.nonzero()]:
             warn_caller(

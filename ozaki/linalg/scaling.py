@@ -22,7 +22,7 @@ class Moderate(NamedTuple):
     """The magnitudes that need no scaling: those from 2^-limit to 2^limit."""
 
     limit: int
-    bounds: NormRange  # These are the two ends. They cover neither zero nor NaN.
+    bounds: NormRange  # These are 2^-limit and 2^limit. Neither zero nor NaN lies between them.
     shift: int  # A factor of 2^shift makes the smallest subnormal number moderate.
 
     @staticmethod
